@@ -1,0 +1,83 @@
+"""Payloads as bytes: a format byte, then msgpack, or JSON for what msgpack cannot hold, with zstd when it pays."""
+
+import json
+import math
+import threading
+from typing import Any, TypeVar
+
+import msgspec
+import zstandard
+
+from memfold.engine.errors import InvalidInput
+
+T = TypeVar("T")
+
+MSGPACK, JSON, ZSTD = b"m", b"j", b"z"
+_WORTH_COMPRESSING = 600
+
+_encode = msgspec.msgpack.Encoder().encode
+_encode_sorted = msgspec.msgpack.Encoder(order="sorted").encode
+_decode = msgspec.msgpack.Decoder().decode
+
+
+class _Zstd(threading.local):
+    """zstandard's contexts are costly to make and not thread-safe."""
+
+    def __init__(self) -> None:
+        self.quick = zstandard.ZstdCompressor(level=1).compress
+        self.tight = zstandard.ZstdCompressor(level=7).compress
+        self.expand = zstandard.ZstdDecompressor().decompress
+
+
+zstd = _Zstd()
+
+
+def pack(data: Any, *, sort: bool = False) -> bytes:
+    try:
+        return MSGPACK + (_encode_sorted if sort else _encode)(data)
+    except (UnicodeEncodeError, OverflowError):  # A lone surrogate, or an integer over 64 bits.
+        return JSON + json.dumps(data, separators=(",", ":"), sort_keys=sort).encode()
+
+
+def unpack(payload: bytes) -> Any:
+    payload = expand(payload)
+    return _decode(payload[1:]) if payload[:1] == MSGPACK else json.loads(payload[1:])
+
+
+def squeeze(payload: bytes) -> bytes:
+    if len(payload) < _WORTH_COMPRESSING:
+        return payload
+    return min(payload, ZSTD + zstd.quick(payload), key=len)
+
+
+def expand(payload: bytes) -> bytes:
+    return zstd.expand(payload[1:]) if payload[:1] == ZSTD else payload
+
+
+def freeze(value: Any) -> bytes:
+    """A struct as it is kept in a view or a digest."""
+    return zstd.quick(_encode(value))
+
+
+def thaw(blob: bytes, kind: type[T]) -> T:
+    return msgspec.msgpack.decode(zstd.expand(blob), type=kind)
+
+
+def check(data: Any, depth: int) -> None:
+    """Refuse what is not JSON data, since it would not come back as it was given."""
+    if isinstance(data, dict):
+        for key in data:
+            if not isinstance(key, str):
+                raise InvalidInput(f"an event's keys must be strings, not {type(key).__name__}")
+        data = data.values()
+    elif not isinstance(data, list | tuple):
+        if isinstance(data, float) and not math.isfinite(data):
+            raise InvalidInput(f"an event must be JSON data, and {data} is not")
+        if data is not None and not isinstance(data, str | int | float):
+            raise InvalidInput(f"an event must be JSON data, and {type(data).__name__} is not")
+        return
+    if depth == 0:
+        raise InvalidInput("the event is nested too deeply (see the event_depth setting), or contains itself")
+    for item in data:
+        if type(item) is not str:
+            check(item, depth - 1)

@@ -1,0 +1,191 @@
+"""Running operations against Redis.
+
+An operation is a generator that yields commands and is sent their replies. It does no I/O itself, so the blocking
+and the asyncio client share every one of them.
+"""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import redis
+import redis.asyncio
+from redis import exceptions
+from redis.backoff import NoBackoff
+
+from memfold.engine.errors import BacklogFull, InvalidInput, MemfoldError, StoreError, Unavailable
+from memfold.engine.lua import Script
+
+T = TypeVar("T")
+Op = Generator[tuple[Any, ...], Any, T]
+
+SCHEMES = ("redis://", "rediss://", "unix://")
+BLOCK = 1.0
+"""The longest that one command blocks, in seconds."""
+
+_FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+_PASSING = (exceptions.ConnectionError, exceptions.ClusterError, exceptions.TryAgainError, exceptions.ClusterDownError)
+_ATTEMPTS = 3
+_CLOSED = "this memory is closed"
+
+
+def script(code: Script, keys: Sequence[Any], *arguments: Any) -> Op[Any]:
+    try:
+        return (yield ("EVALSHA", code.sha, len(keys), *keys, *arguments))
+    except exceptions.NoScriptError:
+        return (yield ("EVAL", code.source, len(keys), *keys, *arguments))
+
+
+def command(*words: Any) -> Op[Any]:
+    return (yield words)
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"(?i)(?<=password=)[^&]*", "***", re.sub(r"(?s)(?<=://)([^:/]*:|).*@", r"\1***@", url))
+
+
+class _Link:
+    """What the two clients share. The server is looked at on first use, which also tells a Cluster from one node."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self.url, self.timeout, self.name = url, timeout, without_password(url)
+        self.checked = self.cluster = self.closed = False
+        self.revive: Callable[[], object] = lambda: None
+        """Called before a command is sent again. The embedded store restarts its server here."""
+        try:
+            urlsplit(url).port  # noqa: B018
+        except ValueError:
+            raise InvalidInput(f"{self.name} is not a Redis URL; percent-encode / ? # in a password") from None
+
+    def _connect(self, module: Any) -> Any:
+        options = {
+            "socket_timeout": max(self.timeout, BLOCK + 0.5),
+            "socket_connect_timeout": self.timeout,
+            "legacy_responses": False,
+            "retry": module.retry.Retry(NoBackoff(), 2 if self.cluster else 0),
+            "max_connections": 1000,
+        }
+        try:
+            if self.cluster:
+                return module.RedisCluster.from_url(self.url, **options)
+            pool = module.BlockingConnectionPool.from_url(self.url, timeout=self.timeout, **options)
+        except ValueError:
+            raise InvalidInput(f"{self.name} is not a Redis URL") from None
+        return module.Redis.from_pool(pool)
+
+    def _inspect(self, info: dict[str, Any]) -> None:
+        version = str(info.get("redis_version", "0"))
+        if int(version.partition(".")[0]) < 7:
+            raise StoreError(f"{self.name} runs Redis {version}; memfold needs Redis 7.0 or later, or Valkey")
+        self.cluster = bool(info.get("cluster_enabled"))
+
+    def _passing(self, error: Exception, attempt: int, started: float) -> bool:
+        """Whether to send a command again. That is always safe: each one is idempotent."""
+        fresh = time.monotonic() - started < self.timeout / 2
+        return attempt < _ATTEMPTS and fresh and not self.closed and isinstance(error, _PASSING)
+
+    def _explain(self, error: Exception) -> MemfoldError:
+        if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
+            return StoreError(f"{self.name} refused the user or password: {error}")
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return BacklogFull(f"{self.name} is at maxmemory. Nothing was written; try again, or give it more memory")
+        return Unavailable(f"Redis at {self.name} failed: {str(error).partition(', with args')[0]}")
+
+
+class Connection(_Link):
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
+        self.client = self._connect(redis)
+
+    def run(self, op: Op[T]) -> T:
+        if self.closed:
+            raise Unavailable(_CLOSED)
+        try:
+            if not self.checked:
+                self._inspect(self.client.info())
+                if self.cluster:
+                    single, self.client = self.client, self._connect(redis)
+                    single.close()
+                self.checked = True
+            words = next(op)
+            while True:
+                try:
+                    reply = self._send(words)
+                except exceptions.ResponseError as error:
+                    words = op.throw(error)
+                else:
+                    words = op.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        except _FAULTS as error:
+            raise self._explain(error) from None
+
+    def _send(self, words: tuple[Any, ...]) -> Any:
+        started, attempt = time.monotonic(), 0
+        while True:
+            try:
+                return self.client.execute_command(*words)
+            except _FAULTS as error:
+                if not self._passing(error, attempt := attempt + 1, started):
+                    raise
+                time.sleep(0.02 * attempt)
+                self.revive()
+
+    def close(self) -> None:
+        self.closed = True
+        self.client.close()
+
+
+class AsyncConnection(_Link):
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
+        self.client = self._connect(redis.asyncio)
+        self._home: object = None
+
+    async def run(self, op: Op[T]) -> T:
+        if self.closed:
+            raise Unavailable(_CLOSED)
+        if self._home != (home := (os.getpid(), asyncio.get_running_loop())):
+            # Sockets belong to one process and one event loop.
+            self._home, self.client = home, self._connect(redis.asyncio)
+        try:
+            if not self.checked:
+                info = await self.client.info()
+                if not self.checked:  # Another task may have got here first.
+                    self._inspect(info)
+                    self.checked = True
+                    if self.cluster:
+                        single, self.client = self.client, self._connect(redis.asyncio)
+                        await single.connection_pool.disconnect(inuse_connections=False)
+            words = next(op)
+            while True:
+                try:
+                    reply = await self._send(words)
+                except exceptions.ResponseError as error:
+                    words = op.throw(error)
+                else:
+                    words = op.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        except _FAULTS as error:
+            raise self._explain(error) from None
+
+    async def _send(self, words: tuple[Any, ...]) -> Any:
+        started, attempt = time.monotonic(), 0
+        while True:
+            try:
+                return await self.client.execute_command(*words)
+            except _FAULTS as error:
+                if not self._passing(error, attempt := attempt + 1, started):
+                    raise
+                await asyncio.sleep(0.02 * attempt)
+                await asyncio.to_thread(self.revive)
+
+    async def close(self) -> None:
+        self.closed = True
+        if self._home == (os.getpid(), asyncio.get_running_loop()):
+            await self.client.aclose()

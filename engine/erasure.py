@@ -1,0 +1,182 @@
+"""Taking events out of the archive, and then out of all that was derived from them.
+
+The archive's change commits together with a note of what remains to be done, and `resume` works that off. So a
+crash at any point only delays the rest.
+"""
+
+import time
+from collections.abc import Collection
+
+import msgspec
+from msgspec import Struct
+
+from memfold.engine import codec, keys, lua
+from memfold.engine.archive import tombstone
+from memfold.engine.connection import command, script
+from memfold.engine.events import ERASED, INTERNAL, RETRACTED, SCOPE_SESSION, Record, Scope, Source, fingerprint
+from memfold.engine.relay import Relay
+from memfold.engine.shard import Shard
+from memfold.engine.times import NEVER
+
+_NOTHING = codec.pack(None)
+_OF_A_SCOPE = ("answers", "embeddings", "incidents")
+
+
+class _Unfinished(Struct):
+    """`since` is the first seq that changed. With `wipe`, the old bytes must leave the files too."""
+
+    scope_id: int
+    scope: Scope
+    sessions: list[str]
+    since: int
+    wipe: bool
+
+
+class Removed(Struct):
+    events: int = 0
+    answers: int = 0
+    embeddings: int = 0
+    wiped: bool = True
+
+
+def erase(shard: Shard, scope: Scope, session: str | None, ids: Collection[str] | None = None) -> int:
+    """Erase some events of a session, a whole session, or with no session the scope. Returns how many there were."""
+    archive, run = shard.archive, shard.archive.db.run
+    scope_id, count, since = archive.scope_id(scope), 0, NEVER
+    sql = "SELECT id, name, events FROM sessions WHERE scope_id = ?1 AND (?2 IS NULL OR name = ?2)"
+    found = run(sql, (scope_id, session)).fetchall()
+    with archive.writing():
+        for session_id, name, events in found:
+            marks = run("SELECT hash, digest, position FROM ids WHERE session_id = ?", (session_id,)).fetchall()
+            if ids is not None:
+                wanted = set(map(fingerprint, ids))
+                marks = [mark for mark in marks if mark[0] in wanted]
+            if not marks and ids is not None:
+                continue
+            run_many, start = archive.db.run_many, min((mark[2] for mark in marks), default=0)
+            run_many("INSERT OR IGNORE INTO tombstones VALUES (?)", [(tombstone(scope, name, *m[:2]),) for m in marks])
+            run_many("DELETE FROM ids WHERE session_id = ? AND hash = ?", [(session_id, mark[0]) for mark in marks])
+            since = min([since, *(record.seq for record in archive.read(scope_id, name, start, start + 1))])
+            if ids is None:
+                count += len(marks) if name == SCOPE_SESSION else events
+                run("DELETE FROM segments WHERE session_id = ?", (session_id,))
+                run("DELETE FROM sessions WHERE id = ?", (session_id,))
+            else:
+                count += len(marks)
+                _replace(shard, scope_id, session_id, start, ids, keep=False)
+            run("DELETE FROM incidents WHERE scope_id = ? AND session = ?", (scope_id, name))
+        if since == NEVER:
+            return 0
+        archive.segments.drop_unused_payloads(scope_id)
+        if session is None:
+            for table in _OF_A_SCOPE:
+                run(f"DELETE FROM {table} WHERE scope_id = ?", (scope_id,))
+            run("DELETE FROM scopes WHERE id = ?", (scope_id,))
+        _note(shard, _Unfinished(scope_id, scope, [name for _, name, _ in found], since, wipe=True))
+    archive.segments.forget_cache()
+    return count
+
+
+def retract(shard: Shard, scope: Scope, session: str, records: list[Record]) -> None:
+    """Take events out of contexts and views. The archive keeps them, wrapped, in their places."""
+    archive = shard.archive
+    scope_id = archive.scope_id(scope)
+    if records and (stored := archive.session(scope_id, session)):
+        _replace(shard, scope_id, stored.id, records[0].position, {record.id for record in records}, keep=True)
+        _note(shard, _Unfinished(scope_id, scope, [session], records[0].seq, wipe=False))
+
+
+def _replace(shard: Shard, scope_id: int, session_id: int, start: int, ids: Collection[str], keep: bool) -> None:
+    def change(record: Record) -> Record:
+        if record.id not in ids:
+            return record
+        if not record.kind.startswith(INTERNAL):
+            sql = "UPDATE sessions SET events = events - 1, bytes = bytes - ? WHERE id = ?"
+            shard.archive.db.run(sql, (len(record.payload), session_id))
+        if keep:
+            wrapped = codec.pack({"kind": record.kind, "data": codec.unpack(record.payload)})
+            return msgspec.structs.replace(record, kind=RETRACTED, payload=wrapped)
+        return msgspec.structs.replace(record, id="", kind=ERASED, payload=_NOTHING)
+
+    shard.archive.segments.rewrite(scope_id, session_id, start, change)
+
+
+def _note(shard: Shard, work: _Unfinished) -> None:
+    db = shard.archive.db
+    db.put("unfinished", [*db.get("unfinished", []), work])
+    db.put("erasures", db.get("erasures", 0) + 1)  # Tells caches that documents have been numbered anew.
+
+
+def resume(relay: Relay) -> Removed:
+    """Derive again what erased events had touched, in every generation of views and in Redis."""
+    shard, removed = relay.open(), Removed()
+    archive, run = shard.archive, shard.archive.db.run
+    unfinished = msgspec.convert(archive.db.get("unfinished", []), list[_Unfinished])
+    for work in unfinished:
+        scope_id = work.scope_id
+        shard.catch_up()
+        if work.wipe:
+            for key, shown in run("SELECT key, sources FROM answers WHERE scope_id = ?", (scope_id,)).fetchall():
+                if any(archive.position(scope_id, source) is None for source in codec.thaw(shown, list[Source])):
+                    removed.answers += run("DELETE FROM answers WHERE scope_id=? AND key=?", (scope_id, key)).rowcount
+        needed = set[str]().union(*(view.derive_again(scope_id) for view in shard.views()))
+        if work.wipe:
+            # An answer is keyed by its input. One that the fold no longer asks for may have had erased input.
+            later = run("SELECT key FROM answers WHERE scope_id = ? AND seq >= ?", (scope_id, work.since)).fetchall()
+            unneeded = [(scope_id, key) for (key,) in later if key not in needed]
+            with archive.db.transaction():
+                archive.db.run_many("DELETE FROM answers WHERE scope_id = ? AND key = ?", unneeded)
+            removed.answers += len(unneeded)
+            removed.embeddings += drop_unused_embeddings(shard, scope_id)
+        _refresh_redis(relay, work)
+    if unfinished:
+        # The note names what was erased, so it goes before the files are rewritten, and a flag stands in for it.
+        with archive.db.transaction():
+            archive.db.put("unwiped", archive.db.get("unwiped") or any(work.wipe for work in unfinished))
+            archive.db.put("unfinished", [])
+    if archive.db.get("unwiped"):
+        removed.wiped = all([db.wipe() for db in shard.databases()])  # noqa: C419
+        if relay.settings.rewrite_aof:
+            _rewrite_aof(relay)
+        archive.db.put("unwiped", not removed.wiped)
+    return removed
+
+
+def _rewrite_aof(relay: Relay) -> None:
+    def wait() -> None:
+        while (info := relay.redis.client.info("persistence"))["aof_rewrite_in_progress"] or info[
+            "aof_rewrite_scheduled"
+        ]:
+            time.sleep(0.02)
+
+    wait()  # A rewrite that is under way began with the erased data.
+    relay.redis.run(command("BGREWRITEAOF"))
+    wait()
+
+
+def drop_unused_embeddings(shard: Shard, scope_id: int) -> int:
+    """Delete the embeddings whose text no view holds. A view lists those it wants in a table named `embedded`."""
+    stored = shard.archive.db.run("SELECT DISTINCT hash FROM embeddings WHERE scope_id = ?", (scope_id,))
+    unused = set(stored)
+    for view in shard.views() if unused else ():
+        if view.db["embedded"].exists():
+            unused -= set(view.db.run("SELECT hash FROM embedded WHERE scope_id = ?", (scope_id,)))
+    with shard.archive.db.transaction():
+        sql = "DELETE FROM embeddings WHERE scope_id = ? AND hash = ?"
+        return shard.archive.db.run_many(sql, [(scope_id, hash) for (hash,) in unused]).rowcount if unused else 0
+
+
+def _refresh_redis(relay: Relay, work: _Unfinished) -> None:
+    """Other sessions' fronts may quote the erased one, so each that is hot is published again."""
+    archive, redis = relay.open().archive, relay.redis
+    names = {name for (name,) in archive.db.run("SELECT name FROM sessions WHERE scope_id = ?", (work.scope_id,))}
+    for name in sorted(names | set(work.sessions)):
+        prefix = relay.keys.session(work.scope, name)
+        if not redis.run(command("EXISTS", *keys.session_keys(prefix))):
+            continue
+        relay.settle(work.scope, name, restore=name in work.sessions)
+        if name not in names or name == SCOPE_SESSION:
+            redis.run(script(lua.DROP, keys.session_keys(prefix)))
+    redis.run(command("DEL", relay.keys.scope(work.scope)))
+    relay.open().main.touched.clear()
+    relay.publish(work.scope_id)

@@ -1,0 +1,63 @@
+#!lua
+-- Appends events to a session. Lua does not roll back, so every check comes before the first write.
+-- KEYS: session, stream, ids, bodies, feed, shard state, seen
+-- ARGV: header (JSON), names, then three for each event: mark (8 bytes of id hash, 4 of digest), entry, body
+local session, stream, ids, bodies, feed, state, seen = unpack(KEYS)
+local tenant, backlog_limit, window, bits = unpack(cjson.decode(ARGV[1]))
+
+local known = redis.call('GET', ids) or ''
+local marks, fresh, flags, bytes = {}, {}, {}, 0
+for i = 3, #ARGV, 3 do
+  local mark = ARGV[i]
+  local id = string.sub(mark, 1, 8)
+  local at = string.find(known, id, 1, true)
+  local earlier = marks[id] or (at and string.sub(known, at, at + 11))
+  if earlier and earlier ~= mark then return {'conflict', #flags} end
+  flags[#flags + 1] = earlier and '1' or '0'
+  if not earlier then
+    marks[id] = mark
+    fresh[#fresh + 1] = i
+    bytes = bytes + #ARGV[i + 1] + #ARGV[i + 2]
+  end
+end
+if #fresh == 0 then return {'ok', table.concat(flags)} end
+
+local shard = redis.call('HMGET', state, 'backlog', 'backlog:' .. tenant, 'limit:' .. tenant, 'limit', 'full:' .. tenant)
+if shard[5] then return {'quota'} end
+if bytes > backlog_limit then return {'oversized'} end
+if (tonumber(shard[1]) or 0) + bytes > backlog_limit then return {'backlog'} end
+local own, own_limit = tonumber(shard[2]) or 0, tonumber(shard[3] or shard[4]) or 0
+if own_limit > 0 and own > 0 and own + bytes > own_limit then return {'tenant'} end
+
+local time = redis.call('TIME')
+local logged = time[1] .. string.format('%06d', time[2])
+local epoch, last, archived = unpack(redis.call('HMGET', session, 'epoch', 'last', 'archived'))
+if not epoch then
+  local old = 1
+  for _, bit in ipairs(bits) do old = old * redis.call('SETBIT', seen, bit, 1) end
+  epoch, last = logged, 0
+  redis.call('DEL', stream, bodies)
+  redis.call('HSET', session, 'epoch', epoch, 'names', ARGV[2], 'archived', 0, 'version', epoch, 'floor', 0,
+    'length', 0, 'cold', old)
+end
+
+local first, added = last + 1, {}
+for n, i in ipairs(fresh) do
+  local id = epoch .. '-' .. (last + n)
+  redis.call('XADD', stream, id, 't', logged, 'e', ARGV[i + 1])
+  if ARGV[i + 2] ~= '' then redis.call('HSET', bodies, id, ARGV[i + 2]) end
+  added[n] = ARGV[i]
+end
+if #known > window * 12.6 then redis.call('SET', ids, string.sub(known, -window * 12)) end
+redis.call('APPEND', ids, table.concat(added))
+redis.call('HSET', session, 'last', last + #fresh)
+redis.call('HINCRBY', session, 'length', #fresh)
+if last == archived then
+  -- What is not archived must neither expire nor be evicted.
+  for i = 1, 3 do redis.call('PERSIST', KEYS[i]) end
+end
+redis.call('PERSIST', bodies)
+redis.call('HINCRBY', state, 'backlog', bytes)
+redis.call('HINCRBY', state, 'backlog:' .. tenant, bytes)
+redis.call('XADD', feed, '*', 'p', table.concat({session, epoch, first, last + #fresh, tenant, bytes}, ' '))
+return {'ok', table.concat(flags)}

@@ -1,0 +1,48 @@
+#!lua flags=allow-oom
+-- Reads what a context needs, less what the caller already has, and renews the session's TTL.
+-- KEYS: session, stream, ids, bodies, scope, seen, owner
+-- ARGV: the version, last stream id, its log time and the digest stamps that the caller has; Bloom bits (JSON)
+-- Returns nil if the session must be restored, and only the count of unarchived events if nothing is new.
+local session, stream, ids, bodies, scope, seen, owner = unpack(KEYS)
+local version, length, cold, last, archived, ttl, deadline, stamp = unpack(redis.call('HMGET', session,
+  'version', 'length', 'cold', 'last', 'archived', 'ttl', 'deadline', 'stamp'))
+
+local function was_seen(which)
+  for _, bit in ipairs(cjson.decode(ARGV[5])[which]) do
+    if redis.call('GETBIT', seen, bit) == 0 then return false end
+  end
+  return true
+end
+
+if cold == '1' or (version and tonumber(length) ~= redis.call('XLEN', stream)) or (not version and was_seen(1)) then
+  return false
+end
+
+local entries, whole = {}, version ~= ARGV[1] or ARGV[2] == ''
+if not whole then
+  entries = redis.call('XRANGE', stream, ARGV[2], '+')
+  -- The caller's last entry may have been trimmed, or lost in a failover and its number used again.
+  local mine = table.remove(entries, 1)
+  whole = not mine or mine[1] ~= ARGV[2] or mine[2][2] ~= ARGV[3]
+end
+if whole then entries = redis.call('XRANGE', stream, '-', '+') end
+for i, entry in ipairs(entries) do entries[i] = {entry[1], entry[2][2], entry[2][4]} end
+
+local scope_stamp = redis.call('HGET', scope, 'stamp')
+local stamps = (stamp or '') .. '/' .. (scope_stamp or '')
+local digests = false
+if whole or stamps ~= ARGV[4] then
+  digests = redis.call('HMGET', session, 'floor', 'base', 'system', 'front')
+  digests[5] = redis.call('HGET', scope, 'digest')
+  digests[6] = not scope_stamp and redis.call('EXISTS', owner) == 1 and was_seen(2)
+end
+
+if ttl and last == archived then
+  local left = math.min(ttl, deadline - redis.call('TIME')[1] * 1000)
+  if redis.call('PTTL', session) < left * 0.95 then
+    for _, key in ipairs({session, stream, ids, scope}) do redis.call('PEXPIRE', key, left) end
+  end
+end
+local lag = version and last - archived or 0
+if #entries == 0 and not digests then return lag end
+return {lag, version or '', stamps, whole and 1 or 0, digests, entries}

@@ -1,0 +1,100 @@
+"""Masking of secrets. Each built-in pattern starts at a fixed marker and never backtracks, so time is linear."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+from memfold.engine import codec
+from memfold.engine.settings import Policy
+
+MASK = "[REDACTED]"
+
+_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\n))"
+_NAMES = r"(?:password|passwd|passphrase|secret|token|api[_ -]?key|(?:access|private|secret|account)[_-]?key)"
+_HAS_DIGIT = r"(?=[^\s\"'\\,;&]{0,80}\d)"
+_VALUE = r"[^\s\"'\\,;&()\[\]{}<>]"
+
+# Each pattern runs only on text that has one of its markers, in lower case. The group "s" is what is masked.
+_PATTERNS = {
+    ("private key",): (
+        r"(?P<s>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?:(?:[^-]++|-(?!----))*+-----END [A-Z ]{0,40}-----|(?:(?:\s|\\[nr])*+[A-Za-z0-9+/=]{16,}+)*+))"
+    ),
+    ("sk-", "k_live_", "k_test_", "whsec_", "glpat-", "xox", "pypi-", "ya29."): (
+        _START + r"(?P<s>(?:sk-(?=[\w-]{0,60}[A-Z\d])|[sr]k_(?:live|test)_|whsec_|glpat-|xox[abeprs]-|pypi-Ag|ya29\.)"
+        r"[A-Za-z0-9_-]{16,}+)"
+    ),
+    ("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "hf_", "npm_", "gsk_", "akia", "asia", "aiza"): (
+        _START + r"(?P<s>(?:gh[porsu]|hf|npm|gsk)_[A-Za-z0-9]{20,}+|github_pat_\w{20,}+"
+        r"|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,}+)"
+    ),
+    ("eyj",): _START + r"(?P<s>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)",
+    ("://",): r"://[^\s:/@\"'\\]{0,200}+:(?P<s>[^\s/\"'\\]{1,200})@",
+    ("bearer ", "basic "): rf"(?i:\bbearer|authorization\W{{1,6}}basic) {_HAS_DIGIT}(?P<s>[\w.~+/=-]{{12,}}+)",
+    ("pass", "secret", "token", "key"): (
+        rf"(?i:{_NAMES})\\?[\"']?(?: ?[:=] ?| is )\\?[\"']?{_HAS_DIGIT}(?!\d+\b|[$/.~])(?P<s>{_VALUE}{{6,}}+)(?![(\[])"
+    ),
+    ("passw",): r"(?:PASSWORD=|(?i:passw(?:or)?d)\\?[\"']? ?[:=] ?\\?[\"'])(?![$<{\[])(?P<s>[^\s\"'\\]{4,}+)",
+}
+_RULES = [(markers, re.compile(pattern)) for markers, pattern in _PATTERNS.items()]
+_MARKERS = tuple({marker.encode() for markers in _PATTERNS for marker in markers})
+_SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{_NAMES})")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _hide(match: re.Match[str]) -> str:
+    start, end = match.span("s")
+    return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+
+
+class Masker:
+    def __init__(self, patterns: tuple[str, ...] = (), enabled: bool = True) -> None:
+        self._own = [re.compile(pattern) for pattern in patterns]
+        self._enabled = enabled
+
+    def text(self, text: str, field: str = "") -> str:
+        if not self._enabled:
+            return text
+        if field and _SECRET_FIELD.fullmatch(field) and len(text) >= 4 and not text.isdigit():
+            return MASK
+        lower = text.lower()
+        for markers, pattern in _RULES:
+            if any(marker in lower for marker in markers):
+                text = pattern.sub(_hide, text)
+        for pattern in self._own:
+            text = pattern.sub(MASK, text)
+        return text
+
+    def data(self, data: Any, payload: bytes) -> Any:
+        """`data` with its secrets masked. Its packed form shows quickly when there can be none."""
+        if self._enabled and (self._own or any(map(payload.lower().__contains__, _MARKERS))):
+            return _map_text(data, self.text)
+        return data
+
+
+@lru_cache(maxsize=32)
+def _masker(patterns: tuple[str, ...], enabled: bool) -> Masker:
+    return Masker(patterns, enabled)
+
+
+def masker(policy: Policy) -> Masker:
+    return _masker(policy.redact_patterns, policy.redact != "off")
+
+
+def well_formed(data: Any, payload: bytes | None = None) -> Any:
+    """`data` without lone surrogates, which neither SQLite nor a provider accepts."""
+    if payload is not None and payload[:1] != codec.JSON:
+        return data
+    mend = partial(_SURROGATE.sub, "\ufffd")
+    return _map_text(data, lambda text, _: mend(text), mend)
+
+
+def _map_text(data: Any, change: Callable[[str, str], str], rename: Callable[[str], str] = str, field: str = "") -> Any:
+    if isinstance(data, str):
+        return change(data, field)
+    if isinstance(data, dict):
+        return {rename(key): _map_text(value, change, rename, key) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_map_text(value, change, rename) for value in data]
+    return data

@@ -1,0 +1,257 @@
+"""The fold: one SQLite file, the projections that write it, and its position in the archive.
+
+Live work, rebuilds and fixtures all go through `View.advance`.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import structlog
+from msgspec import Struct
+
+from memfold.engine import codec, database, secrets
+from memfold.engine.archive import Archive
+from memfold.engine.errors import InvalidInput
+from memfold.engine.events import INTERNAL, OUTCOME, POLICY, REMEMBER, TICK, TIMEZONE, Event, Record
+from memfold.engine.projection import TIMER, Fold, Job, Outcome, Projection
+from memfold.engine.settings import Policy
+
+logger = structlog.get_logger()
+
+BATCH = 2000
+Batch = Sequence[tuple[int, Record]]
+
+_SCHEMA = """
+CREATE TABLE _scopes (scope_id INTEGER PRIMARY KEY, policy BLOB, timezone TEXT);
+CREATE TABLE _states (scope_id INTEGER, name TEXT, key TEXT, data BLOB, UNIQUE (scope_id, name, key));
+CREATE TABLE _timers (
+    scope_id INTEGER, projection TEXT, name TEXT, due INTEGER, PRIMARY KEY (scope_id, projection, name)) WITHOUT ROWID;
+CREATE INDEX _timers_by_due ON _timers (due);
+CREATE TABLE _jobs (
+    scope_id INTEGER, key TEXT, projection TEXT, payload BLOB, awaited INTEGER, seq INTEGER, UNIQUE (scope_id, key));
+CREATE TABLE dead_letters (scope_id INTEGER, projection TEXT, seq INTEGER, session TEXT, event TEXT, error TEXT);
+"""
+# These come from a projection's own SQL. Any other code is the machine's fault, and must not park an event.
+_OWN_FAULT = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+
+
+class Rebase(Struct, frozen=True):
+    """Replaces every policy that was logged up to `seq`."""
+
+    seq: int
+    policy: Policy
+
+
+class _Poison(Exception):
+    def __init__(self, projection: str, error: Exception) -> None:
+        self.projection, self.error = projection, error
+
+
+@lru_cache(maxsize=64)
+def _policy(stored: bytes | None, timezone: str | None) -> Policy:
+    policy = codec.thaw(stored, Policy) if stored else Policy()
+    return msgspec.structs.replace(policy, timezone=timezone) if timezone else policy
+
+
+def masked(record: Record, policy: Policy) -> Event:
+    """An event as projections see it."""
+    event = record.open()
+    if event.kind == REMEMBER or not event.kind.startswith(INTERNAL):
+        event.data = secrets.masker(policy).data(secrets.well_formed(event.data, record.payload), record.payload)
+    return event
+
+
+class View:
+    def __init__(self, path: Path, projections: Sequence[Projection], archive: Archive, rebase: Rebase | None) -> None:
+        self.path, self.projections, self.archive, self.rebase = path, projections, archive, rebase
+        self.touched: set[tuple[int, str]] = set()
+        """Scopes and sessions whose digests changed without an event of their own. Whoever publishes empties it."""
+        self._answers_used: set[str] | None = None
+        try:
+            self._open()
+        except sqlite3.DatabaseError as error:
+            if not database.damaged(error):
+                raise
+            logger.warning("view is damaged; rebuilding it", view=path.name)
+            database.remove(path)
+            self._open()
+
+    def _open(self) -> None:
+        shape = [[p.name, p.version, p.schema] for p in self.projections]
+        signature = [self.archive.identity, shape, self.rebase.seq if self.rebase else None]
+        self.db = database.Database(self.path, durable=False)
+        self.position: int = self.db.get("position", 0)
+        if self.db.get("signature") == signature and self.position <= self.archive.head:
+            return
+        self.db.close()
+        database.remove(self.path)
+        self.db, self.position = database.Database(self.path, durable=False), 0
+        try:
+            self.db.conn.executescript(";".join(["BEGIN", _SCHEMA, *(p.schema for p in self.projections), "COMMIT"]))
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+                raise
+            raise InvalidInput(f"the schema of the projection {self.projections[0].name!r} is wrong: {error}") from None
+        for table in self.tables():
+            if "scope_id" not in self.db.table(table).columns_dict:
+                raise InvalidInput(f"the table {table!r} needs a scope_id column, so that a scope can be erased")
+        self.db.put("position", 0)
+        self.db.put("signature", signature)
+
+    def start_again(self) -> None:
+        self.db.close()
+        database.remove(self.path)
+        self._open()
+
+    def tables(self) -> list[str]:
+        """Those that hold rows of scopes. A virtual table's own storage is reached through the table."""
+        sql = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'virtual') ORDER BY 1"
+        return [name for (name,) in self.db.run(sql) if name != "_meta" and not name.startswith("sqlite_")]
+
+    def fold(self, scope_id: int) -> Fold:
+        row = self.db.run("SELECT policy, timezone FROM _scopes WHERE scope_id = ?", (scope_id,)).fetchone()
+        return Fold(self.db, scope_id, self.archive.scope(scope_id), _policy(*row or (None, None)))
+
+    @property
+    def lag(self) -> int:
+        return self.archive.head - self.position
+
+    def advance(self, fresh: Batch = (), limit: int = BATCH) -> None:
+        """Fold the next events. `fresh` saves reading them back if they are the ones that were just archived."""
+        start = self.position
+        if fresh and fresh[0][1].seq == start + 1:
+            end, read = fresh[-1][1].seq, lambda: iter(fresh)
+        else:
+            end = min(self.archive.head, start + limit)
+            read = lambda: self.archive.segments.in_order(start, end, None)  # noqa: E731
+        if end == start:
+            return
+        with self.db.transaction():
+            # Compare-and-set: a stale worker finds another position here, and writes nothing.
+            moved = "UPDATE _meta SET value = ? WHERE key = 'position' AND value = ?"
+            if self.db.run(moved, (str(end), str(start))).rowcount:
+                self._fold(read)
+        self.position = self.db.get("position")
+
+    def derive_again(self, scope_id: int) -> set[str]:
+        """Replace one scope's rows from the archive as it now is. Returns the keys of the answers that they need."""
+        self._answers_used = used = set[str]()
+        with self.db.transaction():
+            for table in self.tables():
+                self.db.run(f'DELETE FROM "{table}" WHERE scope_id = ?', (scope_id,))
+            for start in range(0, self.position, BATCH):
+                end = min(start + BATCH, self.position)
+                self._fold(lambda s=start, e=end: self.archive.segments.in_order(s, e, scope_id))  # type: ignore[misc]
+        self._answers_used = None
+        return used | {key for (key,) in self.db.run("SELECT key FROM _jobs WHERE scope_id = ?", (scope_id,))}
+
+    def _fold(self, read: Callable[[], Iterable[tuple[int, Record]]]) -> None:
+        if not self._attempt(read(), {}):
+            return
+        for scope_id, record in read():  # Some event raised. Find it, and park it for that projection alone.
+            parked: dict[str, Exception] = {}
+            while poison := self._attempt([(scope_id, record)], parked):
+                parked[poison.projection] = poison.error
+            for name, error in parked.items():
+                logger.error("event parked", projection=name, seq=record.seq, error=type(error).__name__)
+                reason = secrets.well_formed(secrets.Masker().text(f"{type(error).__name__}: {error}"))[:300]
+                row = (scope_id, name, record.seq, record.session, record.id, reason)
+                self.db.run("INSERT INTO dead_letters VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _attempt(self, batch: Iterable[tuple[int, Record]], parked: dict[str, Exception]) -> _Poison | None:
+        projections = [projection for projection in self.projections if projection.name not in parked]
+        folds: dict[int, Fold] = {}
+        self.db.run("SAVEPOINT attempt")
+        try:
+            for scope_id, record in batch:
+                fold = folds.get(scope_id) or folds.setdefault(scope_id, self.fold(scope_id))
+                fold.now, fold.seq = record.logged, record.seq
+                event = masked(record, fold.policy)
+                if event.kind.startswith(INTERNAL):
+                    self._apply_internal(fold, event, projections)
+                else:
+                    _deliver(fold, event, projections)
+            for fold in folds.values():
+                for projection in projections:
+                    _guard(projection, fold, projection.flush)
+                fold.save()
+        except _Poison as poison:
+            self.db.run("ROLLBACK TO attempt")
+            self.db.run("RELEASE attempt")
+            return poison
+        self.db.run("RELEASE attempt")
+        self.touched |= {(fold.scope_id, session) for fold in folds.values() for session in fold.touched}
+        return None
+
+    def _apply_internal(self, fold: Fold, event: Event, projections: list[Projection]) -> None:
+        run, scope_id = self.db.run, fold.scope_id
+        if event.kind == TICK:
+            due = "SELECT projection, name FROM _timers WHERE scope_id = ? AND due <= ? ORDER BY due, projection, name"
+            for owner, name in run(due, (scope_id, event.logged)).fetchall():
+                sql = "DELETE FROM _timers WHERE scope_id = ? AND projection = ? AND name = ? AND due <= ?"
+                if run(sql, (scope_id, owner, name, event.logged)).rowcount:
+                    _deliver(fold, msgspec.structs.replace(event, kind=TIMER, data=name), projections, owner)
+        elif event.kind == OUTCOME:
+            job = self.job(scope_id, event.data["key"])
+            answer = self.archive.answer(scope_id, job.key) if job and not event.data["reason"] else None
+            # No job: it was another generation's, or its sources were erased. No answer: the answer was erased.
+            if job and (answer is not None or event.data["reason"]):
+                fold.withdraw(job.key)
+                if self._answers_used is not None:
+                    self._answers_used.add(job.key)
+                event.data = Outcome(job, answer, event.data["reason"])
+                _deliver(fold, event, projections, job.projection)
+        elif event.kind in (POLICY, TIMEZONE):
+            run("INSERT OR IGNORE INTO _scopes (scope_id) VALUES (?)", (scope_id,))
+            if event.kind == TIMEZONE:
+                run("UPDATE _scopes SET timezone = ? WHERE scope_id = ?", (event.data, scope_id))
+            else:
+                rebased = self.rebase.policy if self.rebase and event.seq <= self.rebase.seq else None
+                policy = rebased or msgspec.convert(event.data, Policy)
+                run("UPDATE _scopes SET policy = ? WHERE scope_id = ?", (codec.freeze(policy), scope_id))
+            fold.policy = self.fold(scope_id).policy
+        else:
+            _deliver(fold, event, projections)
+
+    def job(self, scope_id: int, key: str) -> Job | None:
+        sql = "SELECT scope_id, key, projection, payload, awaited FROM _jobs WHERE scope_id = ? AND key = ?"
+        row = self.db.run(sql, (scope_id, key)).fetchone()
+        return Job(*row) if row else None
+
+    def differences(self, other: "View") -> dict[str, int]:
+        """For each table that differs from the other view's, in how many rows."""
+        self.db.attach("other", other.path)
+        try:
+            counts = {}
+            for table in self.tables():
+                mine, theirs = f'SELECT * FROM main."{table}"', f'SELECT * FROM other."{table}"'
+                count: Callable[[str], Any] = lambda sql: self.db.value(f"SELECT count(*) FROM ({sql})")  # noqa: E731
+                unmatched = max(count(f"{mine} EXCEPT {theirs}"), count(f"{theirs} EXCEPT {mine}"))
+                counts[table] = unmatched or abs(count(mine) - count(theirs))
+            return {table: count for table, count in counts.items() if count}
+        finally:
+            self.db.run("DETACH other")
+
+
+def _guard(projection: Projection, fold: Fold, call: Callable[..., None], *arguments: Event) -> None:
+    fold.owner = projection.name
+    try:
+        call(fold, *arguments)
+    except Exception as error:
+        if isinstance(error, MemoryError) or getattr(error, "sqlite_errorcode", 0) & 0xFF not in _OWN_FAULT:
+            raise
+        raise _Poison(projection.name, error) from error
+
+
+def _deliver(fold: Fold, event: Event, projections: Sequence[Projection], only: str | None = None) -> None:
+    for index, projection in enumerate(projections):
+        if only is None or only == projection.name:
+            _guard(projection, fold, projection.apply, event)
+            if fold.emitted:
+                emitted, fold.emitted = fold.emitted, []
+                for derived in emitted:
+                    _deliver(fold, derived, projections[index + 1 :])
