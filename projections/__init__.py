@@ -1,0 +1,1 @@
+"""The built-in views, and the context that is assembled from them."""

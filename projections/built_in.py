@@ -1,0 +1,32 @@
+"""Which projections a store runs."""
+
+import pkgutil
+import re
+from collections.abc import Iterable
+
+from memfold.engine.errors import InvalidInput
+from memfold.engine.projection import Projection
+from memfold.engine.relay import ARCHIVE_GROUP
+from memfold.engine.shard import MAIN, Layout
+from memfold.projections.digests import Fronts
+from memfold.projections.facts import Facts
+from memfold.projections.search import Search
+from memfold.projections.summaries import Summaries
+from memfold.projections.work_state import WorkStates
+
+
+def layout(import_paths: Iterable[str] = ()) -> Layout:
+    """The built-in projections share a view, since each reads those before it. A user's has a view of its own."""
+    views: dict[str, list[Projection]] = {MAIN: [WorkStates(), Summaries(), Fronts(), Facts(), Search()]}
+    for path in import_paths:
+        try:
+            projection = pkgutil.resolve_name(path)()
+        except Exception as error:
+            raise InvalidInput(f"cannot load the projection {path!r}: {type(error).__name__}: {error}") from None
+        if not isinstance(projection, Projection):
+            raise InvalidInput(f"{path!r} is not a subclass of memfold.Projection")
+        name, taken = getattr(projection, "name", ""), {ARCHIVE_GROUP, *(p.name for ps in views.values() for p in ps)}
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,62}", name) or name in taken:
+            raise InvalidInput(f"{path!r} needs a name of its own, in lower-case letters, digits and underscores")
+        views[f"view-{name}"] = [projection]
+    return views

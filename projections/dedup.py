@@ -1,0 +1,110 @@
+"""Telling when two statements are one. A wrong merge loses a fact, so in doubt they stay two."""
+
+import re
+import unicodedata
+
+from memfold.engine.events import fingerprint
+
+_TOKEN = re.compile(r"(?:(?<!\w)[-+./~@]+)?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[$€£¥₩<>=≤≥≠!]=?(?=\s?\w)|[$€£¥₩?]")
+_CONTRACTIONS = [
+    (re.compile(pattern), long)
+    for pattern, long in {
+        r"\bwon't\b": "will not",
+        r"\b(?:can't|cannot)\b": "can not",
+        r"\blet's\b": "let us",
+        r"n't\b": " not",
+        r"'re\b": " are",
+        r"'m\b": " am",
+        r"'ve\b": " have",
+        r"'ll\b": " will",
+        r"'d\b": " would",
+        r"\b(it|he|she|that|there|what|who|here)'s\b": r"\1 is",
+    }.items()
+]
+_OPENER = re.compile(
+    r"(?:(?:please |just )?(?:note|remember|keep in mind)(?: that|(?=[:,]))|as (?:a reminder|i said|mentioned)"
+    r"|for (?:the record|your information)|just so you know|to be clear|fyi|btw|reminder(?=:)|also|and|again(?=,)|so"
+    r"|by the way|well(?=,)|ok(?:ay)?(?=,)|oh|um|anyway|yes(?=,)|hey)\b[\s,:;-]*"
+)
+_FILLER = {"a", "an", "the", "please", "actually", "basically", "really", "currently", "honestly", "indeed", "thanks"}
+_FILLER |= {"do", "does", "that", "definitely", "simply", "kindly", "fyi", "btw", "!"}
+_NEGATION = re.compile(
+    r"(?i)\b(?:not|no|never|none|nothing|without|cannot|avoid|neither|nor)\b|n['’]t\b"
+    r"|않|없|지 ?[마말]|금지|不|没|ない|禁止"
+)
+_ENDING = re.compile(r"(?<=..)(?:ing|es|(?<!s)s|e)$")
+_FORMS = {"is": "be", "are": "be", "am": "be", "were": "was", "has": "have"}
+_FORMS |= dict(zip("one two three four five six seven eight nine ten".split(), map(str, range(1, 11)), strict=True))  # noqa: SIM905
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).replace("’", "'").replace(" & ", " and ")
+
+
+def exact(text: str) -> str:
+    """The same for texts that differ only in case, spacing and punctuation that carries no meaning."""
+    words = [word for word in _TOKEN.findall(_plain(text)) if word != "!"]
+    # In a path or a name in code, case is part of the value.
+    kept = [word if "/" in word or "_" in word else word.casefold() for word in words]
+    return fingerprint(*kept or [text], size=12).hex()
+
+
+def _words(text: str) -> list[str]:
+    text = _plain(text).casefold().strip()
+    for pattern, long in _CONTRACTIONS if "'" in text or "cannot" in text else ():
+        text = pattern.sub(long, text)
+    while (opener := _OPENER.match(text)) and opener.end() < len(text):
+        text = text[opener.end() :]
+    words = [
+        part
+        for word in _TOKEN.findall(text)
+        for part in (word.split("-") if word.replace("-", "").isalpha() else [word])
+    ]
+    # "a few" is not "few", and "plan a" is not "plan".
+    kept = [
+        w
+        for w, after in zip(words, [*words[1:], ""], strict=True)
+        if w not in _FILLER or (w == "a" and after in ("few", "little", "", "is"))
+    ]
+    forms = [_form(word) for word in kept if word]
+    # "is running" says what "runs" says. "is replaced" does not say what "replaces" says.
+    return [
+        form for form, after in zip(forms, [*kept[1:], ""], strict=False) if form != "be" or not after.endswith("ing")
+    ]
+
+
+def _form(word: str) -> str:
+    """A word less its plural or progressive ending. The past tense stays, since it says something else."""
+    if word in _FORMS or not word.isalpha() or len(word) < 3:
+        return _FORMS.get(word, word.replace(",", ""))
+    if word in ("note", "notes", "noting"):  # Its stem would read as a negation.
+        return "note"
+    if word in ("https", "news", "its", "was", "less", "plus", "ops", "aws", "ios", "dns", "tls"):
+        return word
+    base = re.sub(r"(?<=..)ies$", "y", word) if word.endswith("ies") else _ENDING.sub("", word)
+    return re.sub(r"([bdgmnprt])\1$", r"\1", base) if word.endswith("ing") else base
+
+
+def likeness(text: str) -> str:
+    """The same for texts with the same words in any order. That only proposes a merge: `same` decides."""
+    return fingerprint(*sorted(set(_words(text)))).hex()
+
+
+def negated(text: str) -> bool:
+    return bool(_NEGATION.search(text))
+
+
+def _names(text: str) -> set[str]:
+    words = _TOKEN.findall(_plain(text))
+    coded = {word for word in words if "/" in word or "_" in word}
+    return coded | {
+        w.casefold() for w in words[1:] if w[0].isupper() and w.isalpha() and w.casefold() not in _FILLER | {"i"}
+    }
+
+
+def same(one: str, other: str) -> bool:
+    """The guard on a merge: the same numbers, negations and other words in the same order, and names spelt alike."""
+    if not (words := _words(one)) or words != _words(other):
+        return False
+    spelt = [set(_TOKEN.findall(_plain(text))) | set(_TOKEN.findall(_plain(text).casefold())) for text in (one, other)]
+    return not (_names(one) - spelt[1] and _names(other) - spelt[0])

@@ -1,0 +1,178 @@
+"""What is worth noting in an event, found with no model. The work state and extractive summaries are made of these."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from memfold.engine.messages import Call, Result, flatten
+from memfold.engine.tokens import clip
+from memfold.projections.prose import lead, one_line, sentences, substantial
+
+_CONSTRAINT = re.compile(
+    r"\b(?:must|never|do not|don['’]t(?! (?:know|have|think|remember|see|understand|mind|recall|worry))|should not"
+    r"|shouldn['’]t|make sure|no more than|no later than|at most|only use|use only|not allowed|deadline|budget is"
+    r"|from now on|under no)\b|^(?:please )?(?:always|avoid|keep|only|ensure)\b"
+    r"|반드시|절대|지 ?마|항상|必须|不要|不能|务必|必ず|ないで|禁止"
+)
+_DECISION = re.compile(
+    r"\b(?:decided|decision:|let['’]s (?:go with|use|switch|stick|keep)|(?:we|i)(?:['’]ll| will) (?:go with|stick with)"
+    r"|we(?:['’]ll| will) use|going with|(?:we|i) chose|settled on|agreed (?:to|on|that)"
+    r"|switch(?:ing|ed)? (?:back )?to)|결정했|결정합|기로 (?:했|하|합)|决定|改用|に決め|ことにし"
+)
+_FINDING = re.compile(
+    r"\b(?:root cause|the (?:issue|problem|bug|cause|reason) (?:is|was)|turns out|caused by)\b|원인은|原因"
+)
+_STATEMENT = re.compile(r"\b(?:is|are)\b.*[\d_/]|[\d_].*(?:입니다|예요|이에요|です)|是.*\d")
+_NARRATION = re.compile(r"\b(?:let me|let's|i'll|i will|i need to|i'm going to|now i)\b")
+_PLEASANTRY = re.compile(
+    r"(?i)(?:thank|you're (?:welcome|right|absolutely)|great|perfect|sure|ok|done|excellent|good|certainly|hi\b|hello"
+    r"|i (?:understand|apologi[sz]e|can help)|let me know|if you|is there anything|here's|here is|here are|summary)"
+)
+_ERROR = re.compile(
+    r"(?i)\W*(?:(?:tool_use_)?error\b(?!\W{1,4}(?:null|false|0|none))|traceback|fatal\b|exception\b|failed\b|fail:"
+    r"|\w+(?:error|exception):|permission denied)|(?s:.{0,120})\bexit(?:ed with)?[ _]code\W{1,3}[1-9]"
+)
+_CAUSE = re.compile(r"(?im)^.{0,200}?(?:error|fail|denied|not found|cannot|undefined|invalid|timed out).*$")
+_COMMIT = re.compile(r"(?m)^\[[\w./-]+ (?:\(root-commit\) )?([0-9a-f]{7,12})\] (.+)")
+_TAGS = re.compile(r"</?\w+_error>")
+_WRITES = re.compile(r"(?i)write|edit|creat|save|patch|append|export")
+_CHANGES = re.compile(
+    r"(?i)(?:^|_)(?:book|cancel|creat|delet|deploy|order|pay|refund|remov|send|submit|transfer|updat)"
+)
+_PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
+_PLACE = re.compile(r"(?i)path|^file(?:_?name)?$|^url$|^uri$|^location$")
+_TITLES = ("text", "content", "step", "subject", "title", "task", "description", "goal", "name")
+_CLOSED = {"done", "completed", "complete", "closed", "cancelled", "canceled", "deleted"}
+
+
+class Note(Struct, array_like=True):
+    """A later note with the same section and `key` replaces this one. `weight` is from 0 to 1."""
+
+    section: str
+    text: str
+    weight: float
+    key: str = ""
+    event: str = ""
+    time: int = 0
+
+
+class Attempt(Struct, array_like=True):
+    """A call that waits for its result."""
+
+    label: str
+    paths: list[str]
+    changes: bool
+
+
+def of_user(text: str) -> list[Note]:
+    parts, notes = sentences(text), []
+    for part in parts:
+        if len(part) > 300 or part[-1] in "?？:" or len(part) < 6:
+            continue
+        lower = part.lower()
+        if _DECISION.search(lower):
+            notes.append(Note("decisions", part, 0.75))
+        elif _CONSTRAINT.search(lower):
+            # Deep in a pasted document, a "must" is seldom a standing instruction.
+            notes.append(Note("constraints", part, 0.8 if len(text) < 1000 else 0.4))
+        elif len(text) < 600 and _STATEMENT.search(lower):
+            notes.append(Note("facts", part, 0.4))
+    return notes[:6]
+
+
+def request(text: str) -> str:
+    parts = [part for part in sentences(text[:1200]) if substantial(part) or not _PLEASANTRY.match(part)]
+    return lead(parts, 200)
+
+
+def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
+    """`turn` names the request being answered: only the last report on it is kept."""
+    lower, notes = text[:1500].lower(), []
+    report = final and not _NARRATION.search(lower[:160].replace("let me know", ""))
+    noted = _DECISION.search(lower) or _FINDING.search(lower)
+    if not (report or noted):
+        return notes
+    parts = sentences(text[:1500])
+    for part in parts if noted else ():
+        if 25 < len(part) < 300 and part[-1] not in "?:":
+            if _FINDING.search(part.lower()):
+                notes.append(Note("facts", part, 0.6))
+            elif _DECISION.search(part.lower()):
+                notes.append(Note("decisions", part, 0.6))
+    if report:
+        told = [p for p in parts[:10] if p[-1] not in "?？" and not (len(p) < 70 and _PLEASANTRY.match(p))]
+        if substantial(line := lead(told, 220)):
+            notes.append(Note("done", line, 0.85 if worked else 0.35, turn))
+        if parts and parts[-1][-1] in "?？" and not _PLEASANTRY.match(parts[-1]):
+            notes.append(Note("questions", clip(parts[-1], 200), 0.3, "open"))
+    return notes[-4:]
+
+
+def attempt(call: Call) -> Attempt:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
+    paths = []
+    if _WRITES.search(call.name):
+        paths = places(arguments) or _PATCHED.findall(str(arguments.get("input")))[:10]
+    shown = [flatten(value) for value in list(arguments.values())[:3] if not isinstance(value, dict) and value]
+    label = ", ".join(paths[:1] or [value for value in shown if len(value) <= 120] or shown[:1])
+    return Attempt(f"{call.name[:60]}({one_line(label, 110)})", paths, bool(_CHANGES.search(call.name)))
+
+
+def places(data: dict[str, Any]) -> list[str]:
+    return [value[:300] for key, value in data.items() if isinstance(value, str) and value and _PLACE.search(key)]
+
+
+def failed(result: Result) -> bool:
+    return result.failed or bool(_ERROR.match(result.text[:200]))
+
+
+def of_failure(call: Attempt, result: Result) -> Note:
+    text = _TAGS.sub("", result.text[:3000])
+    causes = _CAUSE.findall(text)
+    cause = (causes[-1] if "Traceback" in text else causes[0]) if causes else text
+    return Note("failures", f"{call.label} failed: {one_line(cause, 160)}", 0.35, call.label)
+
+
+def of_success(call: Attempt, result: Result) -> list[Note]:
+    text = result.text.strip()
+    if call.paths:
+        return [Note("outputs", path, 0.45, path) for path in call.paths]
+    if "] " in text[:2000] and (commits := _COMMIT.findall(text[:2000])):
+        return [Note("done", f"Committed {hash}: {clip(subject, 140)}", 0.9) for hash, subject in commits[:3]]
+    gist = _gist(text)
+    if call.changes:
+        return [Note("done", f"{call.label} → {gist or 'ok'}", 0.7, call.label)]
+    return [Note("facts", f"{call.label} → {gist}", 0.15, call.label)] if gist else []
+
+
+def _gist(text: str) -> str:
+    """A short result as it is, or the plain fields of a JSON object."""
+    if text[:1] == "{" and 160 < len(text) < 20_000:
+        try:
+            fields = msgspec.json.decode(text).items()
+        except (ValueError, RecursionError):
+            return ""
+        return one_line(", ".join([f"{k}={v}" for k, v in fields if isinstance(v, str | int | float)]), 160)
+    return one_line(text, 160) if len(text) <= 160 else ""
+
+
+def title(data: Any) -> str:
+    """The words of a recorded goal, to-do or decision."""
+    if isinstance(data, dict):
+        data = next((data[key] for key in _TITLES if isinstance(data.get(key), str)), data)
+    return flatten(data).strip()
+
+
+def closed(todo: Any) -> bool:
+    return isinstance(todo, dict) and (todo.get("done") is True or str(todo.get("status")).lower() in _CLOSED)
+
+
+def todo_list(data: Any) -> list[Any] | None:
+    """The whole list, if `data` holds one."""
+    if isinstance(data, dict):
+        return next(
+            (data[key] for key in ("todos", "plan", "steps", "tasks", "items") if type(data.get(key)) is list), None
+        )
+    return data if isinstance(data, list) else None

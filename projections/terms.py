@@ -1,0 +1,57 @@
+"""Text as search terms: stems of words, and pairs of characters for scripts that mark no words."""
+
+import re
+import threading
+import unicodedata
+from functools import lru_cache
+
+import Stemmer
+
+_STOP = frozenset(
+    """a about am an and are as at be been being but by can could d did do does doing for from had has have having he
+    her hers him his how i if in into is it its ll m me might my of on or our re s she should so t than that the their
+    them then there these they this those to us ve was we were what when where which who whom whose why will with
+    would you your""".split()  # noqa: SIM905
+)
+# The stemmer only strips endings, so "went" would never find "go".
+_IRREGULAR = dict(
+    pair.split(":")
+    for pair in """ate:eat began:begin bought:buy broke:break broken:break brought:bring built:build came:come
+    caught:catch children:child chose:choose chosen:choose drew:draw driven:drive drove:drive eaten:eat felt:feel
+    flew:fly forgot:forget found:find gave:give given:give gone:go got:get grew:grow heard:hear held:hold kept:keep
+    knew:know known:know lost:lose made:make met:meet paid:pay ran:run said:say sang:sing saw:see seen:see sent:send
+    sold:sell spent:spend spoke:speak swam:swim taken:take taught:teach thought:think told:tell took:take went:go
+    won:win wore:wear written:write wrote:write""".split()  # noqa: SIM905
+)
+_HAN = "\u3400-\u9fff\uf900-\ufaff"
+_UNSPACED = f"\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af{_HAN}"
+_PIECE = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+)")
+_IDEOGRAPH = re.compile(f"[{_HAN}]")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_SEPARATORS = {code: " " for code in range(128) if not chr(code).isalnum()}
+_LONGEST = 40
+
+_stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
+
+
+@lru_cache(maxsize=30_000)
+def stem(word: str) -> str:
+    """Empty for a word that is not worth indexing."""
+    if word in _STOP or len(word) > _LONGEST:
+        return ""
+    with _stemming:
+        return _stemmer.stemWord(_IRREGULAR.get(word, word))  # type: ignore[no-any-return]
+
+
+def terms(text: str) -> list[str]:
+    if text.isascii():
+        return list(filter(None, map(stem, text.lower().translate(_SEPARATORS).split())))
+    plain = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())))
+    found = []
+    for run, word in _PIECE.findall(plain):
+        if word:
+            found.append(stem(word))
+        else:
+            # An ideograph is often a word by itself, and so is the first syllable before a Korean particle.
+            found += [run[i : i + 2] for i in range(len(run) - 1)] + (_IDEOGRAPH.findall(run) or [run[0]])
+    return list(filter(None, found))

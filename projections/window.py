@@ -1,0 +1,100 @@
+"""A reader's copy of a session's hot events, which it keeps up to date by reading only what is new."""
+
+import copy
+from typing import Any
+
+import msgspec
+
+from memfold.engine import codec, secrets
+from memfold.engine.events import Event
+from memfold.engine.log import Entry
+from memfold.engine.messages import Item
+from memfold.engine.settings import Policy
+from memfold.engine.tokens import Counter
+from memfold.projections.state import WorkState
+from memfold.projections.timeline import Base, Timeline
+from memfold.projections.turns import Slot, Turns
+
+
+class Window:
+    """It trims itself by the worker's own rule, so what it holds does not depend on when the worker last ran."""
+
+    def __init__(self, session: str, base: Base, policy: Policy, count: Counter) -> None:
+        self.session, self.policy, self.count = session, base.policy or policy, count
+        self.timeline = Timeline(copy.copy(base.mark))
+        self.slots: list[Slot] = []
+        self.turns = Turns()
+        self.system: tuple[int, Item] | None = None
+        """The newest system prompt, and its position."""
+        self.memo: dict[str, Any] = {}
+        self._base, self._ahead = base.state, (-1, base.state)
+        self._system_slot: Slot | None = None
+        self._trimmed: list[Slot] = []
+
+    @property
+    def floor(self) -> int:
+        return self.timeline.floor.position
+
+    def add(self, entry: Entry, logged: int, stream_id: bytes = b"") -> None:
+        payload = codec.expand(entry.payload)
+        data, position = secrets.well_formed(codec.unpack(payload), payload), self.timeline.end.position
+        time = logged if entry.time is None else entry.time
+        masked = shown = Event(entry.id, entry.kind, data, "", time, logged, position, size=entry.size)
+        if (hidden := secrets.masker(self.policy).data(data, payload)) != data:
+            masked = msgspec.structs.replace(shown, data=hidden)
+        slot, floor = Slot(shown, masked, entry.large, stream_id), self.floor
+        slot.start = self.timeline.end.offset
+        self.timeline.add(masked, self.policy)
+        slot.end = self.timeline.end.offset
+        self.slots.append(slot)
+        self.turns.add(slot, self.count)
+        if shown.message.role == "system":
+            self._system_slot = slot
+            self.offer_system(position, None if entry.large else data)
+        if dropped := self.floor - floor:
+            self._trimmed += self.slots[:dropped]
+            del self.slots[:dropped]
+            self.turns = Turns()
+            for kept in self.slots:
+                self.turns.add(kept, self.count)
+            self.memo.clear()
+            if len(self._trimmed) > self.policy.stream_events:
+                self.state_at(self.floor)
+
+    def offer_system(self, position: int, item: Item | None) -> None:
+        if item is not None and (not self.system or position > self.system[0]):
+            self.system = (position, item)
+
+    def lacking(self, tokens: int) -> list[Slot]:
+        """The large events whose bodies a context of `tokens` might show."""
+        wanted = []
+        if (system := self._system_slot) and (not self.system or self.system[0] < system.shown.position):
+            wanted.append(system)
+        for turn in reversed(self.turns):
+            if self.timeline.end.offset - turn.slots[-1].end > 2 * tokens:
+                break
+            wanted += [s for s in turn.slots if s.large and s.body is None and s.shown.size <= max(8 * tokens, 65536)]
+        return wanted
+
+    def fill(self, slot: Slot, payload: bytes) -> None:
+        payload = codec.expand(payload)
+        slot.body = secrets.well_formed(codec.unpack(payload), payload)
+        if slot is self._system_slot:
+            self.offer_system(slot.shown.position, slot.body)
+        for turn in self.turns:
+            if slot in turn.said or slot in turn.results:
+                turn.changed()
+        self.turns.revision += 1
+
+    def state_at(self, position: int) -> WorkState:
+        """The work state just before `position`. It is only good until the next call."""
+        for slot in self._trimmed:
+            self._base.update(slot.masked)
+        self._trimmed = []
+        reached, state = self._ahead
+        if not self.floor <= reached <= position:
+            reached, state = self.floor, codec.thaw(codec.freeze(self._base), WorkState)
+        for slot in self.slots[reached - self.floor : position - self.floor]:
+            state.update(slot.masked)
+        self._ahead = (position, state)
+        return state
