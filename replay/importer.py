@@ -1,0 +1,151 @@
+"""Bringing files into a store, so that a second run adds only what is new."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from memfold.engine.errors import BacklogFull, Conflict, InvalidInput
+from memfold.engine.events import END, SCOPE_SESSION, check_name, fingerprint
+from memfold.engine.log import Draft, Receipt
+from memfold.replay import transcripts
+from memfold.replay.transcripts import Found, Problem
+
+_BATCH_EVENTS, _BATCH_BYTES = 500, 2_000_000
+_LONGEST_STALL = 300
+_MOST_NAMESAKES = 1000
+
+
+class Target(Protocol):
+    def judge(self, session: str, drafts: list[Draft]) -> list[str]:
+        """For each draft: new, duplicate or conflict."""
+
+    def write(self, session: str, drafts: list[Draft]) -> list[Receipt]: ...
+
+
+class Report(Struct):
+    files: int = 0
+    sessions: int = 0
+    added: int = 0
+    known: int = 0
+    problems: list[str] = []
+    notes: list[str] = []
+
+
+def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+    """Each file, with the name for a session that it does not name itself."""
+    for path in paths:
+        if not path.is_dir():
+            yield path, path.stem
+            continue
+        found = [file for file in path.rglob("*") if file.suffix.lower() in transcripts.SUFFIXES and not file.is_dir()]
+        # Names that start with ._ are macOS's notes on other files.
+        for file in sorted(file for file in found if not file.name.startswith("._")):
+            yield file, file.relative_to(path).with_suffix("").as_posix()
+
+
+class Importer:
+    """`progress` is told of each number of bytes read."""
+
+    def __init__(self, target: Target, progress: Callable[[int], None] = lambda _: None) -> None:
+        self._target, self._progress = target, progress
+        self.report = Report()
+        self._sessions: set[str] = set()
+
+    def file(self, path: Path, name: str) -> None:
+        self._path = path
+        self._renamed: dict[str, str] = {}
+        self._ends: dict[str, Draft] = {}
+        batch: list[Found] = []
+        try:
+            with transcripts.open_text(path) as file:
+                offset = 0
+                for item in transcripts.read(file, name[-200:]):
+                    if isinstance(item, Problem):
+                        self._problem(item.line, item.cause)
+                        continue
+                    reached = os.lseek(file.fileno(), 0, os.SEEK_CUR) if file.seekable() else 0
+                    again = batch and item.numbered and item.draft.id == batch[0].draft.id
+                    if batch and (
+                        again
+                        or item.session != batch[0].session
+                        or len(batch) >= _BATCH_EVENTS
+                        or reached - offset > _BATCH_BYTES
+                    ):
+                        self._flush(batch)
+                        self._progress(reached - offset)
+                        batch, offset = [], reached
+                        if again:  # Another run of the same name.
+                            self._renamed.pop(item.session, None)
+                    batch.append(item)
+                self._flush(batch)
+                self._progress(max(path.stat().st_size - offset, 0))
+        except OSError as error:
+            self._problem(0, error.strerror or str(error))
+        for session, end in self._ends.items():  # So that it is summarised now. It can still grow.
+            self._write(session, [end])
+        self.report.files += 1
+
+    def _problem(self, line: int, cause: str) -> None:
+        self.report.problems.append(f"{self._path}{f':{line}' if line else ''}: {cause}")
+
+    def _flush(self, batch: list[Found]) -> None:
+        if not batch:
+            return
+        try:
+            session, verdicts = self._place(batch)
+            new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict == "new"]
+            receipts = self._write(session, [found.draft for found in new])
+        except (InvalidInput, Conflict) as error:
+            if len(batch) == 1:
+                self._problem(batch[0].line, str(error))
+            else:  # Find the event at fault, and keep the others.
+                self._flush(batch[: len(batch) // 2])
+                self._flush(batch[len(batch) // 2 :])
+            return
+        for found, verdict in zip(batch, verdicts, strict=True):
+            if verdict == "conflict":
+                self._problem(
+                    found.line, f"session {session!r} already has other content under the id {found.draft.id!r}"
+                )
+        added = [f for f, receipt in zip(new, receipts, strict=True) if not receipt.duplicate]
+        counted = sum(found.draft.kind != END for found in added)
+        self.report.added += counted
+        self.report.known += (
+            sum(f.draft.kind != END and v != "conflict" for f, v in zip(batch, verdicts, strict=True)) - counted
+        )
+        self._sessions |= {session} - {SCOPE_SESSION}
+        self.report.sessions = len(self._sessions)
+        if added and not added[-1].exported:
+            last = added[-1].draft
+            self._ends[session] = Draft(END, None, f"end-{fingerprint(last.id or '').hex()}", last.time)
+
+    def _place(self, batch: list[Found]) -> tuple[str, list[str]]:
+        """Logs that name their messages by number may share a name. The second to arrive gets a suffix."""
+        name, drafts = batch[0].session, [found.draft for found in batch]
+        if name != SCOPE_SESSION or not batch[0].exported:
+            check_name("a session", name)
+        if not batch[0].numbered or name in self._renamed:
+            session = self._renamed.get(name, name)
+            return session, self._target.judge(session, drafts)
+        for number in range(1, _MOST_NAMESAKES):
+            session = name if number == 1 else f"{name[:240]}~{number}"
+            if "conflict" not in (verdicts := self._target.judge(session, drafts)):
+                break
+        if session != name and "new" in verdicts:
+            self.report.notes.append(f"{self._path}: {name!r} holds other messages, so this log is session {session!r}")
+        self._renamed[name] = session
+        return session, verdicts
+
+    def _write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
+        deadline = time.monotonic() + _LONGEST_STALL
+        while True:
+            try:
+                return self._target.write(session, drafts)
+            except BacklogFull:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)

@@ -1,0 +1,46 @@
+"""Bounded, lossless, replayable memory for long-running LLM agents."""
+
+from memfold.engine.errors import (
+    BacklogFull,
+    BudgetTooSmall,
+    Conflict,
+    InvalidInput,
+    MemfoldError,
+    NotFound,
+    QuotaExceeded,
+    StoreError,
+    Unavailable,
+)
+from memfold.engine.events import Event, Source
+from memfold.engine.log import Receipt
+from memfold.engine.projection import Fold, Projection
+from memfold.memory import AsyncMemory, AsyncSession, Memory, Session
+from memfold.projections.context import Context
+from memfold.projections.results import Erasure, Fact, Hit, SessionInfo, Summary
+
+__all__ = [
+    "AsyncMemory",
+    "AsyncSession",
+    "BacklogFull",
+    "BudgetTooSmall",
+    "Conflict",
+    "Context",
+    "Erasure",
+    "Event",
+    "Fact",
+    "Fold",
+    "Hit",
+    "InvalidInput",
+    "MemfoldError",
+    "Memory",
+    "NotFound",
+    "Projection",
+    "QuotaExceeded",
+    "Receipt",
+    "Session",
+    "SessionInfo",
+    "Source",
+    "StoreError",
+    "Summary",
+    "Unavailable",
+]

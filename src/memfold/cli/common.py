@@ -1,0 +1,78 @@
+"""The options that commands share, and how they print."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+import click
+import msgspec
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from memfold import Event, Memory, Source
+from memfold.engine.messages import flatten
+
+Command = Callable[..., None]
+
+store_option = click.option("--store", metavar="FOLDER|URL", help="Default: MEMFOLD_STORE, or else ./.memfold.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def with_memory(command: Command) -> Command:
+    """Adds --store, --tenant and --scope, and passes the memory that they name."""
+
+    @store_option
+    @click.option("--tenant", help="Default: default.")
+    @click.option("--scope", help="Default: default.")
+    @wraps(command)
+    def opened(store: str | None, tenant: str | None, scope: str | None, **options: Any) -> None:
+        with Memory(store, tenant, scope) as memory:
+            command(memory, **options)
+
+    return opened
+
+
+def say(text: object = "", *, err: bool = False) -> None:
+    """Logged text may hold escape codes, which must not reach the terminal."""
+    click.echo(_CONTROL.sub("\ufffd", str(text).replace("\r\n", "\n")), err=err)
+
+
+def print_json(value: Any, indent: int | None = 2) -> None:
+    text = json.dumps(msgspec.to_builtins(value, enc_hook=int), ensure_ascii=False, indent=indent)
+    click.echo(text.encode(errors="backslashreplace").decode())
+
+
+def event_json(event: Event) -> dict[str, Any]:
+    return {"session": event.session, "id": event.id, "at": event.at, "kind": event.kind, "data": event.data}
+
+
+def describe(event: Event) -> str:
+    message = event.message
+    parts = [message.text.strip() if message.role else flatten(event.data)]
+    parts += [f"→ {call.name}({flatten(call.arguments)})" for call in message.calls]
+    parts += [f"← {result.text.strip()}" for result in message.results]
+    who = message.role if event.kind == "message" else event.kind
+    return f"{who}: " + ("\n".join(filter(None, parts)) or "(no text)")
+
+
+def cite(sources: list[Source] | tuple[Source, ...]) -> str:
+    return ", ".join(f"{source.session or 'remembered'}/{source.id}" for source in sources)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[..., None]]:
+    """Yields a function that takes `completed`, `advance` or `total`. It draws on stderr, if that is a terminal."""
+    console = Console(stderr=True)
+    columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(title, total=None)
+        yield lambda **change: progress.update(task, **change)

@@ -1,0 +1,110 @@
+"""The commands that state, find and erase what is remembered."""
+
+import click
+
+from memfold import Memory
+from memfold.cli.common import cite, json_option, print_json, say, with_memory
+from memfold.engine.tokens import clip
+from memfold.projections.results import FACT_KINDS
+
+_KIND = click.Choice(FACT_KINDS, case_sensitive=False)
+
+
+@click.command()
+@click.option("--kind", type=_KIND)
+@click.option("--key", help="Only the facts with this key.")
+@click.option("--as-of", metavar="TIME", help="The facts that held at this date or time.")
+@click.option("--history", is_flag=True, help="Replaced facts too, and what replaced them.")
+@with_memory
+@json_option
+def facts(memory: Memory, kind: str | None, key: str | None, as_of: str | None, history: bool, as_json: bool) -> None:
+    """List the scope's facts."""
+    found = memory.facts(kind, as_of, key=key, history=history)
+    if as_json:
+        return print_json(found)
+    for fact in found:
+        say(
+            f"{fact.id}  {fact.valid_from:%Y-%m-%d}  {fact.kind:<10}  {fact.text}"
+            + (f"  [{fact.key}]" if fact.key else "")
+        )
+        if history:
+            ended = f"; replaced on {fact.valid_to:%Y-%m-%d} by {fact.replaced_by}" if fact.valid_to else ""
+            say(f"{'':18}from {cite(fact.sources)}{ended}")
+    if not found:
+        say("No facts.", err=True)
+
+
+@click.command()
+@click.argument("text")
+@click.option("--kind", type=_KIND, default="fact", show_default=True)
+@click.option("--key", help="A later fact with this key replaces this one.")
+@click.option("--importance", type=click.FloatRange(0, 1))
+@click.option("--at", metavar="TIME", help="When it became true. Default: now.")
+@with_memory
+@json_option
+def remember(
+    memory: Memory, text: str, kind: str, key: str | None, importance: float | None, at: str | None, as_json: bool
+) -> None:
+    """State a fact."""
+    receipt = memory.remember(text, kind, key, importance, at)
+    print_json(receipt) if as_json else say("Remembered.")
+
+
+@click.command()
+@click.argument("query")
+@click.option("--limit", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--kind", type=click.Choice(["event", "summary", *FACT_KINDS], case_sensitive=False))
+@click.option("--session")
+@click.option("--since", metavar="TIME")
+@click.option("--until", metavar="TIME")
+@with_memory
+@json_option
+def recall(
+    memory: Memory,
+    query: str,
+    limit: int,
+    kind: str | None,
+    session: str | None,
+    since: str | None,
+    until: str | None,
+    as_json: bool,
+) -> None:
+    """Search facts, summaries and events."""
+    hits = memory.recall(query, limit, kind, session=session, since=since, until=until)
+    if as_json:
+        return print_json(hits)
+    for hit in hits:
+        say(f"{hit.at:%Y-%m-%d}  {hit.kind}  {cite(hit.sources[:2])}\n    {clip(' '.join(hit.text.split()), 400)}")
+    if not hits:
+        say("Nothing found.", err=True)
+
+
+@click.command()
+@click.option("--session", help="Erase this session, or with --event one event of it.")
+@click.option("--event", metavar="ID")
+@click.option("--fact", metavar="ID", help="Erase this fact.")
+@click.option("--whole-scope", is_flag=True, help="Erase everything in the scope.")
+@click.option("--whole-tenant", is_flag=True, help="Erase every scope of the tenant.")
+@with_memory
+@json_option
+def forget(
+    memory: Memory,
+    session: str | None,
+    event: str | None,
+    fact: str | None,
+    whole_scope: bool,
+    whole_tenant: bool,
+    as_json: bool,
+) -> None:
+    """Erase something for good, with all that was derived from it."""
+    if sum(map(bool, (session, fact, whole_scope, whole_tenant))) != 1 or (event and not session):
+        raise click.UsageError(
+            "give one of --session, --session with --event, --fact, --whole-scope and --whole-tenant"
+        )
+    receipt = memory.forget(session, event, fact, scope=whole_scope, tenant=whole_tenant)
+    if as_json:
+        return print_json(receipt)
+    removed = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in receipt.removed.items() if number)
+    say(f"Removed: {removed or 'nothing, since nothing of that name was there'}\nChecked: {', '.join(receipt.checked)}")
+    if receipt.still_in:
+        say(f"Its words are still in these events: {cite(receipt.still_in)}")

@@ -1,0 +1,113 @@
+"""The commands that run and watch a store."""
+
+import re
+import signal
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+from rich.filesize import decimal
+
+from memfold import InvalidInput, MemfoldError, Memory
+from memfold.cli.common import count, json_option, print_json, say, store_option, with_memory
+from memfold.engine import settings
+from memfold.engine.connection import SCHEMES
+
+
+def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    spans = [re.fullmatch(r"\s*(\d{1,3})\s*(?:-\s*(\d{1,3})\s*)?", part) for part in text.split(",")]
+    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+    if not all(ranges):
+        raise click.BadParameter("give numbers and ranges, such as 0-7 or 0,2,8-11")
+    return sorted({number for each in ranges for number in each})
+
+
+@click.command()
+@click.option(
+    "--data",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder of its archives and views.",
+)
+@click.option("--shards", callback=_numbers, metavar="0-7", help="The shards that it owns. Default: all.")
+@store_option
+def worker(data: Path, shards: list[int] | None, store: str | None) -> None:
+    """Archive and fold what agents append to a Redis, until SIGTERM."""
+    from memfold import service
+
+    chosen = settings.load(**{"store": store} if store else {})
+    if not chosen.store.lower().startswith(SCHEMES):
+        raise InvalidInput("a worker needs a Redis URL in --store or MEMFOLD_STORE; a folder runs its own worker")
+    service.log_to_stderr()
+    running = service.make_worker(chosen, data, shards)
+
+    async def until_signal() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with anyio.create_task_group() as tasks:
+                await tasks.start(running.run)
+                await anext(signals)
+                tasks.cancel_scope.cancel()
+
+    try:
+        anyio.run(until_signal)
+    except* (MemfoldError, OSError) as group:
+        raise click.ClickException(str(group.exceptions[0])) from None
+
+
+@click.command()
+@with_memory
+@json_option
+def status(memory: Memory, as_json: bool) -> None:
+    """Show sizes, lag, and whatever needs attention."""
+    found = memory._run(memory._store.status())
+    if as_json:
+        return print_json(found)
+    shards: list[dict[str, Any]] = found["shards"]
+
+    def total(name: str) -> int:
+        return sum(shard.get(name, 0) for shard in shards)
+
+    say(f"Store     {found['store']}, {count(len(shards), 'shard')}")
+    say(
+        f"Holds     {count(total('events'), 'event')} in {count(total('sessions'), 'session')} and {count(total('scopes'), 'scope')}"
+    )
+    say(
+        f"Disk      {decimal(total('archive_bytes'))} of archive and {decimal(total('view_bytes'))} of views, for {decimal(total('event_bytes'))} of events"
+    )
+    say(
+        f"Backlog   {count(total('unarchived_appends'), 'append')} ({decimal(total('backlog_bytes'))}) not yet archived"
+    )
+    say(f"Model     {count(total('model_jobs'), 'job')} waiting, {total('degraded'):,} degraded")
+    if found["unowned"]:
+        say(f"No worker for shards {', '.join(map(str, found['unowned']))}: start `memfold worker`")
+    for shard in shards:
+        for name, group in shard.get("groups", {}).items():
+            if group["lag"]:
+                say(f"Shard {shard['shard']}: {name} is {count(group['lag'], 'event')} behind")
+        for tenant, why in shard.get("paused", {}).items():
+            say(f"Shard {shard['shard']}: model work of {tenant!r} is paused: {why}")
+        for each in shard.get("incidents", ()):
+            place = f" in session {each['session']!r}" if each["session"] else ""
+            say(f"Shard {shard['shard']}: {each['kind']} at {each['at'][:19]}{place}: {each['detail']}")
+        for each in shard.get("dead_letters", ()):
+            say(
+                f"Shard {shard['shard']}: dead letter: {each['projection']} parked {each['session']}/{each['event']}: {each['error']}"
+            )
+
+
+@click.command()
+@with_memory
+@json_option
+def retry(memory: Memory, as_json: bool) -> None:
+    """Ask the model again for the scope's degraded summaries."""
+    tried = memory.retry()
+    memory.sync(timeout=60 + 120 * tried)
+    left = memory.stats()["summaries"].get("degraded", 0)
+    print_json({"retried": tried, "degraded": left}) if as_json else say(
+        f"{tried:,} tried again, {left:,} still degraded"
+    )
+    if left:
+        raise SystemExit(1)

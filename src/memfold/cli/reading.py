@@ -1,0 +1,157 @@
+"""The commands that read sessions and summaries."""
+
+import time
+
+import click
+
+from memfold import Event, Memory, NotFound, Session, Summary
+from memfold.cli.common import cite, count, describe, event_json, json_option, print_json, say, with_memory
+from memfold.engine.events import MESSAGE
+from memfold.engine.tokens import clip
+from memfold.projections.lines import HEADINGS
+
+_BELOW = {"project": "week", "week": "day", "day": "chunk", "session": "chunk"}
+
+
+def existing(memory: Memory, name: str) -> Session:
+    if all(session.id != name for session in memory.sessions()):
+        raise NotFound(f"scope {memory.scope!r} has no session {name!r}; `memfold sessions` lists them")
+    return memory.session(name)
+
+
+@click.command()
+@with_memory
+@json_option
+def sessions(memory: Memory, as_json: bool) -> None:
+    """List the scope's sessions."""
+    found = memory.sessions()
+    if as_json:
+        return print_json(found)
+    for session in found:
+        say(f"{session.first_at:%Y-%m-%d %H:%M}  {session.events:>7,} events  {session.id}")
+    if not found:
+        say(f"Scope {memory.scope!r} has no sessions.", err=True)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--budget", type=click.IntRange(1), default=4000, show_default=True, help="In tokens.")
+@click.option("--query", help="Add standing rules, and what this recalls.")
+@click.option("--as-of", metavar="EVENT", help="The context just after this event.")
+@with_memory
+@json_option
+def context(memory: Memory, session: str, budget: int, query: str | None, as_of: str | None, as_json: bool) -> None:
+    """Print what a model would be given for SESSION."""
+    found = memory.session(session).context(budget, query, as_of)
+    if not found.parts.get("recent") and not found.parts["system"]:
+        existing(memory, session)
+    if as_json:
+        return print_json(found)
+    for message in found.messages:
+        content = message.get("content")
+        say(content if str(content).startswith("<memfold-memory>") else describe(Event("", MESSAGE, message)))
+        say()
+    say(f"{found.tokens:,} of {budget:,} tokens; {count(found.omitted, 'earlier event')} folded away", err=True)
+
+
+@click.command()
+@click.argument("session")
+@click.option("-n", "--lines", "last", type=click.IntRange(0), default=20, show_default=True, help="How many events.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing new events.")
+@click.option("--event", "id", metavar="ID", help="Print this one event in full.")
+@with_memory
+@json_option
+def tail(memory: Memory, session: str, last: int, follow: bool, id: str | None, as_json: bool) -> None:
+    """Print the last events of SESSION. With --follow, JSON comes one event a line."""
+    opened = memory.session(session) if follow else existing(memory, session)
+    events = [opened.event(id)] if id else opened.events(max(last, 1))
+    start = events[-1].position + 1 if events else 0
+    events = events if last else []
+    if as_json and not follow:
+        return print_json([event_json(event) for event in events])
+    while True:
+        for event in events:
+            if as_json:
+                print_json(event_json(event), indent=None)
+            else:
+                text = describe(event) if id else clip(" ".join(describe(event)[:2000].split()), 300)
+                say(f"{event.at:%Y-%m-%d %H:%M:%S}  {event.id}  {text}")
+            start = event.position + 1
+        if not follow:
+            return
+        time.sleep(0.25)
+        events = opened.events(start=start)
+
+
+@click.command()
+@click.argument(
+    "level", type=click.Choice(["project", "week", "day", "session", "chunk"], case_sensitive=False), default="project"
+)
+@click.argument("name", required=False)
+@click.option("--on", metavar="DATE", help="A date in the day or week. Default: the latest that has a summary.")
+@click.option("--tree", is_flag=True, help="Also print the summaries below it.")
+@click.option("--sources", is_flag=True, help="Number the lines, and name each one's events.")
+@click.option("--line", type=click.IntRange(1), help="Print the raw events behind the line of this number.")
+@with_memory
+@json_option
+def summary(
+    memory: Memory,
+    level: str,
+    name: str | None,
+    on: str | None,
+    tree: bool,
+    sources: bool,
+    line: int | None,
+    as_json: bool,
+) -> None:
+    """Print a summary. NAME is a date, an ISO week, a session or a chunk."""
+    key = name or on
+    if level in ("session", "chunk") and not key:
+        raise click.UsageError(f"name the {level}")
+    found = (
+        memory.session(str(key)).summary()
+        if level == "session"
+        else memory.summary(level, key or _latest(memory, level))
+    )
+    if not found:
+        raise NotFound(f"scope {memory.scope!r} has no {level} summary" + (f" for {key}" if key else ""))
+    if line:
+        if line > len(found.lines):
+            raise NotFound(f"that summary has {count(len(found.lines), 'line')}")
+        events = [memory.event(source) for source in found.lines[line - 1].sources]
+        if as_json:
+            return print_json([event_json(event) for event in events])
+        for event in events:
+            say(f"{event.at:%Y-%m-%d %H:%M:%S}  {cite([event.source])}\n{describe(event)}\n")
+    elif as_json:
+        print_json(list(_walk(memory, found)) if tree else found)
+    else:
+        for each in _walk(memory, found) if tree else [found]:
+            _print(each, sources)
+
+
+def _latest(memory: Memory, level: str) -> str | None:
+    above = (
+        None
+        if level == "project"
+        else memory.summary(
+            "project" if level == "week" else "week", _latest(memory, "project" if level == "week" else "week")
+        )
+    )
+    return above.children[-1] if above and above.children else None
+
+
+def _walk(memory: Memory, top: Summary) -> list[Summary]:
+    below = (memory.summary(_BELOW[top.level], key) for key in top.children if top.level != "day")
+    return [top, *(each for child in below if child for each in _walk(memory, child))]
+
+
+def _print(found: Summary, sources: bool) -> None:
+    title = "Project" if found.level == "project" else f"{found.level.capitalize()} {found.key}"
+    say(f"# {title} ({found.status}{f': {found.reason}' if found.reason else ''})")
+    section = ""
+    for number, line in enumerate(found.lines if sources else (), 1):
+        if line.section != section:
+            say(f"{HEADINGS[section := line.section]}:")
+        say(f"{number:>3}. {line.text}  [{cite(line.sources)}]")
+    say("" if sources else f"{found.text}\n")

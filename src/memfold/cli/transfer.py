@@ -1,0 +1,105 @@
+"""The commands that bring logs in and take them out."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import click
+
+from memfold import Event, Memory, NotFound, Unavailable
+from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
+from memfold.cli.reading import existing
+from memfold.engine.events import Record
+from memfold.engine.log import Draft, Receipt
+from memfold.operations import SessionOperations
+from memfold.replay import transcripts
+from memfold.replay.importer import Importer, Report, files_in
+from memfold.store import LONG
+
+_SHOWN_PROBLEMS = 50
+
+
+class _Target:
+    def __init__(self, memory: Memory) -> None:
+        self._run, self._scope = memory._run, memory._operations
+
+    def judge(self, session: str, drafts: list[Draft]) -> list[str]:
+        return self._run(SessionOperations(self._scope, session).judge(drafts))  # type: ignore[no-any-return]
+
+    def write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
+        return self._run(SessionOperations(self._scope, session).write(drafts))  # type: ignore[no-any-return]
+
+
+def import_files(memory: Memory, paths: list[Path]) -> Report:
+    files = list(files_in(paths))
+    if not files:
+        raise NotFound(f"there is no {', '.join(transcripts.SUFFIXES)} file in {', '.join(map(str, paths))}")
+    with progress_bar("Importing") as update:
+        update(total=sum(path.stat().st_size for path, _ in files if path.exists()))
+        importer = Importer(_Target(memory), lambda size: update(advance=size))
+        for path, name in files:
+            importer.file(path, name)
+    return importer.report
+
+
+def _wait_for_views(memory: Memory) -> None:
+    """An embedded worker stops with this command, so its model work is waited for while it makes headway."""
+    while not memory.stats()["model_paused"]:
+        with suppress(Unavailable):
+            return memory.sync(timeout=5)
+    say(f"Model work is paused ({memory.stats()['model_paused']}). It goes on whenever the store is open.", err=True)
+
+
+@click.command("import")
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@with_memory
+@json_option
+def import_(memory: Memory, paths: tuple[Path, ...], as_json: bool) -> None:
+    """Import logs from files and folders. A second run adds only what is new.
+
+    It reads OpenAI chat and Responses items, Claude Code and Codex transcripts, and memfold's own export.
+    """
+    report = import_files(memory, list(paths))
+    if memory._store.embedded:
+        _wait_for_views(memory)
+    for line in (*report.notes, *report.problems[:_SHOWN_PROBLEMS]):
+        say(line, err=True)
+    if len(report.problems) > _SHOWN_PROBLEMS:
+        say(f"... and {len(report.problems) - _SHOWN_PROBLEMS:,} more; --json lists them all", err=True)
+    if as_json:
+        print_json(report)
+    else:
+        known = f", {report.known:,} already there" if report.known else ""
+        problems = f", {count(len(report.problems), 'problem')}" if report.problems else ""
+        say(
+            f"{count(report.files, 'file')}, {count(report.sessions, 'session')}: {count(report.added, 'event')} added{known}{problems}"
+        )
+    sys.exit(1 if report.problems else 0)
+
+
+def scope_log(memory: Memory, session: str | None = None) -> Iterator[Event]:
+    """Every event of the scope or of one session, in the archive's order, the engine's own too."""
+    after: int | None = 0
+    while after is not None:
+        page, after = memory._run(
+            memory._operations.ask("history", {"after": after}, tuple[list[Record], int | None], LONG)
+        )
+        yield from (record.open() for record in page if session in (None, record.session))
+
+
+@click.command()
+@click.option("--session", help="Only this session. Default: the whole scope.")
+@click.option(
+    "-o", "--output", type=click.File("w", encoding="utf-8", atomic=True), default="-", help="Default: stdout."
+)
+@with_memory
+@click.option("--json", "as_json", is_flag=True, hidden=True)
+def export(memory: Memory, session: str | None, output: IO[str], as_json: bool) -> None:
+    """Write events as JSON lines, which `memfold import` reads back."""
+    if session:
+        existing(memory, session)
+    for event in scope_log(memory, session):
+        if transcripts.exportable(event.kind):
+            output.write(transcripts.export_line(event) + "\n")

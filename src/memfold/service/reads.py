@@ -1,0 +1,208 @@
+"""The questions that read one scope."""
+
+from typing import Any
+
+import msgspec
+
+from memfold.engine import codec, secrets, spending, times
+from memfold.engine.errors import NotFound, Unavailable
+from memfold.engine.events import INTERNAL, SCOPE_SESSION, USED, Record, Source
+from memfold.engine.log import encode, make_entry
+from memfold.engine.projection import Fold
+from memfold.engine.settings import MIB
+from memfold.engine.view import BATCH
+from memfold.projections import digests, outline, tree, work_state
+from memfold.projections import facts as fact_table
+from memfold.projections.recall import Recall
+from memfold.projections.results import Fact, Hit, Past, Query, SessionInfo, Summary
+from memfold.service.desk import Desk, Handler
+
+_PAGE_BYTES = 4 * MIB
+_COUNTED_AS_USED = 10
+
+
+def sync(desk: Desk, model_work: bool) -> None:
+    def blocker() -> str | None:
+        if behind := desk.asked.unarchived():
+            return behind
+        with (shard := desk.shard).lock:
+            if lagging := [view.projections[0].name for view in shard.live.views.values() if view.lag]:
+                return f"the view {lagging[0]!r}"
+            scope_id, tenant = shard.archive.scope_id(desk.scope), desk.scope.tenant
+            if model_work and shard.main.db.value("SELECT 1 FROM _jobs WHERE scope_id = ? AND awaited", scope_id):
+                pause = desk.worker.calls.pause_of(tenant)
+                return "the model's summaries" + (f", which are paused: {pause}" if pause else "")
+            if (
+                model_work
+                and desk.vectors
+                and not desk.vectors.pause_of(tenant)
+                and desk.vectors.missing(shard, scope_id)
+            ):
+                return "the embeddings"
+        return None
+
+    if waiting := desk.asked.wait(blocker):
+        raise Unavailable(f"sync timed out waiting for {waiting}")
+    with desk.caught_up():
+        desk.relay.publish(*desk.relay.stale_scopes)
+        if desk.shard.archive.db.log_bytes > MIB // 4:
+            desk.shard.tidy()
+
+
+def _page(records: Any) -> list[Record]:
+    page, size = [], 0
+    for record in records:
+        page.append(record)
+        if (size := size + len(record.payload) + 100) > _PAGE_BYTES:
+            break
+    return page
+
+
+def events(desk: Desk, session: str, start: int, last: int | None, limit: int) -> tuple[list[Record], int]:
+    """A page of events from position `start` on, or from the `last` few; and the session's length."""
+    with desk.caught_up() as fold:
+        archive = desk.shard.archive
+        length = stored.length if (stored := archive.session(fold.scope_id, session)) else 0
+        if last is not None:
+            start = length
+            while last > 0 and start:
+                stop, start = start, max(start - last, 0)
+                last -= sum(not r.kind.startswith(INTERNAL) for r in archive.read(fold.scope_id, session, start, stop))
+        return _page(archive.read(fold.scope_id, session, start, min(start + limit, length))), length
+
+
+def history(desk: Desk, after: int) -> tuple[list[Record], int | None]:
+    """A page of the scope's log in its order, and where the next one starts."""
+    with desk.caught_up() as fold:
+        archive, upto = desk.shard.archive, after + BATCH
+        page = _page(record for _, record in archive.segments.in_order(after, upto, fold.scope_id))
+        reached = page[-1].seq if page else upto
+        return page, reached if reached < archive.head else None
+
+
+def _find(desk: Desk, fold: Fold, session: str, id: str) -> Record:
+    if not (record := desk.shard.archive.find(fold.scope_id, Source(session, id))):
+        raise NotFound(f"session {session!r} has no event {id!r}")
+    return record
+
+
+def event(desk: Desk, session: str, id: str) -> Record:
+    with desk.caught_up() as fold:
+        return _find(desk, fold, session, id)
+
+
+def payload(desk: Desk, session: str, id: str) -> bytes | None:
+    with desk.caught_up(exactly=False) as fold:
+        record = desk.shard.archive.find(fold.scope_id, Source(session, id))
+        return codec.squeeze(record.payload) if record else None
+
+
+def judge(desk: Desk, session: str, marks: list[tuple[str, bytes]]) -> list[str]:
+    with desk.caught_up():
+        return list(desk.shard.archive.judge(desk.scope, session, marks))
+
+
+def restore(desk: Desk, session: str | None) -> None:
+    with desk.caught_up() as fold:
+        if desk.shard.main.lag:
+            raise Unavailable("its views are being rebuilt; try again shortly")
+        if session is not None:
+            desk.relay.settle(desk.scope, session, restore=True)
+        desk.relay.publish(fold.scope_id)
+
+
+def past(desk: Desk, session: str, id: str) -> Past:
+    with desk.caught_up() as fold:
+        archive, target = desk.shard.archive, _find(desk, fold, session, id)
+        base = work_state.base_at(fold, session, target.position + 1 - fold.policy.stream_events)
+        base.policy, entries, system = fold.policy, [], None
+        for record in archive.read(fold.scope_id, session, base.mark.position, target.position + 1):
+            entry = make_entry(record.id, record.kind, record.time, record.open().data, record.payload, fold.policy)
+            entries.append((record.logged, encode(entry)))
+        for record in (
+            archive.read(fold.scope_id, session, base.system, base.system + 1) if base.system is not None else ()
+        ):
+            system = (record.position, record.payload)
+        # A caught-up engine has also done the model work that the event set off, which is logged before the next one.
+        following = next(archive.read(fold.scope_id, session, target.position + 1), None)
+        front = digests.front_at(fold, session, following.seq - 1 if following else times.NEVER)
+        fold.now = target.logged
+        rules = fact_table.standing(fold, target.logged)
+        return Past(codec.freeze(base), entries, system, front, rules, (target.seq, target.logged))
+
+
+def summary(desk: Desk, level: str, key: str | None) -> Summary | None:
+    """The key of a day or week is a date in it, and None is today."""
+    with desk.caught_up(exactly=False) as fold:
+        key = key or times.local_day(fold.now, fold.policy.timezone).isoformat()
+        return outline.read(fold, level, tree.week_of(key) if level == "week" and "W" not in key else key, fold.now)
+
+
+def facts(desk: Desk, kind: str | None, key: str | None, as_of: int | None, history: bool) -> list[Fact]:
+    where = "expires > ?2 AND (?3 IS NULL OR kind = ?3) AND (?4 IS NULL OR key IN (?4, ?5))"
+    where += " AND (?7 OR iif(?6 IS NULL, valid_to IS NULL, valid_from <= ?6 AND coalesce(valid_to > ?6, 1)))"
+    with desk.caught_up(exactly=False) as fold:
+        parameters = (fold.now, kind, key, key and key.casefold(), as_of, history)
+        return [
+            row.fact() for row in fact_table.rows(fold, f"{where} ORDER BY valid_from, version, document", *parameters)
+        ]
+
+
+def recall(desk: Desk, **arguments: Any) -> list[Hit]:
+    query, vectors, shard = msgspec.convert(arguments, Query), desk.vectors, desk.shard
+    masked = secrets.masker(desk.worker.settings).text(query.query)
+    vector = vectors.of_query(desk.worker, desk.scope.tenant, masked) if vectors else None
+    with desk.caught_up(exactly=False) as fold:
+        similar = vectors.similar(shard, fold.scope_id, vector) if vectors and vector is not None else {}
+        hits = Recall(fold, shard.archive, query, fold.now, similar).hits()
+        if query.upto[0] == times.NEVER:
+            _log_use(desk, fold, [hit.fact for hit in hits[:_COUNTED_AS_USED] if hit.fact])
+        if query.publish and fold.scope_id in desk.relay.stale_scopes:
+            desk.relay.publish(fold.scope_id)
+        return hits
+
+
+def _log_use(desk: Desk, fold: Fold, ids: list[str]) -> None:
+    """Use extends a fact's life. One event an hour is enough for that."""
+    found = [row for id in ids for row in fact_table.rows(fold, "id = ?", id)]
+    if used := [row.id for row in found if (row.last_used or 0) < fold.now - times.HOUR]:
+        desk.shard.log(desk.scope, USED, used, fold.now)
+
+
+def sessions(desk: Desk) -> list[SessionInfo]:
+    sql = "SELECT name, events, bytes, first_time, last_time, ended FROM sessions WHERE scope_id = ? AND name != ?"
+    with desk.caught_up() as fold:
+        rows = desk.shard.archive.db.run(f"{sql} ORDER BY first_time, id", (fold.scope_id, SCOPE_SESSION))
+        return [SessionInfo(*row[:3], times.moment(row[3]), times.moment(row[4]), bool(row[5])) for row in rows]
+
+
+def stats(desk: Desk) -> dict[str, Any]:
+    with desk.caught_up(exactly=False) as fold:
+        archive, view, scope_id = desk.shard.archive.db, fold.db, fold.scope_id
+        sql = "SELECT count(*), total(events), total(bytes) FROM sessions WHERE scope_id = ? AND name != ''"
+        count, logged, size = map(int, archive.run(sql, (scope_id,)).fetchone())
+        stored = "SELECT total(length(data)) FROM {} WHERE scope_id = ?"
+        statuses = "SELECT status, count(*) FROM summaries WHERE scope_id = ? AND level != 'session' GROUP BY 1"
+        current = "SELECT count(*) FROM facts WHERE scope_id = ? AND valid_to IS NULL AND expires > ?"
+        parked = "SELECT count(*) FROM dead_letters WHERE scope_id = ?"
+        return {
+            "tenant": desk.scope.tenant,
+            "scope": desk.scope.name,
+            "shard": desk.relay.number,
+            "sessions": count,
+            "events": logged,
+            "event_bytes": size,
+            "archive_bytes": int(
+                sum(archive.value(stored.format(table), scope_id) for table in ("segments", "payloads"))
+            ),
+            "facts": view.value(current, scope_id, fold.now),
+            "summaries": dict(view.run(statuses, (scope_id,))),
+            "dead_letters": sum(each.db.value(parked, scope_id) for each in desk.shard.live.views.values()),
+            "model_paused": desk.worker.calls.pause_of(desk.scope.tenant),
+            "spent_today": desk.worker.redis.run(spending.spent(desk.scope.tenant, fold.now)),
+        }
+
+
+HANDLERS: list[Handler] = [
+    sync, events, history, event, payload, judge, restore, past, summary, facts, recall, sessions, stats,
+]  # fmt: skip
