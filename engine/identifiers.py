@@ -13,7 +13,7 @@ def identifiers(text: str) -> list[str]:
         text = _FIELD.sub(" ", text)
     if "\\" in text:
         text = _ESCAPE.sub(" ", text)
-    found = {}
+    found: dict[str, None] = {}
     for word in _CANDIDATE.findall(text):
         word = word.rstrip("./-#@~").lstrip("-")
         if len(word) >= 4 and not word.replace("-", "").isalpha() and word.strip("._/#"):

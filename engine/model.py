@@ -93,9 +93,9 @@ class Endpoint:
     def complete(self, request: Request) -> tuple[str, tuple[int, int]]:
         """The reply, and the input and output tokens that it cost."""
         with _sorted_errors():
-            reply: Any = self._client.chat.completions.create(
+            reply: Any = self._client.chat.completions.create(  # type: ignore[call-overload]
                 model=request.model,
-                messages=request.messages,  # type: ignore[arg-type]
+                messages=request.messages,
                 response_format={
                     "type": "json_schema",
                     "json_schema": {"name": "summary", "strict": True, "schema": request.schema},

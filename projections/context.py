@@ -187,7 +187,7 @@ def _front(
 
 
 def _briefing(front: Front, rules: Sequence[str] | None, room: int, count: Counter, compacted: bool) -> str:
-    blocks, kept = [], []
+    blocks, kept = [], list[str]()
     for rule in rules or ():
         if (price := count(rule) + 2 + 8 * (not kept)) <= room:
             kept.append(f"- {rule}")

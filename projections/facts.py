@@ -233,7 +233,8 @@ class Facts(Projection):
                 said.source.session, said.kind, said.text, key, said.importance, said.uncertain,
                 said.sensitive or MASK in said.text or bool(_PERSONAL.search(said.text)), dedup.exact(said.text),
                 dedup.likeness(said.text), self._next_version(fold, key), loose.sources if loose else "[]", fold.now,
-                said.time, after and after.valid_from, said.time, fold.now, None, 0, after and after.id, 0,
+                said.time, after.valid_from if after else None, said.time, fold.now, None, 0,
+                after.id if after else None, 0,
             )  # fmt: skip
             if loose and not before:
                 row.valid_from = min(row.valid_from, loose.valid_from)

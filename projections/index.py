@@ -82,7 +82,7 @@ def _seal(fold: Fold, lane: int, block: int) -> None:
     postings: dict[str, list[int]] = defaultdict(list)
     sql = "SELECT id, length, terms FROM unsealed WHERE scope_id = ? AND id BETWEEN ? AND ? ORDER BY id"
     for id, step, spelt in fold.db.run(sql, span):
-        code, last = (id % _BLOCK) << 7 | step, []
+        code, last = (id % _BLOCK) << 7 | step, list[int]()
         for term in spelt.split():
             if term[0] == "^":
                 last[-1] |= int(term[1]) - 1 << 5

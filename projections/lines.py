@@ -42,7 +42,7 @@ class Line(Struct, frozen=True, array_like=True):
 
 
 def line(section: str, text: str, sources: Iterable[Source], time: int, day: str, weight: float) -> Line:
-    return Line(section, text, tuple(sources), time, day, weight, estimate(text))
+    return Line(section, text, tuple(sources), time, day, float(weight), estimate(text))
 
 
 def still_open(line: Line, time: int) -> Line:

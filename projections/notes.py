@@ -57,6 +57,9 @@ class Note(Struct, array_like=True):
     event: str = ""
     time: int = 0
 
+    def __post_init__(self) -> None:
+        self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
+
 
 class Attempt(Struct, array_like=True):
     """A call that waits for its result."""
@@ -89,7 +92,7 @@ def request(text: str) -> str:
 
 def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
     """`turn` names the request being answered: only the last report on it is kept."""
-    lower, notes = text[:1500].lower(), []
+    lower, notes = text[:1500].lower(), list[Note]()
     report = final and not _NARRATION.search(lower[:160].replace("let me know", ""))
     noted = _DECISION.search(lower) or _FINDING.search(lower)
     if not (report or noted):
@@ -112,7 +115,7 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
 
 def attempt(call: Call) -> Attempt:
     arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
-    paths = []
+    paths: list[str] = []
     if _WRITES.search(call.name):
         paths = places(arguments) or _PATCHED.findall(str(arguments.get("input")))[:10]
     shown = [flatten(value) for value in list(arguments.values())[:3] if not isinstance(value, dict) and value]

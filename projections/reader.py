@@ -36,6 +36,11 @@ class Reader:
         self._window = Window(session, Base(), policy, count)
         self._scope, self._front = ScopeDigest(), Front()
 
+    @property
+    def history_tokens(self) -> int:
+        """About what the whole session would cost."""
+        return self._window.timeline.end.offset
+
     def context(self, ask: Asker, budget: int, query: str | None) -> Op[Context]:
         hits: list[Hit] = []
         if query is not None:

@@ -199,7 +199,7 @@ def _statement(fact: _Fact, event: Shown | None) -> Statement | None:
     if guard.lacking(text, f"{event.day} {event.text}") or (fact.kind in facts.STANDING and event.role != "user"):
         return None
     key, importance = one_line(fact.key, 100) or None, min(max(fact.importance, 0), 1)
-    origin = "model" if told else "hearsay"
+    origin: Literal["model", "hearsay"] = "model" if told else "hearsay"
     return Statement(
         text, fact.kind, key, importance, event.sources[0], event.time, origin, fact.uncertain, fact.sensitive
     )

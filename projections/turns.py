@@ -107,7 +107,8 @@ class Turns(list[Turn]):
         message = slot.shown.message
         if message.role in ("", "system"):
             return
-        if message.results and (turn := self._caller([result.id for result in message.results])):
+        if message.results and (caller := self._caller([result.id for result in message.results])):
+            turn = caller
             turn.results.append(slot)
             self.revision += turn is not self[-1]
         elif message.role == "assistant" and self and _still_speaking(turn := self[-1]):

@@ -26,7 +26,7 @@ class Window:
         self.turns = Turns()
         self.system: tuple[int, Item] | None = None
         """The newest system prompt, and its position."""
-        self.memo: dict[str, Any] = {}
+        self.memo: dict[Any, Any] = {}
         self._base, self._ahead = base.state, (-1, base.state)
         self._system_slot: Slot | None = None
         self._trimmed: list[Slot] = []

@@ -53,7 +53,7 @@ class WorkStates(Projection):
 def notes_of(fold: Fold) -> list[Note]:
     """What the work state noted of the event being applied."""
     seq, notes = fold.cache.get("notes", (0, []))
-    return notes if seq == fold.seq else []  # type: ignore[no-any-return]
+    return notes if seq == fold.seq else []
 
 
 def progress_of(fold: Fold, session: str) -> Progress:

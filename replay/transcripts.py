@@ -234,7 +234,7 @@ def _sound(kind: str, data: Any, session: str) -> bool:
         times.zone(data)
     if kind == REMEMBER:
         shape = {"text": str, "kind": str, "key": str | None, "importance": int | float}
-        typed = isinstance(data, dict) and all(isinstance(data.get(key, ...), t) for key, t in shape.items())  # type: ignore[arg-type]
+        typed = isinstance(data, dict) and all(isinstance(data.get(key, ...), t) for key, t in shape.items())
         return typed and data["kind"] in FACT_KINDS and not session
     if kind in (TIMEZONE, FORGET_FACT):
         return isinstance(data, str) and not session

@@ -1,11 +1,16 @@
 """Each public operation, described once and without I/O. `memory` runs them, blocking or not."""
 
+import time
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, datetime
 from os import urandom
 from typing import Any
 
-from memfold.engine import keys, secrets, times
+from redis.exceptions import ResponseError
+
+from memfold.engine import keys, secrets, spending, times
 from memfold.engine.connection import Op
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import (
@@ -32,6 +37,7 @@ from memfold.store import LONG, Store
 _LONGEST_FACT = 4000
 _LONGEST_QUERY = 20_000
 _MOST_HITS = 1000
+_REPORT_EVERY = 5
 
 
 def _time(at: When | None) -> int | None:
@@ -60,6 +66,7 @@ class ScopeOperations:
     def __init__(self, store: Store, tenant: str, name: str) -> None:
         self.store, self.scope = store, Scope(check_name("a tenant", tenant), check_name("a scope", name))
         self._number: int | None = None
+        self._tally, self._reported = Counter[str](), time.monotonic()
 
     def number(self) -> Op[int]:
         if self._number is None:
@@ -68,6 +75,18 @@ class ScopeOperations:
 
     def ask(self, name: str, arguments: Any, kind: Any, timeout: float | None = None) -> Op[Any]:
         return (yield from self.store.ask((yield from self.number()), self.scope, name, arguments, kind, timeout))
+
+    def count_context(self, tokens: int, history: int) -> Op[None]:
+        """For the metrics. Counts reach Redis every few seconds and at each sync, and not with each context."""
+        self._tally.update(contexts=1, context_tokens=tokens, history_tokens=max(history, tokens))
+        if time.monotonic() - self._reported > _REPORT_EVERY:
+            yield from self._report()
+
+    def _report(self) -> Op[None]:
+        tally, self._tally, self._reported = self._tally, Counter(), time.monotonic()
+        if tally:
+            with suppress(ResponseError):  # At maxmemory, reads must still work.
+                yield from spending.count(self.scope.tenant, times.now(), **tally)
 
     def remember(
         self,
@@ -188,6 +207,7 @@ class ScopeOperations:
         """Wait until what was appended so far is in every view, with this scope's model work for closed chunks."""
         if not isinstance(timeout, int | float) or not 0 < timeout <= 1e7:
             raise InvalidInput(f"timeout must be a positive number of seconds, not {timeout!r:.40}")
+        yield from self._report()
         own, written = (yield from self.number()), self.store.written
         for number in {own, *written}:
             written.discard(number)
@@ -217,9 +237,9 @@ class ScopeOperations:
         found = yield from self.store.ask_all("scopes", {}, list[str], self.scope.tenant)
         return sorted(name for names in found.values() for name in names)
 
-    def stats(self) -> Op[dict[str, Any]]:
-        """This scope's sizes and counts, and what its tenant has spent on models today."""
-        return self.ask("stats", {}, dict[str, Any])
+    def stats(self, history: bool = False) -> Op[dict[str, Any]]:
+        """This scope's sizes and counts, and what its tenant has spent today. `history` adds samples over time."""
+        return self.ask("stats", {"history": bool(history)}, dict[str, Any])
 
 
 class SessionOperations:
@@ -255,10 +275,10 @@ class SessionOperations:
         """Log several messages in one round trip: all of them, or none."""
         if isinstance(messages, dict | str | bytes) or not isinstance(messages, Iterable):
             raise InvalidInput("extend takes a list of messages; use append for one")
-        items, time = [check_message(message) for message in messages], _time(at)
+        items, when = [check_message(message) for message in messages], _time(at)
         if len(names := [None] * len(items) if ids is None else list(ids)) != len(items):
             raise InvalidInput(f"there are {len(items)} messages and {len(names)} ids")
-        return (yield from self.write([Draft(MESSAGE, item, id, time) for item, id in zip(items, names, strict=True)]))
+        return (yield from self.write([Draft(MESSAGE, item, id, when) for item, id in zip(items, names, strict=True)]))
 
     def record(self, kind: str, data: Any, id: str | None = None, at: When | None = None) -> Op[Receipt]:
         """Log any other activity. The work state reads goal, plan, todo, constraint, decision, artifact and error."""
@@ -280,6 +300,7 @@ class SessionOperations:
         reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
         if as_of is None:
             context = yield from reader.context(of.ask, budget, query)
+            yield from of.count_context(context.tokens, reader.history_tokens)
         else:
             context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
         of.store.keep_reader(of.scope, self.id, reader)

@@ -71,15 +71,10 @@ def status(memory: Memory, as_json: bool) -> None:
         return sum(shard.get(name, 0) for shard in shards)
 
     say(f"Store     {found['store']}, {count(len(shards), 'shard')}")
-    say(
-        f"Holds     {count(total('events'), 'event')} in {count(total('sessions'), 'session')} and {count(total('scopes'), 'scope')}"
-    )
-    say(
-        f"Disk      {decimal(total('archive_bytes'))} of archive and {decimal(total('view_bytes'))} of views, for {decimal(total('event_bytes'))} of events"
-    )
-    say(
-        f"Backlog   {count(total('unarchived_appends'), 'append')} ({decimal(total('backlog_bytes'))}) not yet archived"
-    )
+    say("Holds     " + ", ".join(count(total(f"{noun}s"), noun) for noun in ("event", "session", "scope")))
+    archive, views, events, backlog = (decimal(total(f"{n}_bytes")) for n in ("archive", "view", "event", "backlog"))
+    say(f"Disk      {archive} of archive and {views} of views, for {events} of events")
+    say(f"Backlog   {count(total('unarchived_appends'), 'append')} ({backlog}) not yet archived")
     say(f"Model     {count(total('model_jobs'), 'job')} waiting, {total('degraded'):,} degraded")
     if found["unowned"]:
         say(f"No worker for shards {', '.join(map(str, found['unowned']))}: start `memfold worker`")
@@ -94,7 +89,8 @@ def status(memory: Memory, as_json: bool) -> None:
             say(f"Shard {shard['shard']}: {each['kind']} at {each['at'][:19]}{place}: {each['detail']}")
         for each in shard.get("dead_letters", ()):
             say(
-                f"Shard {shard['shard']}: dead letter: {each['projection']} parked {each['session']}/{each['event']}: {each['error']}"
+                f"Shard {shard['shard']}: dead letter: {each['projection']} parked "
+                f"{each['session']}/{each['event']}: {each['error']}"
             )
 
 

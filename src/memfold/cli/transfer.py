@@ -74,7 +74,8 @@ def import_(memory: Memory, paths: tuple[Path, ...], as_json: bool) -> None:
         known = f", {report.known:,} already there" if report.known else ""
         problems = f", {count(len(report.problems), 'problem')}" if report.problems else ""
         say(
-            f"{count(report.files, 'file')}, {count(report.sessions, 'session')}: {count(report.added, 'event')} added{known}{problems}"
+            f"{count(report.files, 'file')}, {count(report.sessions, 'session')}: "
+            f"{count(report.added, 'event')} added{known}{problems}"
         )
     sys.exit(1 if report.problems else 0)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from memfold.engine import codec, secrets, spending, times
+from memfold.engine import codec, secrets, times
 from memfold.engine.errors import NotFound, Unavailable
 from memfold.engine.events import INTERNAL, SCOPE_SESSION, USED, Record, Source
 from memfold.engine.log import encode, make_entry
@@ -173,36 +173,12 @@ def sessions(desk: Desk) -> list[SessionInfo]:
     sql = "SELECT name, events, bytes, first_time, last_time, ended FROM sessions WHERE scope_id = ? AND name != ?"
     with desk.caught_up() as fold:
         rows = desk.shard.archive.db.run(f"{sql} ORDER BY first_time, id", (fold.scope_id, SCOPE_SESSION))
-        return [SessionInfo(*row[:3], times.moment(row[3]), times.moment(row[4]), bool(row[5])) for row in rows]
-
-
-def stats(desk: Desk) -> dict[str, Any]:
-    with desk.caught_up(exactly=False) as fold:
-        archive, view, scope_id = desk.shard.archive.db, fold.db, fold.scope_id
-        sql = "SELECT count(*), total(events), total(bytes) FROM sessions WHERE scope_id = ? AND name != ''"
-        count, logged, size = map(int, archive.run(sql, (scope_id,)).fetchone())
-        stored = "SELECT total(length(data)) FROM {} WHERE scope_id = ?"
-        statuses = "SELECT status, count(*) FROM summaries WHERE scope_id = ? AND level != 'session' GROUP BY 1"
-        current = "SELECT count(*) FROM facts WHERE scope_id = ? AND valid_to IS NULL AND expires > ?"
-        parked = "SELECT count(*) FROM dead_letters WHERE scope_id = ?"
-        return {
-            "tenant": desk.scope.tenant,
-            "scope": desk.scope.name,
-            "shard": desk.relay.number,
-            "sessions": count,
-            "events": logged,
-            "event_bytes": size,
-            "archive_bytes": int(
-                sum(archive.value(stored.format(table), scope_id) for table in ("segments", "payloads"))
-            ),
-            "facts": view.value(current, scope_id, fold.now),
-            "summaries": dict(view.run(statuses, (scope_id,))),
-            "dead_letters": sum(each.db.value(parked, scope_id) for each in desk.shard.live.views.values()),
-            "model_paused": desk.worker.calls.pause_of(desk.scope.tenant),
-            "spent_today": desk.worker.redis.run(spending.spent(desk.scope.tenant, fold.now)),
-        }
+        return [
+            SessionInfo(row[0], row[1], row[2], times.moment(row[3]), times.moment(row[4]), bool(row[5]))
+            for row in rows
+        ]
 
 
 HANDLERS: list[Handler] = [
-    sync, events, history, event, payload, judge, restore, past, summary, facts, recall, sessions, stats,
+    sync, events, history, event, payload, judge, restore, past, summary, facts, recall, sessions,
 ]  # fmt: skip
