@@ -9,6 +9,7 @@ from memfold.engine.errors import InvalidInput, MemfoldError
 
 # Each command is the function of its name in a module here, which is loaded only when it is needed.
 _MODULES = {
+    "demo": "demo",
     "import": "transfer",
     "export": "transfer",
     "sessions": "reading",
@@ -24,6 +25,11 @@ _MODULES = {
     "retry": "operating",
     "rebuild": "rebuilding",
     "verify": "rebuilding",
+    "drift": "drift",
+    "doctor": "doctor",
+    "backup": "backup",
+    "serve": "serve",
+    "mcp": "mcp",
 }
 
 
