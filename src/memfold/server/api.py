@@ -1,0 +1,150 @@
+"""The HTTP API. Each route is one call of `AsyncMemory`."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+import msgspec
+from fastapi import APIRouter, Depends, Query, Request, Response
+from msgspec import Struct
+
+import memfold
+from memfold import AsyncMemory, Context, Erasure, Fact, Hit, Receipt, SessionInfo, Source, Summary
+from memfold.server import arguments
+from memfold.server.replies import Failure, reply
+
+router = APIRouter(prefix="/v1", generate_unique_id_function=lambda route: route.name)
+SCHEMAS: dict[str, Any] = {}
+"""Of the results, for the OpenAPI document. They come from the structs that the library returns."""
+
+
+class Event(Struct):
+    """`data` is the message or record as it was given. `position` is its place in the session."""
+
+    session: str
+    id: str
+    position: int
+    at: datetime
+    kind: str
+    data: Any
+
+    @classmethod
+    def of(cls, event: memfold.Event) -> Self:
+        return cls(event.session, event.id, event.position, event.at, event.kind, event.data)
+
+
+async def _memories(request: Request) -> Callable[[str | None], AsyncMemory]:
+    """The only way from a route to the store. The tenant comes from the guard, never from an argument."""
+    return lambda scope: request.app.state.scoped(scope, request.state.tenant)
+
+
+Memories = Annotated[Callable[[str | None], AsyncMemory], Depends(_memories)]
+
+
+def _gives(kind: Any) -> dict[int | str, dict[str, Any]]:
+    schemas, components = msgspec.json.schema_components([kind, Failure], ref_template="#/components/schemas/{name}")
+    SCHEMAS.update(components)
+    result, failure = ({"content": {"application/json": {"schema": schema}}} for schema in schemas)
+    return {
+        200: {"description": "Done.", **result},
+        "4XX": {"description": "Refused. Nothing was written.", **failure},
+        503: {"description": "Redis or the worker did not answer. Try again.", **failure},
+    }
+
+
+@router.post("/append", responses=_gives(list[Receipt]))
+async def append(memory: Memories, given: arguments.Append) -> Response:
+    """Log messages: all of them, or none."""
+    return reply(await memory(given.scope).session(given.session).extend(given.messages, given.ids, given.at))
+
+
+@router.post("/record", responses=_gives(Receipt))
+async def record(memory: Memories, given: arguments.Record) -> Response:
+    """Log any other activity, such as a goal, plan, todo, constraint, decision, artifact or error."""
+    return reply(await memory(given.scope).session(given.session).record(given.kind, given.data, given.id, given.at))
+
+
+@router.post("/context", responses=_gives(Context))
+async def context(memory: Memories, given: arguments.GetContext) -> Response:
+    """Messages to send to a model, in at most `budget` tokens."""
+    return reply(await memory(given.scope).session(given.session).context(given.budget, given.query, given.as_of))
+
+
+@router.post("/end", responses=_gives(None))
+async def end(memory: Memories, given: arguments.InSession) -> Response:
+    """Have a session summarised now. It can still be appended to."""
+    await memory(given.scope).session(given.session).end()
+    return reply(None)
+
+
+@router.post("/remember", responses=_gives(Receipt))
+async def remember(memory: Memories, given: arguments.Remember) -> Response:
+    """State a fact. Saying it again only renews it."""
+    return reply(await memory(given.scope).remember(**given.model_dump(exclude={"scope"})))
+
+
+@router.post("/recall", responses=_gives(list[Hit]))
+async def recall(memory: Memories, given: arguments.Recall) -> Response:
+    """The facts, summaries and events that best match `query`."""
+    return reply(await memory(given.scope).recall(**given.model_dump(exclude={"scope"})))
+
+
+@router.post("/forget", responses=_gives(Erasure))
+async def forget(memory: Memories, given: arguments.Forget) -> Response:
+    """Erase one thing for good: a `session`, an `event` of it, a `fact`, or the `whole` scope or tenant."""
+    if sum(each is not None for each in (given.session, given.fact, given.whole)) != 1:
+        raise memfold.InvalidInput("name one thing to forget: session, session with event, fact, or whole")
+    whole = {"scope": given.whole == "scope", "tenant": given.whole == "tenant"}
+    return reply(await memory(given.scope).forget(given.session, given.event, given.fact, **whole))
+
+
+@router.post("/sync", responses=_gives(None))
+async def sync(memory: Memories, given: arguments.Sync) -> Response:
+    """Wait until what was appended so far is in every view."""
+    await memory(given.scope).sync(given.timeout)
+    return reply(None)
+
+
+@router.get("/scopes", responses=_gives(list[str]))
+async def scopes(memory: Memories) -> Response:
+    """The names of the tenant's scopes."""
+    return reply(await memory(None).scopes())
+
+
+@router.get("/sessions", responses=_gives(list[SessionInfo]))
+async def sessions(memory: Memories, given: Annotated[arguments.InScope, Query()]) -> Response:
+    """The scope's sessions, oldest first."""
+    return reply(await memory(given.scope).sessions())
+
+
+@router.get("/events", responses=_gives(list[Event]))
+async def events(memory: Memories, given: Annotated[arguments.ListEvents, Query()]) -> Response:
+    """A page of a session's events. The next page starts after the last one's `position`."""
+    found = await memory(given.scope).session(given.session).events(start=given.start, limit=given.limit)
+    return reply([Event.of(each) for each in found])
+
+
+@router.get("/event", responses=_gives(Event))
+async def event(memory: Memories, given: Annotated[arguments.GetEvent, Query()]) -> Response:
+    """One event in full: one of the `sources` of a summary, fact or hit, or one that a context shortened."""
+    return reply(Event.of(await memory(given.scope).event(Source(given.session, given.id))))
+
+
+@router.get("/summary", responses=_gives(Summary | None))
+async def summary(memory: Memories, given: Annotated[arguments.GetSummary, Query()]) -> Response:
+    """A summary, or null if there is none. A week or day with no `key` is the current one."""
+    if given.level == "session":
+        return reply(await memory(given.scope).session(given.key or "").summary())
+    return reply(await memory(given.scope).summary(given.level, given.key))
+
+
+@router.get("/facts", responses=_gives(list[Fact]))
+async def facts(memory: Memories, given: Annotated[arguments.ListFacts, Query()]) -> Response:
+    """The facts that hold now, or held at `as_of`, oldest first."""
+    return reply(await memory(given.scope).facts(**given.model_dump(exclude={"scope"})))
+
+
+@router.get("/stats", responses=_gives(dict[str, Any]))
+async def stats(memory: Memories, given: Annotated[arguments.GetStats, Query()]) -> Response:
+    """The scope's sizes and counts, and the tenant's quotas and spending."""
+    return reply(await memory(given.scope).stats(given.history))

@@ -1,0 +1,101 @@
+"""What each request holds. Names travel in the query or the body, since a path cannot hold every name."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from memfold.projections.results import FACT_KINDS
+
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Time = Annotated[
+    str, Field(description="An ISO date or time. With no zone, it is UTC.", examples=["2026-01-05T09:30:00Z"])
+]
+Budget = Annotated[int, Field(ge=1, le=10**9, description="In tokens.")]
+Position = Annotated[int, Field(ge=0, le=10**9)]
+Kind = Annotated[str, Field(json_schema_extra={"enum": [*FACT_KINDS]})]
+
+
+class InScope(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    scope: Name | None = Field(None, description="Default: the server's --scope.")
+
+
+class InSession(InScope):
+    session: Name = Field(examples=["ticket-42"])
+
+
+class Append(InSession):
+    messages: list[dict[str, Any]] = Field(
+        description="OpenAI chat messages, Responses items or Anthropic messages.",
+        examples=[[{"role": "user", "content": "Where is order ORD-1042?"}]],
+    )
+    ids: list[Name | None] | None = Field(None, description="One for each message. A repeat of an id adds nothing.")
+    at: Time | None = None
+
+
+class Record(InSession):
+    kind: Name = Field(examples=["artifact"])
+    data: Any = Field(examples=[{"path": "out.csv"}])
+    id: Name | None = Field(None, description="A repeat of an id adds nothing.")
+    at: Time | None = None
+
+
+class GetContext(InSession):
+    budget: Budget = 4000
+    query: str | None = Field(None, description="Adds standing rules, and what this recalls.")
+    as_of: Name | None = Field(None, description="An event's id: the context just after that event.")
+
+
+class Remember(InScope):
+    text: str = Field(examples=["The database is on port 5433"])
+    kind: Kind = "fact"
+    key: Name | None = Field(None, description="The fact replaces an earlier one with this key.")
+    importance: float | None = Field(None, ge=0, le=1)
+    at: Time | None = None
+
+
+class Recall(InScope):
+    query: str = Field(examples=["which port?"])
+    limit: int = Field(10, ge=1, le=1000)
+    kind: Annotated[str, Field(json_schema_extra={"enum": ["event", "summary", *FACT_KINDS]})] | None = None
+    session: Name | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+
+class Forget(InScope):
+    session: Name | None = Field(None, examples=["ticket-42"])
+    event: Name | None = Field(None, description="One event of `session`.")
+    fact: Name | None = Field(None, description="A fact's id.")
+    whole: Literal["scope", "tenant"] | None = Field(None, description="This scope, or every scope of the tenant.")
+
+
+class Sync(InScope):
+    timeout: float = Field(30, gt=0, le=300, description="In seconds.")
+
+
+class ListEvents(InSession):
+    start: Position = Field(0, description="The position of the first event.")
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class GetEvent(InScope):
+    session: str = Field("", max_length=256, description="Empty for a remembered fact.")
+    id: Name
+
+
+class GetSummary(InScope):
+    level: Literal["project", "week", "day", "session", "chunk"] = "project"
+    key: str | None = Field(None, description="A date, a session's name, or one of a summary's `children`.")
+
+
+class ListFacts(InScope):
+    kind: Kind | None = None
+    key: Name | None = None
+    as_of: Time | None = None
+    history: bool = Field(False, description="Adds the facts that were replaced.")
+
+
+class GetStats(InScope):
+    history: bool = Field(False, description="Adds samples over time.")
