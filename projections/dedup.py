@@ -1,5 +1,6 @@
 """Telling when two statements are one. A wrong merge loses a fact, so in doubt they stay two."""
 
+import calendar
 import re
 import unicodedata
 
@@ -18,14 +19,16 @@ _CONTRACTIONS = [
         r"'ve\b": " have",
         r"'ll\b": " will",
         r"'d\b": " would",
+        r"'s (?=been|got)": " has ",
         r"\b(it|he|she|that|there|what|who|here)'s\b": r"\1 is",
     }.items()
 ]
 _OPENER = re.compile(
     r"(?:(?:please |just )?(?:note|remember|keep in mind)(?: that|(?=[:,]))|as (?:a reminder|i said|mentioned)"
     r"|for (?:the record|your information)|just so you know|to be clear|fyi|btw|reminder(?=:)|also|and|again(?=,)|so"
-    r"|by the way|well(?=,)|ok(?:ay)?(?=,)|oh|um|anyway|yes(?=,)|hey)\b[\s,:;-]*"
+    r"|just|in fact|by the way|well(?=,)|ok(?:ay)?(?=,)|oh|um|anyway|yes(?=,)|hey)\b[\s,:;-]*"
 )
+_CLOSER = re.compile(r", (?:you know|by the way|for the record|though|too|of course|as i said|ok(?:ay)?)[.!]*$")
 _FILLER = {"a", "an", "the", "please", "actually", "basically", "really", "currently", "honestly", "indeed", "thanks"}
 _FILLER |= {"do", "does", "that", "definitely", "simply", "kindly", "fyi", "btw", "!"}
 _NEGATION = re.compile(
@@ -50,7 +53,7 @@ def exact(text: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    text = _plain(text).casefold().strip()
+    text = _CLOSER.sub("", _plain(text).casefold().strip())
     for pattern, long in _CONTRACTIONS if "'" in text or "cannot" in text else ():
         text = pattern.sub(long, text)
     while (opener := _OPENER.match(text)) and opener.end() < len(text):
@@ -107,4 +110,5 @@ def same(one: str, other: str) -> bool:
     if not (words := _words(one)) or words != _words(other):
         return False
     spelt = [set(_TOKEN.findall(_plain(text))) | set(_TOKEN.findall(_plain(text).casefold())) for text in (one, other)]
-    return not (_names(one) - spelt[1] and _names(other) - spelt[0])
+    days = {day + plural for day in map(str.lower, calendar.day_name) for plural in ("", "s")}
+    return not (_names(one) - spelt[1] - days and _names(other) - spelt[0] - days)

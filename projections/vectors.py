@@ -41,7 +41,7 @@ def _local_model(name: str) -> Any:
     return TextEmbedding(name, cache_dir=str(user_cache_path("memfold") / "models"))
 
 
-def _embed_locally(name: str, texts: list[str]) -> list[list[float]]:
+def embed_locally(name: str, texts: list[str]) -> list[list[float]]:
     try:
         return [vector.tolist() for vector in _local_model(name).embed(texts)]
     except Exception as error:  # The hub and the runtime raise all sorts.
@@ -56,7 +56,7 @@ class Vectors:
         if model.startswith(LOCAL):
             if not find_spec("fastembed"):
                 raise InvalidInput(f"{model} needs an extra. In memfold's checkout, run: pip install '.[local]'")
-            self._embed = self._embed_query = partial(_embed_locally, model.removeprefix(LOCAL))
+            self._embed = self._embed_query = partial(embed_locally, model.removeprefix(LOCAL))
         self._paused: dict[str, tuple[float, str]] = {}
         self._done: dict[Shard, tuple[Any, ...]] = {}
         self._refused: set[bytes] = set()

@@ -1,0 +1,47 @@
+"""The public data sets and their measures. A benchmark takes the data folder, with tools/yardstick.py beside it."""
+
+import argparse
+import json
+import runpy
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+from memfold import Memory
+
+
+class Data:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.yardstick = SimpleNamespace(**runpy.run_path(str(folder.resolve().parent / "tools" / "yardstick.py")))
+
+    def lines(self, name: str) -> list[dict]:
+        with (self.folder / name).open(encoding="utf-8") as file:
+            return [json.loads(line) for line in file]
+
+    def support(self, system: bool = False) -> list[list[dict]]:
+        runs = [row["messages"] for row in self.lines("tau_airline/runs.jsonl")]
+        return [[message for message in run if system or message["role"] != "system"] for run in runs]
+
+    def coding(self) -> list[list[dict]]:
+        paths = sorted((self.folder / "claude_code_month").glob("*.jsonl"))
+        return [self.yardstick.claude_code_run(path.read_text(encoding="utf-8").split("\n")) for path in paths]
+
+
+def main(description: str, *parts) -> None:
+    """Run the parts that the command line names, or all of them."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        by_name[name](Data(arguments.data))
+
+
+@contextmanager
+def fresh(**settings) -> Iterator[tuple[Memory, Path]]:
+    with tempfile.TemporaryDirectory() as folder, Memory(folder, timeout=120, **settings) as memory:
+        yield memory, Path(folder)
