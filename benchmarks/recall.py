@@ -109,7 +109,9 @@ def korean(data: Data) -> None:
         for row in rows:
             memory.remember(row["b"])
         memory.sync()
-        found = [row["b"] in [hit.text for hit in memory.recall(row["a"], 5)] for row in rows if row["label"] == "merge"]
+        found = [
+            row["b"] in [hit.text for hit in memory.recall(row["a"], 5)] for row in rows if row["label"] == "merge"
+        ]
     print(f"Korean paraphrase in the top 5 of {len(rows)}: {sum(found)} of {len(found)}")
 
 

@@ -44,7 +44,7 @@ def check_name(what: str, name: object) -> str:
 
 def fingerprint(*parts: str | bytes, size: int = 8) -> bytes:
     """A hash of names. Names hold no NUL, so no two lists of them join to the same text."""
-    joined = b"\0".join(part.encode() if isinstance(part, str) else part for part in parts)
+    joined = b"\0".join([part.encode() if isinstance(part, str) else part for part in parts])
     return blake2b(joined, digest_size=size).digest()
 
 

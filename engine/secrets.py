@@ -17,7 +17,7 @@ _VALUE = r"[^\s\"'\\,;&()\[\]{}<>]"
 
 # Each pattern runs only on text that has one of its markers, in lower case. The group "s" is what is masked.
 _PATTERNS = {
-    ("private key",): (
+    ("-----begin",): (
         r"(?P<s>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
         r"(?:(?:[^-]++|-(?!----))*+-----END [A-Z ]{0,40}-----|(?:(?:\s|\\[nr])*+[A-Za-z0-9+/=]{16,}+)*+))"
     ),
@@ -31,14 +31,14 @@ _PATTERNS = {
     ),
     ("eyj",): _START + r"(?P<s>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)",
     ("://",): r"://[^\s:/@\"'\\]{0,200}+:(?P<s>[^\s/\"'\\]{1,200})@",
-    ("bearer ", "basic "): rf"(?i:\bbearer|authorization\W{{1,6}}basic) {_HAS_DIGIT}(?P<s>[\w.~+/=-]{{12,}}+)",
-    ("pass", "secret", "token", "key"): (
+    ("bearer ", "authorization"): rf"(?i:\bbearer|authorization\W{{1,6}}basic) {_HAS_DIGIT}(?P<s>[\w.~+/=-]{{12,}}+)",
+    ("passw", "passphrase", "secret", "token", "key"): (
         rf"(?i:{_NAMES})\\?[\"']?(?: ?[:=] ?| is )\\?[\"']?{_HAS_DIGIT}(?!\d+\b|[$/.~])(?P<s>{_VALUE}{{6,}}+)(?![(\[])"
     ),
     ("passw",): r"(?:PASSWORD=|(?i:passw(?:or)?d)\\?[\"']? ?[:=] ?\\?[\"'])(?![$<{\[])(?P<s>[^\s\"'\\]{4,}+)",
 }
 _RULES = [(markers, re.compile(pattern)) for markers, pattern in _PATTERNS.items()]
-_MARKERS = tuple({marker.encode() for markers in _PATTERNS for marker in markers})
+_MARKERS = tuple({marker for markers in _PATTERNS for marker in markers})
 _SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{_NAMES})")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -60,7 +60,7 @@ class Masker:
             return MASK
         lower = text.lower()
         for markers, pattern in _RULES:
-            if any(marker in lower for marker in markers):
+            if any(map(lower.__contains__, markers)):
                 text = pattern.sub(_hide, text)
         for pattern in self._own:
             text = pattern.sub(MASK, text)
@@ -68,7 +68,7 @@ class Masker:
 
     def data(self, data: Any, payload: bytes) -> Any:
         """`data` with its secrets masked. Its packed form shows quickly when there can be none."""
-        if self._enabled and (self._own or any(map(payload.lower().__contains__, _MARKERS))):
+        if self._enabled and (self._own or any(map(payload.lower().decode("latin-1").__contains__, _MARKERS))):
             return _map_text(data, self.text)
         return data
 

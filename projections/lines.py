@@ -25,6 +25,7 @@ STANDING = ("goal", "constraints", "preferences")
 
 _OPEN = ("todos", "questions")
 _LONG_LIVED = ("constraints", "preferences", "decisions")
+_NEGLIGIBLE = 0.02
 _FRAME = 9  # A line's bullet and date.
 
 
@@ -59,7 +60,7 @@ def size(lines: Iterable[Line]) -> int:
 def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, standing: bool = False) -> list[Line]:
     """The lines that say most within `ceiling`, in order of time. They are never reworded, so they cannot drift.
 
-    A line counts for less the more of its kind are already there, from its session most of all, and as it ages.
+    A line counts for less the more of its kind are already there, from its session or child most of all, and as it ages.
     With `standing`, the goal and constraints are chosen before anything else.
     """
     latest: dict[str, int] = {}
@@ -81,17 +82,23 @@ def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, stand
     for each in sorted(live, key=lambda each: (-each.weight, each.time if each.section in STANDING else -each.time)):
         group = (each.section, each.sources[0].session)
         half_life = (240 if each.section in _LONG_LIVED else 10 if each.section in _OPEN else 60) * DAY
-        scored.append((each.weight * 0.7 ** of_session[group] * 0.5 ** ((newest - each.time) / half_life), each))
+        said = min(each.tokens / 16, 1) if each.section in ("goal", "done") else 1  # "Fix it" tells a reader little.
+        scored.append((said * each.weight * 0.6 ** of_session[group] * 0.5 ** ((newest - each.time) / half_life), each))
         of_session[group] += 1
     of_section: Tally[str] = Tally()
+    of_child: Tally[tuple[str, str]] = Tally()
     ranked = []
     for score, each in sorted(scored, key=lambda pair: -pair[0]):
-        crowding = 0.95 if each.section in ("goal", "done") else 0.8
+        crowding = 0.97 if each.section in ("goal", "done") else 0.8
         pinned = standing and each.section in STANDING and each.weight >= 0.8
+        score *= 0.88 ** of_child[each.section, each.origin]
+        of_child[each.section, each.origin] += bool(each.origin)
         ranked.append((score * crowding ** of_section[each.section] + pinned, each))
         of_section[each.section] += 1
     chosen, sections = set(), set()
-    for _, each in sorted(ranked, key=lambda pair: -pair[0]):
+    for score, each in sorted(ranked, key=lambda pair: -pair[0]):
+        if score < _NEGLIGIBLE:
+            break
         if (cost := price[id(each)] + 5 * (each.section not in sections)) <= ceiling:
             chosen.add(id(each))
             sections.add(each.section)
@@ -107,10 +114,26 @@ def in_reading_order(lines: Sequence[Line]) -> list[Line]:
     return [line for section in HEADINGS for line in lines if line.section == section]
 
 
-def render(lines: Sequence[Line], dated: bool = False) -> str:
+def render(lines: Sequence[Line], *, period: bool = False, dated: bool = False) -> str:
+    """By section. For a `period`, each request is followed by what was done about it, session by session."""
     rows, section = [], ""
+
+    def bullet(line: Line) -> str:
+        return f"- {line.day[5:]}: {line.text}" if dated else f"- {line.text}"
+
+    if period and (work := [line for line in lines if line.section in ("goal", "done")]):
+        sessions: dict[tuple[str, str], list[Line]] = {}
+        for each in work:
+            sessions.setdefault((each.day, each.sources[0].session), []).append(each)
+        rows.append("Asked, and done:")
+        for found in sessions.values():
+            asked = False
+            for each in sorted(found, key=lambda line: (line.time, line.section != "goal")):
+                asked = asked or each.section == "goal"
+                rows.append(f"  → {each.text}" if asked and each.section == "done" else bullet(each))
+        lines = [line for line in lines if line not in work]
     for each in in_reading_order(lines):
         if each.section != section:
             rows.append(f"{HEADINGS[section := each.section]}:")
-        rows.append(f"- {each.day[5:]}: {each.text}" if dated else f"- {each.text}")
+        rows.append(bullet(each))
     return "\n".join(rows)

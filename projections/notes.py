@@ -8,32 +8,38 @@ from msgspec import Struct
 
 from memfold.engine.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
-from memfold.projections.prose import lead, one_line, sentences, substantial
+from memfold.projections.prose import Cues, lead, lowered, one_line, sentences, substantial
 
-_CONSTRAINT = re.compile(
-    r"\b(?:must|never|do not|don['’]t(?! (?:know|have|think|remember|see|understand|mind|recall|worry))|should not"
-    r"|shouldn['’]t|make sure|no more than|no later than|at most|only use|use only|not allowed|deadline|budget is"
-    r"|from now on|under no)\b|^(?:please )?(?:always|avoid|keep|only|ensure)\b"
-    r"|반드시|절대|지 ?마|항상|必须|不要|不能|务必|必ず|ないで|禁止"
+_CONSTRAINT = Cues(
+    "must|never|do not|don't|should not|shouldn't|make sure|no more than|no later than|at most|only use|use only"
+    "|not allowed|deadline is|budget is|from now on|under no|반드시|절대|지 마|지마|항상|必须|不要|不能|务必|必ず|ないで|禁止"
 )
-_DECISION = re.compile(
-    r"\b(?:decided|decision:|let['’]s (?:go with|use|switch|stick|keep)|(?:we|i)(?:['’]ll| will) (?:go with|stick with)"
-    r"|we(?:['’]ll| will) use|going with|(?:we|i) chose|settled on|agreed (?:to|on|that)"
-    r"|switch(?:ing|ed)? (?:back )?to)|결정했|결정합|기로 (?:했|하|합)|决定|改用|に決め|ことにし"
+_COMMAND = ("always ", "avoid ", "keep ", "only ", "ensure ")
+_NO_CONSTRAINT = re.compile(
+    r"\b(?:i|we|they|it) (?:really |still )?(?:don't|do not) (?!want)|never mind|must have been|n't be (?:too|that)"
 )
-_FINDING = re.compile(
-    r"\b(?:root cause|the (?:issue|problem|bug|cause|reason) (?:is|was)|turns out|caused by)\b|원인은|原因"
+_DECISION = Cues(
+    "decided|decision is|let's go with|ll go with|let's use|let's switch|let's keep|stick with|we'll use|we will use"
+    "|re going with|m going with|we chose|i chose|settled on|agreed to|agreed on|agreed that|we switch|we switched"
+    "|i switched|re switching|switch back|결정했|결정합|기로 했|기로 하|기로 합|决定|改用|に決め|ことにし"
 )
-_STATEMENT = re.compile(r"\b(?:is|are)\b.*[\d_/]|[\d_].*(?:입니다|예요|이에요|です)|是.*\d")
-_NARRATION = re.compile(r"\b(?:let me|let's|i'll|i will|i need to|i'm going to|now i)\b")
+_FINDING = Cues("root cause|issue is|issue was|problem is|problem was|bug is|bug was|turns out|caused by|원인은|原因")
+_STATEMENT, _VALUE = Cues("is|are|입니다|예요|이에요|です|是"), re.compile(r"[\d_/]")
+_NARRATION = Cues("let me|let's|i'll|i will|i need to|i'm going to|now i")
+_REPORT = Cues(
+    "added|fixed|implemented|updated|removed|created|changed|replaced|renamed|moved|refactored|resolved|completed"
+    "|merged|booked|cancelled|sent|been|now|pass|passes|했|완료|已|ました"
+)
 _PLEASANTRY = re.compile(
     r"(?i)(?:thank|you're (?:welcome|right|absolutely)|great|perfect|sure|ok|done|excellent|good|certainly|hi\b|hello"
-    r"|i (?:understand|apologi[sz]e|can help)|let me know|if you|is there anything|here's|here is|here are|summary)"
+    r"|i (?:understand|apologi[sz]e|can help)|let me know|if you|is there anything|here's|here is|here are|summary|interesting"
+    r"|all (?:done|green|set|(?:\w+ )?tests)|both (?:tests )?pass)"
 )
 _ERROR = re.compile(
     r"(?i)\W*(?:(?:tool_use_)?error\b(?!\W{1,4}(?:null|false|0|none))|traceback|fatal\b|exception\b|failed\b|fail:"
-    r"|\w+(?:error|exception):|permission denied)|(?s:.{0,120})\bexit(?:ed with)?[ _]code\W{1,3}[1-9]"
+    r"|\w+(?:error|exception):|permission denied)"
 )
+_EXIT = re.compile(r"xit(?:ed with)?[ _]code\W{1,3}[1-9]")
 _CAUSE = re.compile(r"(?im)^.{0,200}?(?:error|fail|denied|not found|cannot|undefined|invalid|timed out).*$")
 _COMMIT = re.compile(r"(?m)^\[[\w./-]+ (?:\(root-commit\) )?([0-9a-f]{7,12})\] (.+)")
 _TAGS = re.compile(r"</?\w+_error>")
@@ -74,40 +80,44 @@ def of_user(text: str) -> list[Note]:
     for part in parts:
         if len(part) > 300 or part[-1] in "?？:" or len(part) < 6:
             continue
-        lower = part.lower()
-        if _DECISION.search(lower):
+        lower = lowered(part)
+        if _DECISION(lower):
             notes.append(Note("decisions", part, 0.75))
-        elif _CONSTRAINT.search(lower):
+        elif (_CONSTRAINT(lower) or lower.removeprefix("please ").startswith(_COMMAND)) and not _NO_CONSTRAINT.search(
+            lower
+        ):
             # Deep in a pasted document, a "must" is seldom a standing instruction.
             notes.append(Note("constraints", part, 0.8 if len(text) < 1000 else 0.4))
-        elif len(text) < 600 and _STATEMENT.search(lower):
+        elif len(text) < 600 and _VALUE.search(lower) and _STATEMENT(lower):
             notes.append(Note("facts", part, 0.4))
     return notes[:6]
 
 
 def request(text: str) -> str:
     parts = [part for part in sentences(text[:1200]) if substantial(part) or not _PLEASANTRY.match(part)]
+    parts = [part for part in parts if not part.istitle() or not part.isalpha()] or parts  # Bare headings.
     return lead(parts, 200)
 
 
 def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
     """`turn` names the request being answered: only the last report on it is kept."""
-    lower, notes = text[:1500].lower(), list[Note]()
-    report = final and not _NARRATION.search(lower[:160].replace("let me know", ""))
-    noted = _DECISION.search(lower) or _FINDING.search(lower)
+    lower, notes = lowered(text[:1500]), list[Note]()
+    report = final and not _NARRATION(lower[:160].replace("let me know", ""))
+    noted = _DECISION(lower) or _FINDING(lower)
     if not (report or noted):
         return notes
     parts = sentences(text[:1500])
     for part in parts if noted else ():
         if 25 < len(part) < 300 and part[-1] not in "?:":
-            if _FINDING.search(part.lower()):
+            if _FINDING(lowered(part)):
                 notes.append(Note("facts", part, 0.6))
-            elif _DECISION.search(part.lower()):
+            elif _DECISION(lowered(part)):
                 notes.append(Note("decisions", part, 0.6))
     if report:
         told = [p for p in parts[:10] if p[-1] not in "?？" and not (len(p) < 70 and _PLEASANTRY.match(p))]
+        told = [part for part in told if not _NARRATION(lowered(part))] or [p for p in parts[:1] if "pass" in p]
         if substantial(line := lead(told, 220)):
-            notes.append(Note("done", line, 0.85 if worked else 0.35, turn))
+            notes.append(Note("done", line, (0.55 + 0.3 * _REPORT(lowered(line))) if worked else 0.3, turn))
         if parts and parts[-1][-1] in "?？" and not _PLEASANTRY.match(parts[-1]):
             notes.append(Note("questions", clip(parts[-1], 200), 0.3, "open"))
     return notes[-4:]
@@ -118,8 +128,14 @@ def attempt(call: Call) -> Attempt:
     paths: list[str] = []
     if _WRITES.search(call.name):
         paths = places(arguments) or _PATCHED.findall(str(arguments.get("input")))[:10]
-    shown = [flatten(value) for value in list(arguments.values())[:3] if not isinstance(value, dict) and value]
-    label = ", ".join(paths[:1] or [value for value in shown if len(value) <= 120] or shown[:1])
+    # A tool's first argument says what it acted on, and plain values after it say how.
+    first, *others = [value for value in list(arguments.values())[:3] if value] or [""]
+    plain = [
+        str(value)
+        for value in others
+        if isinstance(value, str | int) and " " not in str(value) and len(str(value)) < 40
+    ]
+    label = paths[0] if paths else ", ".join([flatten(first), *plain])
     return Attempt(f"{call.name[:60]}({one_line(label, 110)})", paths, bool(_CHANGES.search(call.name)))
 
 
@@ -128,14 +144,15 @@ def places(data: dict[str, Any]) -> list[str]:
 
 
 def failed(result: Result) -> bool:
-    return result.failed or bool(_ERROR.match(result.text[:200]))
+    return result.failed or bool(_ERROR.match(result.text, 0, 200) or _EXIT.search(result.text, 0, 160))
 
 
 def of_failure(call: Attempt, result: Result) -> Note:
     text = _TAGS.sub("", result.text[:3000])
     causes = _CAUSE.findall(text)
     cause = (causes[-1] if "Traceback" in text else causes[0]) if causes else text
-    return Note("failures", f"{call.label} failed: {one_line(cause, 160)}", 0.35, call.label)
+    stumble = "(/" in call.label  # On a file, it is nearly always put right at once in another way.
+    return Note("failures", f"{call.label} failed: {one_line(cause, 140)}", 0.15 if stumble else 0.4, call.label)
 
 
 def of_success(call: Attempt, result: Result) -> list[Note]:
@@ -158,7 +175,7 @@ def _gist(text: str) -> str:
         except (ValueError, RecursionError):
             return ""
         return one_line(", ".join([f"{k}={v}" for k, v in fields if isinstance(v, str | int | float)]), 160)
-    return one_line(text, 160) if len(text) <= 160 else ""
+    return one_line(text, 160) if len(text) <= 160 and text.count("\n") < 2 else ""
 
 
 def title(data: Any) -> str:

@@ -43,7 +43,11 @@ def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
     return Summary(
         level,
         key,
-        lines.render(found, dated=level in ("week", "project")),
+        lines.render(
+            sorted(found, key=lambda line: line.time),
+            period=level not in ("chunk", "session"),
+            dated=level in ("week", "project"),
+        ),
         list(dict.fromkeys(source for line in found for source in line.sources)),
         [SummaryLine(line.section, line.text, line.sources) for line in found],
         node.status,

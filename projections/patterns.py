@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from memfold.projections.prose import sentences, spoken
+from memfold.projections.prose import Cues, sentences, spoken
 
 _LONGEST_MESSAGE = 1500
-_CUE = re.compile(
-    r"remember|always|never|now on|future|prefer|decid|my |call me|i live|항상|절대|앞으로|이름은|记住|以后|我叫"
-)
+_CUE = Cues("remember|always|never|now on|future|prefer|decided|my|i live|항상|절대|앞으로|이름은|记住|以后|我叫")
 _UNSURE = re.compile(r"(?i)\b(?:maybe|might|perhaps|if|whether|i think|not sure|for now|this time|today)\b|[\"“]")
 _ATTRIBUTE = r"name|birthday|time ?zone|e-?mail(?: address)?|phone number|address|user ?(?:id|name)|favou?rite \w+"
 _PATTERNS = [
@@ -34,11 +32,7 @@ _PATTERNS = [
 
 def find(text: str, speaker: str) -> Iterator[tuple[str, str, str | None]]:
     """Kind, text and key. A long message is likely to be a pasted document, and is passed over."""
-    if (
-        len(text) > 4 * _LONGEST_MESSAGE
-        or not _CUE.search(text.lower())
-        or len(text := spoken(text)) > _LONGEST_MESSAGE
-    ):
+    if len(text) > 4 * _LONGEST_MESSAGE or not _CUE(text.lower()) or len(text := spoken(text)) > _LONGEST_MESSAGE:
         return
     for sentence in sentences(text):
         if len(sentence) > 240 or sentence[-1] in "?？:" or _UNSURE.search(sentence):

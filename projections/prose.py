@@ -1,6 +1,7 @@
 """Finding the sentences in what people and models write."""
 
 import re
+from functools import lru_cache
 
 from memfold.engine.tokens import clip
 
@@ -8,8 +9,9 @@ _FENCE = re.compile(r"```.*?(?:```|\Z)", re.S)
 # Harnesses wrap what they inject in tags with compound names: <system-reminder>, <environment_context>.
 _INJECTED = re.compile(r"<([a-z]+(?:[-_][a-z]+)+)>.*?(?:</\1>|\Z)", re.S)
 _WHOLE_ASIDE = re.compile(r"\[[^\]\n]*\]")
-_MARKUP = re.compile(r"^[ \t]*(?:#+|[-*•+]|\d+[.)])[ \t]+(?:\[[ x]\] )?|\*\*|^[ \t]*[|>].*$|^[-=_─ ]{3,}$", re.M)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.)[ \t]+|(?<=[。！？])|\n+")
+_MARKUP = re.compile(r"\n[ \t]*+(?:(?:#+|[-*•+]|\d+[.)])[ \t]+(?:\[[ x]\] )?|[|>].*|[-=_─]{3,})")
+_BREAKS = [(mark + " ", mark + "\n") for mark in ".!?"] + [(mark, mark + "\n") for mark in "。！？"]
+_BREAKS += [(short + "\n", short + " ") for short in ("e.g.", "i.e.", "vs.", "Mr.", "Ms.", "Dr.")]
 _SCANNED = 4000
 
 
@@ -26,12 +28,33 @@ def _is_request(tag: str) -> bool:
     return tag.endswith(("query", "request", "question", "task", "input", "prompt", "args"))
 
 
+@lru_cache(maxsize=4)
 def sentences(text: str) -> list[str]:
     """Those of the start of `text`, without code blocks, tables, quotations and Markdown."""
     text = text[:_SCANNED]
     if "```" in text:
         text = _FENCE.sub("\n", text)
-    return [sentence for part in _SENTENCE_END.split(_MARKUP.sub("", text)) if (sentence := part.strip())]
+    text = _MARKUP.sub("\n", "\n" + text.replace("**", ""))
+    for old, new in _BREAKS:
+        text = text.replace(old, new)
+    return list(filter(None, map(str.strip, text.split("\n"))))
+
+
+class Cues:
+    """Phrases to look for in lower-case text. Plain searches rule most text out faster than a pattern can."""
+
+    def __init__(self, phrases: str) -> None:
+        self._phrases = phrases.split("|")
+        self._pattern = re.compile("|".join(rf"\b{re.escape(p)}\b" if p.isascii() else p for p in self._phrases))
+        self._ascii = [phrase for phrase in self._phrases if phrase.isascii()]
+
+    def __call__(self, lower: str) -> bool:
+        phrases = self._ascii if lower.isascii() else self._phrases
+        return any(map(lower.__contains__, phrases)) and bool(self._pattern.search(lower))
+
+
+def lowered(text: str) -> str:
+    return text.lower().replace("’", "'")
 
 
 def substantial(text: str) -> bool:

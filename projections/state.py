@@ -32,6 +32,7 @@ class Todo(Struct, array_like=True):
     text: str
     event: str
     number: str = ""
+    status: str = ""
 
 
 class WorkState(Struct, array_like=True):
@@ -95,7 +96,7 @@ class WorkState(Struct, array_like=True):
         if self.request is None or self.request.time <= event.time:
             self.request, self.worked = Note("goal", clip(text, 300), 0, "", event.id, event.time), False
         if substantial(line := notes.request(text)) and (first or not any(note.text == line for note in found)):
-            found.insert(0, Note("goal", line, 1 if first else 0.55))
+            found.insert(0, Note("goal", line, 1 if first else 0.3 + min(len(line), 120) / 400))
         return found
 
     def _assistant(self, event: Event, message: Message) -> list[Note]:
@@ -166,8 +167,10 @@ class WorkState(Struct, array_like=True):
         if (items := notes.todo_list(arguments)) is not None:
             self._set_todos(event, items, whole=True)
         elif number is not None and "status" in arguments:
-            if notes.closed(arguments):
-                self.todos = [todo for todo in self.todos if todo.number != number]
+            for todo in [todo for todo in self.todos if todo.number == number]:
+                todo.status = str(arguments["status"])[:20]
+                if notes.closed(arguments):
+                    self.todos.remove(todo)
         elif re.search("(?i)create|add", call.name):
             self.todos_made += 1
             self._set_todos(event, [arguments | {"id": number or self.todos_made}], whole=False)
@@ -183,7 +186,8 @@ class WorkState(Struct, array_like=True):
         self.todos_time = max(self.todos_time, event.time)
         for item in items[:200]:
             number = str(item.get("id", ""))[:40] if isinstance(item, dict) else ""
-            todo = Todo(one_line(notes.title(item), 200), event.id, number)
+            status = str(item.get("status", ""))[:20] if isinstance(item, dict) else ""
+            todo = Todo(one_line(notes.title(item), 200), event.id, number, status)
             same = [old for old in self.todos if old.text == todo.text or (number and old.number == number)]
             if notes.closed(item):
                 self.todos = [old for old in self.todos if old not in same]
@@ -195,7 +199,10 @@ class WorkState(Struct, array_like=True):
     def _notice(self, text: str, among: dict[str, str], most: int, label: str = "") -> None:
         text, used, shown = text[:_SCANNED], self.used, self.shown
         # Reversed, since what a text names first is usually its subject, and the newest are kept longest.
-        for name in reversed(identifiers(text)[:most]):
+        names = identifiers(text)
+        if among is shown:  # In a listing, paths and ids matter more than names in code.
+            names.sort(key=lambda name: "/" not in name and name.replace(".", "").replace("_", "").isalpha())
+        for name in reversed(names[:most]):
             home = used if name in used else among
             known = used.pop(name, None) or shown.pop(name, None)
             home[name] = known or label or _label(text, name)

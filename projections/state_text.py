@@ -71,7 +71,7 @@ def render(state: WorkState, tokens: int, count: Counter, with_request: bool = T
 
 def _lines(state: WorkState, section: str, evidence: bool) -> list[str]:
     if section == "todos":
-        return [todo.text for todo in state.todos]
+        return [f"{t.text} ({t.status})" if t.status not in ("", "pending", "open") else t.text for t in state.todos]
     cite = evidence and section == "facts"
     return [f"{note.text} (event {note.event})" if cite else note.text for note in state.notes.get(section, ())]
 
@@ -89,7 +89,7 @@ def _identifiers(state: WorkState, said: str, room: int, count: Counter) -> tupl
     for name, label in _newest_first(state):
         if name in said:
             continue
-        label = "paths" if "/" in name else label or "other"
+        label = "paths" if "/" in name else label or "names"
         price = count(f" {name}") + (0 if label in groups else count(f"\n- {label}:"))
         if spent + price <= room:
             groups.setdefault(label, []).append(name)

@@ -23,6 +23,7 @@ SESSION_SUMMARISED = "memfold.session_summarised"
 """Emitted with a session's name and the summary that the model gave it."""
 
 _NOTES_A_SECTION = 12
+_WORTH_A_LINE = 0.2
 _REMAKE_EVERY = 6
 _REMAKE_FROM = 24
 _SETTLED_AFTER = {"day": HOUR, "week": 6 * HOUR, "project": 6 * HOUR}
@@ -261,7 +262,9 @@ def extract(fold: Fold, chunk: Open) -> list[Line]:
         mended = note.section == "failures" and note.key and note.key not in unresolved
         at = span.last_time if note.section == "questions" else note.time
         source = Source(span.session, note.event)
-        found.append(lines.line(note.section, note.text, [source], at, span.day, 0.1 if mended else note.weight))
+        if mended or note.weight < _WORTH_A_LINE:  # The work state needs these, and a report does not.
+            continue
+        found.append(lines.line(note.section, note.text, [source], at, span.day, note.weight))
     if state.todos_time <= span.last_time:  # Otherwise they belong to a later chunk.
         for rank, todo in enumerate(state.todos[:8]):
             source = Source(span.session, todo.event)

@@ -57,7 +57,7 @@ class Timeline(Struct, array_like=True):
         large = event.size > policy.inline_bytes
         end.position = event.position + 1
         end.size += min(event.size, policy.inline_bytes) + len(event.id) + _ENTRY_OVERHEAD
-        end.offset += 0 if role == "system" else event.size // 3 if large else event.tokens
+        end.offset += 0 if role == "system" else event.size * 3 // 10 if large else event.tokens
         self.last_role = role
         while len(self.marks) > 1 and (
             end.position - self.marks[0].position > policy.stream_events

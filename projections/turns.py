@@ -72,7 +72,7 @@ class Turn:
                 event = slot.shown
                 if event.message.role == "user" or event.message.text:
                     return event.data if event.size <= room else previews.shorten(event.data, room, event.id)
-                return previews.shorten(event.data, min(max(room // 20, 120), 400), event.id)
+                return previews.shorten(event.data, min(max(room // 20, 120), 800), event.id)
 
             self._small = (room, *self._priced(self._items(shortened)))
         return self._small[1:]
