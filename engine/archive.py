@@ -24,7 +24,9 @@ migrations = sqlite_utils.Migrations("archive")
 
 
 _FORMAT_1 = """
-CREATE TABLE scopes (id INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, name TEXT, policy BLOB, UNIQUE (tenant, name));
+CREATE TABLE scopes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, name TEXT, policy BLOB, stored INTEGER DEFAULT 0,
+    UNIQUE (tenant, name));
 CREATE TABLE sessions (
     id INTEGER PRIMARY KEY, scope_id INTEGER, name TEXT, length INTEGER DEFAULT 0, events INTEGER DEFAULT 0,
     bytes INTEGER DEFAULT 0, first_time INTEGER, last_time INTEGER, ended INTEGER, UNIQUE (scope_id, name));
@@ -39,15 +41,27 @@ CREATE TABLE seen (scope_id INTEGER, hash BLOB, PRIMARY KEY (scope_id, hash)) WI
 CREATE TABLE payloads (scope_id INTEGER, hash BLOB, data BLOB, UNIQUE (scope_id, hash));
 CREATE TABLE answers (scope_id INTEGER, key TEXT, seq INTEGER, sources BLOB, data BLOB, UNIQUE (scope_id, key));
 CREATE TABLE embeddings (scope_id INTEGER, model TEXT, hash BLOB, vector BLOB, UNIQUE (scope_id, model, hash));
+CREATE TABLE horizons (scope_id INTEGER PRIMARY KEY, seq INTEGER, time INTEGER, dropped INTEGER, checked INTEGER);
+CREATE TABLE snapshots (scope_id INTEGER, view TEXT, name TEXT, data BLOB, UNIQUE (scope_id, view, name));
+CREATE TABLE samples (scope_id INTEGER, time INTEGER, data BLOB, PRIMARY KEY (scope_id, time)) WITHOUT ROWID;
 CREATE TABLE tombstones (hash BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE incidents (id INTEGER PRIMARY KEY, time INTEGER, kind TEXT, scope_id INTEGER, session TEXT, detail TEXT)
 """
+_COUNTED = {"segments": "data", "payloads": "data", "answers": "data", "embeddings": "vector", "snapshots": "data"}
+"""What a scope's `stored` adds up, for the archive quota."""
 
 
 @migrations()
 def format_1(db: sqlite_utils.Database) -> None:
     for statement in _FORMAT_1.split(";"):
         db.execute(statement)
+    for table, column in _COUNTED.items():
+        for action, change in (
+            ("INSERT", "+ length(new.{0}) WHERE id = new"),
+            ("DELETE", "- length(old.{0}) WHERE id = old"),
+        ):
+            update = f"UPDATE scopes SET stored = stored {change.format(column)}.scope_id"
+            db.execute(f"CREATE TRIGGER {table}_{action.lower()} AFTER {action} ON {table} BEGIN {update}; END")
 
 
 class Stored(Struct, frozen=True):
@@ -146,7 +160,8 @@ class Archive:
         own = [record for record in records if not record.kind.startswith(INTERNAL)]
         times = [record.time for record in own or records]
         self.db.run(
-            "UPDATE sessions SET length = length + ?1, events = events + ?2, bytes = bytes + ?3, ended = ?4,"
+            "UPDATE sessions SET length = length + ?1, events = events + ?2, bytes = bytes + ?3,"
+            " ended = ?4 OR (NOT ?2 AND ended IS 1),"
             " first_time = min(coalesce(first_time, ?5), ?5),"
             " last_time = iif(?2 OR last_time IS NULL, max(coalesce(last_time, ?6), ?6), last_time) WHERE id = ?7",
             (len(records), len(own), sum(len(r.payload) for r in own), records[-1].kind == END, min(times), max(times),

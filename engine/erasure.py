@@ -19,7 +19,7 @@ from memfold.engine.shard import Shard
 from memfold.engine.times import NEVER
 
 _NOTHING = codec.pack(None)
-_OF_A_SCOPE = ("answers", "embeddings", "incidents")
+_OF_A_SCOPE = ("answers", "embeddings", "incidents", "samples", "snapshots", "horizons")
 
 
 class _Unfinished(Struct):

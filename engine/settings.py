@@ -138,6 +138,8 @@ def parse(values: dict[str, Any]) -> Settings:
         raise InvalidInput(f"there is no setting {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
     if isinstance(values.get("redact"), str):
         values = values | {"redact": values["redact"].strip().lower()}
+    if isinstance(common := values.get("quota"), dict) and isinstance(own := values.get("tenant_quotas"), dict):
+        values = values | {"tenant_quotas": {t: common | q if isinstance(q, dict) else q for t, q in own.items()}}
     try:
         settings = msgspec.convert(values, Settings, strict=False)
         for pattern in settings.redact_patterns:
@@ -148,7 +150,9 @@ def parse(values: dict[str, Any]) -> Settings:
     except re.error as error:
         raise InvalidInput(f"bad setting: redact_patterns has {error.pattern!r}: {error}") from None
     zone(settings.timezone)
-    return settings
+    # What the archive has dropped must not stay in Redis.
+    age = min(settings.stream_max_age, (settings.retention_days or 1e9) * 86400)
+    return msgspec.structs.replace(settings, stream_max_age=age)
 
 
 def _from_file(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from memfold.engine import keys, times
 from memfold.engine.connection import Op
+from memfold.engine.settings import Settings
 
 KEPT_DAYS = 32
 
@@ -31,3 +32,9 @@ def count(tenant: str, now: int, **amounts: int) -> Op[None]:
 def spent(tenant: str, now: int) -> Op[dict[str, int]]:
     found = yield ("HGETALL", _key(tenant, now))
     return {what.decode(): int(amount) for what, amount in found.items()}
+
+
+def cost(spent: dict[str, int], settings: Settings) -> float:
+    """Prices are for a million tokens."""
+    prices = {"input": settings.input_price, "output": settings.output_price, "embedding": settings.embedding_price}
+    return round(sum(spent.get(f"{what}_tokens", 0) * price for what, price in prices.items()) / 1e6, 6)

@@ -1,36 +1,147 @@
-"""A scope's sizes and counts."""
+"""A scope's sizes and counts, now and over time."""
 
+from itertools import pairwise
 from typing import Any
 
-from memfold.engine import spending
+import msgspec
+from msgspec import Struct
+
+from memfold.engine import keys, spending, times
+from memfold.engine.connection import command
+from memfold.engine.relay import Relay
+from memfold.engine.worker import Worker
+from memfold.service import footprint, quotas
 from memfold.service.desk import Desk, Handler
+from memfold.service.pace import Pace, holding
+
+MOST_SAMPLES = 300
+_SAMPLE_EVERY = 300
+_SCOPES_A_ROUND = 200
+
+
+class Sample(Struct, array_like=True):
+    """The tokens and the cost are the tenant's, for that UTC day so far. The rest is the scope's."""
+
+    events: int
+    event_bytes: int
+    redis_bytes: int
+    lag: int
+    context_tokens: int
+    history_tokens: int
+    model_tokens: int
+    cost: float
+    facts: int
+
+
+def _sample(relay: Relay, scope_id: int, now: int) -> Sample:
+    """Measure a scope, and keep the result if it differs from the last."""
+    shard = relay.open()
+    db, scope = shard.archive.db, shard.archive.scope(scope_id)
+    sessions = db.run("SELECT name, events, bytes FROM sessions WHERE scope_id = ?", (scope_id,)).fetchall()
+    hot = footprint.of_sessions(relay, [(scope, name) for name, _, _ in sessions])
+    digest = relay.redis.run(command("HSTRLEN", relay.keys.scope(scope), "digest"))
+    spent = relay.redis.run(spending.spent(scope.tenant, now)) if scope_id else {}
+    current = "SELECT count(*) FROM facts WHERE scope_id = ? AND valid_to IS NULL AND expires > ?"
+    unfolded = "SELECT total(min(count, last_seq - ?1)) FROM segments WHERE last_seq > ?1 AND scope_id = ?2"
+    position = min(view.position for view in shard.live.views.values())
+    sample = Sample(
+        sum(row[1] for row in sessions),
+        sum(row[2] for row in sessions),
+        sum(each.bytes for each in hot) + digest,
+        sum(each.unarchived for each in hot) + int(db.value(unfolded, position, scope_id)),
+        spent.get("context_tokens", 0),
+        spent.get("history_tokens", 0),
+        spent.get("model_tokens", 0),
+        spending.cost(spent, relay.settings),
+        shard.main.db.value(current, scope_id, now),
+    )
+    packed = msgspec.msgpack.encode(sample)
+    if scope_id and packed != db.value("SELECT data FROM samples WHERE scope_id = ? ORDER BY time DESC", scope_id):
+        with db.transaction():
+            db.run("REPLACE INTO samples VALUES (?, ?, ?)", (scope_id, now, packed))
+            kept = [time for (time,) in db.run("SELECT time FROM samples WHERE scope_id = ? ORDER BY 1", (scope_id,))]
+            if len(kept) > MOST_SAMPLES:
+                db.run("DELETE FROM samples WHERE scope_id = ? AND time = ?", (scope_id, _most_crowded(kept)))
+    return sample
+
+
+def _most_crowded(kept: list[int]) -> int:
+    """The sample whose loss leaves the smallest gap, so that the rest span the scope's whole life evenly."""
+    return min(pairwise(pairwise(kept)), key=lambda gaps: gaps[1][1] - gaps[0][0])[0][1]
+
+
+class Sampler:
+    """Samples the scopes that have had events, so that there is a history though nobody has asked."""
+
+    def __init__(self) -> None:
+        self._pace = Pace()
+        self._heads: dict[int, int] = {}
+
+    def keep(self, worker: Worker) -> bool:
+        if self._pace.due(_SAMPLE_EVERY, 0.005):
+            with self._pace.running():
+                for relay in worker.relays:
+                    self._sample_changed(worker, relay)
+        return False
+
+    def _sample_changed(self, worker: Worker, relay: Relay) -> None:
+        with holding(worker, relay) as shard:
+            since = self._heads.setdefault(relay.number, shard.archive.head if shard else 0)
+            sql = "SELECT scope_id, max(last_seq) FROM segments WHERE last_seq > ? GROUP BY 1 ORDER BY 2 LIMIT ?"
+            changed = shard.archive.db.run(sql, (since, _SCOPES_A_ROUND)).fetchall() if shard else []
+        for scope_id, seq in changed:
+            with holding(worker, relay) as shard:
+                if shard and shard.archive.scope(scope_id).name:
+                    _sample(relay, scope_id, worker.clock())
+            self._heads[relay.number] = seq
+
+
+def _quotas(desk: Desk, spent: dict[str, int]) -> dict[str, dict[str, int | None]]:
+    tenant, worker = desk.scope.tenant, desk.worker
+    tag, (stored, facts) = keys.tenant_tag(tenant), quotas.totals(worker, but=desk.relay.number)
+    used = {
+        "backlog_bytes": int(worker.redis.run(command("HGET", desk.relay.keys.state, f"backlog:{tag}")) or 0),
+        "archive_bytes": stored[tag] + quotas.bytes_by_tenant(desk.shard)[tenant],
+        "facts": facts[tag] + quotas.facts_by_tenant(desk.shard)[tenant],
+        "daily_embeddings": spent.get("embeddings", 0),
+        "daily_model_tokens": spent.get("model_tokens", 0),
+    }
+    return {name: {"used": n, "limit": getattr(worker.settings.quota_of(tenant), name)} for name, n in used.items()}
 
 
 def stats(desk: Desk, history: bool) -> dict[str, Any]:
     with desk.caught_up(exactly=False) as fold:
-        archive, view, scope_id = desk.shard.archive.db, fold.db, fold.scope_id
-        sql = "SELECT count(*), total(events), total(bytes) FROM sessions WHERE scope_id = ? AND name != ''"
-        count, logged, size = map(int, archive.run(sql, (scope_id,)).fetchone())
-        stored = "SELECT total(length(data)) FROM {} WHERE scope_id = ?"
+        archive, scope_id, tenant = desk.shard.archive.db, fold.scope_id, desk.scope.tenant
+        sample = _sample(desk.relay, scope_id, fold.now)
+        spent = desk.worker.redis.run(spending.spent(tenant, fold.now))
         statuses = "SELECT status, count(*) FROM summaries WHERE scope_id = ? AND level != 'session' GROUP BY 1"
-        current = "SELECT count(*) FROM facts WHERE scope_id = ? AND valid_to IS NULL AND expires > ?"
         parked = "SELECT count(*) FROM dead_letters WHERE scope_id = ?"
-        return {
-            "tenant": desk.scope.tenant,
+        horizon = archive.value("SELECT time FROM horizons WHERE scope_id = ? AND seq", scope_id)
+        found = {
+            "tenant": tenant,
             "scope": desk.scope.name,
             "shard": desk.relay.number,
-            "sessions": count,
-            "events": logged,
-            "event_bytes": size,
-            "archive_bytes": int(
-                sum(archive.value(stored.format(table), scope_id) for table in ("segments", "payloads"))
-            ),
-            "facts": view.value(current, scope_id, fold.now),
-            "summaries": dict(view.run(statuses, (scope_id,))),
+            "sessions": archive.value("SELECT count(*) FROM sessions WHERE scope_id = ? AND name != ''", scope_id),
+            "events": sample.events,
+            "event_bytes": sample.event_bytes,
+            "archive_bytes": archive.value("SELECT stored FROM scopes WHERE id = ?", scope_id) or 0,
+            "redis_bytes": sample.redis_bytes,
+            "lag": sample.lag,
+            "facts": sample.facts,
+            "summaries": dict(fold.db.run(statuses, (scope_id,))),
             "dead_letters": sum(each.db.value(parked, scope_id) for each in desk.shard.live.views.values()),
-            "model_paused": desk.worker.calls.pause_of(desk.scope.tenant),
-            "spent_today": desk.worker.redis.run(spending.spent(desk.scope.tenant, fold.now)),
+            "horizon": horizon and times.moment(horizon).isoformat(),
+            "model_paused": desk.worker.calls.pause_of(tenant) or (desk.vectors and desk.vectors.pause_of(tenant)),
+            "spent_today": spent,
+            "cost_today": spending.cost(spent, desk.worker.settings),
+            "quotas": _quotas(desk, spent),
         }
+        if history:
+            found["history"] = [
+                {"at": times.moment(time).isoformat(), **msgspec.structs.asdict(msgspec.msgpack.decode(d, type=Sample))}
+                for time, d in archive.run("SELECT time, data FROM samples WHERE scope_id = ? ORDER BY 1", (scope_id,))
+            ]
+        return found
 
 
 HANDLERS: list[Handler] = [stats]

@@ -1,0 +1,37 @@
+"""How often a chore runs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from memfold.engine.relay import Relay
+from memfold.engine.shard import Shard
+from memfold.engine.worker import Worker
+
+
+class Pace:
+    """Spaces the runs of a chore, and further when they are slow, so that it takes a small `share` of the time."""
+
+    def __init__(self) -> None:
+        self._ended, self._took = float("-inf"), 0.0
+
+    def due(self, seconds: float, share: float = 0.02) -> bool:
+        return time.monotonic() - self._ended >= max(seconds, self._took / share)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        started = time.thread_time()
+        try:
+            yield
+        finally:
+            self._ended, self._took = time.monotonic(), time.thread_time() - started
+
+
+@contextmanager
+def holding(worker: Worker, relay: Relay) -> Iterator[Shard | None]:
+    """The shard under its lock, or None if it has no files or they may have been closed."""
+    if not (shard := relay.shard):
+        yield None
+        return
+    with shard.lock:
+        yield None if worker.stopping.is_set() else shard

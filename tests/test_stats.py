@@ -1,0 +1,30 @@
+from support import conversation, user
+
+from memfold.service import stats
+
+
+def test_each_change_leaves_a_sample_in_its_own_scope(memory):
+    session = memory.session("s")
+    for turn in range(3):
+        session.extend(conversation(2, seed=turn))
+        memory.sync()
+        memory.stats()
+    memory.scoped("other", "stranger").session("s").append(user("hello"))
+    found = memory.stats(history=True)
+    assert [sample["events"] for sample in found["history"]] == [8, 16, 24]
+    assert 0 < found["history"][0]["redis_bytes"] < found["redis_bytes"]
+    assert (found["lag"], found["cost_today"]) == (0, 0)
+    assert found["quotas"]["archive_bytes"] == {"used": found["archive_bytes"], "limit": None}
+    assert memory.scoped("unused").stats(history=True)["history"] == []
+
+
+def test_the_history_is_bounded_and_outlives_the_worker(memory, start_worker, monkeypatch):
+    monkeypatch.setattr(stats, "MOST_SAMPLES", 4)
+    for turn in range(8):
+        memory.session("s").append(user(f"turn {turn}"))
+        memory.sync()
+        memory.stats()
+    memory.worker.stop()
+    start_worker()
+    events = [sample["events"] for sample in memory.stats(history=True)["history"]]
+    assert (len(events), events[0], events[-1]) == (4, 1, 8)
