@@ -1,0 +1,20 @@
+"""Frameworks keep the system prompt apart from the messages, but it counts against the same budget."""
+
+from typing import Any
+
+from memfold import AsyncMemory, BudgetTooSmall, InvalidInput, Memory
+from memfold.engine.messages import cost
+
+
+def checked(budget: int) -> int:
+    if not isinstance(budget, int) or isinstance(budget, bool) or budget < 1:
+        raise InvalidInput(f"budget must be a positive whole number of tokens, not {budget!r:.40}")
+    return budget
+
+
+def left_after(system: Any, budget: int, memory: Memory | AsyncMemory) -> int:
+    """`system` is the prompt's content, or None."""
+    taken = cost({"content": system}, memory._store.count) if system else 0
+    if taken >= budget:
+        raise BudgetTooSmall(f"the system prompt alone takes {taken:,} tokens, and the budget is {budget:,}")
+    return budget - taken

@@ -1,0 +1,178 @@
+"""Tools that let an agent search its memory, add to it, and open what a context has shortened."""
+
+import asyncio
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from memfold import AsyncMemory, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
+from memfold.engine.messages import as_memory, flatten
+from memfold.engine.previews import excerpt
+from memfold.engine.secrets import well_formed
+
+__all__ = ["MemoryTools"]
+
+FAILED = "Error: "
+_PAGE = 4000
+_HIT = 600
+
+
+class _Tool(Struct, forbid_unknown_fields=True):
+    """A tool's arguments. Its docstring is what the model is told."""
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        """One call of the public API. With an `AsyncMemory` the result is still to be awaited."""
+        raise NotImplementedError
+
+    def tell(self, answer: Any) -> str:
+        raise NotImplementedError
+
+
+class _Recall(_Tool):
+    """Search long-term memory: facts, summaries, and the messages and tool output of this and earlier sessions."""
+
+    query: Annotated[str, Meta(description="The words, names or ids to look for.")]
+    limit: Annotated[int, Meta(ge=1, le=50)] = 5
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        return memory.recall(self.query, self.limit)
+
+    def tell(self, answer: list[Hit]) -> str:
+        lines = (f"- [{hit.kind} {hit.at:%Y-%m-%d}] {excerpt(hit.text, _HIT)}{_cite(hit.sources)}" for hit in answer)
+        return "\n".join(lines) or "Nothing found."
+
+
+class _Remember(_Tool):
+    """Save one fact that later sessions will need, as a sentence that stands on its own."""
+
+    text: str
+    kind: Literal["fact", "preference", "rule", "decision", "artifact"] = "fact"
+    key: Annotated[str, Meta(description="Such as db.port. A later fact with this key replaces this one.")] = ""
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        return memory.remember(self.text, self.kind, self.key or None)
+
+    def tell(self, answer: Receipt) -> str:
+        return "Remembered."
+
+
+class _OpenEvent(_Tool):
+    """Read an event in full, a page at a time: one that is shown as "of event <id> omitted", or that recall cites."""
+
+    id: str
+    session: Annotated[str, Meta(description="Leave it out for an event of this session.")] = ""
+    offset: Annotated[int, Meta(ge=0, description="The character to start from.")] = 0
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        return memory.session(_named(self.session or session)).event(self.id)
+
+    def tell(self, answer: Event) -> str:
+        message = answer.message
+        if not message.role:
+            return "That event was taken back."
+        parts = [message.text, *(f"{call.name}({flatten(call.arguments)})" for call in message.calls)]
+        text = "\n".join(filter(None, [*parts, *(result.text for result in message.results)]))
+        text, end = text or json.dumps(answer.data, ensure_ascii=False), self.offset + _PAGE
+        if self.offset >= len(text):
+            return f"The event has only {len(text)} characters."
+        more = f"\n[{len(text) - end} characters follow: call again with offset={end}]" if end < len(text) else ""
+        return text[self.offset : end] + more
+
+
+class _Summary(_Tool):
+    """Read the summary of the whole project, or of one week, day or session."""
+
+    level: Literal["project", "week", "day", "session"] = "project"
+    name: Annotated[
+        str, Meta(description="A date (YYYY-MM-DD), an ISO week or a session's id. Default: the current one.")
+    ] = ""
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        if self.level == "session":
+            return memory.session(_named(self.name or session)).summary()
+        return memory.summary(self.level, self.name or None)
+
+    def tell(self, answer: Summary | None) -> str:
+        if not answer:
+            return "There is no such summary."
+        below = {"project": "Weeks", "week": "Days"}.get(answer.level)
+        return answer.text + (f"\n{below} with a summary: {', '.join(answer.children[-12:])}" if below else "")
+
+
+_TOOLS: dict[str, type[_Tool]] = {
+    "recall": _Recall,
+    "remember": _Remember,
+    "open_event": _OpenEvent,
+    "summary": _Summary,
+}
+
+
+def _named(session: str | None) -> str:
+    if not session:
+        raise InvalidInput("name the session; recall gives it with each event")
+    return session
+
+
+def _cite(sources: Iterable[Source]) -> str:
+    return next((f" (event {source.id} of session {source.session})" for source in sources if source.session), "")
+
+
+def _definition(name: str, tool: type[_Tool]) -> dict[str, Any]:
+    (schema,) = msgspec.json.schema_components([tool])[1].values()
+    del schema["title"]
+    for each in schema["properties"].values():
+        each.setdefault("type", "string")  # Some providers refuse an enum that has no type.
+    function = {"name": name, "description": schema.pop("description"), "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+def _parse(name: str, arguments: str | dict[str, Any] | None) -> _Tool:
+    if name not in _TOOLS:
+        raise InvalidInput(f"there is no tool {name!r:.60}; there are {', '.join(_TOOLS)}")
+    try:
+        given = json.loads(arguments) if isinstance(arguments, str) and arguments.strip() else arguments or {}
+        if isinstance(given, dict):  # Models write null for what they leave out.
+            given = {key: value for key, value in given.items() if value is not None}
+        return msgspec.convert(given, _TOOLS[name], strict=False)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"bad arguments for {name}: {error}") from None
+
+
+def _marked(text: str) -> str:
+    """As data, which also keeps what was recalled from being learnt a second time."""
+    return as_memory(well_formed(text))["content"]  # type: ignore[no-any-return]
+
+
+class MemoryTools:
+    """The tools of one scope. `session` is the one that the agent is running in, if there is one."""
+
+    def __init__(self, memory: Memory | AsyncMemory, session: str | None = None) -> None:
+        self._memory, self._session = memory, session
+
+    @property
+    def definitions(self) -> list[dict[str, Any]]:
+        """For the `tools` of OpenAI's Chat Completions."""
+        return [_definition(name, tool) for name, tool in _TOOLS.items()]
+
+    def call(self, name: str, arguments: str | dict[str, Any] | None = None) -> str:
+        """Run a call as the model made it. A failure comes back as text that starts with "Error: ", for the model."""
+        if isinstance(self._memory, AsyncMemory):
+            raise InvalidInput("with an AsyncMemory, use `await tools.acall(...)`")
+        try:
+            tool = _parse(name, arguments)
+            return _marked(tool.tell(tool.ask(self._memory, self._session)))
+        except MemfoldError as error:
+            return f"{FAILED}{error}"
+
+    async def acall(self, name: str, arguments: str | dict[str, Any] | None = None) -> str:
+        """`call` for asyncio, with either kind of memory."""
+        if isinstance(self._memory, Memory):
+            return await asyncio.to_thread(self.call, name, arguments)
+        try:
+            tool = _parse(name, arguments)
+            return _marked(tool.tell(await tool.ask(self._memory, self._session)))
+        except MemfoldError as error:
+            return f"{FAILED}{error}"
