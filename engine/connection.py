@@ -24,12 +24,14 @@ T = TypeVar("T")
 Op = Generator[tuple[Any, ...], Any, T]
 
 SCHEMES = ("redis://", "rediss://", "unix://")
-BLOCK = 1.0
+BLOCK = 0.25
 """The longest that one command blocks, in seconds."""
 
 _FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
-_PASSING = (exceptions.ConnectionError, exceptions.ClusterError, exceptions.TryAgainError, exceptions.ClusterDownError)
+_RESHAPING = (exceptions.ClusterError, exceptions.TryAgainError, exceptions.SlotNotCoveredError)
+_REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
 _ATTEMPTS = 3
+_NEEDS = "memfold needs Redis 7.0 or later, or Valkey"
 _CLOSED = "this memory is closed"
 
 
@@ -45,7 +47,7 @@ def command(*words: Any) -> Op[Any]:
 
 
 def without_password(url: str) -> str:
-    return re.sub(r"(?i)(?<=password=)[^&]*", "***", re.sub(r"(?s)(?<=://)([^:/]*:|).*@", r"\1***@", url))
+    return re.sub(r"(?s)(?<=://)([^:/]*:|).*@", r"\1***@", re.sub(r"(?i)([?&]\w*password=)[^&]*", r"\1***", url))
 
 
 class _Link:
@@ -57,43 +59,56 @@ class _Link:
         self.revive: Callable[[], object] = lambda: None
         """Called before a command is sent again. The embedded store restarts its server here."""
         try:
-            urlsplit(url).port  # noqa: B018
+            parts = urlsplit(url)
+            # A password such as 123/x would be read as a port and a path, and show in errors.
+            valid = not (parts.port is not None and "@" in parts.path + parts.query.partition("=")[0] + parts.fragment)
         except ValueError:
-            raise InvalidInput(f"{self.name} is not a Redis URL; percent-encode / ? # in a password") from None
+            valid = False
+        if not valid:
+            raise InvalidInput(f"{self.name} is not a Redis URL; percent-encode / ? # in a password")
 
     def _connect(self, module: Any) -> Any:
         options = {
-            "socket_timeout": max(self.timeout, BLOCK + 0.5),
+            "socket_timeout": max(self.timeout, 2 * BLOCK),
             "socket_connect_timeout": self.timeout,
             "legacy_responses": False,
-            "retry": module.retry.Retry(NoBackoff(), 2 if self.cluster else 0),
+            "retry": module.retry.Retry(NoBackoff(), 0),
             "max_connections": 1000,
         }
+        if self.cluster:
+            # A master that is down takes only its own shards with it.
+            return module.RedisCluster.from_url(self.url, require_full_coverage=False, **options)
         try:
-            if self.cluster:
-                return module.RedisCluster.from_url(self.url, **options)
             pool = module.BlockingConnectionPool.from_url(self.url, timeout=self.timeout, **options)
-        except ValueError:
-            raise InvalidInput(f"{self.name} is not a Redis URL") from None
+            pool.connection_class(**pool.connection_kwargs)  # An unknown option fails only here.
+        except (ValueError, TypeError, exceptions.DataError):
+            raise InvalidInput(
+                f"{self.name} is not a Redis URL, or has an option that redis-py does not know"
+            ) from None
         return module.Redis.from_pool(pool)
 
-    def _inspect(self, info: dict[str, Any]) -> None:
-        version = str(info.get("redis_version", "0"))
+    def _inspect(self, hello: dict[bytes, Any]) -> None:
+        """HELLO, unlike INFO, is open to every ACL user."""
+        version = hello[b"version"].decode()
         if int(version.partition(".")[0]) < 7:
-            raise StoreError(f"{self.name} runs Redis {version}; memfold needs Redis 7.0 or later, or Valkey")
-        self.cluster = bool(info.get("cluster_enabled"))
+            raise StoreError(f"{self.name} runs Redis {version}; {_NEEDS}")
+        self.cluster = hello[b"mode"] == b"cluster"
 
     def _passing(self, error: Exception, attempt: int, started: float) -> bool:
         """Whether to send a command again. That is always safe: each one is idempotent."""
-        fresh = time.monotonic() - started < self.timeout / 2
-        return attempt < _ATTEMPTS and fresh and not self.closed and isinstance(error, _PASSING)
+        if self.closed or isinstance(error, _REFUSED) or time.monotonic() - started > self.timeout / 2:
+            return False
+        return isinstance(error, _RESHAPING) or (isinstance(error, exceptions.ConnectionError) and attempt < _ATTEMPTS)
 
     def _explain(self, error: Exception) -> MemfoldError:
-        if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
-            return StoreError(f"{self.name} refused the user or password: {error}")
+        text = str(error).partition(", with args")[0]  # What follows may be a payload or a password.
+        if isinstance(error, _REFUSED):
+            return StoreError(f"{self.name} refused the user or password: {text}")
+        if re.match(r"unknown command .hello", text, re.IGNORECASE):
+            return StoreError(f"{self.name} runs a Redis older than 6; {_NEEDS}")
         if isinstance(error, exceptions.OutOfMemoryError):
             return BacklogFull(f"{self.name} is at maxmemory. Nothing was written; try again, or give it more memory")
-        return Unavailable(f"Redis at {self.name} failed: {str(error).partition(', with args')[0]}")
+        return Unavailable(f"Redis at {self.name} failed: {text}")
 
 
 class Connection(_Link):
@@ -106,7 +121,7 @@ class Connection(_Link):
             raise Unavailable(_CLOSED)
         try:
             if not self.checked:
-                self._inspect(self.client.info())
+                self._inspect(self.client.execute_command("HELLO"))
                 if self.cluster:
                     single, self.client = self.client, self._connect(redis)
                     single.close()
@@ -132,7 +147,7 @@ class Connection(_Link):
             except _FAULTS as error:
                 if not self._passing(error, attempt := attempt + 1, started):
                     raise
-                time.sleep(0.02 * attempt)
+                time.sleep(0.02 * min(attempt, 5))
                 self.revive()
 
     def close(self) -> None:
@@ -154,9 +169,9 @@ class AsyncConnection(_Link):
             self._home, self.client = home, self._connect(redis.asyncio)
         try:
             if not self.checked:
-                info = await self.client.info()
+                hello = await self.client.execute_command("HELLO")
                 if not self.checked:  # Another task may have got here first.
-                    self._inspect(info)
+                    self._inspect(hello)
                     self.checked = True
                     if self.cluster:
                         single, self.client = self.client, self._connect(redis.asyncio)
@@ -182,7 +197,7 @@ class AsyncConnection(_Link):
             except _FAULTS as error:
                 if not self._passing(error, attempt := attempt + 1, started):
                     raise
-                await asyncio.sleep(0.02 * attempt)
+                await asyncio.sleep(0.02 * min(attempt, 5))
                 await asyncio.to_thread(self.revive)
 
     async def close(self) -> None:

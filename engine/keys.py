@@ -35,6 +35,8 @@ class ShardKeys:
         self.seen = self.prefix + "seen"
         self.owner = self.prefix + "owner"
         self.asks = self.prefix + "asks"
+        self.hot_pattern = self.prefix + "[sc]:" + "?" * 24
+        """Matches the state of each session and scope."""
 
     def reply(self, token: str) -> str:
         return f"{self.prefix}reply:{token}"

@@ -18,6 +18,7 @@ from memfold.engine.settings import Policy, Settings
 T = TypeVar("T")
 
 FORMAT = 1
+_ASK_AGAIN = 3.0
 
 
 class Receipt(Struct, frozen=True):
@@ -141,15 +142,14 @@ def ask(
 ) -> Op[T]:
     """Ask the shard's worker. With no worker this fails at once, unless `patient`.
 
-    A question is asked again of a worker that has restarted, so every one must be safe to repeat.
+    Redis may lose a question or its answer, and a worker may restart, so every question must be safe to repeat.
     """
-    deadline, token, asked = time.monotonic() + timeout, os.urandom(8).hex(), None
-    packed = encode(arguments)
+    deadline, token, asked, again = time.monotonic() + timeout, os.urandom(8).hex(), None, 0.0
+    packed, names = encode(arguments), (shard.asks, shard.owner, shard.feed, shard.reply(token))
     while (left := deadline - time.monotonic()) > 0:
-        owner = (yield ("GET", shard.owner)) if asked else None
-        if not asked or owner != asked:
-            question = encode(Question(token, name, scope, packed, left))
-            asked = yield from script(lua.ASK, (shard.asks, shard.owner, shard.feed), question, int(left * 1000) + 1)
+        if not asked or time.monotonic() > again or asked != (yield ("GET", shard.owner)):
+            question, again = encode(Question(token, name, scope, packed, left)), time.monotonic() + _ASK_AGAIN
+            asked = yield from script(lua.ASK, names, question, int(left * 1000) + 1)
         if not asked and not patient:
             break
         if reply := (yield ("BLPOP", shard.reply(token), max(0.01, min(left, BLOCK if asked else 0.05)))):

@@ -1,11 +1,11 @@
-"""The worker: for each shard one consumer and one listener, and beside them the leases and the model calls."""
+"""The worker: for each shard one consumer and one listener, and beside them the model calls and the chores."""
 
 import math
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,20 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from memfold.engine import erasure, log, lua, times
+from memfold.engine import database, log, lua, times
 from memfold.engine.calls import Calls
 from memfold.engine.connection import Connection, command, script
+from memfold.engine.consumer import BLOCK, QUIET, Consumer
 from memfold.engine.errors import InvalidInput, MemfoldError, StoreError, Unavailable
-from memfold.engine.relay import LEASE, Digests, Relay, new_token
+from memfold.engine.lease import LEASE, new_token
+from memfold.engine.recovery import Recovery
+from memfold.engine.relay import Digests, Relay
 from memfold.engine.settings import Settings
 from memfold.engine.shard import Layout
 
 logger = structlog.get_logger()
 
-_BLOCK = 8.0
-_QUIET = 1.0
-_POINTERS = 1000
+_RENEW = LEASE / 3
 
 
 class Asked(Struct):
@@ -51,7 +52,10 @@ class Asked(Struct):
             progress.wait(0.05)
 
     def unarchived(self) -> str | None:
-        return "the archive" if self.after != "0-0" and self.relay.unfinished(self.after) else None
+        if self.after == "0-0" or not self.relay.unfinished(self.after):
+            return None
+        self.relay.wanted.set()
+        return "the archive"
 
 
 class Blueprint(Struct, frozen=True):
@@ -73,13 +77,17 @@ class Worker:
         clock: Callable[[], int] = times.now,
     ) -> None:
         self.settings, self.data, self.blueprint, self.clock = settings, data, blueprint, clock
-        self.redis = Connection(settings.store, max(settings.timeout, _BLOCK + 2))
+        self.redis = Connection(settings.store, max(settings.timeout, BLOCK + 2))
         self.stopping = threading.Event()
         self.progress = threading.Event()
         """Set and replaced whenever something is done that a question may be waiting for."""
         self.calls = Calls(settings, self.redis, clock, self.stopping)
         self.relays: list[Relay] = []
         self._shards = shards
+        self._consumers: dict[Relay, Consumer] = {}
+        self._recoveries: dict[Relay, Recovery] = {}
+        self._renewed: dict[Relay, float] = {}
+        self._answering: set[str] = set()
         self._threads = anyio.CapacityLimiter(math.inf)
         self._fault: StoreError | None = None
 
@@ -92,9 +100,8 @@ class Worker:
             async with anyio.create_task_group() as self._tasks:
                 try:
                     for relay in self.relays:
-                        self._tasks.start_soon(self._repeat, _Consumer(self, relay).step)
-                        self._tasks.start_soon(self._repeat, partial(self._listen, relay))
-                    self._tasks.start_soon(self._repeat, self._renew)
+                        self._tasks.start_soon(self._repeat, self._consumers[relay].step, relay)
+                        self._tasks.start_soon(self._repeat, partial(self._listen, relay), relay)
                     self._tasks.start_soon(self._repeat, partial(self._when_woken, Worker._start_jobs))
                     for chore in self.blueprint.chores:
                         self._tasks.start_soon(self._repeat, partial(self._when_woken, chore))
@@ -123,23 +130,27 @@ class Worker:
                 raise StoreError(f"another worker owns shard {number} in {self.data}") from None
             relay = Relay(number, self.data, self.settings, self.redis, layout, digests, token, self.clock)
             stack.callback(self._close, relay)
-            relay.check_identity()
+            self._consumers[relay] = Consumer(relay, self.stopping, self.announce)
+            self._recoveries[relay] = Recovery(relay, self.stopping)
+            relay.lease.check(relay.shard.archive if relay.shard else None)
             self.relays.append(relay)
-        for relay in self.relays:
-            if relay.claim():
-                relay.reintroduce()
+        for recovery in self._recoveries.values():
+            recovery.reintroduce()
 
     def _close(self, relay: Relay) -> None:
-        if relay.shard:
-            with relay.shard.lock:
-                with suppress(sqlite3.Error):
-                    relay.shard.tidy(least_loose=2)
-                relay.shard.close()
-        if self.redis.checked:
+        with relay.shard.lock if relay.shard else nullcontext():
             try:
-                relay.release()
-            except MemfoldError:
+                # If this fails the shard is not released, which tells the next worker to publish it all again.
+                if self.redis.checked:
+                    if relay.stale_scopes:
+                        relay.publish(*relay.stale_scopes)
+                    relay.lease.release(server_stops=self.settings.rewrite_aof)
+            except (MemfoldError, sqlite3.Error):
                 self.redis.checked = False  # Redis is away. The leases run out by themselves.
+            if relay.shard:
+                with suppress(sqlite3.Error):
+                    self._consumers[relay].tidy(relay.shard, least_loose=2)
+                relay.shard.close()
 
     def announce(self) -> None:
         progress, self.progress = self.progress, threading.Event()
@@ -151,40 +162,59 @@ class Worker:
     def _spawn(self, work: Callable[[], None]) -> None:
         anyio.from_thread.run_sync(self._tasks.start_soon, self._in_thread, work)
 
-    async def _repeat(self, step: Callable[[], None]) -> None:
+    async def _repeat(self, step: Callable[[], None], relay: Relay | None = None) -> None:
         """Only a fault in who owns what stops the worker. Anything else is waited out."""
 
         def loop() -> None:
-            delay = 0.0
+            delay, said = 0.0, ""
             while not self.stopping.wait(delay):
                 try:
+                    if relay and delay:  # Redis may have come back without the group, or without anything.
+                        self._renew(relay)
                     step()
-                    delay = 0
+                    delay, said = 0, ""
                 except StoreError as error:
                     self._fault = error
                     return
                 except Exception as error:
-                    delay = min(max(delay * 2, 0.05), 2)
-                    if not self.stopping.is_set():
-                        logger.warning("step failed; trying again", error=_describe(error), seconds=delay)
+                    delay = min(max(delay * 2, 0.05), 1)
+                    if not self.stopping.is_set() and said != (said := _describe(error)):
+                        _warn("step failed; trying again", error=said, shard=relay and relay.number)
+                    self._mend(error)
 
         await self._in_thread(loop)
         self._tasks.cancel_scope.cancel()
 
-    def _renew(self) -> None:
-        self.renew(*self.relays)
-        self.stopping.wait(LEASE / 3)
+    def _mend(self, error: Exception) -> None:
+        """Any read may be the first to meet a damaged view. It is thrown away, and its consumer builds it again."""
+        for shard in [relay.shard for relay in self.relays if relay.shard and database.damaged(error)]:
+            with suppress(sqlite3.Error, OSError), shard.lock:
+                for view in [view for view in shard.views() if not _sound(view.db)]:
+                    view.start_again()
+                    _warn("view is damaged; rebuilding it", view=view.path.name)
+                    shard.advance()
 
-    def renew(self, *relays: Relay) -> None:
-        for relay in relays:
-            if not self.stopping.is_set() and relay.claim():
-                self.redis.run(log.open_store(self.settings.shards))
-                relay.reintroduce()
+    def _renew(self, relay: Relay) -> None:
+        if self._recoveries[relay].renew():
+            self._spawn(partial(self._recover, relay))
+        self._renewed[relay] = time.monotonic()
+
+    def _recover(self, relay: Relay) -> None:
+        """In a thread of its own, so that the lease is renewed meanwhile. The next renewal finds what is left."""
+        try:
+            self._recoveries[relay].run()
+        except StoreError as error:
+            self._fault = error
+            self.stopping.set()
+        except Exception as error:
+            if not self.stopping.is_set():
+                _warn("recovery failed; trying again", error=_describe(error), shard=relay.number)
+                self._mend(error)
 
     def _when_woken(self, chore: Callable[["Worker"], bool]) -> None:
         progress = self.progress
         if not chore(self):
-            progress.wait(_QUIET)
+            progress.wait(QUIET)
             self.stopping.wait(0.01)  # Under load, do not run after every batch.
 
     def _start_jobs(self) -> bool:
@@ -200,71 +230,48 @@ class Worker:
         return False
 
     def _listen(self, relay: Relay) -> None:
-        if popped := self.redis.run(command("BLPOP", relay.keys.asks, _BLOCK)):
+        """Each shard's lease is renewed here, so that a Cluster node which is down costs no other shard its own."""
+        if (left := self._renewed.get(relay, -math.inf) + _RENEW - time.monotonic()) < 0.2:
+            self._renew(relay)
+        elif popped := self.redis.run(command("BLPOP", relay.keys.asks, round(left, 2))):
             after, _, packed = popped[1].partition(b" ")
             question = msgspec.msgpack.decode(packed, type=log.Question)
             # Answer a little early, so that the caller hears what was in the way.
             deadline = time.monotonic() + question.seconds - min(0.25, question.seconds / 4)
-            self._spawn(partial(self._answer, Asked(self, relay, question, after.decode(), deadline)))
+            if question.token not in self._answering:  # A caller that waits long asks again.
+                self._answering.add(question.token)
+                self._spawn(partial(self._answer, Asked(self, relay, question, after.decode(), deadline)))
 
     def _answer(self, asked: Asked) -> None:
-        name = asked.question.name
+        name, token = asked.question.name, asked.question.token
         try:
             if name not in self.blueprint.answers:
                 raise Unavailable(f"the worker does not know {name!r}; upgrade it")
             reply = log.encode(("", self.blueprint.answers[name](asked)))
-        except MemfoldError as error:
-            reply = log.encode((type(error).__name__, str(error)))
         except Exception as error:
             if self.stopping.is_set():
-                return
-            logger.error("question failed", question=name, error=_describe(error))
-            reply = log.encode(("Unavailable", f"the worker could not answer {name!r}: {_describe(error)}"))
+                return  # The caller asks the next worker.
+            if isinstance(error, MemfoldError):
+                reply = log.encode((type(error).__name__, str(error)))
+            else:
+                _warn("question failed", question=name, error=_describe(error))
+                self._mend(error)
+                reply = log.encode(("Unavailable", f"the worker could not answer {name!r}: {_describe(error)}"))
         with suppress(MemfoldError):
-            self.redis.run(script(lua.REPLY, [asked.relay.keys.reply(asked.question.token)], reply))
+            self.redis.run(script(lua.REPLY, [asked.relay.keys.reply(token)], reply))
+        self._answering.discard(token)
 
 
-class _Consumer:
-    """Drains one shard's feed, and does its housekeeping between batches."""
+def _sound(db: database.Database) -> bool:
+    try:
+        return bool(db.value("PRAGMA quick_check(1)") == "ok")
+    except sqlite3.DatabaseError as error:
+        return not database.damaged(error)
 
-    def __init__(self, worker: Worker, relay: Relay) -> None:
-        self._worker, self._relay = worker, relay
-        self._published = 0.0
-        self._tidied = -1
 
-    def step(self) -> None:
-        relay, worker, idle = self._relay, self._worker, _BLOCK
-        pointers = relay.unfinished(count=_POINTERS)
-        if shard := relay.open() if pointers else relay.shard:
-            with shard.lock:
-                if worker.stopping.is_set():
-                    return
-                head = shard.archive.head
-                erasure.resume(relay)
-                if pointers:
-                    relay.drain(pointers)
-                shard.advance()
-                if shard.next_timer() <= worker.clock():
-                    shard.tick(worker.clock())
-                lagging = any(view.lag for view in shard.views(following=True))
-                quiet = not pointers and not lagging and time.monotonic() - self._published >= _QUIET
-                if not shard.main.lag:
-                    due = time.monotonic() - self._published >= _QUIET and bool(relay.stale_scopes or pointers)
-                    relay.publish(*(relay.stale_scopes if due else ()))
-                    self._published = time.monotonic() if due else self._published
-                if quiet and self._tidied != shard.archive.head:
-                    shard.tidy()
-                    self._tidied = shard.archive.head
-                busy = relay.stale_scopes or self._tidied != shard.archive.head
-                idle = 0 if lagging else min(_QUIET if busy else _BLOCK, (shard.next_timer() - worker.clock()) / 1e6)
-            if pointers or lagging or shard.archive.head != head:
-                worker.announce()
-                time.sleep(0.0001)  # Let a waiting question take the lock.
-        if not pointers and idle > 0:
-            try:
-                relay.wait(idle)
-            except Unavailable:  # Perhaps Redis has come back without the group.
-                worker.renew(relay)
+def _warn(event: str, **fields: object) -> None:
+    with suppress(OSError):  # The log may be on the disk that is full.
+        logger.warning(event, **fields)
 
 
 def _shard_count(archive: Path) -> int | None:

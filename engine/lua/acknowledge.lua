@@ -1,17 +1,38 @@
 #!lua flags=allow-oom
 -- Drops feed pointers whose events the archive has committed, and frees their share of the backlog.
--- KEYS: feed, shard state    ARGV: the archive's group, the groups that have caught up (JSON), then id, pointer pairs
+-- KEYS: feed, shard state
+-- ARGV: the worker's token, the archive's head at the last call and now, the archive's group, the groups that have
+--       caught up (JSON), then id, pointer pairs
+-- Returns nil to a worker that no longer has the shard.
 local feed, state = unpack(KEYS)
-for i = 3, #ARGV, 2 do
+local worker, head = unpack(redis.call('HMGET', state, 'worker', 'head'))
+if worker ~= ARGV[1] then return false end
+-- A head that has gone back stays as it is, for the worker to find.
+if head and tonumber(head) >= tonumber(ARGV[2]) then redis.call('HSET', state, 'head', ARGV[3]) end
+
+local held, done, freed = {}, {}, {}
+for _, entry in ipairs(redis.call('XRANGE', feed, ARGV[6], ARGV[#ARGV - 1])) do held[entry[1]] = entry[2][2] end
+for i = 6, #ARGV, 2 do
   -- After a failover the same id may name another pointer, which is not archived.
-  local entry = redis.call('XRANGE', feed, ARGV[i], ARGV[i])[1]
-  if not entry or entry[2][2] == ARGV[i + 1] then redis.call('XACK', feed, ARGV[1], ARGV[i]) end
-  if entry and entry[2][2] == ARGV[i + 1] then
-    redis.call('XDEL', feed, ARGV[i])
-    local tenant, bytes = string.match(ARGV[i + 1], '(%x+) (%d+)$')
+  if held[ARGV[i]] == ARGV[i + 1] then
+    done[#done + 1] = ARGV[i]
+    local tenant, bytes = string.match(string.sub(ARGV[i + 1], -32), ' (%x+) (%d+)$')
     for _, field in ipairs(tenant and {'backlog', 'backlog:' .. tenant} or {}) do
-      if redis.call('HINCRBY', state, field, '-' .. bytes) <= 0 then redis.call('HDEL', state, field) end
+      freed[field] = (freed[field] or 0) + bytes
     end
   end
 end
-for _, group in ipairs(cjson.decode(ARGV[2])) do redis.pcall('XGROUP', 'SETID', feed, group, ARGV[#ARGV - 1]) end
+if #done == 0 then return 1 end
+redis.call('XACK', feed, ARGV[4], unpack(done))
+redis.call('XDEL', feed, unpack(done))
+for field, bytes in pairs(freed) do
+  if redis.call('HINCRBY', state, field, 0 - bytes) <= 0 then redis.call('HDEL', state, field) end
+end
+-- The bytes of a pointer that was lost or unreadable would count for ever.
+if redis.call('XLEN', feed) == 0 and redis.call('HEXISTS', state, 'backlog') == 1 then
+  for _, field in ipairs(redis.call('HKEYS', state)) do
+    if string.sub(field, 1, 7) == 'backlog' then redis.call('HDEL', state, field) end
+  end
+end
+for _, group in ipairs(cjson.decode(ARGV[5])) do redis.pcall('XGROUP', 'SETID', feed, group, done[#done]) end
+return 1

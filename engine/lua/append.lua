@@ -25,39 +25,39 @@ if #fresh == 0 then return {'ok', table.concat(flags)} end
 local shard = redis.call('HMGET', state, 'backlog', 'backlog:' .. tenant, 'limit:' .. tenant, 'limit', 'full:' .. tenant)
 if shard[5] then return {'quota'} end
 if bytes > backlog_limit then return {'oversized'} end
-if (tonumber(shard[1]) or 0) + bytes > backlog_limit then return {'backlog'} end
+local backlog = tonumber(shard[1]) or 0
+if backlog + bytes > backlog_limit then return {'backlog'} end
 local own, own_limit = tonumber(shard[2]) or 0, tonumber(shard[3] or shard[4]) or 0
 if own_limit > 0 and own > 0 and own + bytes > own_limit then return {'tenant'} end
 
 local time = redis.call('TIME')
 local logged = time[1] .. string.format('%06d', time[2])
-local epoch, last, archived = unpack(redis.call('HMGET', session, 'epoch', 'last', 'archived'))
+local epoch, last, archived, length = unpack(redis.call('HMGET', session, 'epoch', 'last', 'archived', 'length'))
 if not epoch then
   local old = 1
   for _, bit in ipairs(bits) do old = old * redis.call('SETBIT', seen, bit, 1) end
-  epoch, last = logged, 0
+  epoch, last, length = logged, 0, 0
   redis.call('DEL', stream, bodies)
-  redis.call('HSET', session, 'epoch', epoch, 'names', ARGV[2], 'archived', 0, 'version', epoch, 'floor', 0,
-    'length', 0, 'cold', old)
+  redis.call('HSET', session, 'epoch', epoch, 'archived', 0, 'version', epoch, 'floor', 0, 'cold', old)
 end
 
 local first, added = last + 1, {}
 for n, i in ipairs(fresh) do
   local id = epoch .. '-' .. (last + n)
   redis.call('XADD', stream, id, 't', logged, 'e', ARGV[i + 1])
-  if ARGV[i + 2] ~= '' then redis.call('HSET', bodies, id, ARGV[i + 2]) end
+  if ARGV[i + 2] ~= '' then
+    redis.call('HSET', bodies, id, ARGV[i + 2])
+    redis.call('PERSIST', bodies)
+  end
   added[n] = ARGV[i]
 end
 if #known > window * 12.6 then redis.call('SET', ids, string.sub(known, -window * 12)) end
 redis.call('APPEND', ids, table.concat(added))
-redis.call('HSET', session, 'last', last + #fresh)
-redis.call('HINCRBY', session, 'length', #fresh)
+redis.call('HSET', session, 'last', last + #fresh, 'length', length + #fresh, 'names', ARGV[2])
 if last == archived then
   -- What is not archived must neither expire nor be evicted.
   for i = 1, 3 do redis.call('PERSIST', KEYS[i]) end
 end
-redis.call('PERSIST', bodies)
-redis.call('HINCRBY', state, 'backlog', bytes)
-redis.call('HINCRBY', state, 'backlog:' .. tenant, bytes)
+redis.call('HSET', state, 'backlog', backlog + bytes, 'backlog:' .. tenant, own + bytes)
 redis.call('XADD', feed, '*', 'p', table.concat({session, epoch, first, last + #fresh, tenant, bytes}, ' '))
 return {'ok', table.concat(flags)}

@@ -1,15 +1,41 @@
 #!lua flags=allow-oom
--- Takes or renews a shard for one worker. Nothing is written for a worker with the wrong archive.
+-- Takes or renews a shard for one worker, and tells it what Redis remembers of the shard.
 -- KEYS: owner, shard state, feed
--- ARGV: token ("folder:run"), lease in ms, the archive's identity or "", then the consumer groups
--- Returns {'foreign'}, {'owned', by whom} or {'ok', 1 if Redis did not know the shard}.
+-- ARGV: token ("folder:start time"), lease in ms (0 only asks whether it could be had), the archive's identity or "",
+--       the archive's head, or "" at a worker's start, then the consumer groups
 local owner, state, feed = unpack(KEYS)
-local registered, ready = unpack(redis.call('HMGET', state, 'archive', 'ready'))
-if registered and registered ~= ARGV[3] then return {'foreign'} end
+local token, lease, identity, own_head = unpack(ARGV)
+local registered, worker, head = unpack(redis.call('HMGET', state, 'archive', 'worker', 'head'))
 local holder = redis.call('GET', owner)
--- A folder is locked by its worker, so an earlier run in the same folder is dead and need not be waited for.
-if holder and string.match(holder, '^[^:]*') ~= string.match(ARGV[1], '^[^:]*') then return {'owned', holder} end
-redis.call('SET', owner, ARGV[1], 'PX', ARGV[2])
-if ARGV[3] ~= '' and not registered then redis.call('HSET', state, 'archive', ARGV[3]) end
-for i = 4, #ARGV do redis.pcall('XGROUP', 'CREATE', feed, ARGV[i], '0', 'MKSTREAM') end
-return {'ok', ready and 0 or 1}
+if holder and holder ~= token then
+  -- A folder is locked by its worker, so an earlier run in the same folder is dead and need not be waited for.
+  local folder, started = string.match(token, '(.*):(.*)')
+  local their_folder, they_started = string.match(holder, '(.*):(.*)')
+  if folder ~= their_folder or started < they_started then
+    redis.call('HSET', state, 'rival', token)
+    return {'owned'}
+  end
+end
+if registered and registered ~= identity then return {'foreign'} end
+-- While this worker was away, another one archived events that this one lacks.
+if worker ~= token and own_head ~= '' and tonumber(head or 0) > tonumber(own_head) then return {'owned'} end
+if lease == '0' then return {'ok'} end
+
+redis.call('SET', owner, token, 'PX', lease)
+if worker ~= token then
+  redis.call('HSET', state, 'worker', token)
+  -- The last worker did not let go, so it may have left digests unpublished.
+  if worker then redis.call('HSET', state, 'republish', 1) end
+end
+if identity ~= '' and not registered then redis.call('HSET', state, 'archive', identity) end
+-- A CREATE that fails would count as an error in the server's statistics at each renewal.
+local groups = {}
+for _, group in ipairs(redis.call('EXISTS', feed) == 1 and redis.call('XINFO', 'GROUPS', feed) or {}) do
+  groups[group[2]] = true
+end
+for i = 5, #ARGV do
+  if not groups[ARGV[i]] then redis.call('XGROUP', 'CREATE', feed, ARGV[i], '0', 'MKSTREAM') end
+end
+local info = redis.pcall('INFO', 'server')  -- An ACL may deny it.
+local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+return {'ok', server, unpack(redis.call('HMGET', state, 'server', 'head', 'rival', 'republish'))}

@@ -14,9 +14,9 @@ local function was_seen(which)
   return true
 end
 
-if cold == '1' or (version and tonumber(length) ~= redis.call('XLEN', stream)) or (not version and was_seen(1)) then
-  return false
-end
+if cold == '1' or (version and tonumber(length) ~= redis.pcall('XLEN', stream)) then return false end
+-- An emptied Redis has lost its Bloom filter too, but a caller that has read the session knows better.
+if not version and (ARGV[1] ~= '' or was_seen(1)) then return false end
 
 local entries, whole = {}, version ~= ARGV[1] or ARGV[2] == ''
 if not whole then
@@ -26,7 +26,7 @@ if not whole then
   whole = not mine or mine[1] ~= ARGV[2] or mine[2][2] ~= ARGV[3]
 end
 if whole then entries = redis.call('XRANGE', stream, '-', '+') end
-for i, entry in ipairs(entries) do entries[i] = {entry[1], entry[2][2], entry[2][4]} end
+for i, entry in ipairs(entries) do entries[i] = {entry[1], entry[2][2] or '0', entry[2][4] or ''} end
 
 local scope_stamp = redis.call('HGET', scope, 'stamp')
 local stamps = (stamp or '') .. '/' .. (scope_stamp or '')
