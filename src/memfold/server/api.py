@@ -1,6 +1,6 @@
 """The HTTP API. Each route is one call of `AsyncMemory`."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -9,9 +9,13 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Struct
 
 import memfold
-from memfold import AsyncMemory, Context, Erasure, Fact, Hit, Receipt, SessionInfo, Source, Summary
+from memfold import AsyncMemory, AsyncSession, Context, Erasure, Fact, Hit, Receipt, SessionInfo, Source, Summary
+from memfold.engine.settings import MIB
 from memfold.server import arguments
 from memfold.server.replies import Failure, reply
+
+_PAGE_BYTES = 4 * MIB
+_READ_AT_ONCE = 25
 
 router = APIRouter(prefix="/v1", generate_unique_id_function=lambda route: route.name)
 SCHEMAS: dict[str, Any] = {}
@@ -39,6 +43,14 @@ async def _memories(request: Request) -> Callable[[str | None], AsyncMemory]:
 
 
 Memories = Annotated[Callable[[str | None], AsyncMemory], Depends(_memories)]
+
+
+async def read_events(session: AsyncSession, start: int, limit: int) -> AsyncIterator[memfold.Event]:
+    """A few at a time, since each one may have many megabytes."""
+    while limit and (found := await session.events(start=start, limit=min(limit, _READ_AT_ONCE))):
+        for event in found:
+            yield event
+        start, limit = found[-1].position + 1, limit - len(found)
 
 
 def _gives(kind: Any) -> dict[int | str, dict[str, Any]]:
@@ -119,9 +131,13 @@ async def sessions(memory: Memories, given: Annotated[arguments.InScope, Query()
 
 @router.get("/events", responses=_gives(list[Event]))
 async def events(memory: Memories, given: Annotated[arguments.ListEvents, Query()]) -> Response:
-    """A page of a session's events. The next page starts after the last one's `position`."""
-    found = await memory(given.scope).session(given.session).events(start=given.start, limit=given.limit)
-    return reply([Event.of(each) for each in found])
+    """A page of a session's events. The next starts after the last one's `position`, until one is empty."""
+    page, size = [], 0
+    async for each in read_events(memory(given.scope).session(given.session), given.start, given.limit):
+        page.append(Event.of(each))
+        if (size := size + each.size) > _PAGE_BYTES:
+            break
+    return reply(page)
 
 
 @router.get("/event", responses=_gives(Event))

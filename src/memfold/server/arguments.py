@@ -72,7 +72,7 @@ class Forget(InScope):
 
 
 class Sync(InScope):
-    timeout: float = Field(30, gt=0, le=300, description="In seconds.")
+    timeout: float = Field(30, ge=1, le=300, description="In seconds.")
 
 
 class ListEvents(InSession):

@@ -9,7 +9,7 @@ from memfold import Event, Source
 from memfold.engine.events import MESSAGE, REMEMBER
 from memfold.engine.messages import OPEN, flatten
 from memfold.server import arguments
-from memfold.server.api import Memories
+from memfold.server.api import Memories, read_events
 from memfold.server.replies import reply
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
@@ -45,8 +45,9 @@ def _placed(event: Event, most: int) -> dict[str, Any]:
 @router.get("/steps")
 async def steps(memory: Memories, given: Annotated[arguments.ListEvents, Query()]) -> Response:
     session = memory(given.scope).session(given.session)
-    found, last = await session.events(start=given.start, limit=given.limit), await session.events(1)
-    return reply({"steps": [_placed(each, _ROW) for each in found], "length": last[0].position + 1 if last else 0})
+    found = [_placed(each, _ROW) async for each in read_events(session, given.start, given.limit)]
+    last = await session.events(1)
+    return reply({"steps": found, "length": last[0].position + 1 if last else 0})
 
 
 @router.get("/event")
