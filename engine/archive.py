@@ -13,7 +13,7 @@ from msgspec import Struct
 from memfold.engine import codec
 from memfold.engine.database import Database, damaged
 from memfold.engine.errors import StoreError
-from memfold.engine.events import END, INTERNAL, Record, Scope, Source, fingerprint
+from memfold.engine.events import END, ERASED, INTERNAL, Record, Scope, Source, fingerprint
 from memfold.engine.segments import Segments
 from memfold.engine.times import NEVER
 
@@ -28,8 +28,9 @@ CREATE TABLE scopes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, name TEXT, policy BLOB, stored INTEGER DEFAULT 0,
     UNIQUE (tenant, name));
 CREATE TABLE sessions (
-    id INTEGER PRIMARY KEY, scope_id INTEGER, name TEXT, length INTEGER DEFAULT 0, events INTEGER DEFAULT 0,
-    bytes INTEGER DEFAULT 0, first_time INTEGER, last_time INTEGER, ended INTEGER, UNIQUE (scope_id, name));
+    id INTEGER PRIMARY KEY AUTOINCREMENT, scope_id INTEGER, name TEXT, length INTEGER DEFAULT 0,
+    events INTEGER DEFAULT 0, bytes INTEGER DEFAULT 0, first_time INTEGER, last_time INTEGER, ended INTEGER,
+    UNIQUE (scope_id, name));
 CREATE TABLE ids (
     session_id INTEGER, hash BLOB, position INTEGER, digest BLOB, PRIMARY KEY (session_id, hash)) WITHOUT ROWID;
 CREATE TABLE segments (
@@ -41,7 +42,8 @@ CREATE TABLE seen (scope_id INTEGER, hash BLOB, PRIMARY KEY (scope_id, hash)) WI
 CREATE TABLE payloads (scope_id INTEGER, hash BLOB, data BLOB, UNIQUE (scope_id, hash));
 CREATE TABLE answers (scope_id INTEGER, key TEXT, seq INTEGER, sources BLOB, data BLOB, UNIQUE (scope_id, key));
 CREATE TABLE embeddings (scope_id INTEGER, model TEXT, hash BLOB, vector BLOB, UNIQUE (scope_id, model, hash));
-CREATE TABLE horizons (scope_id INTEGER PRIMARY KEY, seq INTEGER, time INTEGER, dropped INTEGER, checked INTEGER);
+CREATE TABLE horizons (
+    scope_id INTEGER PRIMARY KEY, seq INTEGER DEFAULT 0, time INTEGER, dropped INTEGER DEFAULT 0, checked INTEGER);
 CREATE TABLE snapshots (scope_id INTEGER, view TEXT, name TEXT, data BLOB, UNIQUE (scope_id, view, name));
 CREATE TABLE samples (scope_id INTEGER, time INTEGER, data BLOB, PRIMARY KEY (scope_id, time)) WITHOUT ROWID;
 CREATE TABLE tombstones (hash BLOB PRIMARY KEY) WITHOUT ROWID;
@@ -175,11 +177,18 @@ class Archive:
         return self.segments.of_session(scope_id, stored.id, name, start, stop) if stored else iter(())
 
     def find(self, scope_id: int, source: Source) -> Record | None:
+        """None also if retention has dropped it, though its id is still known."""
         position = self.position(scope_id, source)
-        return None if position is None else next(self.read(scope_id, source.session, position, position + 1), None)
+        found = () if position is None else self.read(scope_id, source.session, position, position + 1)
+        return next((record for record in found if record.kind != ERASED), None)
 
-    def answer(self, scope_id: int, key: str) -> Any:
-        stored = self.db.value("SELECT data FROM answers WHERE scope_id = ? AND key = ?", scope_id, key)
+    def horizon(self, scope_id: int) -> int:
+        """The seq up to which the scope's snapshot stands in for its events. 0 if it has none."""
+        return self.db.value("SELECT seq FROM horizons WHERE scope_id = ?", scope_id) or 0
+
+    def answer(self, scope_id: int, key: str, before: int = NEVER) -> Any:
+        """An erased answer may be recorded again under its key, and must not count for the outcomes `before` that."""
+        stored = self.db.value("SELECT data FROM answers WHERE scope_id=? AND key=? AND seq<?", scope_id, key, before)
         return None if stored is None else codec.thaw(stored, dict[str, Any])
 
     def keep_answer(self, scope_id: int, key: str, answer: Any, sources: list[Source]) -> None:

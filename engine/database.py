@@ -21,6 +21,7 @@ class Database(sqlite_utils.Database):
         self.path = path
         self.run, self.run_many = connection.execute, connection.executemany
         try:
+            self.run("PRAGMA page_size = 1024")  # Most segments are small, and larger pages waste a quarter.
             self.run("PRAGMA auto_vacuum = INCREMENTAL")
             self.run("PRAGMA journal_mode = WAL")
             self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -56,14 +57,22 @@ class Database(sqlite_utils.Database):
     def shrink(self) -> None:
         """Give free pages back to the file system, and empty the write-ahead log."""
         self.conn.executescript("PRAGMA incremental_vacuum")
-        self.run("PRAGMA busy_timeout = 0")  # Someone reading the file with sqlite3 must not hold up the worker.
-        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
-        self.run("PRAGMA busy_timeout = 10000")
+        self.checkpoint()
 
-    def wipe(self) -> bool:
-        """Rewrite the file, so that no deleted byte stays in it. False if a reader kept the old pages alive."""
+    def checkpoint(self) -> bool:
+        """Empty the write-ahead log. False if a reader keeps old pages alive: it must not hold up the worker."""
+        self.run("PRAGMA busy_timeout = 0")
+        try:
+            return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self.run("PRAGMA busy_timeout = 10000")
+
+    def wipe(self) -> None:
+        """Rewrite the file, so that no deleted byte stays in it after the next checkpoint."""
+        indexes = "SELECT name FROM sqlite_schema WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING%fts%'"
+        for (name,) in self.run(indexes).fetchall():  # A full-text index keeps deleted words until it is merged.
+            self.run(f"""INSERT INTO "{name}" ("{name}") VALUES ('optimize')""")
         self.run("VACUUM")
-        return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @property
     def log_bytes(self) -> int:

@@ -4,8 +4,9 @@ The archive's change commits together with a note of what remains to be done, an
 crash at any point only delays the rest.
 """
 
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import msgspec
 from msgspec import Struct
@@ -13,12 +14,14 @@ from msgspec import Struct
 from memfold.engine import codec, keys, lua
 from memfold.engine.archive import tombstone
 from memfold.engine.connection import command, script
+from memfold.engine.errors import Unavailable
 from memfold.engine.events import ERASED, INTERNAL, RETRACTED, SCOPE_SESSION, Record, Scope, Source, fingerprint
 from memfold.engine.relay import Relay
 from memfold.engine.shard import Shard
 from memfold.engine.times import NEVER
 
 _NOTHING = codec.pack(None)
+_REWRITING = threading.Lock()
 _OF_A_SCOPE = ("answers", "embeddings", "incidents", "samples", "snapshots", "horizons")
 
 
@@ -30,13 +33,6 @@ class _Unfinished(Struct):
     sessions: list[str]
     since: int
     wipe: bool
-
-
-class Removed(Struct):
-    events: int = 0
-    answers: int = 0
-    embeddings: int = 0
-    wiped: bool = True
 
 
 def erase(shard: Shard, scope: Scope, session: str | None, ids: Collection[str] | None = None) -> int:
@@ -63,7 +59,7 @@ def erase(shard: Shard, scope: Scope, session: str | None, ids: Collection[str] 
                 run("DELETE FROM sessions WHERE id = ?", (session_id,))
             else:
                 count += len(marks)
-                _replace(shard, scope_id, session_id, start, ids, keep=False)
+                replace(shard, scope_id, session_id, start, lambda record: record.id in ids)
             run("DELETE FROM incidents WHERE scope_id = ? AND session = ?", (scope_id, name))
         if since == NEVER:
             return 0
@@ -72,7 +68,7 @@ def erase(shard: Shard, scope: Scope, session: str | None, ids: Collection[str] 
             for table in _OF_A_SCOPE:
                 run(f"DELETE FROM {table} WHERE scope_id = ?", (scope_id,))
             run("DELETE FROM scopes WHERE id = ?", (scope_id,))
-        _note(shard, _Unfinished(scope_id, scope, [name for _, name, _ in found], since, wipe=True))
+        note(shard, scope_id, scope, [name for _, name, _ in found], since, wipe=True)
     archive.segments.forget_cache()
     return count
 
@@ -82,13 +78,18 @@ def retract(shard: Shard, scope: Scope, session: str, records: list[Record]) -> 
     archive = shard.archive
     scope_id = archive.scope_id(scope)
     if records and (stored := archive.session(scope_id, session)):
-        _replace(shard, scope_id, stored.id, records[0].position, {record.id for record in records}, keep=True)
-        _note(shard, _Unfinished(scope_id, scope, [session], records[0].seq, wipe=False))
+        ids = {record.id for record in records}
+        replace(shard, scope_id, stored.id, records[0].position, lambda record: record.id in ids, keep=True)
+        note(shard, scope_id, scope, [session], records[0].seq, wipe=False)
 
 
-def _replace(shard: Shard, scope_id: int, session_id: int, start: int, ids: Collection[str], keep: bool) -> None:
+def replace(
+    shard: Shard, scope_id: int, session_id: int, start: int, chosen: Callable[[Record], bool], keep: bool = False
+) -> None:
+    """Put placeholders in place of the `chosen` events from position `start` on."""
+
     def change(record: Record) -> Record:
-        if record.id not in ids:
+        if not chosen(record):
             return record
         if not record.kind.startswith(INTERNAL):
             sql = "UPDATE sessions SET events = events - 1, bytes = bytes - ? WHERE id = ?"
@@ -101,15 +102,19 @@ def _replace(shard: Shard, scope_id: int, session_id: int, start: int, ids: Coll
     shard.archive.segments.rewrite(scope_id, session_id, start, change)
 
 
-def _note(shard: Shard, work: _Unfinished) -> None:
-    db = shard.archive.db
+def note(shard: Shard, scope_id: int, scope: Scope, sessions: list[str], since: int, *, wipe: bool) -> None:
+    """Leave work for `resume`. Call it in the transaction that changes the archive."""
+    db, work = shard.archive.db, _Unfinished(scope_id, scope, sessions, since, wipe)
     db.put("unfinished", [*db.get("unfinished", []), work])
     db.put("erasures", db.get("erasures", 0) + 1)  # Tells caches that documents have been numbered anew.
 
 
-def resume(relay: Relay) -> Removed:
-    """Derive again what erased events had touched, in every generation of views and in Redis."""
-    shard, removed = relay.open(), Removed()
+def resume(relay: Relay) -> bool:
+    """Derive again what erased events had touched, in every generation of views and in Redis.
+
+    False if someone who is reading the files keeps their old pages alive. The next call tries again.
+    """
+    shard = relay.open()
     archive, run = shard.archive, shard.archive.db.run
     unfinished = msgspec.convert(archive.db.get("unfinished", []), list[_Unfinished])
     for work in unfinished:
@@ -118,7 +123,7 @@ def resume(relay: Relay) -> Removed:
         if work.wipe:
             for key, shown in run("SELECT key, sources FROM answers WHERE scope_id = ?", (scope_id,)).fetchall():
                 if any(archive.position(scope_id, source) is None for source in codec.thaw(shown, list[Source])):
-                    removed.answers += run("DELETE FROM answers WHERE scope_id=? AND key=?", (scope_id, key)).rowcount
+                    run("DELETE FROM answers WHERE scope_id = ? AND key = ?", (scope_id, key))
         needed = set[str]().union(*(view.derive_again(scope_id) for view in shard.views()))
         if work.wipe:
             # An answer is keyed by its input. One that the fold no longer asks for may have had erased input.
@@ -126,8 +131,7 @@ def resume(relay: Relay) -> Removed:
             unneeded = [(scope_id, key) for (key,) in later if key not in needed]
             with archive.db.transaction():
                 archive.db.run_many("DELETE FROM answers WHERE scope_id = ? AND key = ?", unneeded)
-            removed.answers += len(unneeded)
-            removed.embeddings += drop_unused_embeddings(shard, scope_id)
+            drop_unused_embeddings(shard, scope_id)
         _refresh_redis(relay, work)
     if unfinished:
         # The note names what was erased, so it goes before the files are rewritten, and a flag stands in for it.
@@ -135,26 +139,37 @@ def resume(relay: Relay) -> Removed:
             archive.db.put("unwiped", archive.db.get("unwiped") or any(work.wipe for work in unfinished))
             archive.db.put("unfinished", [])
     if archive.db.get("unwiped"):
-        removed.wiped = all([db.wipe() for db in shard.databases()])  # noqa: C419
+        for db in shard.databases():
+            db.wipe()
         if relay.settings.rewrite_aof:
             _rewrite_aof(relay)
-        archive.db.put("unwiped", not removed.wiped)
-    return removed
+        with archive.db.transaction():
+            archive.db.put("unwiped", False)
+            archive.db.put("old pages", True)
+    if archive.db.get("old pages"):
+        if not all([db.checkpoint() for db in shard.databases()]):  # noqa: C419
+            return False
+        archive.db.put("old pages", False)
+    return True
 
 
 def _rewrite_aof(relay: Relay) -> None:
-    def wait() -> None:
-        while (info := relay.redis.client.info("persistence"))["aof_rewrite_in_progress"] or info[
-            "aof_rewrite_scheduled"
-        ]:
+    client = relay.redis.client
+    node = client.get_redis_connection(client.get_node_from_key(relay.keys.state)) if relay.redis.cluster else client
+
+    def wait() -> str:
+        while (info := node.info("persistence"))["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]:
             time.sleep(0.02)
+        return str(info["aof_last_bgrewrite_status"])
 
-    wait()  # A rewrite that is under way began with the erased data.
-    relay.redis.run(command("BGREWRITEAOF"))
-    wait()
+    with _REWRITING:
+        wait()  # A rewrite that is under way began with the erased data.
+        node.bgrewriteaof()
+        if wait() != "ok":
+            raise Unavailable("Redis could not rewrite its AOF; see its log. The erasure goes on in the background")
 
 
-def drop_unused_embeddings(shard: Shard, scope_id: int) -> int:
+def drop_unused_embeddings(shard: Shard, scope_id: int) -> None:
     """Delete the embeddings whose text no view holds. A view lists those it wants in a table named `embedded`."""
     stored = shard.archive.db.run("SELECT DISTINCT hash FROM embeddings WHERE scope_id = ?", (scope_id,))
     unused = set(stored)
@@ -163,7 +178,7 @@ def drop_unused_embeddings(shard: Shard, scope_id: int) -> int:
             unused -= set(view.db.run("SELECT hash FROM embedded WHERE scope_id = ?", (scope_id,)))
     with shard.archive.db.transaction():
         sql = "DELETE FROM embeddings WHERE scope_id = ? AND hash = ?"
-        return shard.archive.db.run_many(sql, [(scope_id, hash) for (hash,) in unused]).rowcount if unused else 0
+        shard.archive.db.run_many(sql, [(scope_id, hash) for (hash,) in unused])
 
 
 def _refresh_redis(relay: Relay, work: _Unfinished) -> None:
@@ -178,5 +193,6 @@ def _refresh_redis(relay: Relay, work: _Unfinished) -> None:
         if name not in names or name == SCOPE_SESSION:
             redis.run(script(lua.DROP, keys.session_keys(prefix)))
     redis.run(command("DEL", relay.keys.scope(work.scope)))
-    relay.open().main.touched.clear()
+    for view in relay.open().views():
+        view.touched = {each for each in view.touched if each[0] != work.scope_id}
     relay.publish(work.scope_id)

@@ -1,8 +1,10 @@
 """How the archive stores a session's events: in compressed runs, with repeated payloads kept once a scope."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
+from typing import Any
 
 import msgspec
 
@@ -12,6 +14,7 @@ from memfold.engine.events import Record
 
 _Row = tuple[str, str, bytes, int, int, int]
 """Id, kind, payload, time less log time, log time, seq."""
+_Events = Iterator[tuple[int, Record]]
 
 _REFERENCE = b"r"
 _SHARED_FROM = 1024
@@ -21,6 +24,10 @@ _MOST_LOOSE = 24
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[_Row]).decode
+
+
+def _size(rows: list[_Row]) -> int:
+    return sum(len(row[2]) + len(row[0]) for row in rows)
 
 
 class Segments:
@@ -42,7 +49,7 @@ class Segments:
         loose, size = self._db.run(
             "SELECT count(*), total(size) FROM segments WHERE session_id = ? AND size < ?", (session_id, _FULL)
         ).fetchone()
-        if loose >= _MOST_LOOSE or size + sum(len(row[2]) for row in rows) >= _FULL:
+        if loose >= _MOST_LOOSE or size + _size(rows) >= _FULL:
             self.merge(scope_id, session_id, rows, records[0].position)
             return 1
         self._write(scope_id, session_id, records[0].position, rows)
@@ -60,8 +67,8 @@ class Segments:
                 self._write(scope_id, session_id, position + start, rows[start:end])
                 start, size = end, 0
 
-    def _write(self, scope_id: int, session_id: int, first: int, rows: list[_Row], sealed: bool = False) -> None:
-        size = max(sum(len(row[2]) + len(row[0]) for row in rows), _FULL * sealed)
+    def _write(self, scope_id: int, session_id: int, first: int, rows: list[_Row], size: int = 0) -> None:
+        size = size or _size(rows)
         self._db.run(
             "INSERT INTO segments (scope_id, session_id, first, count, first_seq, last_seq, size, data)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -98,15 +105,32 @@ class Segments:
             for position, row in enumerate(self._rows(id)[skip : stop - first], first + skip):
                 yield self._record(scope_id, session, position, row)
 
-    def in_order(self, after: int, upto: int, scope_id: int | None) -> Iterator[tuple[int, Record]]:
+    def in_order(self, after: int, upto: int, scope_id: int | None) -> _Events:
         """The shard's events with `after < seq <= upto`, each with its scope."""
-        found = []
-        for id, scope, session, first in self._db.run(
+        spans = self._db.run(
             "SELECT g.id, g.scope_id, s.name, g.first FROM segments g INDEXED BY segments_by_seq"
             " JOIN sessions s ON s.id = g.session_id"
             " WHERE g.last_seq > ?1 AND g.first_seq <= ?2 AND (?3 IS NULL OR g.scope_id = ?3)",
             (after, upto, scope_id),
-        ).fetchall():
+        )
+        return self._between(spans.fetchall(), after, upto)
+
+    def of_scope(self, scope_id: int, after: int, upto: int, step: int) -> Iterator[Callable[[], _Events]]:
+        """One scope's events in order, `step` seqs at a time. Each batch is a function, so it can be read again."""
+        batches = defaultdict(list)
+        for *span, first_seq, last_seq in self._db.run(
+            "SELECT g.id, g.scope_id, s.name, g.first, first_seq, last_seq FROM sessions s CROSS JOIN segments g"
+            " WHERE s.scope_id = ? AND g.session_id = s.id AND last_seq > ? AND first_seq <= ?",
+            (scope_id, after, upto),
+        ):
+            for number in range((max(first_seq, after + 1) - 1) // step, (min(last_seq, upto) - 1) // step + 1):
+                batches[number * step].append(span)
+        for start, spans in sorted(batches.items()):
+            yield partial(self._between, spans, max(start, after), min(start + step, upto))
+
+    def _between(self, spans: list[Any], after: int, upto: int) -> _Events:
+        found = []
+        for id, scope, session, first in spans:
             rows = enumerate(self._rows(id), first)
             found += [(row[5], scope, session, position, row) for position, row in rows if after < row[5] <= upto]
         found.sort()
@@ -123,7 +147,8 @@ class Segments:
                     rows[index], changed = (new.id, new.kind, new.payload, *row[3:]), True
             if changed:
                 self._db.run("DELETE FROM segments WHERE id = ?", (id,))
-                self._write(scope_id, session_id, first, rows, sealed=size >= _FULL)
+                # It stays full or loose as it was, since merging takes the loose ones to be the last.
+                self._write(scope_id, session_id, first, rows, size)
 
     def drop_unused_payloads(self, scope_id: int) -> None:
         unused = {hash for (hash,) in self._db.run("SELECT hash FROM payloads WHERE scope_id = ?", (scope_id,))}

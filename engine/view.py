@@ -4,8 +4,8 @@ Live work, rebuilds and fixtures all go through `View.advance`.
 """
 
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from memfold.engine import codec, database, secrets
+from memfold.engine import codec, database, secrets, snapshot
 from memfold.engine.archive import Archive
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import INTERNAL, OUTCOME, POLICY, REMEMBER, TICK, TIMEZONE, Event, Record
@@ -99,8 +99,27 @@ class View:
         for table in self.tables():
             if "scope_id" not in self.db.table(table).columns_dict:
                 raise InvalidInput(f"the table {table!r} needs a scope_id column, so that a scope can be erased")
-        self.db.put("position", 0)
-        self.db.put("signature", signature)
+        with self.db.transaction():
+            for scope_id in self._starts_with():
+                self._load_snapshot(scope_id)
+            self.db.put("position", 0)
+            self.db.put("signature", signature)
+
+    def _starts_with(self) -> list[int]:
+        """The scopes whose snapshots a new view holds before it folds anything."""
+        return [scope_id for (scope_id,) in self.archive.db.run("SELECT scope_id FROM horizons WHERE seq")]
+
+    def _load_snapshot(self, scope_id: int) -> None:
+        snapshot.load(self.archive, scope_id, self.name, self.db, self.tables())
+        if self.rebase and self.archive.horizon(scope_id) <= self.rebase.seq:
+            sql = "UPDATE _scopes SET policy = ? WHERE scope_id = ?"
+            self.db.run(sql, (codec.freeze(self.rebase.policy), scope_id))
+
+    @property
+    def name(self) -> str:
+        """Names its snapshots. The rows of a user's projection are of no use to its next version."""
+        first, *others = self.projections
+        return snapshot.BUILT_IN if others else f"{first.name} {first.version}"
 
     def start_again(self) -> None:
         self.db.close()
@@ -127,7 +146,7 @@ class View:
             end, read = fresh[-1][1].seq, lambda: iter(fresh)
         else:
             end = min(self.archive.head, start + limit)
-            read = lambda: self.archive.segments.in_order(start, end, None)  # noqa: E731
+            read = partial(self._after_horizons, start, end)
         if end == start:
             return
         with self.db.transaction():
@@ -136,6 +155,13 @@ class View:
             if self.db.run(moved, (str(end), str(start))).rowcount:
                 self._fold(read)
         self.position = self.db.get("position")
+        self.archive.head = max(self.archive.head, self.position)  # Another worker may have archived and folded more.
+
+    def _after_horizons(self, start: int, end: int) -> Iterator[tuple[int, Record]]:
+        horizons = dict(self.archive.db.run("SELECT scope_id, seq FROM horizons WHERE seq > ?", (start,)))
+        return (
+            pair for pair in self.archive.segments.in_order(start, end, None) if pair[1].seq > horizons.get(pair[0], 0)
+        )
 
     def derive_again(self, scope_id: int) -> set[str]:
         """Replace one scope's rows from the archive as it now is. Returns the keys of the answers that they need."""
@@ -143,9 +169,9 @@ class View:
         with self.db.transaction():
             for table in self.tables():
                 self.db.run(f'DELETE FROM "{table}" WHERE scope_id = ?', (scope_id,))
-            for start in range(0, self.position, BATCH):
-                end = min(start + BATCH, self.position)
-                self._fold(lambda s=start, e=end: self.archive.segments.in_order(s, e, scope_id))  # type: ignore[misc]
+            self._load_snapshot(scope_id)
+            for read in self.archive.segments.of_scope(scope_id, self.archive.horizon(scope_id), self.position, BATCH):
+                self._fold(read)
         self._answers_used = None
         return used | {key for (key,) in self.db.run("SELECT key FROM _jobs WHERE scope_id = ?", (scope_id,))}
 
@@ -197,7 +223,7 @@ class View:
                     _deliver(fold, msgspec.structs.replace(event, kind=TIMER, data=name), projections, owner)
         elif event.kind == OUTCOME:
             job = self.job(scope_id, event.data["key"])
-            answer = self.archive.answer(scope_id, job.key) if job and not event.data["reason"] else None
+            answer = self.archive.answer(scope_id, job.key, event.seq) if job and not event.data["reason"] else None
             # No job: it was another generation's, or its sources were erased. No answer: the answer was erased.
             if job and (answer is not None or event.data["reason"]):
                 fold.withdraw(job.key)
@@ -235,6 +261,21 @@ class View:
             return {table: count for table, count in counts.items() if count}
         finally:
             self.db.run("DETACH other")
+
+
+class Scratch(View):
+    """One scope of a view as it was at `seq`, in memory. This is how a snapshot is made and changed."""
+
+    def __init__(self, like: View, scope_id: int, seq: int) -> None:
+        super().__init__(Path(":memory:"), like.projections, like.archive, like.rebase)
+        self.scope_id, self.position = scope_id, seq
+        self.derive_again(scope_id)
+
+    def _starts_with(self) -> list[int]:
+        return []
+
+    def save(self) -> None:
+        snapshot.save(self.archive, self.scope_id, self.name, self.db, self.tables())
 
 
 def _guard(projection: Projection, fold: Fold, call: Callable[..., None], *arguments: Event) -> None:

@@ -14,7 +14,7 @@ from memfold.engine.worker import Blueprint, Worker
 from memfold.projections import built_in
 from memfold.projections.digests import Digests
 from memfold.projections.vectors import Vectors
-from memfold.service import changes, quotas, reads, shards, stats
+from memfold.service import changes, quotas, reads, retention, shards, stats
 from memfold.service.desk import answer
 
 
@@ -24,7 +24,12 @@ def make_worker(
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
     handlers = [*reads.HANDLERS, *changes.HANDLERS, *shards.HANDLERS, *stats.HANDLERS]
     answers = {handler.__name__: partial(answer, handler, vectors) for handler in handlers}
-    chores = [quotas.Quotas().keep, stats.Sampler().keep, *([vectors.catch_up] if vectors else [])]
+    chores = [
+        quotas.Quotas().keep,
+        retention.Retention().keep,
+        stats.Sampler().keep,
+        *([vectors.catch_up] if vectors else []),
+    ]
     return Worker(
         settings, data, Blueprint(built_in.layout(settings.projections), Digests(), answers, chores), numbers, clock
     )

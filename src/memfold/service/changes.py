@@ -1,8 +1,9 @@
 """The questions that change a scope in a way that an append cannot."""
 
 from memfold.engine import codec, erasure, keys
+from memfold.engine.archive import tombstone
 from memfold.engine.connection import command
-from memfold.engine.errors import NotFound, StoreError
+from memfold.engine.errors import NotFound, Unavailable
 from memfold.engine.events import (
     FORGET_FACT,
     INTERNAL,
@@ -14,38 +15,52 @@ from memfold.engine.events import (
     Record,
     Source,
     digest,
+    fingerprint,
 )
 from memfold.engine.projection import Fold
-from memfold.engine.shard import Arrival
+from memfold.engine.shard import Arrival, own_event
 from memfold.engine.view import masked
 from memfold.projections import dedup, facts
 from memfold.projections.results import Erasure
+from memfold.service import quotas, snapshots
 from memfold.service.desk import Desk, Handler
 
 
 def forget(desk: Desk, session: str | None, event: str | None, fact: str | None) -> Erasure:
     with desk.caught_up() as fold:
-        shard, scope, before = desk.shard, desk.scope, _counts(fold)
+        shard, scope, before = desk.shard, desk.scope, _counts(desk, fold.scope_id)
         still_in: list[Source] = []
         ids = None if event is None else [event]
-        if fact is not None:
-            if not (found := facts.rows(fold, "id = ?", fact)):
-                raise NotFound(f"there is no fact {fact!r}; `memfold facts --history` lists their ids")
-            sources = [
-                source for row in facts.rows(fold, "likeness = ?", found[0].likeness) for source in row.fact().sources
-            ]
-            session, ids = SCOPE_SESSION, _remembered(desk, fold, found[0].likeness)
-            still_in = [source for source in dict.fromkeys(sources) if source.session != SCOPE_SESSION]
-            shard.log(scope, FORGET_FACT, found[0].likeness, fold.now)
-            shard.archive.db.put("unwiped", True)
-            erasure.drop_unused_embeddings(shard, fold.scope_id)
-        events = erasure.erase(shard, scope, session, ids)
-        removed = erasure.resume(desk.relay)
+        with shard.archive.writing():
+            likeness = ""
+            if fact is not None:
+                session, (likeness, still_in) = SCOPE_SESSION, _forget_fact(desk, fold, fact)
+                ids = _remembered(desk, fold, likeness)
+            if session is not None:
+                snapshots.purge(shard, fold.scope_id, session, ids, likeness)
+            events = erasure.erase(shard, scope, session, ids)
+        wiped = erasure.resume(desk.relay)
         desk.relay.publish(fold.scope_id)
-        after = _counts(shard.main.fold(fold.scope_id))
+        quotas.publish(desk.relay, shard)
+        quotas.gate(desk.worker)
+        after = _counts(desk, fold.scope_id)
         counts = {name: max(count - after[name], 0) for name, count in before.items()}
-        counts |= {"events": events, "answers": removed.answers, "embeddings": removed.embeddings}
-        return Erasure(counts, _check(desk, fold, session, ids, removed.wiped), still_in)
+        return Erasure({"events": events, **counts}, _check(desk, fold, session, ids, wiped), still_in)
+
+
+def _forget_fact(desk: Desk, fold: Fold, id: str) -> tuple[str, list[Source]]:
+    """Returns the fact's likeness, and the events that hold its words. Both are empty if it was forgotten before."""
+    shard, mark = desk.shard, tombstone(desk.scope, SCOPE_SESSION, fingerprint(id), b"fact")
+    if not (found := facts.rows(fold, "id = ?", id)):
+        if shard.archive.db.value("SELECT 1 FROM tombstones WHERE hash = ?", mark):
+            return "", []
+        raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
+    likeness = found[0].likeness
+    sources = [source for row in facts.rows(fold, "likeness = ?", likeness) for source in row.fact().sources]
+    shard.archive.db.run("INSERT OR IGNORE INTO tombstones VALUES (?)", (mark,))
+    shard.ingest([own_event(desk.scope, FORGET_FACT, likeness, fold.now)], fold=False)
+    erasure.note(shard, fold.scope_id, desk.scope, [], shard.archive.head, wipe=True)
+    return likeness, [source for source in dict.fromkeys(sources) if source.session != SCOPE_SESSION]
 
 
 def _remembered(desk: Desk, fold: Fold, likeness: str) -> list[str]:
@@ -55,11 +70,11 @@ def _remembered(desk: Desk, fold: Fold, likeness: str) -> list[str]:
     return [event.id for event in events if dedup.likeness(event.data["text"]) == likeness]
 
 
-def _counts(fold: Fold) -> dict[str, int]:
-    tables = {"summaries": "summaries", "facts": "facts", "search_documents": "documents"}
-    return {
-        name: fold.db.value(f"SELECT count(*) FROM {t} WHERE scope_id = ?", fold.scope_id) for name, t in tables.items()
-    }
+def _counts(desk: Desk, scope_id: int) -> dict[str, int]:
+    view, archive = desk.shard.main.db, desk.shard.archive.db
+    places = {"summaries": view, "facts": view, "search_documents": view, "answers": archive, "embeddings": archive}
+    sql = "SELECT count(*) FROM {} WHERE scope_id = ?"
+    return {name: db.value(sql.format(name.removeprefix("search_")), scope_id) for name, db in places.items()}
 
 
 def _check(desk: Desk, fold: Fold, session: str | None, ids: list[str] | None, wiped: bool) -> list[str]:
@@ -70,9 +85,9 @@ def _check(desk: Desk, fold: Fold, session: str | None, ids: list[str] | None, w
     elif ids is None:
         left, prefix = bool(archive.session(fold.scope_id, session)), shard_keys.session(desk.scope, session)
     else:
-        left, prefix = any(archive.find(fold.scope_id, Source(session, id)) for id in ids), None
+        left, prefix = any(archive.position(fold.scope_id, Source(session, id)) is not None for id in ids), None
     if left or archive.db.get("unfinished"):
-        raise StoreError("the erasure is not complete; it is resumed in the background, so ask again")
+        raise Unavailable("the erasure is not complete; it is resumed in the background, so ask again")
     checked = ["archive", "views"] + ["files"] * wiped + ["aof"] * desk.worker.settings.rewrite_aof
     names = keys.session_keys(prefix) if prefix else []
     return checked + ["redis"] * (not names or not desk.worker.redis.run(command("EXISTS", *names)))
@@ -97,10 +112,11 @@ def retract(desk: Desk, session: str, token: str, everything: bool) -> Record | 
             if records and not everything:
                 del records[:-1]
                 break
-        if not records:
+        if not records and not (everything and archive.horizon(fold.scope_id)):
             return None
-        data = {"event": records[0].id, "count": len(records)}
+        data = {"event": records[0].id if records else "", "count": len(records)}
         with archive.writing():
+            snapshots.purge(shard, fold.scope_id, session, None if everything else [records[0].id], stays=True)
             marker = Record(token, RETRACT, codec.pack(data), fold.now, fold.now, session)
             shard.ingest([Arrival(desk.scope, marker, digest(RETRACT, data))], fold=False)
             erasure.retract(shard, desk.scope, session, records)
