@@ -1,5 +1,6 @@
 """What the memories on one connection share, and the operations on a whole store."""
 
+import time
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
@@ -70,8 +71,8 @@ class Store:
                 self._readers.popitem(last=False)
 
     def ask_all(
-        self, name: str, arguments: Any, kind: type[T], tenant: str = "", among: list[int] | None = None
-    ) -> Op[dict[int, T]]:
+        self, name: str, arguments: Any, kind: Any, tenant: str = "", among: list[int] | None = None
+    ) -> Op[dict[int, Any]]:
         answers = {}
         for number in range((yield from self.shards())) if among is None else among:
             answers[number] = yield from self.ask(number, Scope(tenant, ""), name, arguments, kind, LONG)
@@ -85,6 +86,8 @@ class Store:
             owner, backlog = (yield ("GET", shard.owner)), (yield ("HGET", shard.state, "backlog"))
             row = {"shard": number, "worker": owner and owner.decode(), "backlog_bytes": int(backlog or 0)}
             row["unarchived_appends"] = yield ("XLEN", shard.feed)
+            oldest = yield ("XRANGE", shard.feed, "-", "+", "COUNT", 1)
+            row["backlog_seconds"] = max([0, *(time.time() - int(id.partition(b"-")[0]) / 1000 for id, _ in oldest)])
             try:
                 row |= (yield from self.ask(number, Scope("", ""), "status", {}, dict[str, Any])) if owner else {}
             except Unavailable:

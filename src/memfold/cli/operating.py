@@ -74,16 +74,28 @@ def status(memory: Memory, as_json: bool) -> None:
     say("Holds     " + ", ".join(count(total(f"{noun}s"), noun) for noun in ("event", "session", "scope")))
     archive, views, events, backlog = (decimal(total(f"{n}_bytes")) for n in ("archive", "view", "event", "backlog"))
     say(f"Disk      {archive} of archive and {views} of views, for {events} of events")
+    if total("event_bytes"):
+        ratio = total("stored_bytes") / total("event_bytes")
+        say(f"Stored    {decimal(total('stored_bytes'))} compressed, {ratio:.2f} of the events' size")
+    hot = count(total("hot_sessions"), "hot session")
+    say(f"Redis     {decimal(total('redis_bytes'))} in {count(total('redis_keys'), 'key')}, {hot}")
+    say(f"Facts     {total('facts'):,}")
+    if horizon := max((shard.get("horizon") or "" for shard in shards), default=""):
+        say(f"Horizon   {horizon[:19]}Z: {count(total('dropped_events'), 'event')} dropped from before it")
     say(f"Backlog   {count(total('unarchived_appends'), 'append')} ({backlog}) not yet archived")
     say(f"Model     {count(total('model_jobs'), 'job')} waiting, {total('degraded'):,} degraded")
     if found["unowned"]:
         say(f"No worker for shards {', '.join(map(str, found['unowned']))}: start `memfold worker`")
+    for tenant in sorted({tenant for shard in shards for tenant in shard.get("full", ())}):
+        say(f"Tenant {tenant!r} is at its archive_bytes quota, and its appends are refused")
     for shard in shards:
         for name, group in shard.get("groups", {}).items():
             if group["lag"]:
                 say(f"Shard {shard['shard']}: {name} is {count(group['lag'], 'event')} behind")
         for tenant, why in shard.get("paused", {}).items():
             say(f"Shard {shard['shard']}: model work of {tenant!r} is paused: {why}")
+        if shard.get("erasure_pending"):
+            say(f"Shard {shard['shard']}: an erasure is not finished")
         for each in shard.get("incidents", ()):
             place = f" in session {each['session']!r}" if each["session"] else ""
             say(f"Shard {shard['shard']}: {each['kind']} at {each['at'][:19]}{place}: {each['detail']}")
@@ -92,6 +104,15 @@ def status(memory: Memory, as_json: bool) -> None:
                 f"Shard {shard['shard']}: dead letter: {each['projection']} parked "
                 f"{each['session']}/{each['event']}: {each['error']}"
             )
+    _say_sessions([each for shard in shards for each in shard.get("largest_sessions", ())])
+
+
+def _say_sessions(sessions: list[dict[str, Any]]) -> None:
+    if sessions:
+        say(f"\n{'In Redis':>10} {'Keys':>5} {'Hot':>6} {'Events':>9} {'Mean size':>10}  Largest sessions")
+    for s in sorted(sessions, key=lambda each: -each["redis_bytes"])[:10]:
+        figures = f"{decimal(s['redis_bytes']):>10} {s['keys']:5} {s['hot_events']:6,} {s['events']:9,}"
+        say(f"{figures} {decimal(s['mean_event_bytes']):>10}  {s['tenant']}/{s['scope']}/{s['session']}")
 
 
 @click.command()

@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import anyio
+import anyio.abc
 import structlog
+from prometheus_client import CollectorRegistry
 
 from memfold.engine import times
 from memfold.engine.settings import Settings
@@ -14,25 +17,44 @@ from memfold.engine.worker import Blueprint, Worker
 from memfold.projections import built_in
 from memfold.projections.digests import Digests
 from memfold.projections.vectors import Vectors
-from memfold.service import changes, quotas, reads, retention, shards, stats
+from memfold.service import changes, metrics, reads, replays, shards, stats
 from memfold.service.desk import answer
+from memfold.service.pace import in_turn
+from memfold.service.quotas import Quotas
+from memfold.service.recalls import Recalls
+from memfold.service.retention import Retention
+
+
+class _Measured(Worker):
+    registry: CollectorRegistry
+
+    async def run(self, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        with metrics.served(self, self.registry):
+            await super().run(task_status)
 
 
 def make_worker(
     settings: Settings, data: Path, numbers: Sequence[int] | None = None, clock: Callable[[], int] = times.now
 ) -> Worker:
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
-    handlers = [*reads.HANDLERS, *changes.HANDLERS, *shards.HANDLERS, *stats.HANDLERS]
-    answers = {handler.__name__: partial(answer, handler, vectors) for handler in handlers}
-    chores = [
-        quotas.Quotas().keep,
-        retention.Retention().keep,
-        stats.Sampler().keep,
-        *([vectors.catch_up] if vectors else []),
+    registry = CollectorRegistry()
+    measured = Recalls(registry)
+    # The measured `recall` takes the place of the plain one.
+    handlers = [
+        *reads.HANDLERS,
+        *changes.HANDLERS,
+        *shards.HANDLERS,
+        *stats.HANDLERS,
+        *replays.HANDLERS,
+        measured.recall,
     ]
-    return Worker(
-        settings, data, Blueprint(built_in.layout(settings.projections), Digests(), answers, chores), numbers, clock
-    )
+    answers = {handler.__name__: partial(answer, handler, vectors) for handler in handlers}
+    chores = [in_turn(Quotas().keep, measured.keep), in_turn(Retention().keep, stats.Sampler().keep)]
+    chores += [vectors.catch_up] if vectors else []
+    blueprint = Blueprint(built_in.layout(settings.projections), Digests(), answers, chores)
+    worker = _Measured(settings, data, blueprint, numbers, clock)
+    worker.registry = registry
+    return worker
 
 
 def log_to_stderr() -> None:

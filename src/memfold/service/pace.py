@@ -1,12 +1,23 @@
 """How often a chore runs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from memfold.engine.relay import Relay
 from memfold.engine.shard import Shard
 from memfold.engine.worker import Worker
+
+
+def in_turn(*chores: Callable[[Worker], None]) -> Callable[[Worker], bool]:
+    """Chores that go by the clock. They share a thread, which no batch of events wakes."""
+
+    def run(worker: Worker) -> bool:
+        for chore in chores:
+            chore(worker)
+        return not worker.stopping.wait(0.5)
+
+    return run
 
 
 class Pace:

@@ -45,15 +45,25 @@ def publish(relay: Relay, shard: Shard) -> None:
     relay.redis.run(command("HSET", keys.USAGE, relay.number, msgspec.msgpack.encode(usage)))
 
 
+def published(worker: Worker) -> dict[int, Usage]:
+    found = worker.redis.run(command("HGETALL", keys.USAGE))
+    return {int(number): msgspec.msgpack.decode(packed, type=Usage) for number, packed in found.items()}
+
+
 def totals(worker: Worker, but: int | None = None) -> tuple[Counter[str], Counter[str]]:
     """Archive bytes and facts by tenant tag, over all shards `but` one."""
     stored, facts = Counter[str](), Counter[str]()
-    for number, packed in worker.redis.run(command("HGETALL", keys.USAGE)).items():
-        if int(number) != but:
-            usage = msgspec.msgpack.decode(packed, type=Usage)
+    for number, usage in published(worker).items():
+        if number != but:
             stored.update(usage.archive_bytes)
             facts.update(usage.facts)
     return stored, facts
+
+
+def used(stored: int, facts: int, spent: dict[str, int]) -> dict[str, int]:
+    """By the name of the quota."""
+    daily = {f"daily_{name}": spent.get(name, 0) for name in ("embeddings", "model_tokens")}
+    return {"archive_bytes": stored, "facts": facts, **daily}
 
 
 def _limits(settings: Settings, name: str) -> tuple[int | None, dict[str, int | None]]:
@@ -72,8 +82,8 @@ def gate(worker: Worker) -> None:
     wanted = {f"limit:{tag}": limit or 0 for tag, limit in own.items()} | ({"limit": common} if common else {})
     if _is_set(worker.settings, "archive_bytes"):
         common, own = _limits(worker.settings, "archive_bytes")
-        for tag, used in totals(worker)[0].items():
-            if (limit := own.get(tag, common)) and used >= limit:
+        for tag, size in totals(worker)[0].items():
+            if (limit := own.get(tag, common)) and size >= limit:
                 wanted[f"full:{tag}"] = 1
     for relay in worker.relays:
         state = {name.decode(): value for name, value in worker.redis.run(command("HGETALL", relay.keys.state)).items()}
@@ -89,7 +99,7 @@ class Quotas:
         self._published: dict[int, tuple[int, int]] = {}
         self._tenants: dict[int, Counter[str]] = {}
 
-    def keep(self, worker: Worker) -> bool:
+    def keep(self, worker: Worker) -> None:
         urgent = _is_set(worker.settings, "archive_bytes") or _is_set(worker.settings, "facts")
         if self._pace.due(_IDLE, 0.005) or (urgent and self._pace.due(_BUSY) and self._changed(worker)):
             with self._pace.running():
@@ -97,7 +107,6 @@ class Quotas:
                 gate(worker)
                 if _is_set(worker.settings, "facts"):
                     self._evict(worker)
-        return False
 
     def _changed(self, worker: Worker) -> bool:
         return any(r.shard and self._published.get(r.number, (0, 0))[0] != r.shard.archive.head for r in worker.relays)

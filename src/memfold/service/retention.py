@@ -26,12 +26,11 @@ class Retention:
     def __init__(self) -> None:
         self._pace, self._idle = Pace(), True
 
-    def keep(self, worker: Worker) -> bool:
+    def keep(self, worker: Worker) -> None:
         period = int((worker.settings.retention_days or 0) * times.DAY)
-        if period and self._pace.due(1, 0.005 if self._idle else 0.2):
+        if period and self._pace.due(0.5, 0.005 if self._idle else 0.2):
             with self._pace.running():
                 self._idle = not sum(self._pass(worker, relay, period) for relay in worker.relays)
-        return False
 
     def _pass(self, worker: Worker, relay: Relay, period: int) -> int:
         sql = "SELECT id FROM scopes LEFT JOIN horizons ON id = scope_id WHERE coalesce(checked, 0) < ? LIMIT 100"

@@ -1,14 +1,26 @@
 """The questions about a whole shard. One that has no files yet is left without them."""
 
+import heapq
+import os
+from contextlib import suppress
 from typing import Any
 
-from memfold.engine import database, times
+from memfold.engine import keys, times
+from memfold.engine.connection import command
 from memfold.engine.errors import InvalidInput, Unavailable
+from memfold.engine.model import Endpoint, ModelError, Rejected, Request
 from memfold.replay import rebuild
 from memfold.replay.rebuild import Progress
+from memfold.service import footprint, health, quotas, stats
 from memfold.service.desk import Desk, Handler
 
 _LISTED = 20
+_PROBE_SCHEMA = {
+    "type": "object",
+    "properties": {"lines": {"type": "array", "items": {"type": "string"}}},
+    "required": ["lines"],
+    "additionalProperties": False,
+}
 
 
 def status(desk: Desk) -> dict[str, Any]:
@@ -22,35 +34,16 @@ def status(desk: Desk) -> dict[str, Any]:
         def placed(scope_id: int) -> dict[str, str]:
             return {"tenant": scope.tenant, "scope": scope.name} if (scope := scopes.get(scope_id)) else {}
 
-        def size(dbs: list[database.Database]) -> int:
-            return sum(file.stat().st_size for db in dbs for file in database.files_of(db.path)[:2] if file.exists())
-
-        sql = "SELECT total(name != ''), total(events), total(bytes) FROM sessions"
-        sessions, events, event_bytes = map(int, archive.db.run(sql).fetchone())
+        tenants, facts = quotas.bytes_by_tenant(shard), quotas.facts_by_tenant(shard)
+        sessions = archive.db.run("SELECT scope_id, name, events, bytes FROM sessions").fetchall()
         incidents = archive.db.run(f"SELECT * FROM incidents ORDER BY id DESC LIMIT {_LISTED}")
         parked = [
             row
             for view in views
             for row in view.db.run(f"SELECT * FROM dead_letters ORDER BY seq DESC LIMIT {_LISTED}")
         ]
-        count = "SELECT count(*) FROM dead_letters WHERE projection = ?"
-        return {
-            "scopes": len(scopes),
-            "sessions": sessions,
-            "events": events,
-            "event_bytes": event_bytes,
-            "archive_bytes": size([archive.db]),
-            "view_bytes": size([view.db for view in views]),
-            "groups": {
-                p.name: {"lag": view.lag, "dead_letters": view.db.value(count, p.name)}
-                for view in views
-                for p in view.projections
-            },
-            "model_jobs": shard.main.db.value("SELECT count(*) FROM _jobs"),
-            "degraded": shard.main.db.value(
-                "SELECT count(*) FROM summaries WHERE status='degraded' AND level!='session'"
-            ),
-            "paused": {t: why for t in {s.tenant for s in scopes.values()} if (why := desk.worker.calls.pause_of(t))},
+        found = health.figures(shard, desk.worker.clock()) | {
+            "paused": {tenant: why for tenant in tenants if (why := stats.pause_of(desk, tenant))},
             "staged": sorted(shard.aside),
             "incidents": [
                 {
@@ -67,6 +60,50 @@ def status(desk: Desk) -> dict[str, Any]:
                 for scope_id, name, _, session, event, error in parked
             ],
         }
+    footprints = footprint.of_sessions(desk.relay, [(scopes[row[0]], row[1]) for row in sessions])
+    hot = [(each, row) for each, row in zip(footprints, sessions, strict=True) if each.keys and row[1]]
+    state = desk.worker.redis.run(command("HGETALL", desk.relay.keys.state))
+    return found | {
+        "full": [tenant for tenant in tenants if f"full:{keys.tenant_tag(tenant)}".encode() in state],
+        "tenants": {name: {"stored_bytes": size, "facts": facts[name]} for name, size in tenants.most_common(_LISTED)},
+        "redis_keys": sum(each.keys for each in footprints),
+        "redis_bytes": sum(each.bytes for each in footprints),
+        "hot_sessions": len(hot),
+        "largest_sessions": [
+            {
+                **placed(scope_id),
+                "session": name,
+                "keys": each.keys,
+                "redis_bytes": each.bytes,
+                "hot_events": each.events,
+                "events": events,
+                "mean_event_bytes": size // max(events, 1),
+            }
+            for each, (scope_id, name, events, size) in heapq.nlargest(_LISTED, hot, key=lambda pair: pair[0].bytes)
+        ],
+    }
+
+
+def location(desk: Desk) -> tuple[str, bytes] | None:
+    """The machine and the folder of the shard, once it has all that was appended."""
+    return (os.uname().nodename, os.fsencode(desk.shard.folder.resolve())) if _has_files(desk) else None
+
+
+def probe(desk: Desk) -> dict[str, str]:
+    """Send each model a few fixed words. Returns why it failed, or "" if it answered."""
+    found, settings = {}, desk.worker.settings
+    if settings.model:
+        request = Request(settings.model, [{"role": "user", "content": "Reply with no lines."}], _PROBE_SCHEMA, 16)
+        try:
+            with suppress(Rejected):  # It answered, if not within so few tokens.
+                Endpoint(min(settings.model_timeout, 30)).complete(request)
+            found[f"model {settings.model}"] = ""
+        except ModelError as error:
+            found[f"model {settings.model}"] = error.reason
+    if vectors := desk.vectors:
+        works = vectors.of_query(desk.worker, "", "ready?") is not None
+        found[f"embedding_model {vectors.model}"] = "" if works else vectors.pause_of("") or "it gave no vector"
+    return found
 
 
 def scopes(desk: Desk) -> list[str]:
@@ -116,4 +153,13 @@ def rebuild_finish(desk: Desk, name: str, promote: bool) -> None:
         shard.discard(name)
 
 
-HANDLERS: list[Handler] = [status, scopes, rebuild_start, rebuild_step, rebuild_compare, rebuild_finish]
+HANDLERS: list[Handler] = [
+    status,
+    location,
+    probe,
+    scopes,
+    rebuild_start,
+    rebuild_step,
+    rebuild_compare,
+    rebuild_finish,
+]

@@ -77,12 +77,11 @@ class Sampler:
         self._pace = Pace()
         self._heads: dict[int, int] = {}
 
-    def keep(self, worker: Worker) -> bool:
+    def keep(self, worker: Worker) -> None:
         if self._pace.due(_SAMPLE_EVERY, 0.005):
             with self._pace.running():
                 for relay in worker.relays:
                     self._sample_changed(worker, relay)
-        return False
 
     def _sample_changed(self, worker: Worker, relay: Relay) -> None:
         with holding(worker, relay) as shard:
@@ -99,14 +98,15 @@ class Sampler:
 def _quotas(desk: Desk, spent: dict[str, int]) -> dict[str, dict[str, int | None]]:
     tenant, worker = desk.scope.tenant, desk.worker
     tag, (stored, facts) = keys.tenant_tag(tenant), quotas.totals(worker, but=desk.relay.number)
-    used = {
-        "backlog_bytes": int(worker.redis.run(command("HGET", desk.relay.keys.state, f"backlog:{tag}")) or 0),
-        "archive_bytes": stored[tag] + quotas.bytes_by_tenant(desk.shard)[tenant],
-        "facts": facts[tag] + quotas.facts_by_tenant(desk.shard)[tenant],
-        "daily_embeddings": spent.get("embeddings", 0),
-        "daily_model_tokens": spent.get("model_tokens", 0),
-    }
+    stored[tag] += quotas.bytes_by_tenant(desk.shard)[tenant]
+    facts[tag] += quotas.facts_by_tenant(desk.shard)[tenant]
+    backlog = int(worker.redis.run(command("HGET", desk.relay.keys.state, f"backlog:{tag}")) or 0)
+    used = {"backlog_bytes": backlog, **quotas.used(stored[tag], facts[tag], spent)}
     return {name: {"used": n, "limit": getattr(worker.settings.quota_of(tenant), name)} for name, n in used.items()}
+
+
+def pause_of(desk: Desk, tenant: str) -> str | None:
+    return desk.worker.calls.pause_of(tenant) or (desk.vectors.pause_of(tenant) if desk.vectors else None)
 
 
 def stats(desk: Desk, history: bool) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def stats(desk: Desk, history: bool) -> dict[str, Any]:
             "summaries": dict(fold.db.run(statuses, (scope_id,))),
             "dead_letters": sum(each.db.value(parked, scope_id) for each in desk.shard.live.views.values()),
             "horizon": horizon and times.moment(horizon).isoformat(),
-            "model_paused": desk.worker.calls.pause_of(tenant) or (desk.vectors and desk.vectors.pause_of(tenant)),
+            "model_paused": pause_of(desk, tenant),
             "spent_today": spent,
             "cost_today": spending.cost(spent, desk.worker.settings),
             "quotas": _quotas(desk, spent),

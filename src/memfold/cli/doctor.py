@@ -1,0 +1,36 @@
+"""The doctor command."""
+
+import click
+
+from memfold import Memory, StoreError, Unavailable
+from memfold.checkup import Finding, examine
+from memfold.cli.common import json_option, print_json, say, store_option
+
+
+@click.command()
+@store_option
+@click.option("--tenant", hidden=True, expose_value=False)
+@click.option("--scope", hidden=True, expose_value=False)
+@json_option
+def doctor(store: str | None, as_json: bool) -> None:
+    """Check Redis, the workers, their disks and the model, and say how to mend what is wrong.
+
+    It exits with 1 if a check fails. Warnings do not count.
+    """
+    findings: list[Finding] = []
+    try:
+        with Memory(store) as memory:
+            findings.extend(examine(memory._store, memory._connection))
+    except (Unavailable, StoreError) as error:
+        findings.append(Finding("store", "failure", str(error), "check --store or MEMFOLD_STORE, and that Redis runs"))
+    ok = all(each.level != "failure" for each in findings)
+    if as_json:
+        print_json({"ok": ok, "findings": findings})
+    else:
+        for each in findings:
+            say(
+                f"{each.level:8} {each.check:12} {each.found}"
+                + (f"\n{'':21} To mend: {each.mend}" if each.mend else "")
+            )
+    if not ok:
+        raise SystemExit(1)
