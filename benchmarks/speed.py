@@ -45,7 +45,10 @@ PEERS = {
 }
 CHARTED = {
     "append": ("Append an event", "p50 ÷ raw XADD; lower is better"),
-    "context": ("Read for the next prompt", "p50 ÷ raw XADD; lower is better. Only memfold's has a token ceiling"),
+    "context": (
+        "Read the next prompt, after an append",
+        "p50 ÷ raw XADD; lower is better. Only memfold's has a token ceiling",
+    ),
     "views": ("Store, summarise or index", "events a second ÷ single XADDs; higher is better"),
     "disk": ("Bytes stored", "÷ the messages' JSON; lower is better"),
 }
@@ -149,9 +152,12 @@ class Bench:
                         session.append(event)
                         fresh.append(timed(session.context, 4000))
             label, after = f"context(4000) p50 ÷ XADD, {times * unit:,} events", statistics.median(fresh)
-            self.show(label, warm / rig.xadd, "≤ 10", _times(warm, rig.xadd), "context" * (times == 10))
-            self.show("  just after an append", after / rig.xadd, "", _times(after, rig.xadd))
+            self.show(label, warm / rig.xadd, "≤ 10", _times(warm, rig.xadd))
             self.show("  the first from a new client", cold / rig.xadd, "", _times(cold, rig.xadd))
+            # This is the read that an agent makes, so it is the one that stands beside the peers'.
+            self.show(
+                "  just after an append", after / rig.xadd, "", _times(after, rig.xadd), "context" * (times == 10)
+            )
 
     def recall(self) -> None:
         def until_found(word: str) -> None:
