@@ -6,7 +6,11 @@ import unicodedata
 
 from memfold.engine.events import fingerprint
 
-_TOKEN = re.compile(r"(?:(?<!\w)[-+./~@]+)?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[$€£¥₩<>=≤≥≠!]=?(?=\s?\w)|[$€£¥₩?]")
+_TOKEN = re.compile(
+    r"(?:(?<!\w)[-+./~@]+)?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
+    r"|[^\w\s\x00-\x7f\u2010-\u2027\u3000-\u303f«»¿¡]"  # Symbols and emoji, but not punctuation.
+)
+_LETTER_A = re.compile(r"(?<=[a-z] )A\b")
 _CONTRACTIONS = [
     (re.compile(pattern), long)
     for pattern, long in {
@@ -53,7 +57,7 @@ def exact(text: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    text = _CLOSER.sub("", _plain(text).casefold().strip())
+    text = _CLOSER.sub("", _LETTER_A.sub("letter_a", _plain(text)).casefold().strip())
     for pattern, long in _CONTRACTIONS if "'" in text or "cannot" in text else ():
         text = pattern.sub(long, text)
     while (opener := _OPENER.match(text)) and opener.end() < len(text):
@@ -99,16 +103,15 @@ def negated(text: str) -> bool:
 
 def _names(text: str) -> set[str]:
     words = _TOKEN.findall(_plain(text))
-    coded = {word for word in words if "/" in word or "_" in word}
-    return coded | {
-        w.casefold() for w in words[1:] if w[0].isupper() and w.isalpha() and w.casefold() not in _FILLER | {"i"}
-    }
+    return {w.casefold() for w in words[1:] if w[0].isupper() and w.isalpha() and w.casefold() not in _FILLER | {"i"}}
 
 
 def same(one: str, other: str) -> bool:
     """The guard on a merge: the same numbers, negations and other words in the same order, and names spelt alike."""
     if not (words := _words(one)) or words != _words(other):
         return False
-    spelt = [set(_TOKEN.findall(_plain(text))) | set(_TOKEN.findall(_plain(text).casefold())) for text in (one, other)]
+    if len({tuple(w for w in _TOKEN.findall(_plain(text)) if "/" in w or "_" in w) for text in (one, other)}) > 1:
+        return False
+    spelt = [set(_TOKEN.findall(_plain(text).casefold())) for text in (one, other)]
     days = {day + plural for day in map(str.lower, calendar.day_name) for plural in ("", "s")}
     return not (_names(one) - spelt[1] - days and _names(other) - spelt[0] - days)

@@ -157,8 +157,7 @@ class Facts(Projection):
             self._delete(fold, rows(fold, "likeness = ?", event.data))
             index.sweep(fold)
         elif event.kind == EVICT:
-            order = "valid_to IS NULL, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
-            self._delete(fold, rows(fold, f"1 ORDER BY {order} LIMIT ?", event.data))
+            self._delete(fold, rows(fold, "id IN (SELECT value FROM json_each(?))", json.dumps(event.data)))
         elif event.kind == TIMER:
             self._delete(fold, rows(fold, "expires <= ?", fold.now))
             index.sweep(fold)
@@ -187,7 +186,7 @@ class Facts(Projection):
         if twins and said.origin == "hearsay":  # Most likely the agent repeating what it was reminded of.
             return
         key = next((row.key for row in twins if row.key), key)
-        if key and not explicit and not twins and not self._may_replace(fold, key, said):
+        if key and said.origin in ("model", "hearsay") and not twins and not self._may_replace(fold, key, said):
             key = None
         if loose := next((row for row in twins if row.key is None), None):
             if not key:

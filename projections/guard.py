@@ -130,11 +130,10 @@ def with_standing(
         heirs = [new for new in found if new.section in lines.STANDING and _resembles(line, new)]
         if line.section == "goal" and heirs:
             continue
+        turned = [new for new in heirs if new.section != "goal" and not any(_keeps(s.text, new.text) for s in standing)]
+        found = [new for new in found if new not in turned or new.time > line.time]
         if not any(_keeps(line.text, new.text) for new in heirs):
-            turned = [
-                new for new in heirs if new.time <= line.time and not any(_keeps(s.text, new.text) for s in standing)
-            ]
-            found = [*(new for new in found if new not in turned or new.section == "goal"), line]
+            found.append(line)
     return found
 
 

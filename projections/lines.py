@@ -26,7 +26,7 @@ STANDING = ("goal", "constraints", "preferences")
 _OPEN = ("todos", "questions")
 _LONG_LIVED = ("constraints", "preferences", "decisions")
 _NEGLIGIBLE = 0.02
-_FRAME = 9  # A line's bullet and date.
+_FRAME = 10  # A line's bullet and date.
 
 
 class Line(Struct, frozen=True, array_like=True):
@@ -60,7 +60,7 @@ def size(lines: Iterable[Line]) -> int:
 def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, standing: bool = False) -> list[Line]:
     """The lines that say most within `ceiling`, in order of time. They are never reworded, so they cannot drift.
 
-    A line counts for less the more of its kind are already there, from its session or child most of all, and as it ages.
+    A line counts for less the more of its kind are already there, above all from its session, and as it ages.
     With `standing`, the goal and constraints are chosen before anything else.
     """
     latest: dict[str, int] = {}
@@ -77,23 +77,39 @@ def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, stand
     if sum(price.values()) + 5 * len({each.section for each in live}) <= ceiling:
         return sorted(live, key=_time)
 
-    of_session: Tally[tuple[str, str]] = Tally()
+    goals = {each.sources[0] for each in live if each.section == "goal" and each.weight >= 0.8}
+    of_session: Tally[tuple[str, str, str]] = Tally()
     scored = []
-    for each in sorted(live, key=lambda each: (-each.weight, each.time if each.section in STANDING else -each.time)):
-        group = (each.section, each.sources[0].session)
-        half_life = (240 if each.section in _LONG_LIVED else 10 if each.section in _OPEN else 60) * DAY
+    for each in sorted(
+        live,
+        key=lambda each: (
+            -each.weight - 0.1 * bool(goals.intersection(each.sources[1:])),
+            each.time if each.section in STANDING else -each.time,
+        ),
+    ):
+        group = (each.section, each.sources[0].session, each.day)
+        half_life = (365 if each.section in _LONG_LIVED else 10 if each.section in _OPEN else 180) * DAY
         said = min(each.tokens / 16, 1) if each.section in ("goal", "done") else 1  # "Fix it" tells a reader little.
-        scored.append((said * each.weight * 0.6 ** of_session[group] * 0.5 ** ((newest - each.time) / half_life), each))
+        if each.section == "done" and goals.intersection(each.sources[1:]):
+            said *= 1.2
+        scored.append(
+            (
+                said
+                * each.weight
+                * (0.9 if standing else 0.6) ** of_session[group]
+                * 0.5 ** ((newest - each.time) / half_life),
+                each,
+            )
+        )
         of_session[group] += 1
     of_section: Tally[str] = Tally()
     of_child: Tally[tuple[str, str]] = Tally()
-    ranked = []
+    ranked, pinned = [], binding(live) if standing else []
     for score, each in sorted(scored, key=lambda pair: -pair[0]):
         crowding = 0.97 if each.section in ("goal", "done") else 0.8
-        pinned = standing and each.section in STANDING and each.weight >= 0.8
         score *= 0.88 ** of_child[each.section, each.origin]
         of_child[each.section, each.origin] += bool(each.origin)
-        ranked.append((score * crowding ** of_section[each.section] + pinned, each))
+        ranked.append((score * crowding ** of_section[each.section] + (each in pinned), each))
         of_section[each.section] += 1
     chosen, sections = set(), set()
     for score, each in sorted(ranked, key=lambda pair: -pair[0]):
@@ -104,6 +120,13 @@ def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, stand
             sections.add(each.section)
             ceiling -= cost
     return sorted((each for each in live if id(each) in chosen), key=_time)
+
+
+def binding(lines: Sequence[Line]) -> list[Line]:
+    """What a session's summary must not lose: its first goal, its latest, and its constraints and preferences."""
+    firm = sorted((line for line in lines if line.section in STANDING and line.weight >= 0.8), key=_time)
+    goals = [line for line in firm if line.section == "goal"]
+    return [line for line in firm if line.section != "goal" or line in (goals[0], goals[-1])]
 
 
 def _time(line: Line) -> int:
@@ -118,8 +141,8 @@ def render(lines: Sequence[Line], *, period: bool = False, dated: bool = False) 
     """By section. For a `period`, each request is followed by what was done about it, session by session."""
     rows, section = [], ""
 
-    def bullet(line: Line) -> str:
-        return f"- {line.day[5:]}: {line.text}" if dated else f"- {line.text}"
+    def bullet(line: Line, label: str = "") -> str:
+        return f"- {line.day[5:]}: {label}{line.text}" if dated else f"- {label}{line.text}"
 
     if period and (work := [line for line in lines if line.section in ("goal", "done")]):
         sessions: dict[tuple[str, str], list[Line]] = {}
@@ -127,10 +150,13 @@ def render(lines: Sequence[Line], *, period: bool = False, dated: bool = False) 
             sessions.setdefault((each.day, each.sources[0].session), []).append(each)
         rows.append("Asked, and done:")
         for found in sessions.values():
-            asked = False
+            asked = None
             for each in sorted(found, key=lambda line: (line.time, line.section != "goal")):
-                asked = asked or each.section == "goal"
-                rows.append(f"  → {each.text}" if asked and each.section == "done" else bullet(each))
+                if each.section == "goal":
+                    asked = each.sources[0]
+                    rows.append(bullet(each))
+                else:
+                    rows.append(f"  → {each.text}" if asked in each.sources[1:] else bullet(each, "Done: "))
         lines = [line for line in lines if line not in work]
     for each in in_reading_order(lines):
         if each.section != section:

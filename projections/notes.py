@@ -12,7 +12,8 @@ from memfold.projections.prose import Cues, lead, lowered, one_line, sentences, 
 
 _CONSTRAINT = Cues(
     "must|never|do not|don't|should not|shouldn't|make sure|no more than|no later than|at most|only use|use only"
-    "|not allowed|deadline is|budget is|from now on|under no|반드시|절대|지 마|지마|항상|必须|不要|不能|务必|必ず|ないで|禁止"
+    "|not allowed|deadline is|budget is|from now on|under no"
+    "|반드시|절대|지 마|지마|항상|必须|不要|不能|务必|必ず|ないで|禁止"
 )
 _COMMAND = ("always ", "avoid ", "keep ", "only ", "ensure ")
 _NO_CONSTRAINT = re.compile(
@@ -32,8 +33,8 @@ _REPORT = Cues(
 )
 _PLEASANTRY = re.compile(
     r"(?i)(?:thank|you're (?:welcome|right|absolutely)|great|perfect|sure|ok|done|excellent|good|certainly|hi\b|hello"
-    r"|i (?:understand|apologi[sz]e|can help)|let me know|if you|is there anything|here's|here is|here are|summary|interesting"
-    r"|all (?:done|green|set|(?:\w+ )?tests)|both (?:tests )?pass)"
+    r"|i (?:understand|apologi[sz]e|can help)|let me know|if you|is there anything|here's|here is|here are"
+    r"|summary|interesting|all (?:done|green|set|(?:\w+ )?tests)|both (?:tests )?pass)"
 )
 _ERROR = re.compile(
     r"(?i)\W*(?:(?:tool_use_)?error\b(?!\W{1,4}(?:null|false|0|none))|traceback|fatal\b|exception\b|failed\b|fail:"
@@ -42,6 +43,7 @@ _ERROR = re.compile(
 _EXIT = re.compile(r"xit(?:ed with)?[ _]code\W{1,3}[1-9]")
 _CAUSE = re.compile(r"(?im)^.{0,200}?(?:error|fail|denied|not found|cannot|undefined|invalid|timed out).*$")
 _COMMIT = re.compile(r"(?m)^\[[\w./-]+ (?:\(root-commit\) )?([0-9a-f]{7,12})\] (.+)")
+_LABEL = re.compile(r"(?i)^\s*(?:error|failed):\s*")
 _TAGS = re.compile(r"</?\w+_error>")
 _WRITES = re.compile(r"(?i)write|edit|creat|save|patch|append|export")
 _CHANGES = re.compile(
@@ -62,6 +64,8 @@ class Note(Struct, array_like=True):
     key: str = ""
     event: str = ""
     time: int = 0
+    request: str = ""
+    """For something done, the event that asked for it."""
 
     def __post_init__(self) -> None:
         self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
@@ -93,10 +97,12 @@ def of_user(text: str) -> list[Note]:
     return notes[:6]
 
 
-def request(text: str) -> str:
+def request(text: str, noted: list[Note]) -> str:
+    """What the user asks for. A constraint has a line of its own, so that it can end while the request stands."""
     parts = [part for part in sentences(text[:1200]) if substantial(part) or not _PLEASANTRY.match(part)]
     parts = [part for part in parts if not part.istitle() or not part.isalpha()] or parts  # Bare headings.
-    return lead(parts, 200)
+    apart = {note.text for note in noted if note.weight > 0.5}
+    return lead([part for part in parts if part not in apart], 200)
 
 
 def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
@@ -152,7 +158,9 @@ def of_failure(call: Attempt, result: Result) -> Note:
     causes = _CAUSE.findall(text)
     cause = (causes[-1] if "Traceback" in text else causes[0]) if causes else text
     stumble = "(/" in call.label  # On a file, it is nearly always put right at once in another way.
-    return Note("failures", f"{call.label} failed: {one_line(cause, 140)}", 0.15 if stumble else 0.4, call.label)
+    return Note(
+        "failures", f"{call.label} failed: {one_line(_LABEL.sub('', cause), 140)}", 0.15 if stumble else 0.4, call.label
+    )
 
 
 def of_success(call: Attempt, result: Result) -> list[Note]:

@@ -25,6 +25,7 @@ _NEIGHBOURS = {-2: 0.2, -1: 0.4, 1: 0.5, 2: 0.25}
 _SESSION_SHARE = 0.3
 _SPEAKER, _IN_PERIOD, _EXACT, _OUTDATED = 1.5, 2.0, 2.0, 0.4
 _LANE_WEIGHTS = {index.FACTS: 2.2, index.SUMMARIES: 0.9}
+_UNLISTED = index.bounds(index.EVENTS)[1]
 _VECTOR_SHARE = 0.6
 
 
@@ -139,10 +140,13 @@ class Recall:
     def _in_conversation(self, matches: list[_Document], among: set[int] | None) -> list[_Document]:
         """An answer often shares no word with the question, but stands next to a turn that does."""
         fold = self._fold
-        # Sessions interleave, so a neighbour's id is only a guess until its row says where it is.
+        # A neighbour usually has the next id. Where sessions interleave, the best matches' are read from the archive.
         near = {d.id + step for d in matches[: _CANDIDATES // 2] for step in _NEIGHBOURS} - {d.id for d in matches}
         near = near if among is None else near & among
         placed = {(d.name, d.position): d for d in (*self._live(sorted(near), {}, len(near) + 1), *matches)}
+        for d in heapq.nlargest(self._query.limit, matches, key=lambda d: d.score):
+            for position in (max(d.position - 1, 0), d.position + 1):
+                placed.setdefault((d.name, position), _Document(_UNLISTED, d.name, position, d.time, 0))
         own = [(d.name, d.position, d.score) for d in matches]
         best: dict[str, float] = defaultdict(float)
         for name, position, score in own:
@@ -173,9 +177,10 @@ class Recall:
         lane = index.lane_of(document.id)
         if lane == index.EVENTS:
             for record in self._archive.read(fold.scope_id, document.name, document.position, document.position + 1):
-                if record.seq <= query.upto[0]:
-                    event = masked(record, fold.policy)
-                    yield Hit(self._passage(search.text_of(event), event.id), "event", score, [event.source], at)
+                event = masked(record, fold.policy)
+                wanted = record.seq <= query.upto[0] and query.since <= event.time <= query.until
+                if wanted and search.expiry(event, fold.policy) > self._now and (text := search.text_of(event)):
+                    yield Hit(self._passage(text, event.id), "event", score, [event.source], event.at)
         elif lane == index.SUMMARIES:
             node = tree.load(fold, "chunk", document.name, self._now)
             if (

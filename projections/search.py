@@ -5,6 +5,7 @@ from msgspec import Struct
 from memfold.engine.events import SCOPE_SESSION, Event, fingerprint
 from memfold.engine.messages import flatten
 from memfold.engine.projection import TIMER, Fold, Projection
+from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
 from memfold.projections import index
 from memfold.projections.lines import Line
@@ -22,12 +23,20 @@ class Collection(Struct, array_like=True):
 def text_of(event: Event) -> str:
     """An event as it is searched and recalled. Of a very long text, only the start and the end are."""
     message = event.message
+    if message.role in ("", "system"):
+        return ""
     said = spoken(message.text) if message.role == "user" and message.text.startswith("<") else message.text
     parts = [_ends(said, _MESSAGE_CHARACTERS)]
     parts += [f"{call.name}({_ends(flatten(call.arguments), _TOOL_CHARACTERS)})" for call in message.calls]
     parts += [_ends(result.text, _TOOL_CHARACTERS) for result in message.results]
     text = "\n".join(filter(None, parts)).strip()
     return f"{message.name}: {text}" if text and message.name else text
+
+
+def expiry(event: Event, policy: Policy) -> int:
+    return event.logged + int(
+        (policy.lifetimes.tool_output if event.message.results else policy.lifetimes.message) * DAY
+    )
 
 
 def _ends(text: str, limit: int) -> str:
@@ -64,12 +73,12 @@ class Search(Projection):
             if text:
                 fold.db.run("INSERT INTO embedded VALUES (?, ?, ?)", (fold.scope_id, id, fingerprint(text)))
         elif event.session != SCOPE_SESSION and event.message.role not in ("", "system"):
-            message, lifetimes = event.message, fold.policy.lifetimes
+            message = event.message
             if not (words := terms(text := text_of(event))):
                 return
             if message.name and message.role in ("user", "assistant"):
                 words += map(speaker, terms(message.name)[:3])
-            expires = fold.now + int((lifetimes.tool_output if message.results else lifetimes.message) * DAY)
+            expires = expiry(event, fold.policy)
             id = self._add(fold, index.EVENTS, words, event.session, event.position, event.time, expires)
             if fold.policy.embed_messages and message.text and not message.results:
                 fold.db.run("INSERT INTO embedded VALUES (?, ?, ?)", (fold.scope_id, id, fingerprint(text)))

@@ -67,6 +67,8 @@ class WorkState(Struct, array_like=True):
                 return []
         for note in found:
             note.event, note.time = event.id, event.time
+            if note.section == "done" and self.request:
+                note.request = self.request.event
             if note.section in _KEPT:
                 self._keep(note)
         return found
@@ -95,7 +97,7 @@ class WorkState(Struct, array_like=True):
             self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
         if self.request is None or self.request.time <= event.time:
             self.request, self.worked = Note("goal", clip(text, 300), 0, "", event.id, event.time), False
-        if substantial(line := notes.request(text)) and (first or not any(note.text == line for note in found)):
+        if substantial(line := notes.request(text, found)):
             found.insert(0, Note("goal", line, 1 if first else 0.3 + min(len(line), 120) / 400))
         return found
 
@@ -202,6 +204,10 @@ class WorkState(Struct, array_like=True):
         names = identifiers(text)
         if among is shown:  # In a listing, paths and ids matter more than names in code.
             names.sort(key=lambda name: "/" not in name and name.replace(".", "").replace("_", "").isalpha())
+            # A bare number means nothing to a reader without the name of its field.
+            names = [
+                name for name in names[:most] if not name.replace(".", "").isdigit() or label or _label(text, name)
+            ]
         for name in reversed(names[:most]):
             home = used if name in used else among
             known = used.pop(name, None) or shown.pop(name, None)
@@ -215,7 +221,7 @@ def _label(text: str, name: str) -> str:
     """The field that holds `name`, where `text` is JSON or has `field=value`."""
     at = text.find(name)
     before = text[max(0, at - 36) : at]
-    if not before.endswith((': "', ': ["', ':"', "=")):
+    if not before.endswith((': "', ': ["', ':"', '": ', "=")):
         return ""
-    field = before.rstrip(':"[= ').rpartition('"' if before[-1] == '"' else " ")[2]
+    field = before.rstrip(':"[= ').rpartition(" " if before[-1] == "=" else '"')[2]
     return field if field.isidentifier() else ""

@@ -55,8 +55,8 @@ def render(state: WorkState, tokens: int, count: Counter, with_request: bool = T
         return spent
 
     others = ("decisions", "failures", "outputs", "facts", "done")
-    left -= take(("constraints", "todos"), left * 2 // 5)
-    left -= take(others, left * (2 if tokens > 600 else 1) // 6)
+    left -= take(("constraints", "todos", "decisions"), left * 2 // 5)
+    left -= take(others, left // (3 if tokens > 600 else 5))
     text = "\n".join([*head, *(line for section in chosen.values() for line in section)])
     groups, spent = _identifiers(state, text, left - count(_IDENTIFIERS) - 2, count)
     take(("constraints", "todos", *others), left - spent - count(_IDENTIFIERS) - 2)
@@ -89,7 +89,7 @@ def _identifiers(state: WorkState, said: str, room: int, count: Counter) -> tupl
     for name, label in _newest_first(state):
         if name in said:
             continue
-        label = "paths" if "/" in name else label or "names"
+        label = "paths" if name.count("/") + name.count(".") > 1 and "/" in name else label or "names"
         price = count(f" {name}") + (0 if label in groups else count(f"\n- {label}:"))
         if spent + price <= room:
             groups.setdefault(label, []).append(name)

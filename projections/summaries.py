@@ -261,10 +261,10 @@ def extract(fold: Fold, chunk: Open) -> list[Line]:
     for note in (note for kept in chunk.notes.values() for note in kept.values()):
         mended = note.section == "failures" and note.key and note.key not in unresolved
         at = span.last_time if note.section == "questions" else note.time
-        source = Source(span.session, note.event)
+        sources = [Source(span.session, id) for id in (note.event, note.request) if id]
         if mended or note.weight < _WORTH_A_LINE:  # The work state needs these, and a report does not.
             continue
-        found.append(lines.line(note.section, note.text, [source], at, span.day, note.weight))
+        found.append(lines.line(note.section, note.text, sources, at, span.day, note.weight))
     if state.todos_time <= span.last_time:  # Otherwise they belong to a later chunk.
         for rank, todo in enumerate(state.todos[:8]):
             source = Source(span.session, todo.event)

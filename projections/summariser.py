@@ -88,7 +88,7 @@ def _built_in(name: str) -> str:
 
 def chunk_job(fold: Fold, span: Span, before: list[Line], found: list[Line]) -> ChunkJob:
     policy = fold.policy
-    standing = [line for line in found if line.section in lines.STANDING and line.weight >= 0.8]
+    standing = lines.binding(found)
     masking, ceilings = (policy.redact, *policy.redact_patterns), (policy.ceilings.chunk, policy.ceilings.session)
     return ChunkJob(
         policy.model or "", policy.chunk_prompt or _built_in("chunk-1"), masking, ceilings, span, before, standing
@@ -181,7 +181,7 @@ def _summarise(
 def _judge(job: ChunkJob, before: list[Line], shown: dict[int, Shown], answer: _ChunkAnswer) -> Summarised:
     sources = {source for each in shown.values() if each.role for source in each.sources}
     own = [line for line in job.standing if sources.issuperset(line.sources)]
-    standing = [line for line in before if line.section in lines.STANDING and line.weight >= 0.8] + own
+    standing = lines.binding(before) + own
     chunk = guard.with_standing(guard.checked(answer.chunk, shown, job.ceilings[0]), own, answer.ended, shown)
     session = guard.with_standing(guard.checked(answer.session, shown, job.ceilings[1]), standing, answer.ended, shown)
     found = [statement for fact in answer.facts[:_MOST_FACTS] if (statement := _statement(fact, shown.get(fact.event)))]

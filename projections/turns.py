@@ -8,6 +8,9 @@ from memfold.engine.events import MESSAGE, Event
 from memfold.engine.messages import Item, as_memory, cost, dicts, flatten
 from memfold.engine.tokens import Counter
 
+Priced = tuple[list[Item], int]
+"""Messages, and their cost in tokens."""
+
 _NO_RESULT = "[no result was recorded for this call]"
 _LATE_RESULT_REACH = 6
 
@@ -56,15 +59,14 @@ class Turn:
         missing = [_placeholder(id, item) for id, item in self.unanswered]
         return [*said, *missing, *map(data_of, self.results)]
 
-    def _priced(self, items: list[Item]) -> tuple[list[Item], int]:
+    def _priced(self, items: list[Item]) -> Priced:
         return items, sum(cost(item, self._count) for item in items)
 
     @cached_property
-    def full(self) -> tuple[list[Item], int]:
-        """The messages and their cost."""
+    def full(self) -> Priced:
         return self._priced(self._items(lambda slot: slot.shown.data if slot.body is None else slot.body))
 
-    def small(self, room: int) -> tuple[list[Item], int]:
+    def small(self, room: int) -> Priced:
         """With tool traffic as previews. Words are cut only where they would take a quarter of the room."""
         if not self._small or self._small[0] != room:
 
@@ -77,8 +79,8 @@ class Turn:
             self._small = (room, *self._priced(self._items(shortened)))
         return self._small[1:]
 
-    def squeezed(self, tokens: int) -> tuple[list[Item], int] | None:
-        """As much as fits in `tokens`. If not even its frame does, it is told as a note."""
+    def squeezed(self, tokens: int) -> Priced | None:
+        """As much as fits in `tokens`, if its frame does."""
         if self.full[1] <= tokens:
             return self.full
 
@@ -90,9 +92,14 @@ class Turn:
             if (attempt := self._priced(self._items(cut)))[1] <= tokens:
                 return attempt
             limit = min(limit * 7 // 8, max(limit // 2, limit * tokens // attempt[1]))
+        return None
+
+    def told(self, tokens: int) -> Priced | None:
+        """Its last event as a note, for when nothing else fits."""
         last = self.slots[-1].shown.message
-        text = last.text or " ".join(result.text for result in last.results) or " ".join(c.name for c in last.calls)
-        for limit in (tokens * 2, tokens, tokens // 3):
+        calls = (f"{call.name}({flatten(call.arguments)})" for call in last.calls)
+        text = " ".join([last.text, *(result.text for result in last.results), *calls]).strip()
+        for limit in (tokens * 3, tokens * 2, tokens, tokens // 3):
             note = {"role": "user", "content": f"{text[:limit]}…"} if last.role == "user" else as_memory(text[:limit])
             if limit > 3 and (attempt := self._priced([note]))[1] <= tokens:
                 return attempt

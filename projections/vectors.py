@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 from platformdirs import user_cache_path
 
-from memfold.engine import spending
+from memfold.engine import erasure, spending
 from memfold.engine.errors import InvalidInput
 from memfold.engine.model import Endpoint, ModelError, Paused
 from memfold.engine.shard import Shard
@@ -75,14 +75,17 @@ class Vectors:
         return list({hash: id for hash, id in wanted if hash not in have}.values())
 
     def catch_up(self, worker: "Worker") -> bool:
-        """Embed what is missing, a scope at a time."""
+        """In each scope that has changed, embed what is missing and drop what is no longer wanted."""
         for shard in [relay.shard for relay in worker.relays if relay.shard]:
             with shard.lock:
                 sql = "SELECT scope_id, count(*), max(id), total(id) FROM embedded GROUP BY 1"
                 if worker.stopping.is_set() or self._done.get(shard, (None,))[0] == shard.main.db.conn.total_changes:
                     continue
                 changes, states = shard.main.db.conn.total_changes, set(shard.main.db.run(sql))
-            known = self._done.get(shard, (None, set()))[1] & states
+                earlier = self._done.get(shard, (None, set()))[1]
+                for scope_id in {state[0] for state in earlier - states}:
+                    erasure.drop_unused_embeddings(shard, scope_id)
+            known = earlier & states
             known |= {state for state in states - known if self._embed_scope(worker, shard, state[0])}
             self._done[shard] = (changes if known == states else None, known)
         return False

@@ -18,6 +18,8 @@ Handler = Callable[..., Any]
 class Desk:
     def __init__(self, asked: Asked, vectors: Vectors | None) -> None:
         self.asked, self.vectors = asked, vectors
+        self.candidates = 0
+        """How many documents a recall scored, for the metrics."""
         self.worker, self.relay, self.scope = asked.worker, asked.relay, asked.question.scope
 
     @property

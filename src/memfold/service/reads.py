@@ -154,7 +154,8 @@ def recall(desk: Desk, **arguments: Any) -> list[Hit]:
     vector = vectors.of_query(desk.worker, desk.scope.tenant, masked) if vectors else None
     with desk.caught_up(exactly=False) as fold:
         similar = vectors.similar(shard, fold.scope_id, vector) if vectors and vector is not None else {}
-        hits = Recall(fold, shard.archive, query, fold.now, similar).hits()
+        finder = Recall(fold, shard.archive, query, fold.now, similar)
+        hits, desk.candidates = finder.hits(), finder.candidates
         if query.upto[0] == times.NEVER:
             _log_use(desk, fold, [hit.fact for hit in hits[:_COUNTED_AS_USED] if hit.fact])
         if query.publish and fold.scope_id in desk.relay.stale_scopes:

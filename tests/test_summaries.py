@@ -1,0 +1,174 @@
+"""The tree of summaries, with no model."""
+
+import json
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+from support import assistant, call, conversation, eventually, result, run, text_of, user
+
+from memfold import InvalidInput
+
+MONDAY = datetime(2026, 1, 5, 9, tzinfo=UTC)
+
+
+def work(memory, name, at, topic, end=True):
+    session = memory.session(name)
+    session.extend(
+        [
+            user(f"Please fix the {topic} report before the audit"),
+            call("c", "write_file", path=f"reports/{topic}.py"),
+            result("c", "ok"),
+            assistant(f"Fixed the rounding in the {topic} report and added a test."),
+        ],
+        at=at,
+    )
+    if end:
+        session.end()
+    return session
+
+
+def test_the_tree_says_what_was_asked_done_decided_failed_and_left_open(memory):
+    session = work(memory, "a", MONDAY, "payroll", end=False)
+    session.extend(
+        [user("We decided to round half up."), call("d", "deploy", env="prod"), result("d", "Error: frozen")], at=MONDAY
+    )
+    session.record("todo", "Deploy after the freeze", at=MONDAY)
+    session.end()
+    work(memory, "b", MONDAY + timedelta(2), "pension")
+    work(memory, "c", MONDAY + timedelta(8), "travel")
+    memory.sync()
+    week = memory.summary("week", on=date(2026, 1, 11))
+    for expected in (
+        "- 01-05: Please fix the payroll report before the audit\n  → Fixed the rounding in the payroll",
+        "Decided:\n- 01-05: We decided to round half up.",
+        "Failed:\n- 01-05: deploy(prod) failed: frozen",
+        "reports/pension.py",
+        "Still to do:\n- 01-05: Deploy after the freeze",
+    ):
+        assert expected in week.text
+    assert "travel" not in week.text
+    assert (week.children, memory.summary().children) == (["2026-01-05", "2026-01-07"], ["2026-W02", "2026-W03"])
+    assert all(memory.event(source).id == source.id for line in week.lines for source in line.sources)
+    assert all(line.sources for line in week.lines)
+
+
+def test_open_periods_can_be_read_and_sync_closes_no_chunk(memory):
+    session = work(memory, "a", None, "payroll", end=False)
+    memory.sync()
+    for summary in (session.summary(), memory.summary("day"), memory.summary("week"), memory.summary("project")):
+        assert "payroll" in summary.text
+    assert memory.stats()["summaries"] == {}
+    assert memory.session("unused").summary() is None
+
+
+def test_a_quiet_session_is_summarised_without_further_writes(open_memory):
+    memory = open_memory(chunk_idle=0.2)
+    work(memory, "a", None, "payroll", end=False)
+    eventually(lambda: memory.stats()["summaries"])
+
+
+def test_a_timer_that_fell_due_while_no_worker_ran_fires_at_the_next_start(memory, start_worker, clock):
+    work(memory, "a", None, "payroll", end=False)
+    memory.sync()
+    memory.worker.stop()
+    clock.skip(hours=1)
+    start_worker()
+    eventually(lambda: memory.stats()["summaries"])
+
+
+@pytest.mark.parametrize(
+    ("zone", "times", "days"),
+    [
+        ("UTC", ["2026-01-05T23:55Z", "2026-01-06T00:05Z"], ["2026-01-05", "2026-01-06"]),
+        ("Asia/Seoul", ["2026-01-05T14:55Z", "2026-01-05T15:05Z"], ["2026-01-05", "2026-01-06"]),
+        ("America/New_York", ["2026-03-09T03:55Z", "2026-03-09T04:05Z"], ["2026-03-08", "2026-03-09"]),  # 23 hours
+        ("America/New_York", ["2026-11-02T04:55Z", "2026-11-02T05:05Z"], ["2026-11-01", "2026-11-02"]),  # 25 hours
+    ],
+)
+def test_a_chunk_ends_at_the_scopes_midnight(memory, zone, times, days):
+    memory.set_timezone(zone)
+    for at, topic in zip(times, ("evening", "morning"), strict=True):
+        work(memory, "s", at, topic, end=False)
+    first, second = (memory.summary("day", on=day).text for day in days)
+    assert ("evening" in first, "morning" in first, "evening" in second, "morning" in second) == (
+        True,
+        False,
+        False,
+        True,
+    )
+
+
+def test_the_week_over_new_year_is_one_week(memory):
+    work(memory, "a", "2026-12-31T10:00Z", "december")
+    work(memory, "b", "2027-01-02T10:00Z", "january")
+    week = memory.summary("week", on=date(2027, 1, 1))
+    assert (week.key, week.children) == ("2026-W53", ["2026-12-31", "2027-01-02"])
+
+
+def test_a_late_event_lands_in_its_own_day_and_overwrites_nothing_newer(memory):
+    session = work(memory, "s", MONDAY + timedelta(3), "pension", end=False)
+    session.record("goal", "Close the books", at=MONDAY + timedelta(3))
+    session.record("plan", ["File the return"], at=MONDAY + timedelta(3))
+    session.record("goal", "Open the books", at=MONDAY)
+    session.record("plan", ["Buy a ledger"], at=MONDAY)
+    session.extend([assistant("Working. " * 50)] * 20, at=MONDAY)
+    session.end()
+    assert "Open the books" in memory.summary("day", on=MONDAY).text
+    assert "Open the books" not in memory.summary("day", on=MONDAY + timedelta(3)).text
+    assert "Still to do:\n- File the return" in session.summary().text
+    assert "Buy a ledger" not in session.summary().text
+    assert "Goal: Close the books" in text_of(session.context(800))
+
+
+def test_every_level_stays_under_its_ceiling(memory):
+    from memfold.engine.tokens import estimate
+
+    for day in range(40):
+        memory.session(f"s{day % 3}").extend(conversation(25, seed=day, output_words=1), at=MONDAY + timedelta(day))
+    memory.sync()
+    for summary, ceiling in (
+        (memory.summary(), 2000),
+        (memory.summary("week", MONDAY), 1400),
+        (memory.session("s0").summary(), 900),
+    ):
+        assert ceiling / 4 < estimate(summary.text) <= ceiling
+    assert "01-0" in memory.summary().text
+
+
+def test_summaries_expire_by_level_and_the_project_stays(memory, clock, url):
+    session = work(memory, "a", MONDAY, "payroll")
+    memory.sync()
+    seen = []
+    for days in (22, 70, 280):
+        clock.skip(days)
+        memory.worker.tick()
+        found = (session.summary(), memory.summary("day", MONDAY), memory.summary("week", MONDAY), memory.summary())
+        seen.append([bool(summary) for summary in found])
+    assert seen == [[False, True, True, True], [False, False, True, True], [False, False, False, True]]
+    assert memory.stats()["summaries"] == {"extractive": 1}
+    run("verify", store=url)
+
+
+def test_a_new_session_starts_informed_and_never_in_the_system_role(memory):
+    work(memory, "old", MONDAY, "payroll")
+    memory.sync()
+    session = memory.session("new")
+    assert "payroll" in text_of(session.context(2000))
+    session.append(user("What is next?"))
+    before = session.context(2000).messages
+    work(memory, "other", MONDAY, "pension")
+    memory.sync()
+    assert session.context(2000).messages == before
+    assert [message["role"] for message in before] == ["user", "user"]
+
+
+def test_the_command_prints_the_tree_and_leads_from_a_line_to_its_events(memory, url):
+    work(memory, "a", MONDAY, "payroll")
+    printed = run("summary", "project", "--tree", store=url).stdout
+    assert all(title in printed for title in ("# Project", "# Week 2026-W02", "# Day 2026-01-05"))
+    assert "  1. Please fix the payroll" in run("summary", "DAY", "--sources", store=url).stdout
+    (event,) = json.loads(run("summary", "week", "--on", "2026-01-07", "--line", 1, "--json", store=url).stdout)
+    assert event["data"] == user("Please fix the payroll report before the audit")
+    assert "no day summary" in run("summary", "day", "2020-01-01", store=url, code=1).stderr
+    with pytest.raises(InvalidInput):
+        memory.summary("month")
