@@ -12,6 +12,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 import redis.asyncio
 from redis import exceptions
@@ -143,12 +144,29 @@ class Connection(_Link):
         started, attempt = time.monotonic(), 0
         while True:
             try:
+                if words[0] == "EVALSHA" and not self.cluster:
+                    return self._evaluate(words)
                 return self.client.execute_command(*words)
             except _FAULTS as error:
                 if not self._passing(error, attempt := attempt + 1, started):
                     raise
                 time.sleep(0.02 * min(attempt, 5))
                 self.revive()
+
+    def _evaluate(self, words: tuple[Any, ...]) -> Any:
+        """`execute_command` less its layers, which add nothing to a script's call but a fifth of an append's time."""
+        pool = self.client.connection_pool
+        connection = pool.get_connection()
+        try:
+            connection.send_packed_command([hiredis.pack_command(words)])
+            return connection.read_response()
+        except exceptions.ResponseError:
+            raise
+        except BaseException:
+            connection.disconnect()  # A reply may be on its way, and the next caller must not get it.
+            raise
+        finally:
+            pool.release(connection)
 
     def close(self) -> None:
         self.closed = True

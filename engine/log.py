@@ -105,10 +105,11 @@ class Log:
         self._settings, self._scope = settings, scope
         self._keys = [key.encode() for key in (*keys.session_keys(prefix), shard.feed, shard.state, shard.seen)]
         header = [keys.tenant_tag(scope.tenant), settings.backlog_bytes, settings.dedup_window, keys.seen_bits(prefix)]
-        self._header = (json.dumps(header).encode(), encode((scope, session)))
+        self._headers = [msgspec.json.encode([*header, generated]) for generated in (False, True)]
+        self._names = encode((scope, session))
 
     def append(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
-        settings, ids = self._settings, []
+        settings, ids, generated = self._settings, [], True
         arguments: list[bytes] = []
         for draft in drafts:
             id = os.urandom(8).hex() if draft.id is None else check_name("an event id", draft.id)
@@ -116,9 +117,10 @@ class Log:
             entry = make_entry(id, draft.kind, draft.time, data, payload, settings)
             arguments += (fingerprint(id) + entry.digest, encode(entry), codec.squeeze(payload) if entry.large else b"")
             ids.append(id)
+            generated &= draft.id is None
         if not ids:
             return []
-        reply = yield from script(lua.APPEND, self._keys, *self._header, *arguments)
+        reply = yield from script(lua.APPEND, self._keys, self._headers[generated], self._names, *arguments)
         if reply[0] != b"ok":
             raise self._refusal(reply, ids)
         return [Receipt(id, flag == ord("1")) for id, flag in zip(ids, reply[1], strict=True)]

@@ -3,9 +3,11 @@
 -- KEYS: session, stream, ids, bodies, feed, shard state, seen
 -- ARGV: header (JSON), names, then three for each event: mark (8 bytes of id hash, 4 of digest), entry, body
 local session, stream, ids, bodies, feed, state, seen = unpack(KEYS)
-local tenant, backlog_limit, window, bits = unpack(cjson.decode(ARGV[1]))
+local tenant, backlog_limit, window, bits, generated = unpack(cjson.decode(ARGV[1]))
 
-local known = redis.call('GET', ids) or ''
+-- Reading the whole window is most of an append's cost. Ids that the client has just generated come twice only if
+-- this very call is sent again, so the newest marks are enough for them, and the archive would catch the rest.
+local known = redis.call('GETRANGE', ids, generated and -12 * (#ARGV + 50) or 0, -1)
 local marks, fresh, flags, bytes = {}, {}, {}, 0
 for i = 3, #ARGV, 3 do
   local mark = ARGV[i]
@@ -51,10 +53,12 @@ for n, i in ipairs(fresh) do
   end
   added[n] = ARGV[i]
 end
-if #known > window * 12.6 then redis.call('SET', ids, string.sub(known, -window * 12)) end
-redis.call('APPEND', ids, table.concat(added))
+local kept = 12 * math.max(window, #fresh)
+if redis.call('APPEND', ids, table.concat(added)) > kept * 1.05 then
+  redis.call('SET', ids, redis.call('GETRANGE', ids, -kept, -1))
+end
 redis.call('HSET', session, 'last', last + #fresh, 'length', length + #fresh, 'names', ARGV[2])
-if last == archived then
+if last == archived or not archived then
   -- What is not archived must neither expire nor be evicted.
   for i = 1, 3 do redis.call('PERSIST', KEYS[i]) end
 end
