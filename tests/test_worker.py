@@ -46,7 +46,7 @@ def noise(size, seed=0):
 
 
 def snapshot(client):
-    return [(key, max(client.pttl(key), 0), client.dump(key)) for key in client.keys()]
+    return [(key, max(client.pttl(key), 0), client.dump(key)) for key in client.keys("*")]
 
 
 def roll_back(client, saved):
@@ -87,7 +87,7 @@ def test_an_idle_session_leaves_no_key_and_the_worker_brings_it_back(agent, star
     agent.sync()
     worker.stop()
     eventually(lambda: not client.keys("*:[sc]:*"))
-    lasting = {key.decode().rpartition(":")[2] for key in client.keys() if client.ttl(key) == -1}
+    lasting = {key.decode().rpartition(":")[2] for key in client.keys("*") if client.ttl(key) == -1}
     assert lasting <= {"store", "feed", "state", "seen", "usage"}
     with pytest.raises(Unavailable, match=r"has left Redis.*memfold worker"):
         agent.session("s").context()
