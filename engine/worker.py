@@ -221,7 +221,8 @@ class Worker:
         for shard, scope, job in self.calls.choose(relay.shard for relay in self.relays if relay.shard):
 
             def run(shard: Any = shard, scope: Any = scope, job: Any = job) -> None:
-                self.calls.run(shard, scope, job)
+                with suppress(OSError):  # Its log line, on a full disk.
+                    self.calls.run(shard, scope, job)
                 self.announce()
                 with suppress(Exception), shard.lock:
                     next(relay for relay in self.relays if relay.shard is shard).publish(job.scope_id)

@@ -1,0 +1,442 @@
+"""The fault driver: agents append without pause while real processes fail, and then the history is checked.
+
+The seed fixes the events, the order of the faults and their targets. The operating system still decides the timing.
+"""
+
+import random
+import resource
+import sqlite3
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from msgspec import Struct
+
+from memfold import BacklogFull, Memory, Unavailable
+from memfold.cli.rebuilding import verified
+from memfold.engine import database, keys, lua, times
+from memfold.engine.events import Scope
+from memfold.engine.log import decode_entry
+from support import assistant, eventually, user
+from support.model import FakeModel, Raw, faithful
+from support.processes import LOOPBACK, Cluster, Node, Proxy, WorkerProcess, paused
+
+SHARDS, TIMEOUT = 4, 1.0
+_WRITERS, _SCOPES, _SESSION_EVENTS = 2, 12, 400
+_LOSSES = ("redis_lost", "redis_rolled_back", "redis_changed", "gap")
+_WORDS = "order parcel depot route invoice driver customs pallet label refund delay scan weight zone".split()  # noqa: SIM905
+
+# Rewrites a stream with its newest entry cut short, if that is not archived. Returns the entry as it was.
+_CORRUPT = """
+local last, archived = unpack(redis.call('HMGET', KEYS[1], 'last', 'archived'))
+local entries = redis.call('XRANGE', KEYS[2], '-', '+')
+if last == archived or #entries == 0 then return false end
+local fields = entries[#entries][2]
+local whole = fields[4]
+fields[4] = string.sub(whole, 1, 9)
+redis.call('DEL', KEYS[2])
+for _, entry in ipairs(entries) do redis.call('XADD', KEYS[2], entry[1], unpack(entry[2])) end
+return whole
+"""
+
+
+class Outcome(Struct):
+    """`lost` counts the acknowledged events that Redis itself lost, by fault. `problems` must be empty."""
+
+    events: int
+    faults: Counter
+    refusals: int
+    slowest: float
+    lost: Counter
+    incidents: Counter
+    problems: list[str]
+
+
+def message(id):
+    rng = random.Random(id)
+    words = " ".join(rng.choices(_WORDS, k=3000 if rng.random() < 0.003 else rng.randint(4, 30)))
+    return rng.choice((user, assistant))(f"ORD-{rng.randrange(9999)}: {words}")
+
+
+class Writer(threading.Thread):
+    """An agent in several sessions. It repeats a call that fails, with the same ids, until Redis acknowledges it."""
+
+    def __init__(self, url, name):
+        super().__init__(name=name, daemon=True)
+        self.memory, self.done = Memory(url, shards=SHARDS, timeout=TIMEOUT), threading.Event()
+        self.acknowledged = defaultdict(list)
+        self.events = self.refusals = self.slowest = 0
+        self.error = None
+
+    def run(self):
+        rng, runs = random.Random(self.name), Counter()
+        try:
+            while not self.done.wait(0.015):
+                scope = f"scope-{rng.randrange(_SCOPES)}"
+                runs[scope] += len(self.acknowledged[scope, f"{self.name}-{runs[scope]}"]) > _SESSION_EVENTS
+                session = self.memory.scoped(scope).session(f"{self.name}-{runs[scope]}")
+                ids = [f"{self.name}.{self.events + n}" for n in range(rng.choice((1, 1, 2, 4, 12)))]
+                self._append(session, ids)
+                self.acknowledged[scope, session.id] += ids
+                self.events += len(ids)
+        except Exception as error:
+            self.error = error
+
+    def _append(self, session, ids):
+        while True:
+            messages, started = list(map(message, ids)), time.monotonic()
+            try:
+                return session.extend(messages, ids)
+            except (Unavailable, BacklogFull):
+                self.refusals += 1
+            finally:
+                self.slowest = max(self.slowest, time.monotonic() - started)
+            if self.done.wait(0.02):
+                time.sleep(0.1)
+
+
+class Driver(ExitStack):
+    """Two workers with two shards each. A subclass supplies Redis, and the faults that are its own."""
+
+    FAULTS = (
+        "kill_worker", "pause_worker", "full_disk", "delete_view", "corrupt_view", "corrupt_entry", "model_outage",
+        "pause_redis", "maxmemory_noeviction", "maxmemory_volatile_lru",
+    )  # fmt: skip
+
+    def __init__(self, folder, seed, mutation=None):
+        super().__init__()
+        self.rng, self._seed, self._folder = random.Random(seed), seed, folder
+        self._module = ("support.mutants", mutation) if mutation else ("memfold",)
+        self._destroyed, self._fault = {}, None
+
+    def drive(self, faults, events=0, kinds=None):
+        """Each kind of fault comes once before any comes again."""
+        self.url, self.model = self.start_redis(), self.enter_context(FakeModel())
+        self.workers = [self.start_worker(index) for index in range(2)]
+        self.writers = [Writer(self.url, f"w{self._seed}{letter}") for letter in "abcdef"[:_WRITERS]]
+        for writer in self.writers:
+            self.callback(writer.memory.close)
+            self.callback(writer.done.set)
+            writer.start()
+        eventually(lambda: len(list(self._folder.glob("*/shard-*/views.db"))) == SHARDS)
+        self.write(100)
+        kinds, deck, made = kinds or self.FAULTS, [], Counter()
+        for number in range(faults):
+            deck = deck or self.rng.sample(kinds, len(kinds))
+            self._fault = (deck.pop(), times.now())
+            getattr(self, self._fault[0])()
+            made[self._fault[0]] += 1
+            self.write(max(20, events * (number + 1) // faults - self.events))
+            for worker in self.workers:
+                assert worker.process.poll() is None, f"{self._fault[0]}: {worker.log.read_text()[-2000:]}"
+        for writer in self.writers:
+            writer.done.set()
+            writer.join(60)
+        return self._check(made)
+
+    def start_worker(self, index):
+        settings = {"shards": SHARDS, "stream_events": 50, "chunk_tokens": 4000, "model": "fake", "model_backoff": 0.02}
+        settings |= {"quota": '{"daily_model_tokens": null}', "environment": {"OPENAI_BASE_URL": self.model.url}}
+        place = (self.url, self._folder / f"worker-{index}", "--shards", f"{2 * index}-{2 * index + 1}")
+        worker = self.enter_context(WorkerProcess(*place, module=self._module, **settings))
+        worker.index, worker.shards = index, (2 * index, 2 * index + 1)
+        return worker
+
+    @property
+    def events(self):
+        return sum(writer.events for writer in self.writers)
+
+    def write(self, count):
+        goal = self.events + count
+        eventually(lambda: self.events >= goal or any(writer.error for writer in self.writers), 60 + count / 10)
+        for writer in self.writers:
+            if writer.error:
+                raise writer.error
+
+    def until_refused(self):
+        before = sum(writer.refusals for writer in self.writers)
+        eventually(lambda: sum(writer.refusals for writer in self.writers) > before)
+
+    def destroyed(self, ids):
+        for id in ids:
+            self._destroyed[id] = self._fault
+
+    def kill_worker(self):
+        (worker := self.rng.choice(self.workers)).kill()
+        worker.start()
+
+    def pause_worker(self):
+        """It wakes to find its lease gone, as after a pause of more than ten seconds."""
+        with paused((worker := self.rng.choice(self.workers)).process):
+            self.write(self.rng.randint(20, 200))
+            for shard in worker.shards:
+                self.node_of(shard).admin.delete(keys.ShardKeys(shard).owner)
+
+    def full_disk(self):
+        """No file of the worker's can be written, its log included. A size limit does that without root."""
+        pid = self.rng.choice(self.workers).process.pid
+        limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, limits[1]))
+        self.write(200)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+
+    @contextmanager
+    def _view_of_dead_worker(self):
+        (worker := self.rng.choice(self.workers)).kill()
+        yield worker.data / f"shard-{self.rng.choice(worker.shards):02}" / "views.db"
+        worker.start()
+
+    def delete_view(self):
+        with self._view_of_dead_worker() as path:
+            database.remove(path)
+
+    def corrupt_view(self):
+        """From its header on, or only past the first pages, so that it still opens."""
+        with self._view_of_dead_worker() as path:
+            with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(path)) as db:
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            kept = path.read_bytes()[: self.rng.choice((0, 8 * 4096))]
+            path.write_bytes(kept.ljust(path.stat().st_size, b"\xa5"))
+
+    def corrupt_entry(self):
+        worker = self.rng.choice(self.workers)
+        shard = self.rng.choice(worker.shards)
+        admin = self.node_of(shard).admin
+
+        def corrupt():
+            for _, fields in admin.xrevrange(keys.ShardKeys(shard).feed, count=1):
+                prefix = fields[b"p"].split()[0]
+                return admin.eval(_CORRUPT, 2, prefix, prefix + b":log")
+
+        with paused(worker.process):
+            self.write(50)
+            self.destroyed(_ids([eventually(corrupt)]))
+
+    def model_outage(self):
+        failure = Raw(self.rng.choice((429, 500, 503)), {"error": {"message": "down"}})
+        self.model.answer, before = lambda request: failure, len(self.model.requests)
+        for number in range(_SCOPES):  # An ended session needs the model at once.
+            session = self.writers[0].memory.scoped(f"scope-{number}").session(f"outage-{before}")
+            with suppress(Unavailable):
+                session.append(user("Is the parcel at the depot yet?"))
+                session.end()
+        eventually(lambda: len(self.model.requests) > before + 2, 120)
+        self.write(50)
+        self.model.answer = faithful
+
+    def pause_redis(self):
+        with paused(self.node_of(self.rng.randrange(SHARDS)).process):
+            self.until_refused()
+
+    @contextmanager
+    def _maxmemory(self, policy):
+        """Far below what is in use: every key that may be evicted is, and appends are refused."""
+        admin = self.node_of(self.rng.randrange(SHARDS)).admin
+        admin.config_set("maxmemory-policy", policy, "maxmemory", 1)
+        self.until_refused()
+        yield admin
+        admin.config_set("maxmemory", 0)
+
+    def maxmemory_noeviction(self):
+        with self._maxmemory("noeviction"):
+            self.until_refused()
+
+    def maxmemory_volatile_lru(self):
+        with self._maxmemory("volatile-lru") as admin:
+            eventually(lambda: admin.info("stats")["evicted_keys"])
+
+    def _check(self, made):
+        problems, lost = [], Counter()
+        with Memory(self.url, shards=SHARDS, timeout=120) as memory:
+            for number in range(_SCOPES):
+                _patiently(memory.scoped(f"scope-{number}").sync, 600)
+            if differences := _patiently(verified, memory)[1]:
+                problems.append(f"verify fails: {differences}")
+            incidents = self._incidents()
+            sessions = [each for writer in self.writers for each in writer.acknowledged.items()]
+            for (scope, name), acknowledged in sessions:
+                session, shard = memory.scoped(scope).session(name), keys.shard_of(Scope("default", scope), SHARDS)
+                events = session.events()
+                ids = [event.id for event in events]
+                kept = set(ids)
+                if ids != [id for id in acknowledged if id in kept]:
+                    problems.append(f"{scope}/{name}: events are repeated, out of order or made up")
+                if any(event.data != message(event.id) for event in events):
+                    problems.append(f"{scope}/{name}: an event has changed")
+                if events and session.context(20_000).messages[-1] != events[-1].data:
+                    problems.append(f"{scope}/{name}: the context does not end with the last event")
+                for id in set(acknowledged) - kept:
+                    fault, when = self._destroyed.get(id, (None, 0))
+                    lost[fault] += 1
+                    if not fault:
+                        problems.append(f"{id} is lost, though Redis did not lose it")
+                    elif not any(kind in _LOSSES and time > when for kind, time in incidents[shard]):
+                        problems.append(f"{id} was lost in {fault}, and the operator was not told")
+        if (slowest := max(writer.slowest for writer in self.writers)) > 10 * TIMEOUT:
+            problems.append(f"an append hung for {slowest:.1f} s")
+        kinds = Counter(kind for found in incidents.values() for kind, _ in found)
+        return Outcome(self.events, made, sum(w.refusals for w in self.writers), slowest, lost, kinds, problems)
+
+    def _incidents(self):
+        """From the archives, since `status` lists only the newest."""
+        found = {}
+        for path in self._folder.glob("*/shard-*/archive.db"):
+            with closing(sqlite3.connect(path)) as db:
+                found[int(path.parent.name[-2:])] = db.execute("SELECT kind, time FROM incidents").fetchall()
+        return found
+
+
+class OneServer(Driver):
+    """A server with an append-only file, behind the address that a failover moves."""
+
+    FAULTS = (
+        *Driver.FAULTS,
+        "restart_with_data",
+        "restart_without_data",
+        "cut_append",
+        "promote_replica",
+        "stale_worker",
+    )
+
+    def start_redis(self):
+        self.node = self._start_node()
+        self.proxy = self.enter_context(Proxy(self.node.port))
+        return self.proxy.url
+
+    def _start_node(self):
+        return self.enter_context(Node("--appendonly", "yes", "--repl-diskless-sync-delay", 0))
+
+    def node_of(self, shard):
+        return self.node
+
+    def _replace_server(self, successor, before=lambda: None):
+        """Only what was waiting in the old server, and is not in the new one, may be missing in the end."""
+        with paused(self.rng.choice(self.workers).process):  # So that something is waiting.
+            before()
+            self.write(30)
+            self.proxy.point_at(None)
+            waiting = _held(self.node.admin, archived=False)
+            self.node.kill()
+            self.until_refused()
+        self.node = successor()
+        self.destroyed(waiting - _held(self.node.admin, archived=True))
+        self.proxy.point_at(self.node.port)
+
+    def _restarted(self):
+        self.node.start()
+        return self.node
+
+    def restart_with_data(self):
+        self._replace_server(self._restarted)
+
+    def restart_without_data(self):
+        self._replace_server(lambda: self.node.lose_data() or self._restarted())
+
+    def promote_replica(self):
+        """One that has missed the master's last writes."""
+        replica = self._start_node()
+        replica.admin.replicaof(LOOPBACK, self.node.port)
+        eventually(lambda: replica.admin.info("replication")["master_link_status"] == "up")
+        self._replace_server(lambda: replica, before=lambda: replica.admin.replicaof("NO", "ONE"))
+
+    def cut_append(self):
+        """Three in a row outlast the client's own retries."""
+        cuts, lock = self.rng.choices(("request", "reply"), k=8), threading.Lock()
+
+        def decide(chunk):
+            with lock:
+                return cuts.pop() if cuts and lua.APPEND.sha in chunk else None
+
+        self.proxy.decide = decide
+        eventually(lambda: not cuts)
+
+    def stale_worker(self):
+        """A paused worker's folder lock lapses, as on a network disk, and it wakes after another has started there.
+
+        Its renewals are held up on the way, so it works on for a while before it learns that it was replaced.
+        """
+        old, woken = self.rng.choice(self.workers), threading.Event()
+        shards = [keys.ShardKeys(shard) for shard in old.shards]
+        token = eventually(lambda: self.node.admin.get(shards[0].owner))
+
+        def hold(chunk):
+            if lua.CLAIM.sha in chunk and token in chunk:
+                woken.wait(60)
+
+        self._settled(old)
+        with ExitStack() as asleep:
+            with ExitStack() as writing:  # Paused inside a transaction, it would only block the new worker.
+                for path in sorted(old.data.glob("shard-*/*.db")):
+                    writing.enter_context(closing(sqlite3.connect(path, timeout=60))).execute("BEGIN IMMEDIATE")
+                asleep.enter_context(paused(old.process))
+            self.proxy.decide = hold
+            for lock in old.data.glob(".shard-*.lock"):
+                lock.unlink()
+            new = self.workers[old.index] = self.start_worker(old.index)
+            self._settled(new)
+            with paused(new.process):
+                self.write(100)
+                asleep.close()
+                self.write(200)
+        woken.set()
+        assert old.process.wait(60) == 1, "the stale worker must stop"
+
+    def _settled(self, worker):
+        with Memory(self.url, shards=SHARDS) as memory:
+            for scope in (f"scope-{number}" for number in range(_SCOPES)):
+                if keys.shard_of(Scope("default", scope), SHARDS) in worker.shards:
+                    _patiently(memory.scoped(scope).sessions)
+
+
+class ThreeMasters(Driver):
+    """A Cluster that syncs each write to disk, so that nothing but a corrupt entry may be lost."""
+
+    FAULTS = (*Driver.FAULTS, "migrate_slot", "restart_master")
+
+    def start_redis(self):
+        self.cluster = self.enter_context(Cluster("--appendonly", "yes", "--appendfsync", "always"))
+        return self.cluster.url
+
+    def node_of(self, shard):
+        return self.cluster.node_of(shard)
+
+    def migrate_slot(self):
+        shard = self.rng.randrange(SHARDS)
+        target = self.rng.choice([node for node in self.cluster.nodes if node is not self.node_of(shard)])
+        self.cluster.migrate(shard, target, between=lambda: time.sleep(0.05))
+
+    def restart_master(self):
+        (node := self.node_of(self.rng.randrange(SHARDS))).kill()
+        self.until_refused()
+        node.start()
+        self.cluster.agree()
+
+
+def _ids(entries):
+    found = set()
+    for packed in entries:
+        with suppress(ValueError):  # An entry that was corrupted earlier.
+            found.add(decode_entry(packed).id)
+    return found
+
+
+def _held(admin, archived):
+    """The ids of the events in a server's streams, with or without those that it knows to be archived."""
+    found = set()
+    for stream in admin.keys("*:log"):
+        epoch, count = admin.hmget(stream.removesuffix(b":log"), "epoch", "archived")
+        if epoch:
+            start = "-" if archived else b"%s-%d" % (epoch, int(count) + 1)
+            found |= _ids(fields[b"e"] for _, fields in admin.xrange(stream, start))
+    return found
+
+
+def _patiently(call, *arguments):
+    """A worker may still be taking its shards back, or mending a view."""
+
+    def attempt():
+        with suppress(Unavailable):
+            return [call(*arguments)]
+
+    return eventually(attempt, 120)[0]

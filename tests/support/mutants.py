@@ -1,0 +1,34 @@
+"""`python -m support.mutants NAME worker ...` is the worker less one safeguard. The fault driver must notice."""
+
+import sys
+
+from memfold import cli
+from memfold.engine import feed
+from memfold.engine.view import View
+
+
+def no_compare_and_set():
+    advance = View.advance
+
+    def blindly(view, *arguments):
+        view.db.put("position", view.position)  # So the comparison always holds.
+        advance(view, *arguments)
+
+    View.advance = blindly
+
+
+def trim_before_archiving():
+    fetch = feed.fetch
+
+    def and_trim(*arguments):
+        delivery = yield from fetch(*arguments)
+        for span in delivery.spans:
+            yield ("XTRIM", f"{span.prefix}:log", "MINID", f"{span.epoch}-{span.last + 1}")
+        return delivery
+
+    feed.fetch = and_trim
+
+
+if __name__ == "__main__":
+    globals()[sys.argv.pop(1)]()
+    cli.main()

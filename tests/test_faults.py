@@ -1,0 +1,38 @@
+"""The fault driver, short: each kind of fault once. benchmarks/faults.py is the long run."""
+
+import resource
+
+import pytest
+from support.faults import OneServer, ThreeMasters
+
+pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="the full disk needs Linux's prlimit")
+
+
+def test_the_history_holds_through_every_fault(tmp_path):
+    with OneServer(tmp_path, seed=1) as driver:
+        found = driver.drive(len(OneServer.FAULTS))
+    assert found.problems == []
+    assert set(found.faults) == set(OneServer.FAULTS)
+    assert found.refusals
+    assert found.lost
+    assert set(found.lost) <= {"restart_with_data", "restart_without_data", "promote_replica", "corrupt_entry"}
+
+
+def test_a_cluster_loses_nothing_to_migrations_and_restarts(tmp_path):
+    kinds = ("migrate_slot", "migrate_slot", "restart_master", "pause_redis", "maxmemory_volatile_lru")
+    with ThreeMasters(tmp_path, seed=1) as driver:
+        found = driver.drive(len(kinds), kinds=kinds)
+    assert (found.problems, found.lost) == ([], {})
+
+
+@pytest.mark.parametrize(
+    ("mutation", "fault", "problem"),
+    [
+        ("no_compare_and_set", "stale_worker", "verify fails"),
+        ("trim_before_archiving", "full_disk", "is lost, though Redis did not lose it"),
+    ],
+)
+def test_the_driver_fails_without_a_safeguard(tmp_path, mutation, fault, problem):
+    with OneServer(tmp_path, seed=1, mutation=mutation) as driver:
+        found = driver.drive(1, kinds=[fault])
+    assert any(problem in each for each in found.problems), found
