@@ -121,6 +121,7 @@ def test_errors_have_a_status_a_name_and_a_message(http, memory):
         "error": "InvalidInput",
         "message": "messages: Field required",
     }
+    assert "at most 1000" in post(http, "append", status=422, session="s", messages=[user("x")] * 1001)["message"]
     memory.worker.stop()
     assert "memfold worker" in get(http, "facts", status=503)["message"]
     assert post(http, "context", session="s")["messages"] == [user("hello")]

@@ -27,6 +27,7 @@ class InSession(InScope):
 
 class Append(InSession):
     messages: list[dict[str, Any]] = Field(
+        max_length=1000,  # They are appended in one step, during which Redis serves nobody else.
         description="OpenAI chat messages, Responses items or Anthropic messages.",
         examples=[[{"role": "user", "content": "Where is order ORD-1042?"}]],
     )

@@ -53,7 +53,8 @@ async def steps(memory: Memories, given: Annotated[arguments.ListEvents, Query()
 @router.get("/event")
 async def event(memory: Memories, given: Annotated[arguments.GetEvent, Query()]) -> Response:
     found = await memory(given.scope).event(Source(given.session, given.id))
-    return reply(_placed(found, _PAGE) | {"json": json.dumps(found.data, ensure_ascii=False, indent=2)[:_PAGE]})
+    whole = json.dumps(found.data, ensure_ascii=False, indent=2)
+    return reply(_placed(found, _PAGE) | {"json": whole[:_PAGE] + "…" * (len(whole) > _PAGE)})
 
 
 @router.get("/context")
