@@ -68,6 +68,25 @@ def test_health_shows_the_stores_own_figures_and_loads_nothing_from_elsewhere(pa
     assert asked and all(each.startswith(f"{http.url}/") for each in asked)
 
 
+def test_health_shows_what_the_model_cost_and_a_quota_that_is_nearly_used(page, open_memory, url, model, clock):
+    memory = open_memory(model="mock", input_price=300, output_price=1500, quota={"facts": 50})
+    for run_number in range(4):
+        clock.skip(hours=0.01 if run_number < 3 else 0.2)
+        memory.session(f"run-{run_number}").extend(conversation(5, run_number))
+        memory.session(f"run-{run_number}").end()
+        memory.sync()
+        stats = memory.stats()
+    for number in range(stats["quotas"]["facts"]["used"], 45):
+        memory.remember(f"Depot {number} is open", key=str(number))
+    memory.sync()
+    with serving(url) as http:
+        visit(page, http, "health")
+    assert stats["cost_today"] > 0.1
+    expect(page.locator(".tiles")).to_contain_text(f"${stats['cost_today']:.2f}")
+    expect(page.locator(".quotas > div", has=page.locator(".near"))).to_contain_text("45 of 50")
+    expect(page.get_by_role("img", name="Model spend").locator(".break").first).to_be_attached()
+
+
 def test_the_tree_leads_from_the_project_to_a_lines_source_event(page, demo):
     memory, http = demo
     visit(page, http, "summaries")

@@ -53,7 +53,13 @@ export function paged(list, items, render, size, further = size) {
 
 export function table(titles, items, row, size) {
   const body = h("tbody");
-  const head = h("thead", h("tr", titles.map((title) => h("th", title))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      titles.map((title) => h("th", title)),
+    ),
+  );
   return h("div.card.table", h("table", head, body), paged(body, items, row, size));
 }
 

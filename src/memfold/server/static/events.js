@@ -15,7 +15,12 @@ async function card(source) {
   const event = await get("dashboard/event", source);
   const timeline = link("sessions", { session: event.session, step: event.position });
   return [
-    h("div.row", role(event), h("span.muted.grow", moment(event.at)), event.session && h("a", { href: timeline }, "Open in timeline")),
+    h(
+      "div.row",
+      role(event),
+      h("span.muted.grow", moment(event.at)),
+      event.session && h("a", { href: timeline }, "Open in timeline"),
+    ),
     text(event),
     h("details", h("summary", [event.session, event.id].filter(Boolean).join(" / ")), h("pre.code", event.json)),
   ];

@@ -46,7 +46,9 @@ export async function facts({ filter = "", kind = "" }) {
       (!kind || fact.kind === kind) && `${fact.text} ${fact.key ?? ""}`.toLowerCase().includes(filter.toLowerCase());
     const shown = all.filter((versions) => versions.some(matches));
     const titles = ["Fact", "Kind", "Importance", "Holds since", "Expires"];
-    results.replaceChildren(shown.length ? table(titles, shown, (versions) => versions.map(row), 50) : empty("No fact matches"));
+    results.replaceChildren(
+      shown.length ? table(titles, shown, (versions) => versions.map(row), 50) : empty("No fact matches"),
+    );
   }
   show();
   const oninput = (event) => show({ filter: event.target.value });

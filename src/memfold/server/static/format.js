@@ -33,4 +33,7 @@ export function week(key) {
 }
 
 export const fromNow = (time) =>
-  new Intl.RelativeTimeFormat("en", { numeric: "auto" }).format(Math.round((new Date(time) - Date.now()) / 864e5), "day");
+  new Intl.RelativeTimeFormat("en", { numeric: "auto" }).format(
+    Math.round((new Date(time) - Date.now()) / 864e5),
+    "day",
+  );

@@ -9,7 +9,7 @@ const REFRESH_MS = 15_000;
 const QUOTAS = {
   archive_bytes: ["Archive", bytes],
   backlog_bytes: ["Backlog", bytes],
-  facts: ["Facts", whole],
+  facts: ["Facts, with replaced ones", whole],
   daily_model_tokens: ["Model tokens today", compact],
   daily_embeddings: ["Embeddings today", compact],
 };
@@ -76,7 +76,11 @@ function charts({ history, cost_today, quotas }, sessions) {
       : chart("Facts", "Those that hold. A replaced one does not count.", history, { facts: "Facts" }, compact),
     chart("Lag", "Events that are logged and not yet in every view.", history, { lag: "Events" }, compact),
     chart("Model spend", "On summaries and facts: for the tenant, since midnight UTC.", history, ...spend),
-    h("section.card.quotas", h("div", h("h2", "Quotas"), h("p.muted", "For the tenant.")), Object.entries(quotas).map(quota)),
+    h(
+      "section.card.quotas",
+      h("div", h("h2", "Quotas"), h("p.muted", "For the tenant.")),
+      Object.entries(quotas).map(quota),
+    ),
   );
 }
 
@@ -86,7 +90,10 @@ async function board() {
     const advice = h("p", "Point an agent at this store, or import the logs that you already have.");
     return h("div", empty("Nothing is stored here yet", advice, h("pre.code", "memfold import PATH")));
   }
-  const title = heading("Health", "What this scope holds, and what it costs. A dashed line marks a quiet spell that is cut short.");
+  const title = heading(
+    "Health",
+    "What this scope holds, and what it costs. A dashed line marks a quiet spell that is cut short.",
+  );
   return h("div", title, warnings(stats), tiles(stats), charts(stats, sessions));
 }
 

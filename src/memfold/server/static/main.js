@@ -58,7 +58,11 @@ async function page() {
   const choices = [...new Set([...scopes, place.scope])].map((scope) => [scope, scope]);
   who.replaceChildren(
     h("span", h("span.muted", "Tenant "), tenant),
-    h("label", "Scope", select("Scope", choices, place.scope, (scope) => (location.hash = link(place.page, { scope })))),
+    h(
+      "label",
+      "Scope",
+      select("Scope", choices, place.scope, (scope) => (location.hash = link(place.page, { scope }))),
+    ),
     sessionStorage.token ? h("button", { onclick: () => useToken("") }, "Sign out") : "",
   );
   const [label, render] = PAGES.get(place.page);

@@ -7,7 +7,11 @@ const nameOf = (reference) => reference.split("/").at(-1);
 
 function type(schema) {
   if (schema.$ref) return nameOf(schema.$ref);
-  if (schema.anyOf) return schema.anyOf.map(type).filter((name) => name !== "null").join(" or ");
+  if (schema.anyOf)
+    return schema.anyOf
+      .map(type)
+      .filter((name) => name !== "null")
+      .join(" or ");
   if (schema.enum) return schema.enum.join(", ");
   return schema.items ? `list of ${type(schema.items)}` : (schema.type ?? "any");
 }
@@ -45,7 +49,15 @@ export async function reference() {
     .filter(([name]) => !bodies.has(name))
     .map(([name, schema]) => entry(h("code.path", name), schema.description, fieldsOf(schema)));
   return [
-    heading("HTTP API", "A POST takes a JSON body, and a GET takes a query.", h("a", { href: "openapi.json" }, "openapi.json")),
-    h("div.cards", h("section.card", h("h2", "Operations"), operations), h("section.card", h("h2", "Results"), results)),
+    heading(
+      "HTTP API",
+      "A POST takes a JSON body, and a GET takes a query.",
+      h("a", { href: "openapi.json" }, "openapi.json"),
+    ),
+    h(
+      "div.cards",
+      h("section.card", h("h2", "Operations"), operations),
+      h("section.card", h("h2", "Results"), results),
+    ),
   ];
 }

@@ -10,17 +10,29 @@ async function hits(query, kind) {
   if (!query.trim()) return empty("Ask as an agent would", h("p", "A question, a few words, a file's name or an id."));
   const found = await post("v1/recall", { query, kind: kind || null, limit: 30 });
   const about = (hit) =>
-    h("small", h("span.tag", { "data-role": hit.kind }, hit.kind), ` ${moment(hit.at)} · score ${hit.score.toFixed(2)}`);
+    h(
+      "small",
+      h("span.tag", { "data-role": hit.kind }, hit.kind),
+      ` ${moment(hit.at)} · score ${hit.score.toFixed(2)}`,
+    );
   if (!found.length) return empty("Nothing found", h("p", "Try other words. Old tool output leaves the index first."));
   const words = new RegExp(`(${query.match(/[\p{L}\p{N}]{4,}/gu)?.join("|") ?? "(?!)"})`, "iu");
-  return h("div.card.hits", found.map((hit) => traceable(hit, about(hit), marked(hit.text, words, "mark"))));
+  return h(
+    "div.card.hits",
+    found.map((hit) => traceable(hit, about(hit), marked(hit.text, words, "mark"))),
+  );
 }
 
 export async function search({ query = "", kind = "" }) {
   const results = h("div", await hits(query, kind));
   const show = slot(results);
   const input = h("input.grow", { type: "search", placeholder: "Search", "aria-label": "Search", value: query });
-  const kinds = select("Kind", [["", "Everything"], ...["event", "summary", ...KINDS].map((each) => [each, each])], kind, run);
+  const kinds = select(
+    "Kind",
+    [["", "Everything"], ...["event", "summary", ...KINDS].map((each) => [each, each])],
+    kind,
+    run,
+  );
   function run() {
     keep({ query: input.value, kind: kinds.value });
     show(hits(input.value, kinds.value));

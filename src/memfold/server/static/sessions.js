@@ -9,7 +9,11 @@ import { timeline } from "./timeline.js";
 const row = (session) =>
   h(
     "tr",
-    h("td.wide", h("a.session", { href: link("sessions", { session: session.id }) }, session.id), opening({ session: session.id })),
+    h(
+      "td.wide",
+      h("a.session", { href: link("sessions", { session: session.id }) }, session.id),
+      opening({ session: session.id }),
+    ),
     h("td", whole(session.events)),
     h("td", bytes(session.bytes)),
     h("td", moment(session.last_at)),
@@ -32,7 +36,13 @@ export async function sessions(values) {
     heading(
       "Sessions",
       `${count(all.length, "session")}, latest first. Open one to see what its model was given at each step.`,
-      h("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter", value: values.filter, oninput }),
+      h("input", {
+        type: "search",
+        placeholder: "Filter by name",
+        "aria-label": "Filter",
+        value: values.filter,
+        oninput,
+      }),
     ),
     results,
   ];

@@ -38,7 +38,8 @@ function title(level, key) {
 }
 
 export function summaryCard(name, summary, ...tools) {
-  if (!summary) return h("div.card", empty("No summary", h("p", "It has expired, or its events were forgotten.")), tools);
+  if (!summary)
+    return h("div.card", empty("No summary", h("p", "It has expired, or its events were forgotten.")), tools);
   const status = [STATUSES[summary.status], summary.reason].filter(Boolean).join(": ");
   const sections = [...Map.groupBy(summary.lines, (line) => line.section)].map(([section, lines]) => {
     const list = h("div");
@@ -61,7 +62,10 @@ function node(path, found, keys) {
     const list = h("ul");
     const children = depth < 2 ? found[depth].children.toReversed() : found[depth].children;
     const size = 30 + children.indexOf(path[depth + 1]);
-    item.append(list, paged(list, children, (child) => node(path, found, [...keys, child]), size));
+    item.append(
+      list,
+      paged(list, children, (child) => node(path, found, [...keys, child]), size),
+    );
   }
   return item;
 }
@@ -72,7 +76,10 @@ export async function summaries(values) {
   if (!found[0]) return empty("No summaries yet", h("p", "They appear as soon as a session has an event."));
   const timeline = values.chunk && h("a", { href: link("sessions", spanOf(values.chunk)) }, "Timeline");
   return [
-    heading("Summaries", "From the whole project down to one session. Click a line to see the events that it came from."),
+    heading(
+      "Summaries",
+      "From the whole project down to one session. Click a line to see the events that it came from.",
+    ),
     h(
       "div.split",
       h("nav.card.tree", { "aria-label": "Summaries" }, h("ul", node(path, found, ["project"]))),

@@ -28,9 +28,16 @@ async function contextAt(step, budget) {
       text(each),
     );
   return [
-    h("div.row", h("p.grow", h("b.figure", whole(context.tokens)), ` of ${count(budget, "token")}`), h("span.muted", folded)),
+    h(
+      "div.row",
+      h("p.grow", h("b.figure", whole(context.tokens)), ` of ${count(budget, "token")}`),
+      h("span.muted", folded),
+    ),
     h("div.meter.budget", parts.map(share)),
-    h("div.legend", parts.map(([name, label]) => h(`span.key.part-${name}`, label, h("b", whole(context.parts[name]))))),
+    h(
+      "div.legend",
+      parts.map(([name, label]) => h(`span.key.part-${name}`, label, h("b", whole(context.parts[name])))),
+    ),
     h("div.messages", context.messages.map(message)),
   ];
 }
@@ -62,9 +69,11 @@ export async function timeline(values) {
   /** Loads the steps around `position`. False if that failed, or another step has been picked since. */
   async function load(position) {
     const [mine, start] = [turn, Math.max(0, Math.min(position - PAGE / 2, length - PAGE))];
-    const { steps, error } = await get("dashboard/steps", { session, start, limit: PAGE }).catch((error) => ({ error }));
+    const { steps, error } = await get("dashboard/steps", { session, start, limit: PAGE }).catch((error) => ({
+      error,
+    }));
     if (mine !== turn) return false;
-    if (!steps?.length) return body.replaceChildren(problem(error ?? Error("These events are gone."))), false;
+    if (!steps?.length) return (body.replaceChildren(problem(error ?? Error("These events are gone."))), false);
     const [focused, end] = [list.contains(document.activeElement), steps.at(-1).position];
     page = { start, end, steps, rows: steps.map(row) };
     list.replaceChildren(
@@ -95,9 +104,13 @@ export async function timeline(values) {
   list.tabIndex = -1;
   list.onkeydown = (event) => {
     const by = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (by) event.preventDefault(), move(by);
+    if (by) (event.preventDefault(), move(by));
   };
-  slot(below)(get("v1/summary", { level: "session", key: session }).then((found) => found && summaryCard("Session summary", found)));
+  slot(below)(
+    get("v1/summary", { level: "session", key: session }).then(
+      (found) => found && summaryCard("Session summary", found),
+    ),
+  );
   await pick(parseInt(values.step ?? length - 1) || 0);
   // The page is drawn later than this, and a list that is not on it cannot scroll.
   new ResizeObserver(() => reveal(list)).observe(list);
@@ -119,7 +132,11 @@ export async function timeline(values) {
         ),
         list,
       ),
-      h("section.card", h("div.row", title, h("label", "Budget", budget), h("button", { onclick: inFull }, "Show event")), body),
+      h(
+        "section.card",
+        h("div.row", title, h("label", "Budget", budget), h("button", { onclick: inFull }, "Show event")),
+        body,
+      ),
     ),
     below,
   ];
