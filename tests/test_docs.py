@@ -1,0 +1,42 @@
+"""The code in the docs runs, and the reference pages miss nothing."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, run
+
+import memfold
+from memfold import cli
+from memfold.engine.settings import Settings
+
+BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.S | re.M)
+PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+
+
+@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text)])
+def test_the_code_on_a_page_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(PAGES[page])), "utf-8")
+    done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+
+
+def test_every_setting_name_and_command_is_documented():
+    assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in PAGES["settings.md"]] == []
+    methods = [name for kind in (memfold.Memory, memfold.Session) for name in vars(kind) if not name.startswith("_")]
+    assert [name for name in (*memfold.__all__, *methods) if name not in PAGES["api.md"]] == []
+    for command in cli.main.list_commands(None):
+        flags = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(command, "--help").stdout, re.M)) - {"--help"}
+        assert [word for word in (f"memfold {command}", *flags) if word not in PAGES["cli.md"]] == []
+
+
+def test_links_between_pages_lead_somewhere():
+    for name, text in PAGES.items():
+        folder = ROOT if name == "README.md" else ROOT / "docs"
+        assert [link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text) if not (folder / link).exists()] == []
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*pytest.*$", PAGES["README.md"], re.M)
+    assert command in (ROOT / ".ci/run").read_text()
