@@ -1,21 +1,26 @@
 """What summaries and facts cost in model calls, against a scripted endpoint on loopback that counts them."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
 from corpus import Data, fresh, main
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.model import FakeModel, claim, faithful, numbered
+from support.model import FakeModel, claim, faithful
 
 
 def verbose(request: dict) -> dict:
     """Fills the session summary to its ceiling, which makes the next request as long as it can be, and finds facts."""
-    answer, shown = faithful(request), numbered(request)
+    answer = faithful(request)
     if "facts" in answer:
-        said = [(number, text[:160].rpartition(" ")[0]) for number, role, text in shown if role in ("user", "assistant")]
-        said = [(number, text) for number, text in said if len(text) > 40]
+        events = re.findall(
+            r"(?ms)^\[(\d+)\] (?:user|assistant): (.*?)(?=^\[\d+\] |\Z)", request["messages"][-1]["content"]
+        )
+        said = [
+            (int(number), line.strip()) for number, text in events for line in text.split("\n") if 60 < len(line) < 250
+        ]
         answer["session"] = [claim("done", text, number) for number, text in said[:30]] or answer["session"]
         answer["facts"] = [
             {"kind": "fact", "text": text, "quote": text, "event": number, "key": " ".join(text.split()[:5])}
@@ -37,7 +42,10 @@ def cost(data: Data) -> None:
                 statuses = memory.stats()["summaries"]
         thousands = len(run) * times / 1000
         tokens = sum(data.yardstick.cost(request["messages"]) for request in model.requests)
-        print(f"{times}x: {len(model.requests) / thousands:.1f} calls and {tokens / thousands:,.0f} input tokens per 1,000 events; {statuses}")
+        print(
+            f"{times}x: {len(model.requests) / thousands:.1f} calls and "
+            f"{tokens / thousands:,.0f} input tokens per 1,000 events; {statuses}"
+        )
 
 
 def repeated(data: Data) -> None:

@@ -52,7 +52,7 @@ def check(item: object) -> Item:
 
 
 def parse(item: Item) -> Message:
-    role, kind, content = str(item.get("role") or "").lower(), str(item.get("type") or ""), item.get("content")
+    role, kind, content = str(item.get("role") or "").strip().lower(), str(item.get("type") or ""), item.get("content")
     name = str(item.get("name") or "")
     if role in ("tool", "function"):
         return Message("tool", results=(Result(str(item.get("tool_call_id") or name), text_of(content)),), name=name)

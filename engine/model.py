@@ -60,8 +60,11 @@ class Paused(ModelError):
     """No request would work now. The job waits, for at least `wait` seconds."""
 
 
-def strict_schema(kind: type) -> dict[str, Any]:
-    """A struct's JSON schema as providers want it: no references or defaults, every object closed."""
+def strict_schema(kind: type, most: dict[str, int]) -> dict[str, Any]:
+    """A struct's JSON schema as providers want it: no references or defaults, every object closed.
+
+    `most` bounds the lists of those names, which stops a small model from going on until it is cut off.
+    """
     schema = msgspec.json.schema(kind)
 
     def close(node: Any) -> Any:
@@ -73,6 +76,8 @@ def strict_schema(kind: type) -> dict[str, Any]:
             return close(schema["$defs"][node["$ref"].rpartition("/")[2]])
         closed = {key: close(value) for key, value in node.items() if key not in ("default", "title", "description")}
         if "properties" in node:
+            for name in most.keys() & node["properties"].keys():
+                closed["properties"][name]["maxItems"] = most[name]
             closed |= {"required": list(node["properties"]), "additionalProperties": False}
         return closed | {"type": "string"} if "enum" in node else closed
 

@@ -231,11 +231,13 @@ def _converse(
     ask: Ask, job: ChunkJob | RollupJob, text: str, kind: type[T], max_tokens: int, judge: Callable[[T], R]
 ) -> R:
     """Ask, and after a rejection say what was wrong and ask once more."""
-    feedback = ""
+    feedback, ceiling = "", max(job.ceilings) if isinstance(job, ChunkJob) else job.ceiling
+    most = dict.fromkeys(("chunk", "session", "lines"), ceiling // 20) | {"cites": 6}
+    most |= dict.fromkeys(("ended", "facts"), min(_MOST_FACTS, ceiling // 40))
     for attempt in range(1, _ATTEMPTS + 1):
         messages = [{"role": "system", "content": job.prompt}, {"role": "user", "content": text + feedback}]
         try:
-            reply = ask(Request(job.model, messages, strict_schema(kind), max_tokens))
+            reply = ask(Request(job.model, messages, strict_schema(kind, most), max_tokens))
             try:
                 answer = msgspec.json.decode(reply.strip().removeprefix("```json").strip("`"), type=kind)
             except (ValueError, RecursionError) as error:

@@ -62,7 +62,7 @@ class Importer:
         batch: list[Found] = []
         try:
             with transcripts.open_text(path) as file:
-                offset = 0
+                offset, item = 0, None
                 for item in transcripts.read(file, name[-200:]):
                     if isinstance(item, Problem):
                         self._problem(item.line, item.cause)
@@ -81,6 +81,8 @@ class Importer:
                         if again:  # Another run of the same name.
                             self._renamed.pop(item.session, None)
                     batch.append(item)
+                if item is None:
+                    self.report.notes.append(f"{path}: it holds no messages")
                 self._flush(batch)
                 self._progress(max(path.stat().st_size - offset, 0))
         except OSError as error:

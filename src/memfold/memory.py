@@ -3,11 +3,13 @@
 import asyncio
 import copy
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from memfold.engine.connection import AsyncConnection, Connection, Op
+from memfold.engine.errors import MemfoldError
 from memfold.engine.events import check_name
 from memfold.engine.tokens import Counter
 from memfold.operations import ScopeOperations, SessionOperations
@@ -108,7 +110,7 @@ class _Memory:
         """Another scope on the same connection. Closing it does nothing."""
         other = copy.copy(self)
         other._operations = ScopeOperations(self._store, self.tenant if tenant is None else tenant, scope)
-        other._owner = False
+        other._operations.tally, other._owner = self._operations.tally, False
         return other
 
     def __repr__(self) -> str:
@@ -147,6 +149,9 @@ class Memory(_Memory):
 
     def close(self) -> None:
         if self._owner:
+            if self._operations.tally.counts:
+                with suppress(MemfoldError):
+                    self._run(self._operations.tally.report())
             self._connection.close()
             if self._store.embedded:
                 self._store.embedded.close()
@@ -185,6 +190,9 @@ class AsyncMemory(_Memory):
 
     async def close(self) -> None:
         if self._owner:
+            if self._operations.tally.counts:
+                with suppress(MemfoldError):
+                    await self._run(self._operations.tally.report())
             await self._connection.close()
             if self._store.embedded:
                 await asyncio.to_thread(self._store.embedded.close)

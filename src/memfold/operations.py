@@ -1,16 +1,11 @@
 """Each public operation, described once and without I/O. `memory` runs them, blocking or not."""
 
-import time
-from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import date, datetime
 from os import urandom
 from typing import Any
 
-from redis.exceptions import ResponseError
-
-from memfold.engine import keys, secrets, spending, times
+from memfold.engine import keys, secrets, times
 from memfold.engine.connection import Op
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import (
@@ -33,11 +28,11 @@ from memfold.engine.times import NEVER, When
 from memfold.projections.context import Context
 from memfold.projections.results import FACT_KINDS, Erasure, Fact, Hit, Query, SessionInfo, Summary
 from memfold.store import LONG, Store
+from memfold.tally import Tally
 
 _LONGEST_FACT = 4000
 _LONGEST_QUERY = 20_000
 _MOST_HITS = 1000
-_REPORT_EVERY = 5
 
 
 def _time(at: When | None) -> int | None:
@@ -66,7 +61,7 @@ class ScopeOperations:
     def __init__(self, store: Store, tenant: str, name: str) -> None:
         self.store, self.scope = store, Scope(check_name("a tenant", tenant), check_name("a scope", name))
         self._number: int | None = None
-        self._tally, self._reported = Counter[str](), time.monotonic()
+        self.tally = Tally()
 
     def number(self) -> Op[int]:
         if self._number is None:
@@ -75,18 +70,6 @@ class ScopeOperations:
 
     def ask(self, name: str, arguments: Any, kind: Any, timeout: float | None = None) -> Op[Any]:
         return (yield from self.store.ask((yield from self.number()), self.scope, name, arguments, kind, timeout))
-
-    def count_context(self, tokens: int, history: int) -> Op[None]:
-        """For the metrics. Counts reach Redis every few seconds and at each sync, and not with each context."""
-        self._tally.update(contexts=1, context_tokens=tokens, history_tokens=max(history, tokens))
-        if time.monotonic() - self._reported > _REPORT_EVERY:
-            yield from self._report()
-
-    def _report(self) -> Op[None]:
-        tally, self._tally, self._reported = self._tally, Counter(), time.monotonic()
-        if tally:
-            with suppress(ResponseError):  # At maxmemory, reads must still work.
-                yield from spending.count(self.scope.tenant, times.now(), **tally)
 
     def remember(
         self,
@@ -205,9 +188,9 @@ class ScopeOperations:
 
     def sync(self, timeout: float = 30) -> Op[None]:
         """Wait until what was appended so far is in every view, with this scope's model work for closed chunks."""
-        if not isinstance(timeout, int | float) or not 0 < timeout <= 1e7:
-            raise InvalidInput(f"timeout must be a positive number of seconds, not {timeout!r:.40}")
-        yield from self._report()
+        if not isinstance(timeout, int | float) or not 0.01 <= timeout <= 1e7:
+            raise InvalidInput(f"timeout must be at least 0.01 seconds, not {timeout!r:.40}")
+        yield from self.tally.report()
         own, written = (yield from self.number()), self.store.written
         for number in {own, *written}:
             written.discard(number)
@@ -300,7 +283,7 @@ class SessionOperations:
         reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
         if as_of is None:
             context = yield from reader.context(of.ask, budget, query)
-            yield from of.count_context(context.tokens, reader.history_tokens)
+            yield from of.tally.add(of.scope.tenant, context.tokens, reader.history_tokens)
         else:
             context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
         of.store.keep_reader(of.scope, self.id, reader)

@@ -2,7 +2,6 @@
 
 import signal
 import socket
-from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,7 +19,6 @@ from memfold.server.replies import failure
 from memfold.server.tokens import Tokens
 
 _STATIC = Path(__file__).with_name("static")
-_SCOPES_KEPT = 4096
 
 
 def make_app(memory: AsyncMemory, tokens: Tokens | None, body_bytes: int) -> FastAPI:
@@ -34,7 +32,6 @@ def make_app(memory: AsyncMemory, tokens: Tokens | None, body_bytes: int) -> Fas
         exception_handlers=dict.fromkeys((MemfoldError, HTTPException, RequestValidationError), failure),
     )
 
-    @lru_cache(_SCOPES_KEPT)  # Each one holds its counts for the metrics between reports.
     def scoped(scope: str | None, tenant: str) -> AsyncMemory:
         return memory.scoped(scope or memory.scope, tenant)
 
