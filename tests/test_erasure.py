@@ -27,6 +27,18 @@ class Words(Projection):
             fold.db.run("INSERT INTO words VALUES (?, ?)", (fold.scope_id, event.message.text))
 
 
+@pytest.fixture(autouse=True)
+def deleted_bytes_stay(monkeypatch):
+    """Some builds of SQLite zero what is deleted, and would hide a missing wipe."""
+    opened = Database.__init__
+
+    def open_(db, *arguments, **options):
+        opened(db, *arguments, **options)
+        db.run("PRAGMA secure_delete = OFF")
+
+    monkeypatch.setattr(Database, "__init__", open_)
+
+
 def quoting(request):
     """Also finds a fact in each event with the canary, and repeats a known fact that has it."""
     answer, prompt = faithful(request), request["messages"][-1]["content"]
@@ -231,8 +243,8 @@ def test_a_new_session_never_inherits_the_segments_of_an_erased_one(open_memory)
     memory = open_memory(shards=1)
     other = memory.scoped("other")
     other.session("first").append(user("So that the scope exists."))
-    for owner in (memory, other):
-        for turn in range(3):
+    for owner, turns in ((memory, 3), (other, 1)):
+        for turn in range(turns):
             owner.session("s").append(user(f"{owner.scope} {turn}"))
             owner.sessions()
         if owner is memory:

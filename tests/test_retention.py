@@ -57,8 +57,7 @@ def test_old_events_go_and_what_was_learnt_stays(open_memory, clock, url, client
     run("rebuild", store=url)
     assert memory.summary().text == before
     assert memory.worker.shard.live.views["view-tally"].db.value("SELECT count(*) FROM said") == 31
-    client.flushall()
-    memory.worker.worker.renew(*memory.worker.worker.relays)
+    client.delete(*client.keys("*:s:*"))  # As when the session has expired.
     session.append(user("Find out why parcel PX-4410 is stuck in customs. Always answer in French."), id="goal")
     memory.sync()
     assert len(session.events()) == 1

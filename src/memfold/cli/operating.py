@@ -74,7 +74,7 @@ def status(memory: Memory, as_json: bool) -> None:
     say("Holds     " + ", ".join(count(total(f"{noun}s"), noun) for noun in ("event", "session", "scope")))
     archive, views, events, backlog = (decimal(total(f"{n}_bytes")) for n in ("archive", "view", "event", "backlog"))
     say(f"Disk      {archive} of archive and {views} of views, for {events} of events")
-    if total("event_bytes"):
+    if total("event_bytes") and not total("dropped_events"):
         ratio = total("stored_bytes") / total("event_bytes")
         say(f"Stored    {decimal(total('stored_bytes'))} compressed, {ratio:.2f} of the events' size")
     hot = count(total("hot_sessions"), "hot session")

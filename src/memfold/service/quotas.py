@@ -147,5 +147,5 @@ def _expire(worker: Worker, tenant: str, count: int) -> None:
     for (index, scope_id), ids in chosen.items():
         with holding(worker, relay := worker.relays[index]) as shard:
             if shard and (scope := shard.archive.scope(scope_id)).name:
-                shard.log(scope, EVICT, len(ids), worker.clock())
+                shard.log(scope, EVICT, ids, worker.clock())
                 relay.publish(scope_id)

@@ -59,7 +59,7 @@ class Recalls:
         started = time.monotonic()
         hits = reads.recall(desk, **arguments)
         self._seconds.observe(took := time.monotonic() - started)
-        counts = {"recall_candidates": getattr(desk, "candidates", 0), "recall_hits": int(bool(hits))}
+        counts = {"recall_candidates": desk.candidates, "recall_hits": int(bool(hits))}
         self._count(desk.scope.tenant, recalls=1, recall_microseconds=round(took * 1e6), **counts)
         if hits:
             texts, query = [hit.text[:_CHARACTERS] for hit in hits[:_HITS]], arguments["query"][: 5 * _CHARACTERS]

@@ -48,13 +48,14 @@ def purge(
         fold = view.fold(scope_id)
         if not behind and not facts.rows(fold, "likeness = ?", likeness):
             return
-        echoes = _purge_facts(fold, erased, likeness)
+        modelled = bool(fold.policy.model or fold.db.value("SELECT 1 FROM summaries WHERE status = 'model'"))
+        echoes = _purge_facts(fold, erased, likeness, modelled)
         period = (1, 0)
         if behind and session != SCOPE_SESSION:
             _purge_session(fold, session, whole=ids is None and not stays)
             sql = "SELECT first_time - ?1, last_time + ?1 FROM sessions WHERE scope_id = ?2 AND name = ?3"
             period = archive.db.run(sql, (_A_WEEK, scope_id, session)).fetchone()
-        _purge_summaries(fold, lambda line: any(map(erased, line.sources)) or echoes(line.text), period)
+        _purge_summaries(fold, lambda line: any(map(erased, line.sources)) or echoes(line.text), period, modelled)
         fold.db.run("DELETE FROM fronts")
         index.flush(fold)
         index.sweep(fold)
@@ -65,12 +66,12 @@ def purge(
     erasure.note(shard, scope_id, archive.scope(scope_id), [session], min(seqs, default=horizon + 1), wipe=not stays)
 
 
-def _purge_facts(fold: Fold, erased: Callable[[Source], bool], likeness: str) -> Callable[[str], bool]:
+def _purge_facts(fold: Fold, erased: Callable[[Source], bool], likeness: str, modelled: bool) -> Callable[[str], bool]:
     """Returns a test for text in which a model may have repeated one of the facts that went."""
     rows = facts.rows(fold, "1")
     gone = {row.id: row for row in rows if row.likeness == likeness or erased(row.fact().sources[0])}
     # The summariser is shown the facts that have a key, whichever session they are from.
-    shown = [row.text for row in gone.values() if row.key and fold.policy.model]
+    shown = [row.text for row in gone.values() if row.key and modelled]
     marks = [(set(terms(text)), identifiers(text)) for text in shown]
 
     def echoes(text: str) -> bool:
@@ -132,7 +133,7 @@ def _store(fold: Fold, node: Node) -> None:
             fold.db.run("INSERT INTO summary_documents VALUES (?, ?, ?)", (fold.scope_id, node.key, id))
 
 
-def _purge_summaries(fold: Fold, tainted: Callable[[Line], bool], period: tuple[int, int]) -> None:
+def _purge_summaries(fold: Fold, tainted: Callable[[Line], bool], period: tuple[int, int], modelled: bool) -> None:
     """A model's line may rest on more than it cites, so the rollups of the `period` are made again from chunks."""
 
     def clean(found: list[Line]) -> list[Line]:
@@ -146,7 +147,7 @@ def _purge_summaries(fold: Fold, tainted: Callable[[Line], bool], period: tuple[
     for level in ("day", "week", "project"):
         nodes = {node.key: node for node in _nodes(fold, level)}
         for node in nodes.values():
-            rewritten = fold.policy.model and level != "day"
+            rewritten = modelled and level != "day"
             node.pool = [
                 line
                 for line in clean(node.pool or node.lines)

@@ -1,0 +1,72 @@
+import json
+import shutil
+
+import pytest
+from support import run, user
+from support.model import Raw
+
+from memfold import Memory, checkup
+
+
+def findings(store, code=0):
+    report = json.loads(run("doctor", "--json", store=store, code=code).stdout)
+    assert all(each["mend"] for each in report["findings"] if each["level"] != "ok")
+    return {each["check"]: each["level"] for each in report["findings"]}
+
+
+@pytest.fixture
+def configure(client):
+    before = client.config_get("maxmemory*")
+    yield client.config_set
+    for name in ("maxmemory", "maxmemory-policy"):
+        client.config_set(name, before[name])
+
+
+def test_an_embedded_store_is_in_good_health(tmp_path):
+    with Memory(tmp_path / "store") as memory:
+        memory.session("s").append(user("Hello."))
+        memory.sync()
+        found = findings(tmp_path / "store")
+    del found["latency"]
+    assert found == dict.fromkeys("version memory eviction persistence ttl workers disk lag model".split(), "ok")  # noqa: SIM905
+
+
+def test_it_finds_what_is_wrong_with_redis(memory, url, client, configure, monkeypatch):
+    memory.session("s").append(user("Hello."))
+    memory.sync()
+    assert findings(url).items() >= {"memory": "warning", "persistence": "warning", "ttl": "ok"}.items()
+    configure("maxmemory", "1gb")
+    configure("maxmemory-policy", "allkeys-lru")
+    client.persist(client.keys("*:log")[0])
+    monkeypatch.setattr(checkup, "_SLOW_MILLISECONDS", 0)
+    expected = {"memory": "ok", "eviction": "failure", "ttl": "warning", "latency": "warning"}
+    assert findings(url, code=1).items() >= expected.items()
+    assert "To mend: set maxmemory-policy" in run("doctor", store=url, code=1).stdout
+
+
+def test_it_finds_a_missing_worker_and_its_backlog(url, monkeypatch):
+    with Memory(url, shards=2) as memory:
+        memory.session("s").append(user("Hello."))
+    monkeypatch.setattr(checkup, "_BEHIND_SECONDS", 0)
+    assert findings(url, code=1).items() >= {"workers": "failure", "lag": "failure", "ttl": "ok"}.items()
+
+
+def test_it_finds_a_full_disk(memory, url, monkeypatch):
+    memory.remember("A fact.")
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    assert findings(url, code=1)["disk"] == "failure"
+
+
+def test_the_worker_tries_its_models(open_memory, model, url):
+    open_memory(model="fake", embedding_model="fake-embedder")
+    assert run("doctor", store=url).stdout.count(" answers") == 2
+    model.script = [Raw(401, {"error": {"message": "bad key"}})]
+    model.embeddings_reply = lambda request: Raw(404, {})
+    said = run("doctor", store=url, code=1).stdout
+    assert "fake: HTTP 401" in said
+    assert "fake-embedder: HTTP 404" in said
+
+
+def test_a_redis_that_is_not_there_is_a_finding(tmp_path):
+    assert findings(f"unix://{tmp_path}/none.sock", code=1) == {"store": "failure"}
