@@ -1,12 +1,19 @@
 """The commands that fold the archive again, beside the live views."""
 
+import sys
+import time
+from pathlib import Path
 from typing import Any
 
 import click
 
-from memfold import Memory
+from memfold import MemfoldError, Memory, Unavailable
 from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
+from memfold.cli.drift import html_option, show, verbose_option, write_page
+from memfold.replay.comparison import Report
 from memfold.replay.rebuild import Progress, total
+
+_PATIENCE = 30
 
 
 class Rebuild:
@@ -32,6 +39,29 @@ class Rebuild:
                 update(completed=progress.done, total=progress.total)
                 if progress.done == progress.total:
                     return progress
+
+    def summarise(self) -> None:
+        """Have the workers make the model calls, and wait for them."""
+        most, working = 0, time.monotonic()
+        with progress_bar("Summarising") as update:
+            while True:
+                progress = total(list(self._ask("step", Progress, follow=True).values()))
+                if progress.done == progress.total and not progress.jobs:
+                    return
+                most = max(most, progress.calls)
+                update(completed=most - progress.calls, total=most)
+                if not (pause := next(filter(None, self._ask("pause", str | None).values()), None)):
+                    working = time.monotonic()
+                elif time.monotonic() - working > _PATIENCE:
+                    raise Unavailable(f"model work is paused ({pause}); run this again, and it goes on from here")
+                time.sleep(0.1)
+
+    def outdated(self) -> bool:
+        return any(self._ask("outdated", bool).values())
+
+    def reports(self) -> list[Report]:
+        found = (report for reports in self._ask("report", list[Report]).values() for report in reports)
+        return sorted(found, key=lambda report: report.name)
 
     def differences(self) -> dict[str, int]:
         found = self._ask("compare", dict[str, int])
@@ -73,11 +103,50 @@ def verify(memory: Memory, as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--estimate", is_flag=True, help="Build under the worker's current settings, and count the calls needed.")
+@click.option("--compare", is_flag=True, help="Also make the calls, and report the drift from the live views.")
+@click.option("--promote", is_flag=True, help="Finish that build, and switch to it.")
+@click.option("--discard", is_flag=True, help="Delete that build. Its answers stay recorded.")
+@html_option
+@verbose_option
 @with_memory
 @json_option
-def rebuild(memory: Memory, as_json: bool) -> None:
-    """Build every view again from the archive, then switch to it. Agents go on working meanwhile."""
-    aside = Rebuild(memory, "next")
-    events = aside.build().total
-    aside.finish(promote=True)
-    print_json({"events": events}) if as_json else say(f"Rebuilt from {count(events, 'event')}.")
+def rebuild(memory: Memory, html: Path | None, verbose: bool, as_json: bool, **steps: bool) -> None:
+    """Build every view of the store again from the archive. Agents go on working meanwhile.
+
+    With no option it uses the settings that were logged, calls no model, and switches at once. To apply a new prompt,
+    model or other setting to all history, give it to the worker, then use --estimate, --compare and --promote.
+    """
+    chosen = {name for name, given in steps.items() if given}
+    if len(chosen) > 1 and chosen != {"compare", "promote"}:
+        raise click.UsageError("only --compare and --promote go together: that switches unless there is drift")
+    if html and "compare" not in chosen:
+        raise click.UsageError("--html needs --compare")
+    aside = Rebuild(memory, "next" if chosen else "again")
+    if "discard" in chosen:
+        aside.finish(promote=False)
+        return print_json({"discarded": True}) if as_json else say("There is no rebuild under way now.")
+    if "promote" in chosen and aside.outdated():
+        raise MemfoldError("the worker's settings have changed since this rebuild began; --compare starts it anew")
+    built = aside.build(new_settings=bool(chosen))
+    events, reports = count(built.total, "event"), []
+    if chosen:
+        later = f", and {built.rollups:,} or more later for days, weeks and projects" * bool(built.rollups)
+        say(f"Folded {events} aside. It needs about {count(built.calls, 'model call')}{later}.", err=as_json)
+    if chosen - {"estimate"}:
+        aside.summarise()
+    if "compare" in chosen:
+        reports = aside.reports()
+        for report in () if as_json else reports:
+            show(report, verbose)
+        if html:
+            write_page(html, reports)
+    drifted = any(report.failed for report in reports)
+    if promoted := not chosen or ("promote" in chosen and not drifted):
+        aside.finish(promote=True)
+    if as_json:
+        figures = {"events": built.total, "calls": built.calls, "rollups": built.rollups}
+        print_json({"ok": not drifted, **figures, "promoted": promoted, "reports": reports})
+    else:
+        say(f"Rebuilt from {events}." if promoted else "The live views are unchanged. --promote switches to the new.")
+    sys.exit(1 if drifted else 0)

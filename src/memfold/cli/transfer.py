@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import click
 
@@ -13,6 +13,7 @@ from memfold.cli.common import count, json_option, print_json, progress_bar, say
 from memfold.cli.reading import existing
 from memfold.engine.events import Record
 from memfold.engine.log import Draft, Receipt
+from memfold.engine.settings import Policy
 from memfold.operations import SessionOperations
 from memfold.replay import transcripts
 from memfold.replay.importer import Importer, Report, files_in
@@ -80,27 +81,64 @@ def import_(memory: Memory, paths: tuple[Path, ...], as_json: bool) -> None:
     sys.exit(1 if report.problems else 0)
 
 
-def scope_log(memory: Memory, session: str | None = None) -> Iterator[Event]:
-    """Every event of the scope or of one session, in the archive's order, the engine's own too."""
+def _records(memory: Memory) -> Iterator[Record]:
+    """Every event of the scope, in the archive's order, the engine's own too."""
     after: int | None = 0
     while after is not None:
-        page, after = memory._run(
-            memory._operations.ask("history", {"after": after}, tuple[list[Record], int | None], LONG)
+        page, after = _ask(memory, "history", tuple[list[Record], int | None], after=after)
+        yield from page
+
+
+def _ask(memory: Memory, question: str, kind: Any, **arguments: Any) -> Any:
+    return memory._run(memory._operations.ask(question, arguments, kind, LONG))
+
+
+def scope_log(memory: Memory, session: str | None = None) -> Iterator[Event]:
+    return (record.open() for record in _records(memory) if session in (None, record.session))
+
+
+def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: bool) -> None:
+    from memfold.replay.export import export  # It loads every projection, which the other commands do not need.
+    from memfold.replay.playback import Log
+
+    if memory._store.embedded:
+        _wait_for_views(memory)
+    policy, projections = _ask(memory, "fixture_settings", tuple[Policy, tuple[str, ...]])
+    log = Log(list(_records(memory)), policy, projections)
+    with redirect_stdout(sys.stderr):
+        made = export(folder, log, session, lambda key: _ask(memory, "recorded_answer", Any, key=key))
+    if made.unanswered:
+        advice = f"those summaries are extractive until you run `memfold drift {folder} --live --update`"
+        say(f"The archive has no answer to {count(made.unanswered, 'request')}; {advice}.", err=True)
+    if as_json:
+        print_json(made)
+    else:
+        say(
+            f"{folder}: {count(made.events, 'event')}, {count(made.compactions, 'compaction')}, "
+            f"{count(made.answers, 'answer')}, and {count(made.expectations, 'expectation')} for you to review"
         )
-        yield from (record.open() for record in page if session in (None, record.session))
 
 
 @click.command()
 @click.option("--session", help="Only this session. Default: the whole scope.")
+@click.option("-o", "--output", type=click.File("w", encoding="utf-8", atomic=True), help="Default: stdout.")
 @click.option(
-    "-o", "--output", type=click.File("w", encoding="utf-8", atomic=True), default="-", help="Default: stdout."
+    "--fixture",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write a fixture for `memfold drift`, with secrets masked. It calls no model.",
 )
 @with_memory
-@click.option("--json", "as_json", is_flag=True, hidden=True)
-def export(memory: Memory, session: str | None, output: IO[str], as_json: bool) -> None:
-    """Write events as JSON lines, which `memfold import` reads back."""
+@json_option
+def export(memory: Memory, session: str | None, output: IO[str] | None, fixture: Path | None, as_json: bool) -> None:
+    """Write events as JSON lines, which `memfold import` reads back, or as a fixture."""
+    if output and fixture:
+        raise click.UsageError("give either --output or --fixture")
     if session:
         existing(memory, session)
+    if fixture:
+        return _export_fixture(memory, fixture, session, as_json)
+    output = output or click.open_file("-", "w", encoding="utf-8")
     for event in scope_log(memory, session):
         if transcripts.exportable(event.kind):
             output.write(transcripts.export_line(event) + "\n")
