@@ -54,7 +54,7 @@ _HINT = re.compile(
 _OPPOSITES = [
     tuple(frozenset(map(stem, side.split())) - {""} for side in pair.split("/"))
     for pair in """enable/disable; before ahead beforehand/after afterwards; maximum max/minimum min
-    accept approve/reject refuse deny; include/exclude; add/remove delete; increase raise rose/decrease reduce lower fell
+    accept approve/reject refuse deny; include/exclude; add/remove delete; increase raise rose/decrease reduce fell
     pass succeed/fail; required mandatory must/optional; public/private; more/fewer less; above/below; true/false
     always/sometimes; valid/invalid; available/unavailable; faster/slower; longer/shorter; small/large big
     start/stop; open/close; daily/weekly monthly; weekly/monthly; 성공/실패; 오전/오후""".replace("\n", ";").split(";")
