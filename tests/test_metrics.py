@@ -6,6 +6,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import ROOT, RunningWorker, assistant, conversation, eventually, run, user
+from support.processes import free_port
 
 from memfold import Memory, Projection, StoreError
 from memfold.service import metrics
@@ -16,11 +17,6 @@ class Fussy(Projection):
 
     def apply(self, fold, event):
         assert "poison" not in event.message.text
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def scrape(port):
