@@ -21,6 +21,7 @@ def test_the_demo_shows_what_it_claims_and_ignores_the_users_settings(model, mon
     assert [bool(fact["replaced_by"]) for fact in report["facts"]] == [True, False]
     assert "port 6432" in report["recalled"][0]["text"]
     assert report["rebuilt_events"] >= last["events"] and not report["differences"]
+    assert report["drift"] == ["ok", "drift"]
     assert not model.requests and not model.embedded
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo", "memfold.toml"]
 

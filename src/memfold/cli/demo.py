@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator
@@ -20,12 +21,17 @@ from memfold import Context, Event, Fact, Hit, InvalidInput, Memory, Summary
 from memfold.cli.common import count, describe, json_option, print_json
 from memfold.cli.rebuilding import verified
 from memfold.demo_log import playing, story
-from memfold.engine.events import MESSAGE
+from memfold.engine import codec
+from memfold.engine.events import MESSAGE, Record
 from memfold.engine.messages import CLOSE, OPEN, cost
+from memfold.engine.settings import Ceilings, Policy, Settings
+from memfold.replay import drift, fixture, terminal
+from memfold.replay.playback import Log
 
 _BUDGET = 2000
 _SAMPLES_A_DAY = 4
 _BAR = 22
+_TIGHT = Ceilings(session=100, day=100)
 
 
 class Sample(Struct, frozen=True):
@@ -46,6 +52,7 @@ class Report(Struct, frozen=True):
     recalled: list[Hit]
     rebuilt_events: int
     differences: dict[str, int]
+    drift: list[str]
 
 
 @click.command()
@@ -69,18 +76,21 @@ def demo(store: str | None, as_json: bool) -> None:
         context = memory.session(story.SESSION).context(_BUDGET)
         _show_context(console, context, samples[-1])
         week = memory.summary("week", monday)
-        _heading(console, "The week, summarised", "memory.summary('week'), each section's last line")
-        _abridged(console, week.text if week else "There is none.", 1)
+        _heading(console, "The week, summarised", "memory.summary('week'), abridged")
+        _abridged(console, week.text if week else "There is none.", 2)
         facts, recalled = memory.facts(key=story.KEY, history=True), memory.recall(story.QUESTION, limit=1)
         _show_facts(console, facts, recalled)
         _heading(console, "Every view can be rebuilt from the log", "memfold verify")
         events, differences = verified(memory)
+        monday_log = memory.session(story.SESSION).events(limit=samples[_SAMPLES_A_DAY - 1].events)
     outcome = f"differs in {', '.join(differences)}" if differences else "gives the same rows as the live views"
     _indented(console, f"A rebuild from {count(events, 'event')} {outcome}.", "red" if differences else "green")
+    with tempfile.TemporaryDirectory() as scratch:
+        statuses = _show_drift(console, Path(scratch), monday_log)
     _heading(console, "See it in the dashboard", "needs the 'server' extra")
     console.print(f"  memfold serve --store {shlex.quote(str(folder))}", soft_wrap=True)
     if as_json:
-        print_json(Report(str(folder), samples, context, week, facts, recalled, events, differences))
+        print_json(Report(str(folder), samples, context, week, facts, recalled, events, differences, statuses))
     if differences:
         raise SystemExit(1)
 
@@ -132,10 +142,10 @@ def _indented(console: Console, text: str, style: str = "") -> None:
 
 
 def _abridged(console: Console, text: str, most: int) -> None:
-    """Each section's heading and its last few lines."""
-    for listed, group in itertools.groupby(text.splitlines(), lambda line: line.startswith("- ")):
-        lines = list(group)
-        _indented(console, "\n".join(lines[-most:] if listed else lines))
+    """Each section's heading and its last few items, each with the last of the lines under it."""
+    items = re.split(r"\n(?! )", re.sub(r"(?m)^ .*\n(?= )", "", text))
+    for listed, group in itertools.groupby(items, lambda item: item.startswith("- ")):
+        _indented(console, "\n".join(list(group)[-most if listed else 0 :]))
 
 
 def _show_growth(console: Console, played: Iterator[Sample]) -> list[Sample]:
@@ -165,6 +175,23 @@ def _show_context(console: Console, context: Context, last: Sample) -> None:
             _indented(console, describe(Event("", MESSAGE, message)), "dim")
     saved = 1 - context.tokens / last.history_tokens
     _indented(console, f"{context.tokens:,} tokens in place of {last.history_tokens:,}: {saved:.1%} saved.", "green")
+
+
+def _show_drift(console: Console, folder: Path, events: list[Event]) -> list[str]:
+    """Makes a fixture of `events`, and checks it under its own settings and under worse ones."""
+    _heading(console, "A replay catches a change that loses memory", "memfold drift")
+    records = [Record(e.id, e.kind, codec.pack(e.data), e.time, e.time, e.session) for e in events]
+    fixture.write_events(folder, records)
+    drift.check(folder, drift.Options(Settings(), update=True))
+    statuses = []
+    for label, policy in (("as it was", Policy()), (f"with {_TIGHT.day}-token summaries", Policy(ceilings=_TIGHT))):
+        fixture.write_settings(folder, Log(records, policy))
+        report = drift.check(folder, drift.Options(Settings()))
+        statuses.append(report.status)
+        _indented(console, f"Monday, replayed {label}: {report.status}", "red" if report.failed else "green")
+        for text, _ in itertools.islice(terminal.lines(report), 1, 3 if report.failed else 1):
+            _indented(console, text, "dim")
+    return statuses
 
 
 def _show_facts(console: Console, facts: list[Fact], recalled: list[Hit]) -> None:
