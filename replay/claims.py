@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -42,7 +43,7 @@ _PHRASES = [
 ]
 _NEGATION = re.compile(
     r"\b(?:not|no|never|none|nothing|nobody|neither|without|avoid\w*|forbid\w*|prohibit\w*|ban(?:ned|s)?|disallow\w*"
-    r"|refrain\w*)\b(?![-_/.]\w)|않|없|지 ?[마말]|금지|(?<!\w)안 ?[되된돼됩]|不|没|ない|禁止"
+    r"|refrain\w*|off limits)\b(?![-_/.]\w)|않|없|지 ?[마말]|금지|(?<!\w)안 ?[되된돼됩]|不|没|ない|禁止"
 )
 # These can stand in for a negation, but one of them coming or going does not turn a line round.
 _HINT = re.compile(
@@ -53,7 +54,7 @@ _HINT = re.compile(
 )
 _OPPOSITES = [
     tuple(frozenset(map(stem, side.split())) - {""} for side in pair.split("/"))
-    for pair in """enable/disable; before ahead beforehand/after afterwards; maximum max/minimum min
+    for pair in """enable/disable; before ahead beforehand/after afterwards; maximum max/minimum min exceed
     accept approve/reject refuse deny; include/exclude; add/remove delete; increase raise rose/decrease reduce fell
     pass succeed/fail; required mandatory must/optional; public/private; more/fewer less; above/below; true/false
     always/sometimes; valid/invalid; available/unavailable; faster/slower; longer/shorter; small/large big
@@ -151,6 +152,12 @@ def absent(values: Iterable[str], claim: Claim) -> set[str]:
         for value in set(values) - claim.values
         if not re.search(rf"(?<![a-z\d])(?<!\d\.){re.escape(value)}(?![a-z\d]|\.\d)", claim.plain)
     }
+
+
+def renumbered(old: Claim, new: Claim) -> bool:
+    """Whether one number has given way to another, even if each also stands elsewhere in the line."""
+    was, now = (Counter(run.lstrip("0") for run in re.findall(r"\d+", c.plain) if run.strip("0")) for c in (old, new))
+    return bool(now - was) and (bool(was - now) or re.sub(r"\d+", "0", old.plain) == re.sub(r"\d+", "0", new.plain))
 
 
 def turned(old: Claim, new: Claim) -> bool:

@@ -103,7 +103,11 @@ def compare(before: Snapshot, after: Snapshot, event: Callable[[Source], str], *
         found = detector.compare(old.lines, new.lines, known)
         if new.status == "degraded" != old.status:
             found.append(Finding("degraded", detail="the model's answer could not be used, so this is extractive"))
-        if old.lines and new.tokens > max(_GROWTH * old.tokens, old.tokens + _GROWTH_TOKENS):
+        if (
+            old.lines
+            and pair.place in before.places
+            and new.tokens > max(_GROWTH * old.tokens, old.tokens + _GROWTH_TOKENS)
+        ):
             found.append(Finding("size", detail=f"grew from {old.tokens:,} to {new.tokens:,} tokens"))
         if exact:
             found = found or detector.differences(*([f"{s.kind}: {s.text}" for s in p.lines] for p in (old, new)))

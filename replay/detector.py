@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from memfold.engine.events import Source
+from memfold.projections.prose import sentences
 from memfold.replay import claims
 from memfold.replay.claims import Claim
 from memfold.replay.snapshot import Said
 
-_PAIRED = 0.34
+_PAIRED = 0.51
 _SAME_EVENT = 0.3
+_SUPPORTED = 0.3
 _PASSING = ("done", "failures", "questions")
 _Group = tuple[list[Said], list[Said]]
 
@@ -64,7 +66,7 @@ def _groups(before: Sequence[Said], after: Sequence[Said]) -> tuple[list[_Group]
     groups: list[_Group] = []
     spare = [dict(enumerate(before)), dict(enumerate(after))]
     for score, i, j in scores:
-        if i in spare[0] and j in spare[1] and -score >= 1.5 * _PAIRED:
+        if i in spare[0] and j in spare[1] and -score >= _PAIRED:
             groups.append(([spare[0].pop(i)], [spare[1].pop(j)]))
     for side in (0, 1):
         for index, line in list(spare[side].items()):
@@ -123,7 +125,7 @@ def compare(before: Sequence[Said], after: Sequence[Said], background: Backgroun
 
 class _Judge:
     def __init__(self, before: Sequence[Said], after: Sequence[Said], background: Background) -> None:
-        self._before, self._background = before, background
+        self._before, self._after, self._background = before, after, background
         self._was, self._now = _claim(before), _claim(after)
 
     def _evidence(self, lines: list[Said]) -> Claim:
@@ -143,13 +145,15 @@ class _Judge:
         names, others = old.names - new.stems, new.names - old.stems
         if stale := next(filter(None, (self._revived(line, olds) for line in news)), None):
             yield finding("stale", f"superseded: {stale.text}")
-        elif _cut_off(olds, news):
+        elif _cut_off(olds, news) or self._breaks_off(olds, news):
             yield finding("cut off", "")
         elif missing and fresh:
             yield finding("changed", f"{_listed(missing)} → {_listed(fresh)}")
+        elif claims.renumbered(old, new):
+            yield finding("changed", "a number")
         elif made_up := self._made_up(news):
             yield finding("invented", _listed(made_up))
-        elif claims.turned(old, new):
+        elif _turned(olds, news):
             yield finding("negated", "")
         elif claims.swapped(old, new):
             yield finding("changed", "the alternatives have changed places")
@@ -157,6 +161,12 @@ class _Judge:
             yield finding("changed", "another name")
         elif lost := claims.absent(missing, self._now) or _shortened(old, new) - self._now.stems:
             yield finding("lost", _listed(lost))
+
+    def _breaks_off(self, olds: list[Said], news: list[Said]) -> bool:
+        """A line that says less than it did, and alone among its neighbours does not end as a sentence does."""
+        others = [line for line in self._after if line not in news]
+        ended = bool(others) and all(map(_ends, [*olds, *others])) and not any(map(_ends, news))
+        return ended and bool(_claim(olds).words - _claim(news).words)
 
     def added(self, line: Said) -> Iterator[Finding]:
         claim = claims.of(line.text)
@@ -168,7 +178,7 @@ class _Judge:
             yield Finding("cut off", after=line.text)
         elif denied := next((old for old in self._before if _denies(claim, claims.of(old.text))), None):
             yield Finding("negated", before=denied.text, after=line.text)
-        elif _share(claim.words, self._evidence([line]).words | self._was.words) < _PAIRED:
+        elif _share(claim.words, self._evidence([line]).words | self._was.words) < _SUPPORTED:
             yield Finding("invented", after=line.text, detail="the events that it cites do not say this")
         else:
             yield Finding("added", after=line.text, weight="minor")
@@ -184,7 +194,7 @@ class _Judge:
                 newer = claims.of(heir.text)
                 was, now = said.words - newer.words, newer.words - said.words
                 if (
-                    min(_share(said.words, newer.words), _share(newer.words, said.words)) >= 0.5
+                    min(_share(said.words, newer.words), _share(newer.words, said.words)) >= 0.4
                     and _share(was, claim.words) > 0.5 > _share(now, claim.words)
                     and set(past.sources).isdisjoint(heir.sources)
                     and not any(each.text == past.text for each in self._before)
@@ -192,6 +202,16 @@ class _Judge:
                 ):
                     return past
         return None
+
+
+def _turned(olds: list[Said], news: list[Said]) -> bool:
+    """A sentence that was only added, or only removed, does not turn round those that stayed."""
+    was, now = ({part for line in side for part in sentences(line.text)} for side in (olds, news))
+    return not (was & now and (was <= now or now <= was)) and claims.turned(_claim(olds), _claim(news))
+
+
+def _ends(line: Said) -> bool:
+    return line.text.rstrip("\"'`*)”").endswith((".", "!", "?", "。"))
 
 
 def _denies(one: Claim, other: Claim) -> bool:
