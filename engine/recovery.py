@@ -3,7 +3,7 @@
 import json
 import threading
 
-from memfold.engine import keys, log, lua
+from memfold.engine import keys, log, lua, times
 from memfold.engine.connection import command, script
 from memfold.engine.errors import StoreError
 from memfold.engine.lease import Remembered
@@ -19,6 +19,7 @@ class Recovery:
     def __init__(self, relay: Relay, stopping: threading.Event) -> None:
         self._relay, self._stopping = relay, stopping
         self._running = threading.Lock()
+        self._rival_reported = 0
 
     def renew(self) -> bool:
         """Renew the lease. True if `run` has work to do."""
@@ -72,7 +73,10 @@ class Recovery:
                 return None
             found, archive = relay.claim(), shard.archive
             if found.rival:
-                relay.report("second_worker", "a second worker asked for this shard, and was refused")
+                # A supervisor that keeps restarting it must not crowd out the other incidents.
+                if relay.clock() - self._rival_reported > times.HOUR:
+                    relay.report("second_worker", "a second worker asked for this shard, and was refused")
+                    self._rival_reported = relay.clock()
                 relay.redis.run(command("HDEL", relay.keys.state, "rival"))
             if not (incident := self._parted(found, relay.acknowledged)):
                 return found.republish
