@@ -17,8 +17,8 @@ from memfold.engine.events import Scope
 SHARDS = 4
 SCOPES = {keys.shard_of(Scope("default", f"scope-{n}"), SHARDS): f"scope-{n}" for n in range(40)}
 PASSWORD = "hunter2"
-# The rules that docs/cluster.md gives.
-RULES = ["~memfold:*", "+@all", "-@dangerous", "+cluster|slots"]
+# The least that docs/cluster.md asks for.
+RULES = ["~memfold:*", "+@all", "-@dangerous"]
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,7 @@ class Writer(threading.Thread):
         self.memory, self.done = Memory(url, shards=SHARDS, timeout=TIMEOUT), threading.Event()
         self.acknowledged = defaultdict(list)
         self.events = self.refusals = self.slowest = 0
-        self.error = None
+        self.error, self.turn = None, threading.Lock()
 
     def run(self):
         rng, runs = random.Random(self.name), Counter()
@@ -77,7 +77,8 @@ class Writer(threading.Thread):
                 runs[scope] += len(self.acknowledged[scope, f"{self.name}-{runs[scope]}"]) > _SESSION_EVENTS
                 session = self.memory.scoped(scope).session(f"{self.name}-{runs[scope]}")
                 ids = [f"{self.name}.{self.events + n}" for n in range(rng.choice((1, 1, 2, 4, 12)))]
-                self._append(session, ids)
+                with self.turn:
+                    self._append(session, ids)
                 self.acknowledged[scope, session.id] += ids
                 self.events += len(ids)
         except Exception as error:
@@ -128,6 +129,7 @@ class Driver(ExitStack):
             getattr(self, self._fault[0])()
             made[self._fault[0]] += 1
             self.write(max(20, events * (number + 1) // faults - self.events))
+            self._let_workers_catch_up()
             for worker in self.workers:
                 assert worker.process.poll() is None, f"{self._fault[0]}: {worker.log.read_text()[-2000:]}"
         for writer in self.writers:
@@ -140,6 +142,7 @@ class Driver(ExitStack):
         settings |= {"quota": '{"daily_model_tokens": null}', "environment": {"OPENAI_BASE_URL": self.model.url}}
         place = (self.url, self._folder / f"worker-{index}", "--shards", f"{2 * index}-{2 * index + 1}")
         worker = self.enter_context(WorkerProcess(*place, module=self._module, **settings))
+        assert worker.process.poll() is None, worker.log.read_text()[-2000:]
         worker.index, worker.shards = index, (2 * index, 2 * index + 1)
         return worker
 
@@ -153,6 +156,23 @@ class Driver(ExitStack):
         for writer in self.writers:
             if writer.error:
                 raise writer.error
+
+    def _let_workers_catch_up(self):
+        """On a slow machine the agents would outrun them for good."""
+
+        def keeping_up():
+            return all(self.node_of(shard).admin.xlen(keys.ShardKeys(shard).feed) < 500 for shard in range(SHARDS))
+
+        if not keeping_up():
+            with self._agents_waiting():
+                eventually(keeping_up, 300)
+
+    @contextmanager
+    def _agents_waiting(self):
+        with ExitStack() as stack:
+            for writer in self.writers:
+                stack.enter_context(writer.turn)
+            yield
 
     def until_refused(self):
         before = sum(writer.refusals for writer in self.writers)
@@ -373,7 +393,9 @@ class OneServer(Driver):
             self.proxy.decide = hold
             for lock in old.data.glob(".shard-*.lock"):
                 lock.unlink()
-            new = self.workers[old.index] = self.start_worker(old.index)
+            with self._agents_waiting():
+                new = self.workers[old.index] = self.start_worker(old.index)
+            self.write(100)
             self._settled(new)
             with paused(new.process):
                 self.write(100)
@@ -383,7 +405,7 @@ class OneServer(Driver):
         assert old.process.wait(60) == 1, "the stale worker must stop"
 
     def _settled(self, worker):
-        with Memory(self.url, shards=SHARDS) as memory:
+        with self._agents_waiting(), Memory(self.url, shards=SHARDS, timeout=300) as memory:
             for scope in (f"scope-{number}" for number in range(_SCOPES)):
                 if keys.shard_of(Scope("default", scope), SHARDS) in worker.shards:
                     _patiently(memory.scoped(scope).sessions)

@@ -93,8 +93,8 @@ class Cluster(ExitStack):
     def node_of(self, shard):
         slot = key_slot(ShardKeys(shard).feed.encode())
         ranges = self.nodes[0].admin.execute_command("CLUSTER", "SLOTS")
-        (port,) = [master[1] for first, last, master, *_ in ranges if first <= slot <= last]
-        return next(node for node in self.nodes if node.port == port)
+        (id,) = [master[2].decode() for first, last, master, *_ in ranges if first <= slot <= last]
+        return next(node for node in self.nodes if node.id == id)
 
     def migrate(self, shard, target, between=lambda: None):
         """Move a shard's slot a few keys at a time, as `--cluster reshard` does."""
@@ -141,6 +141,7 @@ class WorkerProcess(ExitStack):
 @contextmanager
 def paused(process):
     process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)  # On a busy machine its other threads run on for a while.
     try:
         yield
     finally:
