@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
+import msgspec
 import structlog
 
 from memfold.engine import spending
 from memfold.engine.connection import Connection
-from memfold.engine.events import Scope
-from memfold.engine.model import Endpoint, Failed, ModelError, Overflow, Paused, Request
+from memfold.engine.events import Scope, fingerprint
+from memfold.engine.model import Endpoint, Failed, ModelError, Overflow, Paused, Rejected, Request
 from memfold.engine.projection import Job
 from memfold.engine.settings import Settings
 from memfold.engine.shard import Shard
@@ -21,6 +22,7 @@ logger = structlog.get_logger()
 
 _LONGEST_BACKOFF = 300
 _BUDGET_RECHECK = 60
+_OUTAGE_AFTER = 3
 _PROVIDER = ""
 
 
@@ -29,7 +31,9 @@ class Calls:
         self._settings, self._redis, self._clock, self._stop = settings, redis, clock, stop
         self.endpoint = Endpoint(settings.model_timeout)
         self._running: set[Scope] = set()
-        self._served: Counter[str] = Counter()
+        self._served: Counter[str | Scope] = Counter()
+        self._replies: dict[Scope, dict[bytes, str | ModelError]] = {}
+        self._given_up = 0
         self._pauses: dict[str, tuple[float, str]] = {}
         self._failures = 0
 
@@ -51,14 +55,14 @@ class Calls:
             with shard.lock:
                 if not self._stop.is_set():
                     waiting += [(shard, shard.archive.scope(id), job) for id, job in shard.jobs().items()]
-        waiting = [each for each in waiting if each[1] not in self._running and not self.pause_of(each[1].tenant)]
-        if not waiting and not self._running:
+        if not waiting:
             self._served.clear()
+        waiting = [each for each in waiting if each[1] not in self._running and not self.pause_of(each[1].tenant)]
         chosen = []
         probing = _PROVIDER in self._pauses and self._failures
         while waiting and len(self._running) < (1 if probing else self._settings.model_concurrency):
-            waiting.remove(each := min(waiting, key=lambda each: self._served[each[1].tenant]))
-            self._served[each[1].tenant] += 1
+            waiting.remove(each := min(waiting, key=lambda w: (self._served[w[1].tenant], self._served[w[1]])))
+            self._served.update((each[1].tenant, each[1]))
             self._running.add(each[1])
             chosen.append(each)
         return chosen
@@ -70,12 +74,16 @@ class Calls:
             if work is None:
                 return
             try:
-                answer, reason = work.run(partial(self._ask, scope.tenant)), ""
+                answer, reason = work.run(partial(self._ask_once, scope)), ""
             except Paused:
                 return
             except ModelError as error:
                 answer, reason = None, error.reason
                 logger.warning("model work degraded", job=job.key, reason=reason)
+                self._given_up += isinstance(error, Failed)
+                if self._given_up >= _OUTAGE_AFTER:  # It is the provider, so the other jobs should wait for it.
+                    self._pause(_PROVIDER, reason, self._backoff(self._given_up))
+            self._replies.pop(scope, None)
             with shard.lock:
                 if not self._stop.is_set():
                     shard.finish(job, work, answer, reason, self._clock())
@@ -84,6 +92,18 @@ class Calls:
             self._pause(scope.tenant, f"the worker met {type(error).__name__}", self._backoff())
         finally:
             self._running.discard(scope)
+
+    def _ask_once(self, scope: Scope, request: Request) -> str:
+        """A job that was paused halfway starts again, and must not pay again for the replies that it had."""
+        replies, key = self._replies.setdefault(scope, {}), fingerprint(msgspec.json.encode(request))
+        if key not in replies:
+            try:
+                replies[key] = self._ask(scope.tenant, request)
+            except (Rejected, Overflow) as error:
+                replies[key] = error
+        if isinstance(reply := replies[key], ModelError):
+            raise reply
+        return reply
 
     def _ask(self, tenant: str, request: Request) -> str:
         attempt = 1
@@ -110,7 +130,7 @@ class Calls:
         started, usage, failed = time.monotonic(), (0, 0), True
         try:
             text, usage = self.endpoint.complete(request)
-            self._failures, failed = 0, False
+            self._failures, self._given_up, failed = 0, 0, False
             self._pauses.pop(_PROVIDER, None)
             return text
         except Paused as error:

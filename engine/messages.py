@@ -17,7 +17,7 @@ STRUCTURE = frozenset({"role", "type", "id", "tool_call_id", "tool_use_id", "cal
 OPEN, CLOSE = "<memfold-memory>", "</memfold-memory>"
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
-_MEMORY = re.compile(rf"{OPEN}.*?(?:{CLOSE}|\Z)", re.S)
+_MEMORY = re.compile(rf"{OPEN}.*?{CLOSE}", re.S)
 _TAG = re.compile(r"<(?=/?memfold-memory)", re.I)
 
 
@@ -100,7 +100,9 @@ def text_of(content: Any) -> str:
         content = "\n".join(part for part in parts if isinstance(part, str))
     elif not isinstance(content, str):
         content = "" if content is None else json.dumps(content, ensure_ascii=False)
-    return _MEMORY.sub("", content) if OPEN in content else content
+    if OPEN in content and (end := content.rfind(CLOSE)) >= 0:
+        return _MEMORY.sub("", content[: end + len(CLOSE)]) + content[end + len(CLOSE) :]
+    return content
 
 
 def flatten(data: Any) -> str:
@@ -131,6 +133,15 @@ def _collect(values: Any, found: list[str]) -> None:
         if isinstance(value, str):
             found.append(value)
         elif isinstance(value, dict):
+            if value.get("type") == "tool_use":  # Its input reaches the model as JSON, with keys and numbers.
+                found.append(json.dumps(_skeleton(value.get("input")), ensure_ascii=False))
             _collect([item for key, item in value.items() if key not in STRUCTURE], found)
         elif isinstance(value, list):
             _collect(value, found)
+
+
+def _skeleton(value: Any) -> Any:
+    """JSON data less the texts that are counted anyway."""
+    if isinstance(value, dict):
+        return {key: item if key in STRUCTURE else _skeleton(item) for key, item in value.items()}
+    return [*map(_skeleton, value)] if isinstance(value, list) else "" if isinstance(value, str) else value

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import openai
 
 _OVERFLOW = ("context_length_exceeded", "exceed_context_size", "maximum context length", "context window", "too long")
+_MODERATED = ("moderation", "flagged", "content_filter", "content_policy")
 _NO_CREDIT = ("insufficient_quota", "billing", "credit")
 
 
@@ -150,8 +151,10 @@ def _sorted_errors() -> Iterator[None]:
         wait = _retry_after(error.response.headers.get("retry-after", ""))
         if status == 402 or (status in (400, 403, 429) and any(word in body for word in _NO_CREDIT)):
             raise Paused("out of credit", wait=max(wait, 300)) from None
-        if status == 413 or (status == 400 and any(word in body for word in _OVERFLOW)):
+        if status == 413 or "request too large" in body or (status == 400 and any(word in body for word in _OVERFLOW)):
             raise Overflow("too long for the model") from None
+        if status in (400, 403) and any(word in body for word in _MODERATED):
+            raise Rejected("refused") from None
         if status in (401, 403, 404):
             raise Paused(f"HTTP {status}: check the key, the URL and the model's name", wait=max(wait, 60)) from None
         if status in (429, 502, 503, 529):

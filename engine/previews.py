@@ -86,5 +86,8 @@ def preview(kind: str, data: Any, inline_bytes: int, reference: str) -> Any:
     short = fit(data, inline_bytes // 3, reference, lambda short: len(codec.pack(short)) <= inline_bytes)
     if short is not None:
         return short
+    # Many parallel calls or results are worth more room, since each needs its id to find the other.
+    if len(codec.pack(short := shorten(data, _SHORTEST, reference))) <= 3 * inline_bytes:
+        return short
     text = excerpt(json.dumps(data, ensure_ascii=False), inline_bytes // 8, reference)
     return {"role": "user", "content": text} if kind == MESSAGE else text

@@ -1,4 +1,4 @@
-"""Masking of secrets. Each built-in pattern starts at a fixed marker and never backtracks, so time is linear."""
+"""Masking of secrets. Each built-in pattern starts at a fixed marker and reads a bounded way on, so time is linear."""
 
 import re
 from collections.abc import Callable
@@ -11,9 +11,15 @@ from memfold.engine.settings import Policy
 MASK = "[REDACTED]"
 
 _START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\n))"
-_NAMES = r"(?:password|passwd|passphrase|secret|token|api[_ -]?key|(?:access|private|secret|account)[_-]?key)"
-_HAS_DIGIT = r"(?=[^\s\"'\\,;&]{0,80}\d)"
-_VALUE = r"[^\s\"'\\,;&()\[\]{}<>]"
+_NAMES = (
+    r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|token|(?:api|access|private|secret|account|signing)[_ -]?key)"
+    r"(?:_(?:base|key|value))?"
+)
+_QUOTE = r"\\?[\"'`]?"
+_IS = rf"{_QUOTE}\*{{0,2}}(?:[ \t]{{0,8}}[:=]\*{{0,2}}[ \t]{{0,16}}| is:? ){_QUOTE}"
+_HAS_DIGIT = r"(?=[^\s\"'\\,;]{0,80}\d)"
+# An ampersand belongs to the value unless it starts the next parameter of a URL.
+_VALUE = r"(?:[^\s\"'`\\,;&()\[\]{}<>]|&(?!\w{1,30}=)){6,500}+"
 
 # Each pattern runs only on text that has one of its markers, in lower case. The group "s" is what is masked.
 _PATTERNS = {
@@ -31,9 +37,12 @@ _PATTERNS = {
     ),
     ("eyj",): _START + r"(?P<s>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)",
     ("://",): r"://[^\s:/@\"'\\]{0,200}+:(?P<s>[^\s/\"'\\]{1,200})@",
-    ("bearer ", "authorization"): rf"(?i:\bbearer|authorization\W{{1,6}}basic) {_HAS_DIGIT}(?P<s>[\w.~+/=-]{{12,}}+)",
-    ("passw", "passphrase", "secret", "token", "key"): (
-        rf"(?i:{_NAMES})\\?[\"']?(?: ?[:=] ?| is )\\?[\"']?{_HAS_DIGIT}(?!\d+\b|[$/.~])(?P<s>{_VALUE}{{6,}}+)(?![(\[])"
+    (
+        "bearer ",
+        "authorization",
+    ): rf"(?i:\bbearer|authorization\W{{1,6}}(?:basic|token)) {_HAS_DIGIT}(?P<s>[\w.~+/=-]{{12,}}+)",
+    ("passw", "passphrase", "_pass", "_pwd", "secret", "token", "key"): (
+        rf"(?i:{_NAMES}{_IS}|--(?:api-key|password|secret|token) ){_HAS_DIGIT}(?!\d+\b|[$/.~])(?P<s>{_VALUE})(?![(\[])"
     ),
     ("passw",): r"(?:PASSWORD=|(?i:passw(?:or)?d)\\?[\"']? ?[:=] ?\\?[\"'])(?![$<{\[])(?P<s>[^\s\"'\\]{4,}+)",
 }

@@ -7,9 +7,11 @@ import unicodedata
 from memfold.engine.events import fingerprint
 
 _TOKEN = re.compile(
-    r"(?:(?<!\w)[-+./~@]+)?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
+    r"(?:(?<!\w)[-+./~@^*]+(?<!\*\*))?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
+    r"|(?<!\S)[*|^;:,~=+/\\%#]+(?!\S)"  # A mark that stands alone is a value.
     r"|[^\w\s\x00-\x7f\u2010-\u2027\u3000-\u303f«»¿¡]"  # Symbols and emoji, but not punctuation.
 )
+_UNIT = re.compile(r"(?<=\d) ?([kKmMgGtT][bBwW](?:ps)?)\b")
 _LETTER_A = re.compile(r"(?<=[a-z] )A\b")
 _CONTRACTIONS = [
     (re.compile(pattern), long)
@@ -48,12 +50,15 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).replace("’", "'").replace(" & ", " and ")
 
 
+def _cased(text: str) -> list[str]:
+    """In a path, a name in code or a unit, case is part of the value."""
+    return [word for word in _TOKEN.findall(_plain(text)) if "/" in word or "_" in word] + _UNIT.findall(text)
+
+
 def exact(text: str) -> str:
     """The same for texts that differ only in case, spacing and punctuation that carries no meaning."""
     words = [word for word in _TOKEN.findall(_plain(text)) if word != "!"]
-    # In a path or a name in code, case is part of the value.
-    kept = [word if "/" in word or "_" in word else word.casefold() for word in words]
-    return fingerprint(*kept or [text], size=12).hex()
+    return fingerprint(*[word.casefold() for word in words] or [text], *_cased(text), size=12).hex()
 
 
 def _words(text: str) -> list[str]:
@@ -73,11 +78,8 @@ def _words(text: str) -> list[str]:
         for w, after in zip(words, [*words[1:], ""], strict=True)
         if w not in _FILLER or (w == "a" and after in ("few", "little", "", "is"))
     ]
-    forms = [_form(word) for word in kept if word]
     # "is running" says what "runs" says. "is replaced" does not say what "replaces" says.
-    return [
-        form for form, after in zip(forms, [*kept[1:], ""], strict=False) if form != "be" or not after.endswith("ing")
-    ]
+    return [w for w, after in zip(kept, [*kept[1:], ""], strict=False) if _form(w) != "be" or not after.endswith("ing")]
 
 
 def _form(word: str) -> str:
@@ -94,7 +96,7 @@ def _form(word: str) -> str:
 
 def likeness(text: str) -> str:
     """The same for texts with the same words in any order. That only proposes a merge: `same` decides."""
-    return fingerprint(*sorted(set(_words(text)))).hex()
+    return fingerprint(*sorted(set(map(_form, _words(text))))).hex()
 
 
 def negated(text: str) -> bool:
@@ -108,9 +110,10 @@ def _names(text: str) -> set[str]:
 
 def same(one: str, other: str) -> bool:
     """The guard on a merge: the same numbers, negations and other words in the same order, and names spelt alike."""
-    if not (words := _words(one)) or words != _words(other):
+    words, others = _words(one), _words(other)
+    if not words or list(map(_form, words)) != list(map(_form, others)) or _cased(one) != _cased(other):
         return False
-    if len({tuple(w for w in _TOKEN.findall(_plain(text)) if "/" in w or "_" in w) for text in (one, other)}) > 1:
+    if any(f"{a}e" == b or f"{b}e" == a for a, b in zip(words, others, strict=True)):  # A plan is no plane.
         return False
     spelt = [set(_TOKEN.findall(_plain(text).casefold())) for text in (one, other)]
     days = {day + plural for day in map(str.lower, calendar.day_name) for plural in ("", "s")}

@@ -87,6 +87,11 @@ def rows(fold: Fold, where: str, *parameters: Any) -> list[Row]:
     ]
 
 
+def present(fold: Fold) -> int:
+    """Now, allowing for clocks that are a little ahead. A fact dated later does not hold yet."""
+    return fold.now + HOUR // 12
+
+
 def standing(fold: Fold, known_by: int = NEVER) -> tuple[str, ...]:
     """The rules and preferences that a context starts with, the most important first."""
     where = """kind IN ('rule', 'preference') AND NOT uncertain AND expires > ?2 AND created <= ?3 AND (valid_to IS NULL

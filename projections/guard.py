@@ -1,7 +1,7 @@
 """The checks that stand between a model's answer and a summary. What a repair can mend is mended, at no cost."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -20,6 +20,8 @@ Section = Literal[
 
 _WEIGHTS = {"goal": 1, "constraints": 0.9, "preferences": 0.8, "decisions": 0.8, "done": 0.8, "todos": 0.8}
 _NUMBER = re.compile(r"\d+(?:\.\d+)*")
+_COINED = re.compile(r"\b(?:[A-Z]{5,}|[A-Za-z][a-z]+(?:[A-Z][a-z]+)+|[a-z]+(?:-[a-z]+){2,})\b", re.A)
+_PART = re.compile(r"[A-Z]{2,}|[A-Z]?[a-z]+")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _MOST_SOURCES = 4
 
@@ -54,16 +56,19 @@ def _numbers(text: str) -> set[str]:
     return {re.sub(r"\.0+$", "", number).lstrip("0") for number in found}
 
 
-def lacking(text: str, evidence: str) -> set[str]:
-    """The identifiers and numbers of `text` that are not in `evidence`."""
+def lacking(text: str, evidence: str, days: Iterable[str] = ()) -> set[str]:
+    """The identifiers and numbers of `text` that are not in `evidence`. It may also name the `days` of that."""
+    for day in days:
+        text = text.replace(day, " ")
     lower = evidence.lower()
+    coined = {word for word in _COINED.findall(text) if not all(part.lower() in lower for part in _PART.findall(word))}
     names = {
         name
         for name in identifiers(text)
         if not re.fullmatch(r"[\d.]+", name)
         and not re.search(rf"(?<![a-z\d]){re.escape(name.lower())}(?![a-z\d])", lower)
     }
-    return names | (_numbers(_THOUSANDS.sub("", text)) - _numbers(evidence))
+    return names | coined | (_numbers(_THOUSANDS.sub("", text)) - _numbers(evidence))
 
 
 def quoted(quote: str, text: str) -> bool:
@@ -79,11 +84,11 @@ def _ground(claim: Claim, shown: Mapping[int, Shown]) -> Line | str:
     if not claim.cites or not all(number in shown for number in claim.cites):
         return "cites events that are not there"
     cited = [shown[number] for number in dict.fromkeys(claim.cites)]
-    missing = lacking(text, " ".join(f"{each.day} {each.text}" for each in cited))
+    missing = lacking(text, " ".join(each.text for each in cited), [each.day for each in cited])
     # A distinctive identifier from an event that it forgot to cite is mended by citing that event.
     for name in sorted(missing & set(identifiers(text)), key=len, reverse=True):
         cited += [each for each in shown.values() if name in each.text and not lacking(name, each.text)][:1]
-    if missing and lacking(text, " ".join(f"{each.day} {each.text}" for each in cited)):
+    if missing and lacking(text, " ".join(each.text for each in cited), [each.day for each in cited]):
         return "brings in identifiers or numbers that its sources lack"
     newest = max(cited, key=lambda each: each.time)
     sources = list(dict.fromkeys(source for each in reversed(cited) for source in each.sources))[:_MOST_SOURCES]
@@ -123,6 +128,7 @@ def with_standing(
         and event.role in ("user", "record")
         and event.time >= shown[end.line].time
         and quoted(end.quote, event.text)
+        and overlap(shown[end.line].text, end.quote)
     }
     for line in standing:
         if line.text in ended:
@@ -137,13 +143,15 @@ def with_standing(
     return found
 
 
+def overlap(text: str, other: str) -> float:
+    """The share of the words of `text` that `other` has."""
+    words = set(terms(text)) - {"pleas", "user"}
+    return len(words & set(terms(other))) / max(len(words), 1)
+
+
 def _resembles(old: Line, new: Line) -> bool:
-    words = set(terms(old.text))
-    share = len(words & set(terms(new.text))) / max(len(words), 1)
-    return share >= (0.25 if set(old.sources) & set(new.sources) else 0.6)
+    return overlap(old.text, new.text) >= (0.25 if set(old.sources) & set(new.sources) else 0.6)
 
 
 def _keeps(old: str, new: str) -> bool:
-    words = set(terms(old))
-    said = len(words & set(terms(new))) >= len(words) / 2
-    return said and not lacking(old, new) and dedup.negated(old) == dedup.negated(new)
+    return overlap(old, new) >= 0.5 and not lacking(old, new) and dedup.negated(old) == dedup.negated(new)

@@ -8,7 +8,14 @@ from memfold.projections.prose import Cues, sentences, spoken
 _LONGEST_MESSAGE = 1500
 _CUE = Cues("remember|always|never|now on|future|prefer|decided|my|i live|항상|절대|앞으로|이름은|记住|以后|我叫")
 _UNSURE = re.compile(r"(?i)\b(?:maybe|might|perhaps|if|whether|i think|not sure|for now|this time|today)\b|[\"“]")
-_ATTRIBUTE = r"name|birthday|time ?zone|e-?mail(?: address)?|phone number|address|user ?(?:id|name)|favou?rite \w+"
+# Each has the shape that its value must have: "my email is bouncing" must not replace an address.
+_ATTRIBUTES = {
+    "name": r"(?-i:[^\W\da-z])",
+    "birthday|phone number|address|user ?id": r".{0,30}\d",
+    "time ?zone": r"(?:\w+/\w|(?-i:[A-Z]{2}))",
+    "e-?mail(?: address)?": r"\S+@",
+    r"favou?rite \w+": r"(?!not\b|\w+(?:ing|ed)\b)(?:\S+ ){0,3}\S+$",
+}
 _PATTERNS = [
     (kind, re.compile(pattern, re.I))
     for kind, pattern in (
@@ -19,8 +26,8 @@ _PATTERNS = [
                  r"|make|put|share|store|log|edit|touch|change|book|show|tell|give|merge|format|cite|mention)\b.+"),
         ("preference", r"i (?:always |generally |usually |strongly )?prefer .+"),
         ("decision", r"we(?:['’]ve| have)? decided (?:to|on|that) .+"),
-        ("fact", rf"my (?P<key>{_ATTRIBUTE}) is (?!not\b).+"),
-        ("fact", r"i (?P<key>live) in .+"),
+        *(("fact", rf"my (?P<key>{name}) is (?={shape}).+") for name, shape in _ATTRIBUTES.items()),
+        ("fact", r"i (?P<key>live) in (?:the )?(?-i:[^\W\da-z]).+"),
         ("rule", r"(?:앞으로는?|항상|절대로?) .+(?:세요|줘요?|마|십시오)\W*"),
         ("fact", r"(?:제|내) (?P<key>이름)은 .+"),
         ("fact", r"请?记住[，：:, ]?(?P<text>.+)"),

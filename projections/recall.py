@@ -18,7 +18,7 @@ from memfold.projections import facts, index, periods, search, tree
 from memfold.projections.results import Hit, Query
 from memfold.projections.terms import terms
 
-_MOST_TERMS = 64
+_MOST_TERMS = 256
 _CANDIDATES = 200
 _LONGEST_HIT = 4000
 _NEIGHBOURS = {-2: 0.2, -1: 0.4, 1: 0.5, 2: 0.25}
@@ -195,15 +195,16 @@ class Recall:
                 sources = list(dict.fromkeys(source for line in best for source in line.sources))
                 yield Hit(search.summary_text(best), "summary", score, sources, at)
         else:
+            until = min(query.until, facts.present(fold))
             for row in facts.rows(fold, "id = ?", document.name):
                 # A match on an old value leads to the value that holds.
                 holding = (
                     "key = ?2 AND valid_from <= ?3 AND created <= ?4 ORDER BY valid_from DESC, version DESC LIMIT 1"
                 )
-                for held in facts.rows(fold, holding, row.key, query.until, query.upto[1]) if row.key else [row]:
+                for held in facts.rows(fold, holding, row.key, until, query.upto[1]) if row.key else [row]:
                     fact = held.fact()
                     sessions = {None, *(source.session for source in fact.sources)}
-                    current = held.valid_to is None or held.valid_to > min(query.until, query.upto[1])
+                    current = held.valid_to is None or held.valid_to > min(until, query.upto[1])
                     wanted = (
                         query.kind in (None, fact.kind) and query.session in sessions and held.created <= query.upto[1]
                     )

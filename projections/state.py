@@ -25,7 +25,7 @@ _RECORDED = {
 }
 _TODOS, _PENDING, _USED, _SHOWN = 30, 32, 100, 120
 _SCANNED = 6000
-_TODO_TOOL = re.compile(r"(?i)todo|task|plan")
+_TODO_TOOL = re.compile(r"(?i)todo|^task_?(?:create|update)$|^(?:update|write|set)_?plan$")
 
 
 class Todo(Struct, array_like=True):
@@ -193,7 +193,12 @@ class WorkState(Struct, array_like=True):
             same = [old for old in self.todos if old.text == todo.text or (number and old.number == number)]
             if notes.closed(item):
                 self.todos = [old for old in self.todos if old not in same]
-            elif todo.text and not same:
+            elif same:
+                same[0].status = status
+                same[0].text = (
+                    todo.text if not isinstance(item, dict) or item.keys() - {"id", "status"} else same[0].text
+                )
+            elif todo.text:
                 self.todos.append(todo)
         # The next ones to do matter most, and so do the ones just added.
         del self.todos[_TODOS - 10 : -10]

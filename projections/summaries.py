@@ -165,6 +165,9 @@ class Summaries(Projection):
                     before = self._remade(fold, node.span, before)
                 fold.request(summariser.chunk_job(fold, node.span, before, node.lines), awaited=True)
                 return
+            if node:
+                node.status, node.reason = "degraded", "no model was set"
+                self._save(fold, node)
             del track.queue[0]
         track.before = []
 

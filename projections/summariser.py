@@ -196,7 +196,9 @@ def _statement(fact: _Fact, event: Shown | None) -> Statement | None:
     if not event or not event.role or not text or not guard.quoted(fact.quote, event.text):
         return None
     told = event.role in ("user", "record")
-    if guard.lacking(text, f"{event.day} {event.text}") or (fact.kind in facts.STANDING and event.role != "user"):
+    if guard.lacking(text, event.text, [event.day]) or not guard.overlap(text, event.text):
+        return None
+    if fact.kind in facts.STANDING and (event.role != "user" or guard.overlap(text, event.text) < 0.4):
         return None
     key, importance = one_line(fact.key, 100) or None, min(max(fact.importance, 0), 1)
     origin: Literal["model", "hearsay"] = "model" if told else "hearsay"

@@ -10,7 +10,7 @@ import Stemmer
 _STOP = frozenset(
     """a about am an and are as at be been being but by can could d did do does doing for from had has have having he
     her hers him his how i if in into is it its ll m me might my of on or our re s she should so t than that the their
-    them then there these they this those to us ve was we were what when where which who whom whose why will with
+    them then there these they this those to us ve was we were what when where which who whom whose why with
     would you your""".split()  # noqa: SIM905
 )
 # The stemmer only strips endings, so "went" would never find "go".
@@ -29,7 +29,9 @@ _PIECE = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+)
 _IDEOGRAPH = re.compile(f"[{_HAN}]")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _SEPARATORS = {code: " " for code in range(128) if not chr(code).isalnum()}
-_LONGEST = 40
+_LONGEST, _LONGEST_HASH = 40, 128
+_HUMP = re.compile(r"[a-z][A-Z]")
+_HUMPS = re.compile(r"[A-Z][a-z]{2,}")
 
 _stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
 
@@ -38,12 +40,15 @@ _stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
 def stem(word: str) -> str:
     """Empty for a word that is not worth indexing."""
     if word in _STOP or len(word) > _LONGEST:
-        return ""
+        return word[:_LONGEST] if _LONGEST < len(word) <= _LONGEST_HASH else ""
     with _stemming:
         return _stemmer.stemWord(_IRREGULAR.get(word, word))  # type: ignore[no-any-return]
 
 
 def terms(text: str) -> list[str]:
+    if _HUMP.search(text):  # getUserProfile is also found by "user profile".
+        humped = [word for word in text.translate(_SEPARATORS).split() if len(word) < _LONGEST and not word.islower()]
+        text += " " + " ".join([part for word in humped if _HUMP.search(word) for part in _HUMPS.findall(word)])
     if text.isascii():
         return list(filter(None, map(stem, text.lower().translate(_SEPARATORS).split())))
     plain = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())))

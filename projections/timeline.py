@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from memfold.engine import previews
+from memfold.engine import codec, previews
 from memfold.engine.events import Event
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
@@ -56,7 +56,7 @@ class Timeline(Struct, array_like=True):
             self.marks.append(mark := Mark(end.position, end.size, end.offset, event.logged))
         large = event.size > policy.inline_bytes
         end.position = event.position + 1
-        end.size += min(event.size, policy.inline_bytes) + len(event.id) + _ENTRY_OVERHEAD
+        end.size += (len(codec.pack(event.data)) if large else event.size) + len(event.id) + _ENTRY_OVERHEAD
         end.offset += 0 if role == "system" else event.size * 3 // 10 if large else event.tokens
         self.last_role = role
         while len(self.marks) > 1 and (

@@ -1,6 +1,7 @@
 """Events grouped into turns that a provider accepts: every call with its result, and no result without its call."""
 
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from memfold.engine import previews
@@ -85,13 +86,16 @@ class Turn:
             return self.full
 
         def cut(slot: Slot) -> Any:
-            return previews.shorten(slot.shown.data if slot.body is None else slot.body, limit, slot.shown.id)
+            data = slot.shown.data if slot.body is None else slot.body
+            return previews.shorten(data, limit, slot.shown.id) if slot in shortened else data
 
-        limit = tokens * 4
-        while limit >= 30:
-            if (attempt := self._priced(self._items(cut)))[1] <= tokens:
-                return attempt
-            limit = min(limit * 7 // 8, max(limit // 2, limit * tokens // attempt[1]))
+        # Results go first: a provider wants the thinking that led to a call back as it was.
+        for shortened in filter(None, (self.results, self.slots)):  # noqa: B007
+            limit = tokens * 4
+            while limit >= 30:
+                if (attempt := self._priced(self._items(cut)))[1] <= tokens:
+                    return attempt
+                limit = min(limit * 7 // 8, max(limit // 2, limit * tokens // attempt[1]))
         return None
 
     def told(self, tokens: int) -> Priced | None:
@@ -126,7 +130,7 @@ class Turns(list[Turn]):
         turn.changed()
 
     def _caller(self, ids: list[str]) -> Turn | None:
-        for turn in reversed(self[-_LATE_RESULT_REACH:]):
+        for turn in islice((turn for turn in reversed(self) if not turn.aside), _LATE_RESULT_REACH):
             left = list(turn.unanswered)
             for id in ids:
                 if (call := next((call for call in left if call[0] == id), None)) is None:

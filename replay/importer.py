@@ -38,13 +38,10 @@ class Report(Struct):
 def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
     """Each file, with the name for a session that it does not name itself."""
     for path in paths:
-        if not path.is_dir():
-            yield path, path.stem
-            continue
         found = [file for file in path.rglob("*") if file.suffix.lower() in transcripts.SUFFIXES and not file.is_dir()]
         # Names that start with ._ are macOS's notes on other files.
-        for file in sorted(file for file in found if not file.name.startswith("._")):
-            yield file, file.relative_to(path).with_suffix("").as_posix()
+        for file in sorted(file for file in found if not file.name.startswith("._")) if path.is_dir() else [path]:
+            yield file, file.stem
 
 
 class Importer:

@@ -59,7 +59,8 @@ def read(file: IO[str], name: str) -> Iterator[Found | Problem]:
             if isinstance(row, Problem):
                 reader.count += 1
                 raise InvalidInput(row.cause)
-            found = list(reader.row(row, line))
+            found = [*reader.row(row, line), *(Problem(line, cause) for cause in reader.bad_times)]
+            reader.bad_times.clear()
         except InvalidInput as error:
             unknown.append(Problem(line, str(error)))
         else:
@@ -125,6 +126,7 @@ class _Reader:
         self._time: int | None = None
         self._harness = False
         self.count = 0
+        self.bad_times: list[str] = []
 
     def row(self, row: Any, line: int) -> Iterator[Found | Problem]:
         if isinstance(row, list):
@@ -214,7 +216,10 @@ class _Reader:
         """A row with no time has that of the row before it."""
         match next((row[field] for field in _TIME_FIELDS if row.get(field) not in (None, "")), None):
             case str() as text:
-                self._time = times.micros(text)
+                try:
+                    self._time = times.micros(text)
+                except InvalidInput as error:
+                    self.bad_times.append(f"{error}; the message is imported without it")
             case int() | float() as number if 1e8 < number < 1e14:
                 self._time = int(number * (1000 if number > 1e11 else times.SECOND))
         return self._time

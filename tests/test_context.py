@@ -93,6 +93,25 @@ def test_parallel_calls_stay_together_and_an_unanswered_one_gets_a_placeholder(m
     assert "no result" in found[2]["content"]
 
 
+def test_a_great_many_parallel_calls_keep_their_results(memory):
+    ids = [f"call_{n:024}" for n in range(80)]
+    many = call("") | {"tool_calls": [call(id, city=id)["tool_calls"][0] for id in ids]}
+    log = [user("go"), many, *(result(id, "sunny") for id in ids)]
+    memory.session("s").extend(log)
+    assert memory.session("s").context(30_000).messages == log
+
+
+def test_the_thinking_behind_the_newest_call_is_kept_whole_and_numbers_cost_tokens(memory):
+    thinking = {"type": "thinking", "thinking": "Let me see. " * 50, "signature": "sig"}
+    said = {
+        "role": "assistant",
+        "content": [thinking, {"type": "tool_use", "id": "t", "name": "f", "input": {"x": [0.25] * 200}}],
+    }
+    memory.session("s").extend([user("go"), said, in_form("anthropic", "result", "t", "row 1 " * 6000)])
+    assert said in memory.session("s").context(4000).messages
+    assert messages.cost(said) > 600
+
+
 def test_old_tool_output_shrinks_before_a_users_words_go(memory):
     session, log = memory.session("s"), conversation(8, output_words=900)
     session.extend(log)

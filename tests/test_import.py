@@ -101,7 +101,10 @@ def test_damage_is_named_and_the_rest_is_imported(memory, url, tmp_path):
         assert cause in problems
     assert "b.json:1: it is not a chat" in problems and "d.jsonl:1: '5/1/26' is not an ISO time" in problems
     assert "UTF-8" in next(line for line in problems.splitlines() if "c.jsonl" in line)
-    assert (data(memory, "a"), data(memory, "d")) == ([CHAT[1], CHAT[3]], [user("kept")])
+    assert (data(memory, "a"), data(memory, "d")) == (
+        [CHAT[1], CHAT[3]],
+        [user("x") | {"timestamp": "5/1/26"}, user("kept")],
+    )
 
 
 def test_two_logs_of_one_name_become_two_sessions(memory, url, tmp_path):

@@ -72,6 +72,7 @@ BAD = {
     "over its ceiling": answering(*[claim("done", f"{word} " * 99, 1) for word in "abcdefghijklmnop"]),
     "cites what is not there": answering(claim("done", "Moved the invoices", 99)),
     "invented identifier": answering(claim("done", "Moved the invoices to ledger_2027", 2)),
+    "invented code": answering(claim("done", "Moved the invoices to PaymentService", 2)),
     "invented number": answering(claim("done", "Moved 13 invoices", 2)),
     "part of a number": answering(claim("done", "Moved 202 invoices", 2)),
     "HTML with a 200": Raw(200, "<html>Gateway</html>", {"Content-Type": "text/html"}),
@@ -118,19 +119,24 @@ def test_the_goal_and_a_standing_constraint_survive_an_answer_that_loses_them(me
     assert "Move the invoices to the new ledger" in text
 
 
-@pytest.mark.parametrize(("speaker", "kept"), [(user, False), (assistant, True)])
-def test_only_the_user_ends_a_constraint(memory, model, speaker, kept):
+@pytest.mark.parametrize(
+    ("speaker", "quote", "kept"),
+    [(user, "delete duplicates", False), (assistant, "delete duplicates", True), (user, "Please", True)],
+)
+def test_only_the_user_ends_a_constraint(memory, model, speaker, quote, kept):
     summarised(memory)
 
     def ends_it(request):
         shown = numbered(request)
         rule = next(number for number, section, _ in shown if section == "constraints")
         return answering(
-            claim("done", "Agreed", shown[-1][0]), ended=[{"line": rule, "event": shown[-1][0], "quote": "may go"}]
+            claim("done", "Agreed", shown[-1][0]), ended=[{"line": rule, "event": shown[-1][0], "quote": quote}]
         )
 
     model.answer = ends_it
-    assert ("Constraints:" in summarised(memory, messages=[speaker("Duplicates may go after all.")]).text) == kept
+    assert (
+        "Constraints:" in summarised(memory, messages=[speaker("Please delete duplicates after all.")]).text
+    ) == kept
 
 
 def test_the_session_summary_is_periodically_made_again_from_its_chunks(memory, model):
@@ -169,6 +175,34 @@ def test_a_timeout_is_tried_again(open_memory, model):
     model.script = [lambda request: released.wait(20) and {}]
     assert summarised(open_memory(model="m", model_timeout=1, model_backoff=0.01)).status == "model"
     released.set()
+
+
+def test_a_pause_in_mid_job_does_not_pay_again_for_earlier_replies(memory, model):
+    model.script = [BAD["invented number"], error(429, "rate_limit"), error(503, "busy")]
+    assert summarised(memory).status == "model"
+    assert ["was rejected" in str(request) for request in model.requests] == [False, True, True, True]
+
+
+def test_a_request_that_is_always_throttled_starves_no_other_scope(memory, model):
+    model.answer = lambda request: error(429, "rate_limit") if "unlucky" in str(request) else faithful(request)
+    memory.scoped("a").session("s").append(user("an unlucky request"))
+    memory.scoped("a").session("s").end()
+    eventually(lambda: model.requests)
+    assert summarised(memory).status == "model"
+
+
+def test_chunks_that_were_waiting_when_the_model_was_switched_off_can_be_retried(memory, model, start_worker):
+    model.answer = error(503, "busy")
+    memory.session("s").extend(conversation(30))
+    eventually(lambda: model.requests)
+    memory.worker.stop()
+    model.answer, without = faithful, start_worker(chunk_tokens=800)
+    summarised(memory, "other")
+    without.stop()
+    start_worker(model="m", chunk_tokens=800)
+    assert memory.retry() > 1
+    memory.sync()
+    assert set(memory.stats()["summaries"]) == {"model", "extractive"}
 
 
 def test_retry_after_is_honoured(memory, model):

@@ -24,6 +24,9 @@ def first(memory, query, **filters):
         ("Zoë booked the café in São Paulo", "CAFE sao paulo"),
         ("The bug is in src/billing/tax_rules.py", "tax_rules.py"),
         ("Reservation OI5L9G was cancelled", "oi5l9g"),
+        ("The image has digest " + "9f86d081" * 8, "9f86d081" * 8),
+        ("It fails in getUserProfile", "user profile"),
+        ("Will is our accountant", "Who is Will?"),
         ("She went running yesterday", "did she go for a run"),
     ],
 )

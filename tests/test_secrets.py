@@ -21,7 +21,10 @@ SECRETS = [
     (f"-----BEGIN PRIVATE{' '}KEY-----\n{BODY}", BODY),
     (f"AWS_SECRET_ACCESS_KEY={BODY}", BODY),
     ('{"password": "opensesame"}', "opensesame"),
-    ("my password is tr0ub4dor", "tr0ub4dor"),
+    ("my password is: tr0ub4dor", "tr0ub4dor"),
+    ("password=Xk29f&j3kd9Qz", "j3kd9Qz"),
+    *((form.format(BODY), BODY) for form in ("DB_PASS={}", "SECRET_KEY_BASE={}", "API_KEY:   {}", "**API key:** `{}`")),
+    *((form.format(BODY), BODY) for form in ("Authorization: Token {}", "mysql --password {}")),
 ]
 
 
@@ -45,10 +48,10 @@ def test_ordinary_ids_hashes_paths_and_code_are_spared(text):
     assert Masker().text(text) == text
 
 
-@pytest.mark.parametrize("unit", ["sk-", "eyJ", "://a:", "token=", "-----BEGIN PRIVATE KEY-----", "bearer ", "passw"])
+@pytest.mark.parametrize("unit", ["sk-", "eyJ", "://a:", "token=a1", "-----BEGIN PRIVATE KEY-----", "bearer ", "passw"])
 def test_text_made_of_markers_is_no_trap(unit):
     """Quadratic time would not finish on two million characters."""
-    assert Masker().text(unit * (2_000_000 // len(unit)) + " end").endswith("end")
+    assert Masker().text(unit * (2_000_000 // len(unit)) + "( end").endswith("end")
 
 
 def test_by_default_views_and_model_requests_are_masked_and_events_are_not(open_memory, model):

@@ -140,9 +140,16 @@ def summary(desk: Desk, level: str, key: str | None) -> Summary | None:
 
 def facts(desk: Desk, kind: str | None, key: str | None, as_of: int | None, history: bool) -> list[Fact]:
     where = "expires > ?2 AND (?3 IS NULL OR kind = ?3) AND (?4 IS NULL OR key IN (?4, ?5))"
-    where += " AND (?7 OR iif(?6 IS NULL, valid_to IS NULL, valid_from <= ?6 AND coalesce(valid_to > ?6, 1)))"
+    where += " AND (?7 OR valid_from <= ?6 AND coalesce(valid_to > ?6, 1))"
     with desk.caught_up(exactly=False) as fold:
-        parameters = (fold.now, kind, key, key and key.casefold(), as_of, history)
+        parameters = (
+            fold.now,
+            kind,
+            key,
+            key and key.casefold(),
+            fact_table.present(fold) if as_of is None else as_of,
+            history,
+        )
         return [
             row.fact() for row in fact_table.rows(fold, f"{where} ORDER BY valid_from, version, document", *parameters)
         ]
