@@ -97,12 +97,15 @@ def text_of(content: Any) -> str:
     """The words of a message, less whatever memfold itself put into a context: that is never learnt again."""
     if isinstance(content, list):
         parts = (part.get("text", part.get("refusal")) if isinstance(part, dict) else part for part in content)
-        content = "\n".join(part for part in parts if isinstance(part, str))
-    elif not isinstance(content, str):
-        content = "" if content is None else json.dumps(content, ensure_ascii=False)
-    if OPEN in content and (end := content.rfind(CLOSE)) >= 0:
-        return _MEMORY.sub("", content[: end + len(CLOSE)]) + content[end + len(CLOSE) :]
-    return content
+        text = "\n".join(part for part in parts if isinstance(part, str))
+    else:
+        text = (
+            content if isinstance(content, str) else "" if content is None else json.dumps(content, ensure_ascii=False)
+        )
+    if OPEN in text and CLOSE in text:
+        end = text.rindex(CLOSE) + len(CLOSE)
+        return _MEMORY.sub("", text[:end]) + text[end:]
+    return text
 
 
 def flatten(data: Any) -> str:

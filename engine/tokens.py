@@ -1,5 +1,6 @@
 """A token estimate that needs no vocabulary and errs on the high side."""
 
+import re
 import string
 from collections.abc import Callable
 
@@ -17,6 +18,7 @@ _CLASSES = bytes(
     ord(next((name for name, members in _MEMBERS.items() if chr(byte) in members), "u" if byte > 127 else "c"))
     for byte in range(256)
 )
+_BASE64 = re.compile(r"(?:(?<=base64,)|^)[A-Za-z0-9+/]{1000,}+={0,2}$", re.M)
 _FULL_TOKENS = (b"a" * 8, b"AAA", b"000", b"..", b"n" * 16)
 _ONLY_COUNTED = bytes(byte if byte == ord("#") else ord(" ") for byte in range(256))
 
@@ -46,6 +48,16 @@ def estimate(text: str) -> int:
     runs = len(shape) - (number ^ (number >> 8)).to_bytes(len(shape)).count(0)
     counted = shape.translate(_ONLY_COUNTED)
     return runs - counted.count(b" #") - counted.startswith(b"#") + extra - joined
+
+
+def with_flat_media(count: Counter, price: int | None) -> Counter:
+    """A counter for which each long run of base64 costs `price`, as providers charge for images."""
+
+    def counter(text: str) -> int:
+        text, found = _BASE64.subn("", text)
+        return count(text) + found * (price or 0)
+
+    return counter if price else count
 
 
 def clip(text: str, limit: int) -> str:

@@ -16,7 +16,7 @@ from msgspec import Struct
 from memfold.engine import codec, database, secrets, snapshot
 from memfold.engine.archive import Archive
 from memfold.engine.errors import InvalidInput
-from memfold.engine.events import INTERNAL, OUTCOME, POLICY, REMEMBER, TICK, TIMEZONE, Event, Record
+from memfold.engine.events import INTERNAL, OUTCOME, PATTERNS, POLICY, REMEMBER, TICK, TIMEZONE, Event, Record
 from memfold.engine.projection import TIMER, Fold, Job, Outcome, Projection
 from memfold.engine.settings import Policy
 
@@ -231,13 +231,19 @@ class View:
                     self._answers_used.add(job.key)
                 event.data = Outcome(job, answer, event.data["reason"])
                 _deliver(fold, event, projections, job.projection)
-        elif event.kind in (POLICY, TIMEZONE):
+        elif event.kind in (PATTERNS, POLICY, TIMEZONE):
             run("INSERT OR IGNORE INTO _scopes (scope_id) VALUES (?)", (scope_id,))
             if event.kind == TIMEZONE:
                 run("UPDATE _scopes SET timezone = ? WHERE scope_id = ?", (event.data, scope_id))
             else:
-                rebased = self.rebase.policy if self.rebase and event.seq <= self.rebase.seq else None
-                policy = rebased or msgspec.convert(event.data, Policy)
+                policy, added = fold.policy, event.data
+                if event.kind == POLICY:
+                    rebased = self.rebase.policy if self.rebase and event.seq <= self.rebase.seq else None
+                    policy = rebased or msgspec.convert(event.data, Policy)
+                    added = policy.redact_patterns
+                # A pattern is never dropped, or one start without it would unmask the scope's past.
+                patterns = tuple(dict.fromkeys((*fold.policy.redact_patterns, *added)))
+                policy = msgspec.structs.replace(policy, redact_patterns=patterns)
                 run("UPDATE _scopes SET policy = ? WHERE scope_id = ?", (codec.freeze(policy), scope_id))
             fold.policy = self.fold(scope_id).policy
         else:

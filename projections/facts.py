@@ -193,12 +193,19 @@ class Facts(Projection):
         key = next((row.key for row in twins if row.key), key)
         if key and said.origin in ("model", "hearsay") and not twins and not self._may_replace(fold, key, said):
             key = None
-        if loose := next((row for row in twins if row.key is None), None):
+        loose = next((row for row in twins if row.key is None), None)
+        if loose := loose or (self._same_find(fold, said) if key and said.origin == "model" else None):
             if not key:
                 self._renew(fold, loose, said)
                 return
             self._delete(fold, [loose])  # It joins the key's history, with its sources.
         self._place(fold, said, key or None, {row.id for row in twins}, loose)
+
+    def _same_find(self, fold: Fold, said: Statement) -> Row | None:
+        """What a pattern found in the same words. The model's key takes it over, so that it can be replaced."""
+        source, words = json.dumps([[said.source.session, said.source.id]], ensure_ascii=False), set(terms(said.text))
+        found = rows(fold, "key IS NULL AND valid_from = ? AND sources = ? AND kind = ?", said.time, source, said.kind)
+        return next((row for row in found if len(words & set(terms(row.text))) >= 0.6 * len(words)), None)
 
     def _may_replace(self, fold: Fold, key: str, said: Statement) -> bool:
         """A key that a model chose may be an accident, and what tools say must not undo what the user asked for."""

@@ -92,6 +92,8 @@ def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, stand
         said = min(each.tokens / 16, 1) if each.section in ("goal", "done") else 1  # "Fix it" tells a reader little.
         if each.section == "done" and goals.intersection(each.sources[1:]):
             said *= 1.2
+        if each.section == "constraints" and each.weight >= 0.8:
+            said *= 1.6
         scored.append(
             (
                 said

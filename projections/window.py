@@ -10,7 +10,8 @@ from memfold.engine.events import Event
 from memfold.engine.log import Entry
 from memfold.engine.messages import Item
 from memfold.engine.settings import Policy
-from memfold.engine.tokens import Counter
+from memfold.engine.times import NEVER
+from memfold.engine.tokens import Counter, estimate
 from memfold.projections.state import WorkState
 from memfold.projections.timeline import Base, Timeline
 from memfold.projections.turns import Slot, Turns
@@ -67,13 +68,14 @@ class Window:
 
     def lacking(self, tokens: int) -> list[Slot]:
         """The large events whose bodies a context of `tokens` might show."""
-        wanted = []
+        # With another counter, size says nothing of cost: a large image may be cheap.
+        wanted, largest = [], max(8 * tokens, 65536) if self.count is estimate else NEVER
         if (system := self._system_slot) and (not self.system or self.system[0] < system.shown.position):
             wanted.append(system)
         for turn in reversed(self.turns):
             if self.timeline.end.offset - turn.slots[-1].end > 2 * tokens:
                 break
-            wanted += [s for s in turn.slots if s.large and s.body is None and s.shown.size <= max(8 * tokens, 65536)]
+            wanted += [s for s in turn.slots if s.large and s.body is None and s.shown.size <= largest]
         return wanted
 
     def fill(self, slot: Slot, payload: bytes) -> None:

@@ -211,6 +211,14 @@ def test_a_users_own_counter_decides_the_budget(memory, url):
     assert context.messages[-1] == conversation(60)[-1]
 
 
+def test_with_a_price_for_images_the_newest_one_is_sent(memory, url):
+    picture = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "iVBO/w0K" * 20_000}}])
+    memory.session("s").extend([*conversation(30), picture])
+    assert "omitted" in str(memory.session("s").context(4000).messages[-1])
+    with Memory(url, image_tokens=1500) as priced:
+        assert priced.session("s").context(4000).messages[-1] == picture
+
+
 def test_changing_a_context_does_not_change_the_next(memory):
     session = memory.session("s")
     session.append(user("hello"))

@@ -173,6 +173,16 @@ def test_the_model_reuses_keys_but_cannot_retire_an_unrelated_fact_or_revive_an_
     run("verify", store=url)
 
 
+def test_a_models_key_takes_over_what_a_pattern_found_in_the_same_event(open_memory, model):
+    memory = open_memory(model="m")
+    for queue in ("RabbitMQ", "Postgres"):
+        model.answer = finding(
+            {"text": f"The job queue uses {queue}", "quote": queue, "key": "queue", "kind": "decision"}
+        )
+        summarise(memory, queue, user(f"We decided to use {queue} for the job queue."))
+    assert texts(memory.facts()) == ["The job queue uses Postgres"]
+
+
 def test_a_fact_expires_and_use_extends_its_life_only_up_to_the_cap(memory, clock, url):
     for text in ("The used fact is about otters", "The idle fact is about herons"):
         memory.remember(text)

@@ -2,8 +2,9 @@ import json
 import sqlite3
 
 import pytest
-from support import call, conversation, result, text_of, user
+from support import call, conversation, result, run, text_of, user
 
+from memfold import Memory
 from memfold.engine.secrets import MASK, Masker
 
 BODY = "Ab3" * 12
@@ -75,6 +76,17 @@ def test_by_default_views_and_model_requests_are_masked_and_events_are_not(open_
     for secret in (BODY, "EMP-4417", "swordfish"):
         assert secret.lower() not in str([derived, model.requests]).lower()
     assert MASK in str(derived[0])
+
+
+def test_a_clients_pattern_reaches_the_worker_and_stays_with_the_scope(memory, url, start_worker):
+    with Memory(url, redact_patterns=[r"EMP-\d+"]) as careful:
+        careful.session("s").append(user("Remember that the badge is EMP-4417."))
+    memory.sync()
+    memory.worker.stop()
+    start_worker(chunk_tokens=999)
+    memory.remember("The other badge is EMP-5000")
+    assert [hit.text.count(MASK) for hit in memory.recall("badge")] == [1, 1, 1]
+    run("verify", store=url)
 
 
 def test_redact_all_masks_before_the_append(open_memory):

@@ -12,6 +12,7 @@ from memfold.engine.events import (
     END,
     INTERNAL,
     MESSAGE,
+    PATTERNS,
     REMEMBER,
     SCOPE_SESSION,
     TIMEZONE,
@@ -61,6 +62,7 @@ class ScopeOperations:
     def __init__(self, store: Store, tenant: str, name: str) -> None:
         self.store, self.scope = store, Scope(check_name("a tenant", tenant), check_name("a scope", name))
         self._number: int | None = None
+        self._patterns = store.settings.redact_patterns
         self.tally = Tally()
 
     def number(self) -> Op[int]:
@@ -70,6 +72,15 @@ class ScopeOperations:
 
     def ask(self, name: str, arguments: Any, kind: Any, timeout: float | None = None) -> Op[Any]:
         return (yield from self.store.ask((yield from self.number()), self.scope, name, arguments, kind, timeout))
+
+    def log(self, session: str) -> Op[Log]:
+        """Before its first write to a scope, a client tells the worker what it wants masked."""
+        shard, settings = keys.ShardKeys((yield from self.number())), self.store.settings
+        if self._patterns:
+            draft = Draft(PATTERNS, self._patterns, f"patterns-{digest(PATTERNS, self._patterns).hex()}")
+            yield from Log(settings, shard, self.scope, SCOPE_SESSION).append([draft])
+            self._patterns = ()
+        return Log(settings, shard, self.scope, session)
 
     def remember(
         self,
@@ -234,7 +245,7 @@ class SessionOperations:
     def write(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
         if self._log is None:
             self._number = yield from self.of.number()
-            self._log = Log(self.of.store.settings, keys.ShardKeys(self._number), self.of.scope, self.id)
+            self._log = yield from self.of.log(self.id)
         receipts = yield from self._log.append(drafts)
         self.of.store.written.add(self._number)
         return receipts

@@ -12,7 +12,7 @@ from memfold.engine.connection import SCHEMES, Op, without_password
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.settings import CLIENT_SETTINGS
-from memfold.engine.tokens import Counter, estimate
+from memfold.engine.tokens import Counter, estimate, with_flat_media
 from memfold.projections.reader import Reader
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Store:
     def __init__(self, place: str | Path | None, count: Counter | None, arguments: dict[str, Any]) -> None:
         arguments = {name: value for name, value in arguments.items() if value is not None}
         self.settings = settings.load(**arguments, **({} if place is None else {"store": str(place)}))
-        self.count, self.url = count or estimate, self.settings.store
+        self.count, self.url = with_flat_media(count or estimate, self.settings.image_tokens), self.settings.store
         self.embedded: Embedded | None = None
         self.written: set[int] = set()
         """The shards that were appended to since the last sync."""
