@@ -3,6 +3,7 @@
 import re
 import string
 from collections.abc import Callable
+from functools import lru_cache
 
 Counter = Callable[[str], int]
 
@@ -19,6 +20,7 @@ _CLASSES = bytes(
     for byte in range(256)
 )
 _BASE64 = re.compile(r"(?:(?<=base64,)|^)[A-Za-z0-9+/]{1000,}+={0,2}$", re.M)
+_SHORT = 240
 _FULL_TOKENS = (b"a" * 8, b"AAA", b"000", b"..", b"n" * 16)
 _ONLY_COUNTED = bytes(byte if byte == ord("#") else ord(" ") for byte in range(256))
 
@@ -28,6 +30,10 @@ def estimate(text: str) -> int:
 
     It counts runs in a string of character classes, which is faster than a regular expression.
     """
+    return _estimate_short(text) if len(text) <= _SHORT else _estimate(text)
+
+
+def _estimate(text: str) -> int:
     if not text:
         return 0
     shape = text.encode(errors="replace").translate(_CLASSES)
@@ -48,6 +54,10 @@ def estimate(text: str) -> int:
     runs = len(shape) - (number ^ (number >> 8)).to_bytes(len(shape)).count(0)
     counted = shape.translate(_ONLY_COUNTED)
     return runs - counted.count(b" #") - counted.startswith(b"#") + extra - joined
+
+
+# A work state prices the same lines and identifiers at every compaction.
+_estimate_short = lru_cache(maxsize=2048)(_estimate)
 
 
 def with_flat_media(count: Counter, price: int | None) -> Counter:

@@ -87,6 +87,8 @@ def _identifiers(state: WorkState, said: str, room: int, count: Counter) -> tupl
     groups: dict[str, list[str]] = {}
     spent = 0
     for name, label in _newest_first(state):
+        if room - spent < 3:
+            break
         if name in said:
             continue
         label = "paths" if name.count("/") + name.count(".") > 1 and "/" in name else label or "names"

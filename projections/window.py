@@ -31,6 +31,7 @@ class Window:
         self._base, self._ahead = base.state, (-1, base.state)
         self._system_slot: Slot | None = None
         self._trimmed: list[Slot] = []
+        self._large: list[Slot] = []
 
     @property
     def floor(self) -> int:
@@ -52,9 +53,12 @@ class Window:
         if shown.message.role == "system":
             self._system_slot = slot
             self.offer_system(position, None if entry.large else data)
+        elif entry.large:
+            self._large.append(slot)
         if dropped := self.floor - floor:
             self._trimmed += self.slots[:dropped]
             del self.slots[:dropped]
+            self._large = [kept for kept in self._large if kept.shown.position >= self.floor]
             self.turns = Turns()
             for kept in self.slots:
                 self.turns.add(kept, self.count)
@@ -72,11 +76,8 @@ class Window:
         wanted, largest = [], max(8 * tokens, 65536) if self.count is estimate else NEVER
         if (system := self._system_slot) and (not self.system or self.system[0] < system.shown.position):
             wanted.append(system)
-        for turn in reversed(self.turns):
-            if self.timeline.end.offset - turn.slots[-1].end > 2 * tokens:
-                break
-            wanted += [s for s in turn.slots if s.large and s.body is None and s.shown.size <= largest]
-        return wanted
+        since = min(self.timeline.end.offset - 2 * tokens, self.turns[-1].said[0].end) if self.turns else 0
+        return wanted + [s for s in self._large if s.body is None and s.end >= since and s.shown.size <= largest]
 
     def fill(self, slot: Slot, payload: bytes) -> None:
         payload = codec.expand(payload)
