@@ -1,6 +1,6 @@
 """The worker's memory as scopes and events grow, its CPU when idle, and how it drains many sessions at once.
 
-python benchmarks/worker.py [--scopes N]. It reads /proc, so it needs Linux.
+python benchmarks/worker.py [--scopes N] [--shards N] [--times N]. It reads /proc, so it needs Linux.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -41,8 +42,8 @@ def play(memory, scopes, first, last):
     memory.sync(600)
 
 
-def growth(url, folder, scopes):
-    with WorkerProcess(url, folder) as worker, Memory(url) as memory:
+def growth(url, folder, scopes, shards, times):
+    with WorkerProcess(url, folder, shards=shards) as worker, Memory(url) as memory:
 
         def show(scopes, events):
             print(f"{scopes:>7,} scopes {events:>8,} events: {resident(worker):.0f} MiB", flush=True)
@@ -53,14 +54,14 @@ def growth(url, folder, scopes):
         show(scopes // 10, scopes // 10 * 4)
         play(memory, range(scopes // 10, scopes), 0, 4)
         sizes = [show(scopes, scopes * 4)]
-        for first, last in ((4, 12), (12, 24), (24, 40)):
+        for first, last in pairwise((4, *(4 * (times * tenths // 10) for tenths in (3, 6, 10)))):
             play(memory, range(scopes), first, last)
             sizes.append(show(scopes, scopes * last))
-        print(f"memory at ten times the events: {sizes[-1] / sizes[0]:.2f}x")
+        print(f"memory at {times} times the events: {sizes[-1] / sizes[0]:.2f}x")
         time.sleep(5)  # It tidies its files once it is quiet.
         before = cpu(worker)
         time.sleep(IDLE_SECONDS)
-        print(f"idle with 16 shards: {(cpu(worker) - before) / IDLE_SECONDS:.2%} of a core", flush=True)
+        print(f"idle with {shards} shards: {(cpu(worker) - before) / IDLE_SECONDS:.2%} of a core", flush=True)
 
 
 def drain(url, folder, sessions, events=10_000):
@@ -79,10 +80,12 @@ def drain(url, folder, sessions, events=10_000):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scopes", type=int, default=10_000)
-    scopes = parser.parse_args().scopes
+    parser.add_argument("--shards", type=int, default=16)
+    parser.add_argument("--times", type=int, default=10, help="how many times the events grow; at least 10")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         with Node() as node:
-            growth(node.url, Path(folder, "growth"), scopes)
+            growth(node.url, Path(folder, "growth"), **vars(options))
         seconds = {}
         for sessions in (1, 1000):
             with Node() as node:
