@@ -119,6 +119,7 @@ def resume(relay: Relay) -> bool:
     unfinished = msgspec.convert(archive.db.get("unfinished", []), list[_Unfinished])
     for work in unfinished:
         scope_id = work.scope_id
+        shard.drop_unrun_views()
         shard.catch_up()
         if work.wipe:
             for key, shown in run("SELECT key, sources FROM answers WHERE scope_id = ?", (scope_id,)).fetchall():

@@ -79,11 +79,15 @@ class Shard:
         self.aside: dict[str, Generation] = {}
         for name, rebase in self.archive.db.get("aside", {}).items():
             self.aside[name] = Generation(folder / name, layout, self.archive, msgspec.convert(rebase, Rebase | None))
-        for stray in folder.iterdir():
-            if stray.is_dir() and stray.name not in self.aside:
-                shutil.rmtree(stray)
-            elif stray.match("view-*.db") and stray.stem not in layout:
-                database.remove(stray)  # Its projection is gone, so erasure would no longer reach it.
+        for unfinished in folder.glob(f"*/{MAIN}.db"):
+            if unfinished.parent.name not in self.aside:
+                shutil.rmtree(unfinished.parent)
+
+    def drop_unrun_views(self) -> None:
+        """A view whose projection this worker does not run cannot be erased from. It is rebuilt when it next runs."""
+        for path in [*self.folder.glob("view-*.db"), *self.folder.glob("*/view-*.db")]:
+            if path.stem not in self.layout:
+                database.remove(path)
 
     def _open_live(self) -> Generation:
         rebase = msgspec.convert(self.archive.db.get("rebase"), Rebase | None)

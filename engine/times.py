@@ -28,7 +28,7 @@ def micros(when: When, *, end_of_day: bool = False) -> int:
         try:
             when = date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
         except ValueError:
-            raise InvalidInput(f"{text[:40]!r} is not an ISO time, such as 2026-01-05 or 2026-01-05T09:30Z") from None
+            raise InvalidInput(f"{when!r:.40} is not an ISO time, such as 2026-01-05 or 2026-01-05T09:30Z") from None
     if not isinstance(when, date):
         raise InvalidInput(f"a time must be a datetime, a date or an ISO string, not {type(when).__name__}")
     if not 1000 <= when.year <= 9000:

@@ -198,7 +198,7 @@ def _statement(fact: _Fact, event: Shown | None) -> Statement | None:
     told = event.role in ("user", "record")
     if guard.lacking(text, event.text, [event.day]) or not guard.overlap(text, event.text):
         return None
-    if fact.kind in facts.STANDING and (event.role != "user" or guard.overlap(text, event.text) < 0.4):
+    if fact.kind in facts.STANDING and (event.role != "user" or guard.overlap(text, event.text) < 0.3):
         return None
     key, importance = one_line(fact.key, 100) or None, min(max(fact.importance, 0), 1)
     origin: Literal["model", "hearsay"] = "model" if told else "hearsay"

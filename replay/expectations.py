@@ -75,6 +75,9 @@ def check(expected: Expectations, baseline: Snapshot, run: Run) -> tuple[list[Fi
     due = [[t.held[index] for t in traces if t.held[index] is not None] for index in range(len(run.steps))]
     shares = [round(held.count(True) / len(held), 3) if held else None for held in due]
     findings += _excesses(expected, run.final.places)
+    named = {at for each in expected.never for at in each.places if at != level_of(at)}
+    for place in sorted(named - baseline.places.keys() - run.final.places.keys()):
+        findings.append(Finding("forbidden", place, detail="there is no such summary, so this would check nothing"))
     return findings, Retention([step.label for step in run.steps], shares, traces)
 
 

@@ -18,7 +18,7 @@ def headline(report: Report) -> str:
     parts = [report.mode]
     parts += [f"{len(report.retention)} runs"] * (len(report.retention) > 1)
     parts += [f"{report.calls:,} calls"] * (report.mode == "live")
-    parts += [f"{len(report.retention[0].steps):,} compactions"] if report.retention else []
+    parts += [f"compactions: {len(report.retention[0].steps):,}"] if report.retention else []
     if report.summaries:
         sizes = [sum(getattr(pair, side).tokens for pair in report.summaries) for side in ("before", "after")]
         parts.append(f"{sizes[0]:,} → {sizes[1]:,} tokens" if sizes[0] != sizes[1] else f"{sizes[0]:,} tokens")

@@ -179,3 +179,9 @@ def test_the_plugin_collects_fixtures_and_gives_a_store(case, tmp_path):
     output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     assert "1 failed, 3 passed" in output
     assert DECISION in output
+
+
+def test_an_expectation_about_a_summary_that_does_not_exist_fails(case):
+    with (case / "expectations.toml").open("a") as file:
+        file.write('\n[[never]]\ntext = "anything"\nin = ["session typo"]\n')
+    assert "check nothing" in str(report(case, code=1)["findings"])

@@ -9,7 +9,7 @@ from support import assistant, call, conversation, eventually, result, run, text
 from support.canary import CANARY, in_files, in_redis
 from support.model import faithful, numbered
 
-from memfold import Memory, NotFound, Projection, Unavailable
+from memfold import InvalidInput, Memory, NotFound, Projection, Unavailable
 from memfold.engine import erasure, view
 from memfold.engine.database import Database
 from memfold.replay import rebuild
@@ -253,3 +253,28 @@ def test_a_new_session_never_inherits_the_segments_of_an_erased_one(open_memory)
         shard.tidy(least_loose=2)
         sql = "SELECT count(*) FROM segments g JOIN sessions s ON s.id = session_id WHERE s.scope_id != g.scope_id"
         assert shard.archive.db.value(sql) == 0
+
+
+def test_a_name_in_place_of_true_erases_nothing_and_a_mistyped_session_is_an_error(memory, url):
+    memory.session("kept").append(user("hello"))
+    for arguments in ({"scope": "other"}, {"tenant": "other"}):
+        with pytest.raises(InvalidInput, match="not a name"):
+            memory.forget(**arguments)
+    assert "nothing was erased" in run("forget", "--session", "kep", store=url, code=1).stderr
+    assert len(memory.session("kept").events()) == 1
+
+
+def test_the_receipt_of_remember_names_the_fact_to_forget(memory):
+    memory.forget(fact=memory.remember("The port is 5433").id)
+    assert memory.facts() == []
+
+
+def test_a_view_that_the_worker_does_not_run_stays_until_an_erasure(memory, start_worker):
+    memory.session("s").append(user("hello"))
+    memory.sync()
+    (unrun := memory.worker.shard.folder / "view-spend.db").touch()
+    memory.worker.stop()
+    start_worker()
+    assert unrun.exists()
+    memory.forget(session="s")
+    assert not unrun.exists()

@@ -173,6 +173,8 @@ class ScopeOperations:
         tenant: bool = False,
     ) -> Op[Erasure]:
         """Erase a `session`, one `event` of it, a `fact`, this whole `scope`, or every scope of this `tenant`."""
+        if not isinstance(scope, bool) or not isinstance(tenant, bool):
+            raise InvalidInput("scope and tenant take True, not a name; to erase another, use scoped(...).forget(...)")
         if sum((session is not None, fact is not None, bool(scope), bool(tenant))) != 1 or (
             event is not None and session is None
         ):

@@ -1,5 +1,6 @@
 """What the memories on one connection share, and the operations on a whole store."""
 
+import re
 import time
 from collections import OrderedDict
 from contextlib import suppress
@@ -37,7 +38,12 @@ class Store:
                 raise InvalidInput(
                     f"with a Redis URL, {theirs[0]} is a setting of the worker: set MEMFOLD_{theirs[0].upper()} there"
                 )
-        elif "://" in self.url or not self.url.strip() or "\0" in self.url:
+        elif (
+            "://" in self.url
+            or re.fullmatch(r"[\w.-]+:\d\w*(/\d*)?", self.url)
+            or not self.url.strip()
+            or "\0" in self.url
+        ):
             raise InvalidInput(
                 f"{without_password(self.url)!r} is neither a folder nor a redis://, rediss:// or unix:// URL"
             )

@@ -1,6 +1,7 @@
 """The memfold command. It exits with 0 for success, 1 for a failed check or operation, and 2 for wrong usage."""
 
 import sys
+import warnings
 from importlib import import_module
 
 import click
@@ -44,6 +45,7 @@ class _Commands(click.Group):
         return next(each for each in found if isinstance(each, click.Command) and each.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> object:
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
         try:
             return super().invoke(ctx)
         except MemfoldError as error:

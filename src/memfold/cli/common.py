@@ -32,6 +32,8 @@ def with_memory(command: Command) -> Command:
     @wraps(command)
     def opened(store: str | None, tenant: str | None, scope: str | None, **options: Any) -> None:
         with Memory(store, tenant, scope) as memory:
+            if (embedded := memory._store.embedded) and embedded.new:
+                say(f"Made a new store in {embedded.folder}", err=True)
             command(memory, **options)
 
     return opened

@@ -22,7 +22,8 @@ def doctor(store: str | None, as_json: bool) -> None:
         with Memory(store) as memory:
             findings.extend(examine(memory._store, memory._connection))
     except (Unavailable, StoreError) as error:
-        findings.append(Finding("store", "failure", str(error), "check --store or MEMFOLD_STORE, and that Redis runs"))
+        remedy = "check --store, and that Redis runs" if isinstance(error, Unavailable) else "see docs/operations.md"
+        findings.append(Finding("store", "failure", str(error), remedy))
     ok = all(each.level != "failure" for each in findings)
     if as_json:
         print_json({"ok": ok, "findings": findings})

@@ -2,7 +2,7 @@
 
 import click
 
-from memfold import Memory
+from memfold import Memory, NotFound
 from memfold.cli.common import cite, json_option, print_json, say, with_memory
 from memfold.engine.tokens import clip
 from memfold.projections.results import FACT_KINDS
@@ -102,9 +102,12 @@ def forget(
             "give one of --session, --session with --event, --fact, --whole-scope and --whole-tenant"
         )
     receipt = memory.forget(session, event, fact, scope=whole_scope, tenant=whole_tenant)
+    if session and not receipt.removed["events"]:
+        what = f"event {event!r} in session {session!r}" if event else f"session {session!r}"
+        raise NotFound(f"nothing was erased: scope {memory.scope!r} has no {what}")
     if as_json:
         return print_json(receipt)
     removed = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in receipt.removed.items() if number)
-    say(f"Removed: {removed or 'nothing, since nothing of that name was there'}\nChecked: {', '.join(receipt.checked)}")
+    say(f"Removed: {removed or 'nothing'}\nChecked: {', '.join(receipt.checked)}")
     if receipt.still_in:
         say(f"Its words are still in these events: {cite(receipt.still_in)}")

@@ -71,6 +71,9 @@ def status(memory: Memory, as_json: bool) -> None:
         return sum(shard.get(name, 0) for shard in shards)
 
     say(f"Store     {found['store']}, {count(len(shards), 'shard')}")
+    if found["unowned"]:
+        say(f"No worker for shards {', '.join(map(str, found['unowned']))}: start `memfold worker`")
+        say("Only the backlog below includes those shards.")
     say("Holds     " + ", ".join(count(total(f"{noun}s"), noun) for noun in ("event", "session", "scope")))
     archive, views, events, backlog = (decimal(total(f"{n}_bytes")) for n in ("archive", "view", "event", "backlog"))
     say(f"Disk      {archive} of archive and {views} of views, for {events} of events")
@@ -84,8 +87,6 @@ def status(memory: Memory, as_json: bool) -> None:
         say(f"Horizon   {horizon[:19]}Z: {count(total('dropped_events'), 'event')} dropped from before it")
     say(f"Backlog   {count(total('unarchived_appends'), 'append')} ({backlog}) not yet archived")
     say(f"Model     {count(total('model_jobs'), 'job')} waiting, {total('degraded'):,} degraded")
-    if found["unowned"]:
-        say(f"No worker for shards {', '.join(map(str, found['unowned']))}: start `memfold worker`")
     for tenant in sorted({tenant for shard in shards for tenant in shard.get("full", ())}):
         say(f"Tenant {tenant!r} is at its archive_bytes quota, and its appends are refused")
     for shard in shards:

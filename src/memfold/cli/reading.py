@@ -28,7 +28,7 @@ def sessions(memory: Memory, as_json: bool) -> None:
     if as_json:
         return print_json(found)
     for session in found:
-        say(f"{session.first_at:%Y-%m-%d %H:%M}  {session.events:>7,} events  {session.id}")
+        say(f"{session.first_at:%Y-%m-%d %H:%M}  {count(session.events, 'event'):>14}  {session.id}")
     if not found:
         say(f"Scope {memory.scope!r} has no sessions.", err=True)
 

@@ -96,7 +96,7 @@ def verify(memory: Memory, as_json: bool) -> None:
         say(
             "`memfold rebuild` mends that."
             if differences
-            else f"A rebuild from {count(events, 'event')} gives the same rows."
+            else f"A rebuild from {count(events, 'record')} gives the same rows."
         )
     if differences:
         raise SystemExit(1)
@@ -129,7 +129,7 @@ def rebuild(memory: Memory, html: Path | None, verbose: bool, as_json: bool, **s
     if "promote" in chosen and aside.outdated():
         raise MemfoldError("the worker's settings have changed since this rebuild began; --compare starts it anew")
     built = aside.build(new_settings=bool(chosen))
-    events, reports = count(built.total, "event"), []
+    events, reports = count(built.total, "record"), []
     if chosen:
         later = f", and {built.rollups:,} or more later for days, weeks and projects" * bool(built.rollups)
         say(f"Folded {events} aside. It needs about {count(built.calls, 'model call')}{later}.", err=as_json)

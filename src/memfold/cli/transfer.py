@@ -72,7 +72,7 @@ def import_(memory: Memory, paths: tuple[Path, ...], as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        known = f", {report.known:,} already there" if report.known else ""
+        known = f", {report.known:,} imported before" if report.known else ""
         problems = f", {count(len(report.problems), 'problem')}" if report.problems else ""
         say(
             f"{count(report.files, 'file')}, {count(report.sessions, 'session')}: "

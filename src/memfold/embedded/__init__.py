@@ -50,6 +50,7 @@ class Embedded:
         self.folder = Path(settings.store).expanduser().resolve()
         self.url = f"unix://{socket_path(self.folder)}"
         self._settings = msgspec.structs.replace(settings, store=self.url, rewrite_aof=True)
+        self.new = not self.folder.exists()
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lease = locked(self.folder / CLIENTS, fcntl.LOCK_SH)

@@ -1,5 +1,7 @@
 """The questions that change a scope in a way that an append cannot."""
 
+import json
+
 from memfold.engine import codec, erasure, keys
 from memfold.engine.archive import tombstone
 from memfold.engine.connection import command
@@ -51,7 +53,8 @@ def forget(desk: Desk, session: str | None, event: str | None, fact: str | None)
 def _forget_fact(desk: Desk, fold: Fold, id: str) -> tuple[str, list[Source]]:
     """Returns the fact's likeness, and the events that hold its words. Both are empty if it was forgotten before."""
     shard, mark = desk.shard, tombstone(desk.scope, SCOPE_SESSION, fingerprint(id), b"fact")
-    if not (found := facts.rows(fold, "id = ?", id)):
+    # `remember` returns its event's id, so that names the fact too.
+    if not (found := facts.rows(fold, "(id = ? OR instr(sources, ?))", id, json.dumps([SCOPE_SESSION, id]))):
         if shard.archive.db.value("SELECT 1 FROM tombstones WHERE hash = ?", mark):
             return "", []
         raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
