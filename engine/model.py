@@ -64,7 +64,7 @@ class Paused(ModelError):
 def strict_schema(kind: type, most: dict[str, int]) -> dict[str, Any]:
     """A struct's JSON schema as providers want it: no references or defaults, every object closed.
 
-    `most` bounds the lists of those names, which stops a small model from going on until it is cut off.
+    `most` bounds the lists and texts of those names, which stops a small model from going on until it is cut off.
     """
     schema = msgspec.json.schema(kind)
 
@@ -78,7 +78,8 @@ def strict_schema(kind: type, most: dict[str, int]) -> dict[str, Any]:
         closed = {key: close(value) for key, value in node.items() if key not in ("default", "title", "description")}
         if "properties" in node:
             for name in most.keys() & node["properties"].keys():
-                closed["properties"][name]["maxItems"] = most[name]
+                field = closed["properties"][name]
+                field["maxItems" if field["type"] == "array" else "maxLength"] = most[name]
             closed |= {"required": list(node["properties"]), "additionalProperties": False}
         return closed | {"type": "string"} if "enum" in node else closed
 

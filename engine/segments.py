@@ -35,7 +35,7 @@ class Segments:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._rows = lru_cache(maxsize=16)(self._load)
+        self._rows = lru_cache(maxsize=6)(self._load)
 
     def forget_cache(self) -> None:
         self._rows.cache_clear()

@@ -75,7 +75,7 @@ def _words(text: str) -> list[str]:
     # "a few" is not "few", and "plan a" is not "plan".
     kept = [
         w
-        for w, after in zip(words, [*words[1:], ""], strict=True)
+        for w, after in zip(words, [*words[1:], ""], strict=False)
         if w not in _FILLER or (w == "a" and after in ("few", "little", "", "is"))
     ]
     # "is running" says what "runs" says. "is replaced" does not say what "replaces" says.

@@ -235,6 +235,7 @@ def _converse(
     """Ask, and after a rejection say what was wrong and ask once more."""
     feedback, ceiling = "", max(job.ceilings) if isinstance(job, ChunkJob) else job.ceiling
     most = dict.fromkeys(("chunk", "session", "lines"), ceiling // 20) | {"cites": 6}
+    most |= dict.fromkeys(("text", "quote"), min(ceiling, 500)) | {"key": 60}
     most |= dict.fromkeys(("ended", "facts"), min(_MOST_FACTS, ceiling // 40))
     for attempt in range(1, _ATTEMPTS + 1):
         messages = [{"role": "system", "content": job.prompt}, {"role": "user", "content": text + feedback}]

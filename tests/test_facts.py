@@ -36,6 +36,11 @@ def test_the_newest_statement_holds_in_whatever_order_they_arrive(memory):
         assert scoped.facts(as_of="2025-12-31") == []
 
 
+def test_a_fact_with_no_words_is_kept(memory):
+    memory.remember("...")
+    assert texts(memory.facts()) == ["..."]
+
+
 def test_a_fact_dated_in_the_future_does_not_hold_yet(memory):
     memory.remember("The price is 10", key="price")
     memory.remember("The price is 12", key="price", at=datetime.now(UTC) + timedelta(30))

@@ -38,7 +38,8 @@ if whole or stamps ~= ARGV[4] then
 end
 
 if ttl and last == archived then
-  local left = math.min(ttl, deadline - redis.call('TIME')[1] * 1000)
+  local time = redis.call('TIME')
+  local left = math.min(ttl, deadline - time[1] * 1000 - math.ceil(time[2] / 1000))
   if redis.call('PTTL', session) < left * 0.95 then
     for _, key in ipairs({session, stream, ids, scope}) do redis.call('PEXPIRE', key, left) end
   end

@@ -41,7 +41,7 @@ def worker(data: Path, shards: list[int] | None, store: str | None) -> None:
     chosen = settings.load(**{"store": store} if store else {})
     if not chosen.store.lower().startswith(SCHEMES):
         raise InvalidInput("a worker needs a Redis URL in --store or MEMFOLD_STORE; a folder runs its own worker")
-    service.log_to_stderr()
+    service.own_process()
     running = service.make_worker(chosen, data, shards)
 
     async def until_signal() -> None:

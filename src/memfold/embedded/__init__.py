@@ -15,7 +15,7 @@ from typing import IO
 
 import msgspec
 
-from memfold.embedded.server import find_server, socket_path
+from memfold.embedded.server import answers, find_server, socket_path
 from memfold.engine import errors
 from memfold.engine.errors import StoreError
 from memfold.engine.settings import CLIENT_SETTINGS, Settings
@@ -68,8 +68,11 @@ class Embedded:
         if self._lease.closed or not self.folder.is_dir():
             return False
         with locked(self.folder / ".starting.lock", fcntl.LOCK_EX):
-            if _held(self.folder / RUNNING):
-                return False
+            deadline = time.monotonic() + self._settings.timeout
+            while _held(self.folder / RUNNING):  # If its server has died, it starts another.
+                if answers(socket_path(self.folder)) or time.monotonic() > deadline:
+                    return False
+                time.sleep(0.02)
             order = {"settings": self._settings, "folder": str(self.folder), "server": find_server(), "path": sys.path}
             with (self.folder / "worker.log").open("w") as log:
                 done = subprocess.run(

@@ -90,7 +90,7 @@ if __name__ == "__main__":
     _REPLY = os.dup(1)
     os.dup2(2, 1)
     sys.path += [path for path in (*order["path"], os.getcwd()) if path not in sys.path]
-    service.log_to_stderr()
+    service.own_process()
     with ExitStack() as stack:
         try:
             daemon = Daemon(order, stack)

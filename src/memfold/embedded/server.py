@@ -71,7 +71,7 @@ class Server:
             stdout=subprocess.DEVNULL,
             pass_fds=holding,
         )
-        while not _answers(address):
+        while not answers(address):
             if self.process.poll() is not None:
                 self.stop()
                 raise StoreError(f"{program} did not start; see {folder / 'server.log'}")
@@ -83,7 +83,7 @@ class Server:
         self.process.wait()
 
 
-def _answers(address: Path) -> bool:
+def answers(address: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as client:
         try:
             client.connect(str(address))

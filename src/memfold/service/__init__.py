@@ -1,5 +1,6 @@
 """The worker as it ships: the engine, the built-in projections, and the questions that it answers."""
 
+import gc
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -57,8 +58,9 @@ def make_worker(
     return worker
 
 
-def log_to_stderr() -> None:
-    """For a person at a terminal, and as JSON lines otherwise."""
+def own_process() -> None:
+    """Set up a process that is only a worker. It logs for a person at a terminal, and as JSON lines otherwise."""
+    gc.set_threshold(20_000)  # A batch makes many objects and few cycles, so the default collects far too often.
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
