@@ -25,7 +25,7 @@ class _Zstd(threading.local):
 
     def __init__(self) -> None:
         self.quick = zstandard.ZstdCompressor(level=1).compress
-        self.tight = zstandard.ZstdCompressor(level=9).compress
+        self.tight = zstandard.ZstdCompressor(level=7).compress
         self.expand = zstandard.ZstdDecompressor().decompress
 
 

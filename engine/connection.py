@@ -116,6 +116,8 @@ class Connection(_Link):
     def __init__(self, url: str, timeout: float) -> None:
         super().__init__(url, timeout)
         self.client = self._connect(redis)
+        self._spare: dict[int, list[Any]] = {}
+        """One connection stays out of the pool for each process, since the pool checks it at each use."""
 
     def run(self, op: Op[T]) -> T:
         if self.closed:
@@ -155,8 +157,11 @@ class Connection(_Link):
 
     def _evaluate(self, words: tuple[Any, ...]) -> Any:
         """`execute_command` less its layers, which add nothing to a script's call but a fifth of an append's time."""
-        pool = self.client.connection_pool
-        connection = pool.get_connection()
+        pool, spare = self.client.connection_pool, self._spare.setdefault(os.getpid(), [])
+        try:
+            connection = spare.pop()
+        except IndexError:
+            connection = pool.get_connection()
         try:
             connection.send_packed_command([hiredis.pack_command(words)])
             return connection.read_response()
@@ -166,7 +171,7 @@ class Connection(_Link):
             connection.disconnect()  # A reply may be on its way, and the next caller must not get it.
             raise
         finally:
-            pool.release(connection)
+            (pool.release if spare else spare.append)(connection)
 
     def close(self) -> None:
         self.closed = True

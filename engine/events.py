@@ -45,6 +45,8 @@ def check_name(what: str, name: object) -> str:
 
 def fingerprint(*parts: str | bytes, size: int = 8) -> bytes:
     """A hash of names. Names hold no NUL, so no two lists of them join to the same text."""
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return blake2b(parts[0].encode(), digest_size=size).digest()
     joined = b"\0".join([part.encode() if isinstance(part, str) else part for part in parts])
     return blake2b(joined, digest_size=size).digest()
 

@@ -125,6 +125,7 @@ class Facts(Projection):
         CREATE INDEX facts_by_likeness ON facts (scope_id, likeness);
         CREATE INDEX facts_by_hash ON facts (scope_id, hash);
         CREATE INDEX facts_by_key ON facts (scope_id, key, valid_from);
+        CREATE INDEX facts_by_version ON facts (scope_id, key, version);
         CREATE INDEX facts_by_expiry ON facts (scope_id, expires);
         CREATE TABLE forgotten (scope_id INTEGER, hash TEXT, logged INTEGER, PRIMARY KEY (scope_id, hash)) WITHOUT ROWID
     """
@@ -182,12 +183,14 @@ class Facts(Projection):
                 return
         if key and said.kind != "artifact":
             key = key.casefold()
-        alike = rows(fold, "hash = ?", hash) + [
-            row for row in rows(fold, "likeness = ?", likeness) if dedup.same(row.text, said.text)
-        ]
-        twins = [
-            row for row in alike if row.expires > fold.now and not (explicit and key and row.key not in (None, key))
-        ]
+        # One row for each wording, however often a key has gone back and forth between values.
+        distinct = "GROUP BY text, key HAVING max(expires) > ? ORDER BY text, key"
+        alike, similar = (
+            rows(fold, f"{by} = ? {distinct}", value, fold.now)
+            for by, value in (("hash", hash), ("likeness", likeness))
+        )
+        alike += [row for row in similar if row.hash != hash and dedup.same(row.text, said.text)]
+        twins = [row for row in alike if not (explicit and key and row.key not in (None, key))]
         if twins and said.origin == "hearsay":  # Most likely the agent repeating what it was reminded of.
             return
         key = next((row.key for row in twins if row.key), key)
@@ -199,7 +202,7 @@ class Facts(Projection):
                 self._renew(fold, loose, said)
                 return
             self._delete(fold, [loose])  # It joins the key's history, with its sources.
-        self._place(fold, said, key or None, {row.id for row in twins}, loose)
+        self._place(fold, said, key or None, {row.text for row in twins}, loose)
 
     def _same_find(self, fold: Fold, said: Statement) -> Row | None:
         """What a pattern found in the same words. The model's key takes it over, so that it can be replaced."""
@@ -227,7 +230,7 @@ class Facts(Projection):
         after = next(
             iter(rows(fold, "key = ? AND valid_from > ? ORDER BY valid_from, version LIMIT 1", key, said.time)), None
         )
-        if before and before.id in twins and (before.valid_to is None or said.time < before.valid_to):
+        if before and before.text in twins and (before.valid_to is None or said.time < before.valid_to):
             self._renew(fold, before, said)
             return
         if before and before.confirmed > said.time:  # The old value was stated again after this one, so it comes back.
@@ -236,7 +239,7 @@ class Facts(Projection):
             )
             after.version, before.confirmed = self._next_version(fold, key), before.valid_from
             self._index(fold, after)
-        if after and after.id in twins:
+        if after and after.text in twins:
             row, after.valid_from = after, said.time
         else:
             row = Row(

@@ -80,8 +80,8 @@ class Attempt(Struct, array_like=True):
 
 
 def of_user(text: str) -> list[Note]:
-    parts, notes = sentences(text), []
-    for part in parts:
+    notes = []
+    for part in sentences(text):
         if len(part) > 300 or part[-1] in "?？:" or len(part) < 6:
             continue
         lower = lowered(part)
@@ -121,7 +121,7 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
                 notes.append(Note("decisions", part, 0.6))
     if report:
         told = [p for p in parts[:10] if p[-1] not in "?？" and not (len(p) < 70 and _PLEASANTRY.match(p))]
-        told = [part for part in told if not _NARRATION(lowered(part))] or [p for p in parts[:1] if "pass" in p]
+        told = [part for part in told[:6] if not _NARRATION(lowered(part))] or [p for p in parts[:1] if "pass" in p]
         if substantial(line := lead(told, 220)):
             notes.append(Note("done", line, (0.55 + 0.3 * _REPORT(lowered(line))) if worked else 0.3, turn))
         if parts and parts[-1][-1] in "?？" and not _PLEASANTRY.match(parts[-1]):

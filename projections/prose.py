@@ -12,6 +12,7 @@ _WHOLE_ASIDE = re.compile(r"\[[^\]\n]*\]")
 _MARKUP = re.compile(r"\n[ \t]*+(?:(?:#+|[-*•+]|\d+[.)])[ \t]+(?:\[[ x]\] )?|[|>].*|[-=_─]{3,})")
 _BREAKS = [(mark + " ", mark + "\n") for mark in ".!?"] + [(mark, mark + "\n") for mark in "。！？"]
 _BREAKS += [(short + "\n", short + " ") for short in ("e.g.", "i.e.", "vs.", "Mr.", "Ms.", "Dr.")]
+_LETTERS = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range(256))
 _SCANNED = 4000
 
 
@@ -40,17 +41,25 @@ def sentences(text: str) -> list[str]:
     return list(filter(None, map(str.strip, text.split("\n"))))
 
 
+@lru_cache(maxsize=8)
+def _words(lower: str) -> frozenset[bytes]:
+    return frozenset(lower.encode().translate(_LETTERS).split())
+
+
 class Cues:
-    """Phrases to look for in lower-case text. Plain searches rule most text out faster than a pattern can."""
+    """Phrases to look for in lower-case text. A look at its words rules most text out faster than a pattern can."""
 
     def __init__(self, phrases: str) -> None:
         self._phrases = phrases.split("|")
         self._pattern = re.compile("|".join(rf"\b{re.escape(p)}\b" if p.isascii() else p for p in self._phrases))
-        self._ascii = [phrase for phrase in self._phrases if phrase.isascii()]
+        self._words = frozenset(
+            max(re.findall("[a-z]+", phrase), key=len).encode() for phrase in self._phrases if phrase.isascii()
+        )
 
     def __call__(self, lower: str) -> bool:
-        phrases = self._ascii if lower.isascii() else self._phrases
-        return any(map(lower.__contains__, phrases)) and bool(self._pattern.search(lower))
+        if lower.isascii() and self._words.isdisjoint(_words(lower)):
+            return False
+        return any(map(lower.__contains__, self._phrases)) and bool(self._pattern.search(lower))
 
 
 def lowered(text: str) -> str:

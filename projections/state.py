@@ -206,7 +206,8 @@ class WorkState(Struct, array_like=True):
     def _notice(self, text: str, among: dict[str, str], most: int, label: str = "") -> None:
         text, used, shown = text[:_SCANNED], self.used, self.shown
         # Reversed, since what a text names first is usually its subject, and the newest are kept longest.
-        names = identifiers(text)
+        if not (names := identifiers(text)):
+            return
         if among is shown:  # In a listing, paths and ids matter more than names in code.
             names.sort(key=lambda name: "/" not in name and name.replace(".", "").replace("_", "").isalpha())
             # A bare number means nothing to a reader without the name of its field.

@@ -3,7 +3,6 @@
 import re
 import threading
 import unicodedata
-from functools import lru_cache
 
 import Stemmer
 
@@ -28,29 +27,44 @@ _UNSPACED = f"\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af{_HAN}"
 _PIECE = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+)")
 _IDEOGRAPH = re.compile(f"[{_HAN}]")
 _ACCENT = re.compile("[\u0300-\u036f]")
-_SEPARATORS = {code: " " for code in range(128) if not chr(code).isalnum()}
+_SPACED = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
+_CASES = bytes(ord("a" if bytes([byte]).islower() else "A" if bytes([byte]).isupper() else " ") for byte in range(256))
+_CACHED = 30_000
 _LONGEST, _LONGEST_HASH = 40, 128
-_HUMP = re.compile(r"[a-z][A-Z]")
-_HUMPS = re.compile(r"[A-Z][a-z]{2,}")
+_HUMPS = re.compile(rb"[A-Z][a-z]{2,}")
 
 _stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
 
 
-@lru_cache(maxsize=30_000)
+class _Stems(dict[bytes, str]):
+    """A cache. The stem is empty for a word that is not worth indexing."""
+
+    def __missing__(self, raw: bytes) -> str:
+        word = raw.decode()
+        if len(word) > _LONGEST:
+            return word[:_LONGEST] if len(word) <= _LONGEST_HASH else ""
+        if len(self) > _CACHED:
+            self.clear()
+        with _stemming:
+            stem: str = "" if word in _STOP else _stemmer.stemWord(_IRREGULAR.get(word, word))
+        self[raw] = stem
+        return stem
+
+
+_stems = _Stems()
+
+
 def stem(word: str) -> str:
-    """Empty for a word that is not worth indexing."""
-    if word in _STOP or len(word) > _LONGEST:
-        return word[:_LONGEST] if _LONGEST < len(word) <= _LONGEST_HASH else ""
-    with _stemming:
-        return _stemmer.stemWord(_IRREGULAR.get(word, word))  # type: ignore[no-any-return]
+    return _stems[word.encode()]
 
 
 def terms(text: str) -> list[str]:
-    if _HUMP.search(text):  # getUserProfile is also found by "user profile".
-        humped = [word for word in text.translate(_SEPARATORS).split() if len(word) < _LONGEST and not word.islower()]
-        text += " " + " ".join([part for word in humped if _HUMP.search(word) for part in _HUMPS.findall(word)])
+    raw = text.encode(errors="replace")
+    if b"aA" in raw.translate(_CASES):  # getUserProfile is also found by "user profile".
+        humped = [word for word in raw.translate(_SPACED).split() if b"aA" in word.translate(_CASES)]
+        text += " " + b" ".join([part for w in humped if len(w) < _LONGEST for part in _HUMPS.findall(w)]).decode()
     if text.isascii():
-        return list(filter(None, map(stem, text.lower().translate(_SEPARATORS).split())))
+        return list(filter(None, map(_stems.__getitem__, text.encode().lower().translate(_SPACED).split())))
     plain = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())))
     found = []
     for run, word in _PIECE.findall(plain):

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -60,6 +61,7 @@ def make_worker(
 
 def own_process() -> None:
     """Set up a process that is only a worker. It logs for a person at a terminal, and as JSON lines otherwise."""
+    os.nice(5)  # On a shared machine, agents and Redis come first.
     gc.set_threshold(20_000)  # A batch makes many objects and few cycles, so the default collects far too often.
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(
