@@ -233,7 +233,11 @@ def _rates(ours: float, xadd: float) -> str:
 
 def _rebuild(url: str) -> None:
     with redirect_stdout(StringIO()):
-        cli.main(["rebuild", "--store", url], standalone_mode=False)
+        try:
+            cli.main(["rebuild", "--store", url])
+        except SystemExit as done:
+            if done.code:
+                raise
 
 
 def _first_context(url: str) -> float:

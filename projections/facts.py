@@ -122,8 +122,8 @@ class Facts(Projection):
             importance REAL, uncertain INTEGER, sensitive INTEGER, hash TEXT, likeness TEXT, version INTEGER,
             sources TEXT, created INTEGER, valid_from INTEGER, valid_to INTEGER, confirmed INTEGER, stated INTEGER,
             last_used INTEGER, expires INTEGER, replaced_by TEXT, document INTEGER, UNIQUE (scope_id, id));
-        CREATE INDEX facts_by_likeness ON facts (scope_id, likeness);
-        CREATE INDEX facts_by_hash ON facts (scope_id, hash);
+        CREATE INDEX facts_by_likeness ON facts (scope_id, likeness, expires, id);
+        CREATE INDEX facts_by_hash ON facts (scope_id, hash, expires, id);
         CREATE INDEX facts_by_key ON facts (scope_id, key, valid_from);
         CREATE INDEX facts_by_version ON facts (scope_id, key, version);
         CREATE INDEX facts_by_expiry ON facts (scope_id, expires);
@@ -183,11 +183,10 @@ class Facts(Projection):
                 return
         if key and said.kind != "artifact":
             key = key.casefold()
-        # One row for each wording, however often a key has gone back and forth between values.
-        distinct = "GROUP BY text, key HAVING max(expires) > ? ORDER BY text, key"
+        # The newest are enough, however often a key has gone back and forth between values.
+        newest = "AND expires > ? ORDER BY expires DESC, id DESC LIMIT 8"
         alike, similar = (
-            rows(fold, f"{by} = ? {distinct}", value, fold.now)
-            for by, value in (("hash", hash), ("likeness", likeness))
+            rows(fold, f"{by} = ? {newest}", value, fold.now) for by, value in (("hash", hash), ("likeness", likeness))
         )
         alike += [row for row in similar if row.hash != hash and dedup.same(row.text, said.text)]
         twins = [row for row in alike if not (explicit and key and row.key not in (None, key))]
@@ -202,7 +201,7 @@ class Facts(Projection):
                 self._renew(fold, loose, said)
                 return
             self._delete(fold, [loose])  # It joins the key's history, with its sources.
-        self._place(fold, said, key or None, {row.text for row in twins}, loose)
+        self._place(fold, said, key or None, {hash, *(row.hash for row in twins)}, loose)
 
     def _same_find(self, fold: Fold, said: Statement) -> Row | None:
         """What a pattern found in the same words. The model's key takes it over, so that it can be replaced."""
@@ -220,7 +219,7 @@ class Facts(Projection):
         return True
 
     def _place(self, fold: Fold, said: Statement, key: str | None, twins: set[str], loose: Row | None) -> None:
-        """Put a statement into its key's history, at its own time."""
+        """Put a statement into its key's history, at its own time. `twins` are the hashes of texts that say the same."""
         before = next(
             iter(
                 rows(fold, "key = ? AND valid_from <= ? ORDER BY valid_from DESC, version DESC LIMIT 1", key, said.time)
@@ -230,7 +229,7 @@ class Facts(Projection):
         after = next(
             iter(rows(fold, "key = ? AND valid_from > ? ORDER BY valid_from, version LIMIT 1", key, said.time)), None
         )
-        if before and before.text in twins and (before.valid_to is None or said.time < before.valid_to):
+        if before and before.hash in twins and (before.valid_to is None or said.time < before.valid_to):
             self._renew(fold, before, said)
             return
         if before and before.confirmed > said.time:  # The old value was stated again after this one, so it comes back.
@@ -239,7 +238,7 @@ class Facts(Projection):
             )
             after.version, before.confirmed = self._next_version(fold, key), before.valid_from
             self._index(fold, after)
-        if after and after.text in twins:
+        if after and after.hash in twins:
             row, after.valid_from = after, said.time
         else:
             row = Row(
