@@ -4,7 +4,7 @@ import re
 import string
 from functools import lru_cache
 
-_SPLIT = bytes(b if chr(b) in string.ascii_letters + string.digits + "_./#@~-(" else ord(" ") for b in range(256))
+_SPLIT = bytes(b if chr(b) in string.ascii_letters + string.digits + "_./#@~-" else ord(" ") for b in range(256))
 _NOT_NAMES = re.compile(r"\\[nrt]|\"\w+\": ?")
 # The line number that grep puts after a path, and the hour that is left of a timestamp once its colons split it.
 _TRAILER = re.compile(r"(\.[A-Za-z]{1,5})-\d+(?:-.*)?$|(\d{4}-\d\d-\d\d)T\d\d$")
@@ -12,11 +12,10 @@ _TRAILER = re.compile(r"(\.[A-Za-z]{1,5})-\d+(?:-.*)?$|(\d{4}-\d\d-\d\d)T\d\d$")
 
 @lru_cache(maxsize=8192)
 def _name(word: bytes) -> str:
-    name, called, _ = word.lstrip(b"(").decode().partition("(")
-    name = _TRAILER.sub(r"\1\2", name).rstrip("./-#@~").lstrip("-")
+    name = _TRAILER.sub(r"\1\2", word.decode()).rstrip("./-#@~").lstrip("-")
     if not 4 <= len(name) <= 160 or name.replace("-", "").isalpha() or not name.strip("._/#"):
         return ""
-    return "" if called and "." in name else name  # A method call in a listing is only code.
+    return name
 
 
 def identifiers(text: str) -> list[str]:

@@ -168,8 +168,8 @@ def _frozen(window: Window, room: int, front: Front, rules: Sequence[str] | None
 
 
 def _allowance(room: int) -> int:
-    """For the work state: a third of the room, and up to half of a small one."""
-    return min(state_text.CEILING, max(room // 3, min(room // 2, 500))) if room >= 2 * _LEAST_FRONT else 0
+    """For the work state: two fifths of the room, and up to half of a small one."""
+    return min(state_text.CEILING, max(room * 2 // 5, min(room // 2, 500))) if room >= 2 * _LEAST_FRONT else 0
 
 
 def _briefing_allowance(room: int, front: Front, rules: Sequence[str] | None, compacted: bool) -> int:
