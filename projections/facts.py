@@ -219,7 +219,7 @@ class Facts(Projection):
         return True
 
     def _place(self, fold: Fold, said: Statement, key: str | None, twins: set[str], loose: Row | None) -> None:
-        """Put a statement into its key's history, at its own time. `twins` are the hashes of texts that say the same."""
+        """Put a statement into its key's history, at its own time. `twins` are hashes of texts that say the same."""
         before = next(
             iter(
                 rows(fold, "key = ? AND valid_from <= ? ORDER BY valid_from DESC, version DESC LIMIT 1", key, said.time)
