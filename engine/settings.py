@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+import warnings
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -167,8 +168,13 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 def _from_environment() -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for name in Settings.__struct_fields__:
-        variable = f"MEMFOLD_{name.upper()}"
+    names = {f"MEMFOLD_{name.upper()}": name for name in Settings.__struct_fields__}
+    for variable in sorted(os.environ.keys() - names):
+        # Only a near miss is named, since others use the prefix too: Kubernetes sets MEMFOLD_PORT for a service.
+        prefix, _, rest = variable.lower().partition("_")
+        if prefix == "memfold" and (near := get_close_matches(rest, names.values(), 1, cutoff=0.8)):
+            warnings.warn(f"{variable} is ignored; did you mean MEMFOLD_{near[0].upper()}?", stacklevel=1)
+    for variable, name in names.items():
         if not (text := os.environ.get(variable, "").strip()):
             continue
         if name in _TABLES or (name in _LISTS and text.startswith('["')):

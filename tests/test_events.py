@@ -202,3 +202,14 @@ def test_arguments_come_before_variables_and_those_before_the_file(url, tmp_path
     monkeypatch.setenv("MEMFOLD_SCOPE", "variable")
     with Memory() as plain, Memory(scope="argument") as given_:
         assert (plain.tenant, plain.scope, given_.scope) == ("file", "variable", "argument")
+
+
+def test_a_mistyped_variable_is_named_and_those_of_other_programs_are_not(url, monkeypatch):
+    for variable in ("MEMFOLD_TENNANT", "memfold_scope", "MEMFOLD_PORT", "MEMFOLD_SERVICE_HOST", "MEMFOLD_TOKENS"):
+        monkeypatch.setenv(variable, "other")
+    with pytest.warns(UserWarning, match="is ignored") as caught, Memory(url) as memory:
+        assert (memory.tenant, memory.scope) == ("default", "default")
+    assert [str(each.message) for each in caught] == [
+        "MEMFOLD_TENNANT is ignored; did you mean MEMFOLD_TENANT?",
+        "memfold_scope is ignored; did you mean MEMFOLD_SCOPE?",
+    ]
