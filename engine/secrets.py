@@ -20,6 +20,7 @@ _IS = rf"{_QUOTE}\*{{0,2}}(?:[ \t]{{0,8}}[:=]\*{{0,2}}[ \t]{{0,16}}| is:? ){_QUO
 _HAS_DIGIT = r"(?=[^\s\"'\\,;]{0,80}\d)"
 # An ampersand belongs to the value unless it starts the next parameter of a URL.
 _VALUE = r"(?:[^\s\"'`\\,;&()\[\]{}<>]|&(?!\w{1,30}=)){6,500}+"
+_EASTERN = ("비밀번호", "비번", "패스워드", "密码", "密碼", "パスワード")
 
 # Each pattern runs only on text that has one of its markers, in lower case. The group "s" is what is masked.
 _PATTERNS = {
@@ -45,9 +46,13 @@ _PATTERNS = {
         rf"(?i:{_NAMES}{_IS}|--(?:api-key|password|secret|token) ){_HAS_DIGIT}(?!\d+\b|[$/.~])(?P<s>{_VALUE})(?![(\[])"
     ),
     ("passw",): r"(?:PASSWORD=|(?i:passw(?:or)?d)\\?[\"']? ?[:=] ?\\?[\"'])(?![$<{\[])(?P<s>[^\s\"'\\]{4,}+)",
+    _EASTERN: (
+        rf"(?:{'|'.join(_EASTERN)})[는은를을가도로是为為はを]?[ \t]{{0,4}}[:：=]?[ \t]{{0,4}}(?:{_QUOTE}|[「“])"
+        r"(?=[!-~]{0,80}\d)(?P<s>(?:(?![\"'`\\,;()\[\]{}<>])[!-~]){4,500}+)"
+    ),
 }
 _RULES = [(markers, re.compile(pattern)) for markers, pattern in _PATTERNS.items()]
-_MARKERS = tuple({marker for markers in _PATTERNS for marker in markers})
+_MARKERS = tuple({marker.encode().decode("latin-1") for markers in _PATTERNS for marker in markers})
 _SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{_NAMES})")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -77,7 +82,8 @@ class Masker:
 
     def data(self, data: Any, payload: bytes) -> Any:
         """`data` with its secrets masked. Its packed form shows quickly when there can be none."""
-        if self._enabled and (self._own or any(map(payload.lower().decode("latin-1").__contains__, _MARKERS))):
+        blind = self._own or payload[:1] == codec.JSON  # JSON escapes what is not ASCII.
+        if self._enabled and (blind or any(map(payload.lower().decode("latin-1").__contains__, _MARKERS))):
             return _map_text(data, self.text)
         return data
 

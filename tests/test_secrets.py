@@ -5,6 +5,7 @@ import pytest
 from support import call, conversation, result, run, text_of, user
 
 from memfold import Memory
+from memfold.engine import codec
 from memfold.engine.secrets import MASK, Masker
 
 BODY = "Ab3" * 12
@@ -23,6 +24,9 @@ SECRETS = [
     (f"AWS_SECRET_ACCESS_KEY={BODY}", BODY),
     ('{"password": "opensesame"}', "opensesame"),
     ("my password is: tr0ub4dor", "tr0ub4dor"),
+    ("제 비밀번호는 hunter123이에요.", "hunter123"),
+    ("我的密码是：8842x!q，别忘了", "8842x!q"),
+    ("パスワードは「tr0ub4dor」です", "tr0ub4dor"),
     ("password=Xk29f&j3kd9Qz", "j3kd9Qz"),
     *((form.format(BODY), BODY) for form in ("DB_PASS={}", "SECRET_KEY_BASE={}", "API_KEY:   {}", "**API key:** `{}`")),
     *((form.format(BODY), BODY) for form in ("Authorization: Token {}", "mysql --password {}")),
@@ -32,7 +36,7 @@ SECRETS = [
 @pytest.mark.parametrize(("text", "secret"), SECRETS)
 def test_secrets_are_masked_also_inside_json_which_stays_json(text, secret):
     assert secret not in Masker().text(text)
-    inside = Masker().text(json.dumps({"command": f"line\n{text}"}))
+    inside = Masker().text(json.dumps({"command": f"line\n{text}"}, ensure_ascii=False))
     assert secret not in json.loads(inside)["command"] or text.startswith("{")
 
 
@@ -42,6 +46,7 @@ def test_secrets_are_masked_also_inside_json_which_stays_json(text, secret):
         "commit 3f2a9c1d8e7b6a5f4c3d2e1f0a9b8c7d6e5f4a3b of /srv/task-management-service/main.py",
         "id 123e4567-e89b-12d3-a456-426614174000, call_8Xk2Lq9vRt5YbN3mWz7HcJ4d, credit_card_4421486",
         "token = get_token(request); max_tokens: 4096; password: str; https://example.org:8080/a@b",
+        "비밀번호는 12자 이상이어야 하고, 密码是必填项",
         "pip install sk-learn-helpers-for-everyone",
     ],
 )
@@ -49,7 +54,9 @@ def test_ordinary_ids_hashes_paths_and_code_are_spared(text):
     assert Masker().text(text) == text
 
 
-@pytest.mark.parametrize("unit", ["sk-", "eyJ", "://a:", "token=a1", "-----BEGIN PRIVATE KEY-----", "bearer ", "passw"])
+@pytest.mark.parametrize(
+    "unit", ["sk-", "eyJ", "://a:", "token=a1", "-----BEGIN PRIVATE KEY-----", "bearer ", "passw", "密码"]
+)
 def test_text_made_of_markers_is_no_trap(unit):
     """Quadratic time would not finish on two million characters."""
     assert Masker().text(unit * (2_000_000 // len(unit)) + "( end").endswith("end")
@@ -94,3 +101,9 @@ def test_redact_all_masks_before_the_append(open_memory):
     session.append(user(f"key {KEY}"), id="1")
     assert session.append(user(f"key {KEY}x"), id="1").duplicate
     assert session.events()[0].data == user(f"key {MASK}")
+
+
+@pytest.mark.parametrize("beside", [1, 2**70], ids=["packed", "as JSON"])
+def test_a_marker_that_is_not_ascii_is_seen_in_a_payload(beside):
+    data = ["비밀번호는 hunter123이에요", beside]
+    assert Masker().data(data, codec.pack(data)) == [f"비밀번호는 {MASK}이에요", beside]
