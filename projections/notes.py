@@ -9,6 +9,7 @@ from msgspec import Struct
 from memfold.engine.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
 from memfold.projections.prose import Cues, lead, lowered, one_line, sentences, substantial
+from memfold.projections.terms import terms
 
 _CONSTRAINT = Cues(
     "must|never|do not|don't|should not|shouldn't|make sure|no more than|no later than|at most|only use|use only"
@@ -24,6 +25,11 @@ _DECISION = Cues(
     "|re going with|m going with|we chose|i chose|settled on|agreed to|agreed on|agreed that|we switch|we switched"
     "|i switched|re switching|switch back|결정했|결정합|기로 했|기로 하|기로 합|决定|改用|に決め|ことにし"
 )
+_CHANGE = Cues(
+    "instead|no longer|anymore|any more|after all|actually|change of plan|rather than|scratch that|is lifted|is now"
+    "|are now|can now|may now|ok to|okay to|fine to|대신|말고|이제|改为|改成|不再|代わり"
+)
+_CONTRAST = re.compile(r", not |\b(?:can|may)\b.{0,80}\bnow\b")
 _FINDING = Cues("root cause|issue is|issue was|problem is|problem was|bug is|bug was|turns out|caused by|원인은|原因")
 _STATEMENT, _VALUE = Cues("is|are|입니다|예요|이에요|です|是"), re.compile(r"[\d_/]")
 _NARRATION = Cues("let me|let's|i'll|i will|i need to|i'm going to|now i")
@@ -95,6 +101,21 @@ def of_user(text: str) -> list[Note]:
         elif len(text) < 600 and _VALUE.search(lower) and _STATEMENT(lower):
             notes.append(Note("facts", part, 0.4))
     return notes[:6]
+
+
+def corrections(text: str, standing: list[Note]) -> list[Note]:
+    """Sentences that seem to change a constraint or a decision. It is a guess, so they join it and end nothing."""
+    found = []
+    for part in sentences(text) if standing and len(text) < 1000 else ():
+        if len(part) > 300 or part[-1] in "?？:" or not (_CHANGE(lower := lowered(part)) or _CONTRAST.search(lower)):
+            continue
+        said = set(terms(part))
+        for old in reversed(standing):
+            about = set(terms(old.text))
+            if old.text != part and len(said & about) >= max(2, min(len(said), len(about)) / 3):
+                found.append(Note(old.section, part, max(old.weight, 0.85)))
+                break
+    return found[:3]
 
 
 def request(text: str, noted: list[Note]) -> str:

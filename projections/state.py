@@ -91,7 +91,8 @@ class WorkState(Struct, array_like=True):
         if not text:
             return []
         self._notice(text, self.used, 40)
-        found = notes.of_user(text)
+        changes = notes.corrections(text, [*self.notes.get("decisions", ()), *self.notes.get("constraints", ())])
+        found = [note for note in notes.of_user(text) if all(note.text != new.text for new in changes)] + changes
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
             self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
