@@ -73,7 +73,9 @@ class Stored(Struct, frozen=True):
     length: int
 
 
-Verdict = Literal["new", "duplicate", "conflict"]
+Verdict = Literal["new", "duplicate", "conflict", "erased", "reused"]
+"""An event is `reused` if an erased one had its id, with other content."""
+TAKEN = ("new", "reused")
 
 
 class Archive:
@@ -130,7 +132,7 @@ class Archive:
         return self.db.value(sql, scope_id, source.session, fingerprint(source.id))  # type: ignore[no-any-return]
 
     def judge(self, scope: Scope, session: str, marks: list[tuple[str, bytes]]) -> list[Verdict]:
-        """For each id and digest, whether the archive would take it. What was erased counts as a duplicate."""
+        """For each id and digest, whether the archive would take it."""
         stored, run = self.session(self.scope_id(scope), session), self.db.run
         any_erased = run("SELECT 1 FROM tombstones LIMIT 1").fetchone()
         earlier: dict[str, bytes] = {}
@@ -142,12 +144,19 @@ class Archive:
                     "SELECT digest FROM ids WHERE session_id=? AND hash=?", (stored.id, fingerprint(id))
                 ).fetchone()
                 known = row[0] if row else None
-            if known is None and any_erased:
-                erased = tombstone(scope, session, fingerprint(id), digest)
-                known = digest if self.db.value("SELECT 1 FROM tombstones WHERE hash = ?", erased) else None
-            verdicts.append("new" if known is None else "duplicate" if known == digest else "conflict")
+            if known is not None:
+                verdicts.append("duplicate" if known == digest else "conflict")
+            elif any_erased and self.buried(tombstone(scope, session, fingerprint(id), digest)):
+                verdicts.append("erased")
+            elif any_erased and self.buried(tombstone(scope, session, fingerprint(id))):
+                verdicts.append("reused")
+            else:
+                verdicts.append("new")
             earlier.setdefault(id, known or digest)
         return verdicts
+
+    def buried(self, tombstone: bytes) -> bool:
+        return bool(self.db.value("SELECT 1 FROM tombstones WHERE hash = ?", tombstone))
 
     def add(self, scope_id: int, name: str, records: list[Record], digests: list[bytes]) -> None:
         """Append to a session records that have their `seq`. Events with no digest cannot be found by id."""
@@ -211,6 +220,6 @@ class Archive:
                 del self._loose[scope_id, session_id]
 
 
-def tombstone(scope: Scope, session: str, id_hash: bytes, digest: bytes) -> bytes:
-    """Stands for an erased event without holding its names or its words."""
+def tombstone(scope: Scope, session: str, id_hash: bytes, digest: bytes = b"") -> bytes:
+    """Stands for an erased event, or with no digest for its id, without holding its names or its words."""
     return fingerprint(scope.tenant, scope.name, session, id_hash + digest)

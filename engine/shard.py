@@ -13,7 +13,7 @@ import structlog
 from msgspec import Struct
 
 from memfold.engine import codec, database
-from memfold.engine.archive import Archive
+from memfold.engine.archive import TAKEN, Archive
 from memfold.engine.events import OUTCOME, POLICY, SCOPE_SESSION, TICK, Event, Record, Scope
 from memfold.engine.projection import Job, Projection, Work
 from memfold.engine.settings import Policy
@@ -116,7 +116,7 @@ class Shard:
                 named = [arrival for arrival in span if arrival.digest]
                 verdicts = archive.judge(scope, session, [(a.record.id, a.digest) for a in named]) if named else []
                 for arrival, verdict in zip(named, verdicts, strict=True):
-                    if verdict != "new":
+                    if verdict not in TAKEN:
                         refused.add((scope, session))
                         dropped.add(id(arrival))
                     if verdict == "conflict":

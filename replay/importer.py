@@ -2,12 +2,14 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
+from memfold.engine.archive import TAKEN
 from memfold.engine.errors import BacklogFull, Conflict, InvalidInput
 from memfold.engine.events import END, SCOPE_SESSION, check_name, fingerprint
 from memfold.engine.log import Draft, Receipt
@@ -21,7 +23,7 @@ _MOST_NAMESAKES = 1000
 
 class Target(Protocol):
     def judge(self, session: str, drafts: list[Draft]) -> list[str]:
-        """For each draft: new, duplicate or conflict."""
+        """The archive's `Verdict` on each draft."""
 
     def write(self, session: str, drafts: list[Draft]) -> list[Receipt]: ...
 
@@ -31,6 +33,7 @@ class Report(Struct):
     sessions: int = 0
     added: int = 0
     known: int = 0
+    erased: int = 0
     problems: list[str] = []
     notes: list[str] = []
 
@@ -44,6 +47,16 @@ def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
             yield file, file.stem
 
 
+def _still_erased(drafts: list[Draft], verdicts: list[str]) -> set[int]:
+    """Of a log that differs from its namesake, the places that must stay out since it may be an edited copy.
+
+    One that has only its system prompt in common with a session that is wholly erased is another log.
+    """
+    erased = {index for index, verdict in enumerate(verdicts) if verdict == "erased"}
+    gone = {"duplicate", "conflict"}.isdisjoint(verdicts)
+    return set() if gone and all(drafts[i].data.get("role") in ("system", "developer") for i in erased) else erased
+
+
 class Importer:
     """`progress` is told of each number of bytes read."""
 
@@ -54,7 +67,7 @@ class Importer:
 
     def file(self, path: Path, name: str) -> None:
         self._path = path
-        self._renamed: dict[str, str] = {}
+        self._namesake: dict[str, int] = {}
         self._ends: dict[str, Draft] = {}
         batch: list[Found] = []
         try:
@@ -76,7 +89,7 @@ class Importer:
                         self._progress(reached - offset)
                         batch, offset = [], reached
                         if again:  # Another run of the same name.
-                            self._renamed.pop(item.session, None)
+                            self._namesake.pop(item.session, None)
                     batch.append(item)
                 if item is None:
                     self.report.notes.append(f"{path}: it holds no messages")
@@ -96,7 +109,7 @@ class Importer:
             return
         try:
             session, verdicts = self._place(batch)
-            new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict == "new"]
+            new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict in TAKEN]
             receipts = self._write(session, [found.draft for found in new])
         except (InvalidInput, Conflict) as error:
             if len(batch) == 1:
@@ -105,17 +118,22 @@ class Importer:
                 self._flush(batch[: len(batch) // 2])
                 self._flush(batch[len(batch) // 2 :])
             return
-        for found, verdict in zip(batch, verdicts, strict=True):
-            if verdict == "conflict":
+        last_known = max((index for index, verdict in enumerate(verdicts) if verdict == "duplicate"), default=0)
+        for index, (found, verdict) in enumerate(zip(batch, verdicts, strict=True)):
+            if verdict in TAKEN and found.numbered and index < last_known:
+                self.report.notes.append(
+                    f"{self._path}:{found.line}: it is logged after later messages, which came first"
+                )
+            elif verdict == "conflict":
                 self._problem(
                     found.line, f"session {session!r} already has other content under the id {found.draft.id!r}"
                 )
         added = [f for f, receipt in zip(new, receipts, strict=True) if not receipt.duplicate]
         counted = sum(found.draft.kind != END for found in added)
         self.report.added += counted
-        self.report.known += (
-            sum(f.draft.kind != END and v != "conflict" for f, v in zip(batch, verdicts, strict=True)) - counted
-        )
+        tally = Counter(verdict for f, verdict in zip(batch, verdicts, strict=True) if f.draft.kind != END)
+        self.report.erased += tally["erased"]
+        self.report.known += tally.total() - tally["erased"] - tally["conflict"] - counted
         self._sessions |= {session} - {SCOPE_SESSION}
         self.report.sessions = len(self._sessions)
         if added and not added[-1].exported:
@@ -127,16 +145,19 @@ class Importer:
         name, drafts = batch[0].session, [found.draft for found in batch]
         if name != SCOPE_SESSION or not batch[0].exported:
             check_name("a session", name)
-        if not batch[0].numbered or name in self._renamed:
-            session = self._renamed.get(name, name)
-            return session, self._target.judge(session, drafts)
-        for number in range(1, _MOST_NAMESAKES):
+        if not batch[0].numbered:
+            return name, self._target.judge(name, drafts)
+        placed, erased = self._namesake.get(name), set[int]()
+        for number in range(1, (placed or _MOST_NAMESAKES) + 1):
             session = name if number == 1 else f"{name[:240]}~{number}"
-            if "conflict" not in (verdicts := self._target.judge(session, drafts)):
+            verdicts = self._target.judge(session, drafts)
+            if not placed and {"conflict", "reused"}.isdisjoint(verdicts):
                 break
-        if session != name and "new" in verdicts:
-            self.report.notes.append(f"{self._path}: {name!r} holds other messages, so this log is session {session!r}")
-        self._renamed[name] = session
+            erased |= _still_erased(drafts, verdicts)
+        verdicts = ["erased" if index in erased and v in TAKEN else v for index, v in enumerate(verdicts)]
+        if not placed and session != name and "new" in verdicts:
+            self.report.notes.append(f"{self._path}: another log was named {name!r}, so this is session {session!r}")
+        self._namesake[name] = number
         return session, verdicts
 
     def _write(self, session: str, drafts: list[Draft]) -> list[Receipt]:

@@ -1,6 +1,7 @@
 """Reading agents' logs as users have them: chat and Responses items, Claude Code, Codex, and memfold's own export."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -23,6 +24,7 @@ EXPORTED = (END, REMEMBER, TIMEZONE, FORGET_FACT)
 LARGEST_DOCUMENT = 256 * MIB
 
 _TIME_FIELDS = ("timestamp", "created_at", "time", "at")
+_UNIX_TIME = re.compile(r"\s*[1-9]\d{8,12}(?:\.\d+)?\s*")
 _FOREIGN = "it is not a chat or Responses log, a Claude Code or Codex transcript, or a memfold export"
 
 
@@ -93,7 +95,7 @@ def _parse(text: str, line: int) -> Any:
         text.encode()
         return json.loads(text, strict=False)
     except UnicodeError:
-        return Problem(line, "it is not UTF-8 text; save it as UTF-8")
+        return Problem(line, "it is not UTF-8 text; unpack it if it is compressed, or save it as UTF-8")
     except json.JSONDecodeError as error:
         return Problem(
             line + error.lineno - 1, f"it is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
@@ -214,7 +216,8 @@ class _Reader:
 
     def _when(self, row: dict[str, Any]) -> int | None:
         """A row with no time has that of the row before it."""
-        match next((row[field] for field in _TIME_FIELDS if row.get(field) not in (None, "")), None):
+        given = next((row[field] for field in _TIME_FIELDS if row.get(field) not in (None, "")), None)
+        match float(given) if isinstance(given, str) and _UNIX_TIME.fullmatch(given) else given:
             case str() as text:
                 try:
                     self._time = times.micros(text)

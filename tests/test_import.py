@@ -7,6 +7,7 @@ from memfold.engine.events import Scope
 from memfold.engine.keys import ShardKeys, session_keys
 
 CHAT = [user("Où est le café?"), call("c"), result("c", "rue 7"), assistant("Rue 7.")]
+SYSTEM = {"role": "system", "content": "You are helpful."}
 
 
 def jsonl(*rows):
@@ -135,3 +136,82 @@ def test_an_export_imports_to_the_same_events_and_facts(memory, url, tmp_path):
     ]
     assert [fact.text for fact in copy.facts()] == [fact.text for fact in memory.facts()]
     assert imported(url, "all.jsonl")["added"] == 0
+
+
+def write_namesakes(tmp_path, **logs):
+    for folder, log in logs.items():
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "chat.jsonl").write_text(jsonl(*log))
+
+
+@pytest.mark.parametrize("forgotten", [["chat"], ["chat~2"], ["chat~2", "chat"]], ids=" ".join)
+def test_erasing_a_namesake_neither_revives_nor_copies_a_message(memory, url, tmp_path, forgotten):
+    logs = {"chat": [SYSTEM, user("Locker 1111")], "chat~2": [SYSTEM, user("Locker 2222")]}
+    write_namesakes(tmp_path, a=logs["chat"], b=logs["chat~2"])
+    imported(url, "a", "b")
+    for name in forgotten:
+        memory.forget(session=name)
+        del logs[name]
+    report = imported(url, "a", "b")
+    assert (report["added"], report["known"], report["erased"]) == (0, 2 * len(logs), 2 * len(forgotten))
+    assert {session.id: data(memory, session.id) for session in memory.sessions()} == logs
+
+
+def test_a_new_log_with_the_name_of_an_erased_one_is_imported_whole(memory, url, tmp_path):
+    write_namesakes(tmp_path, a=[SYSTEM, user("Locker 1111")], b=[SYSTEM, user("Locker 2222")])
+    imported(url, "a")
+    memory.forget(session="chat")
+    imported(url, "b")
+    assert data(memory, "chat~2") == [SYSTEM, user("Locker 2222")]
+
+
+@pytest.mark.parametrize("event", ["1", "2", "600", None])
+def test_editing_a_file_does_not_bring_back_what_was_erased_from_it(memory, url, tmp_path, event):
+    log = [SYSTEM, *(user(f"Line {number}") for number in range(2, 601))]
+    write_namesakes(tmp_path, a=log)
+    imported(url, "a")
+    memory.forget(session="chat", event=event)
+    log[2] = user("Edited")
+    write_namesakes(tmp_path, a=log)
+    assert "left out as erased" in run("import", "a", store=url).stdout
+    kept = [row for number, row in enumerate(log, 1) if str(number) != event] if event else [log[2]]
+    assert data(memory, "chat~2") == kept
+
+
+def test_a_mended_line_is_added_with_a_note_of_its_place(memory, url, tmp_path):
+    (tmp_path / "log.jsonl").write_text(jsonl(user("1")) + "{oops\n" + jsonl(user("3")))
+    imported(url, "log.jsonl", code=1)
+    (tmp_path / "log.jsonl").write_text(jsonl(user("1"), user("2"), user("3")))
+    assert imported(url, "log.jsonl")["notes"] == ["log.jsonl:2: it is logged after later messages, which came first"]
+    assert data(memory, "log") == [user("1"), user("3"), user("2")]
+
+
+def test_every_spelling_of_a_time_gives_the_same_time(memory, url, tmp_path):
+    stamps = [1767800000, 1767800000000, "1767800000", "1767800000.0", " 1767800000000", "2026-01-07 15:33:20"]
+    (tmp_path / "log.jsonl").write_text(jsonl(*({"id": n, "at": at, "messages": CHAT} for n, at in enumerate(stamps))))
+    imported(url, "log.jsonl")
+    assert [memory.session(str(n)).events()[0].at.timestamp() for n in range(6)] == [1767800000] * 6
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "cause"),
+    [
+        ("export -o .", 2, "is a directory"),
+        ("export -o missing/all.jsonl", 1, "No such file"),
+        ("recall café --session typo", 1, "no session 'typo'"),
+        ("summary project --on 2026-01-06", 2, "a day or a week"),
+    ],
+)
+def test_a_mistaken_option_is_named(memory, url, tmp_path, command, code, cause):
+    memory.session("s").extend(CHAT)
+    assert cause in run(*command.split(), store=url, code=code).stderr
+    assert not list(tmp_path.glob(".__*"))
+
+
+def test_an_export_that_fails_leaves_the_earlier_one(memory, url, tmp_path, monkeypatch):
+    memory.session("s").extend(CHAT)
+    run("export", "-o", "all.jsonl", store=url)
+    memory.worker.stop()
+    monkeypatch.setenv("MEMFOLD_TIMEOUT", "0.5")
+    run("export", "-o", "all.jsonl", store=url, code=1)
+    assert [json.loads(line)["data"] for line in (tmp_path / "all.jsonl").read_bytes().splitlines()] == CHAT

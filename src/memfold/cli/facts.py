@@ -4,6 +4,7 @@ import click
 
 from memfold import Memory, NotFound
 from memfold.cli.common import cite, json_option, print_json, say, with_memory
+from memfold.cli.reading import existing
 from memfold.engine.tokens import clip
 from memfold.projections.results import FACT_KINDS
 
@@ -70,6 +71,8 @@ def recall(
     as_json: bool,
 ) -> None:
     """Search facts, summaries and events."""
+    if session:
+        existing(memory, session)
     hits = memory.recall(query, limit, kind, session=session, since=since, until=until)
     if as_json:
         return print_json(hits)

@@ -106,6 +106,8 @@ def summary(
 ) -> None:
     """Print a summary. NAME is a date, an ISO week, a session or a chunk."""
     key = name or on
+    if on and (name or level not in ("day", "week")):
+        raise click.UsageError("--on picks a day or a week, in place of its NAME")
     if level in ("session", "chunk") and not key:
         raise click.UsageError(f"name the {level}")
     found = (

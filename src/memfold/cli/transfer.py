@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import IO, Any
+from tempfile import TemporaryFile
+from typing import Any
 
 import click
 
@@ -73,10 +74,11 @@ def import_(memory: Memory, paths: tuple[Path, ...], as_json: bool) -> None:
         print_json(report)
     else:
         known = f", {report.known:,} imported before" if report.known else ""
+        erased = f", {report.erased:,} left out as erased" if report.erased else ""
         problems = f", {count(len(report.problems), 'problem')}" if report.problems else ""
         say(
             f"{count(report.files, 'file')}, {count(report.sessions, 'session')}: "
-            f"{count(report.added, 'event')} added{known}{problems}"
+            f"{count(report.added, 'event')} added{known}{erased}{problems}"
         )
     sys.exit(1 if report.problems else 0)
 
@@ -121,7 +123,7 @@ def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: 
 
 @click.command()
 @click.option("--session", help="Only this session. Default: the whole scope.")
-@click.option("-o", "--output", type=click.File("w", encoding="utf-8", atomic=True), help="Default: stdout.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, allow_dash=True), help="Default: stdout.")
 @click.option(
     "--fixture",
     metavar="DIR",
@@ -130,7 +132,7 @@ def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: 
 )
 @with_memory
 @json_option
-def export(memory: Memory, session: str | None, output: IO[str] | None, fixture: Path | None, as_json: bool) -> None:
+def export(memory: Memory, session: str | None, output: str | None, fixture: Path | None, as_json: bool) -> None:
     """Write events as JSON lines, which `memfold import` reads back, or as a fixture."""
     if output and fixture:
         raise click.UsageError("give either --output or --fixture")
@@ -138,7 +140,9 @@ def export(memory: Memory, session: str | None, output: IO[str] | None, fixture:
         existing(memory, session)
     if fixture:
         return _export_fixture(memory, fixture, session, as_json)
-    output = output or click.open_file("-", "w", encoding="utf-8")
-    for event in scope_log(memory, session):
-        if transcripts.exportable(event.kind):
-            output.write(transcripts.export_line(event) + "\n")
+    events = (event for event in scope_log(memory, session) if transcripts.exportable(event.kind))
+    with TemporaryFile("w+", encoding="utf-8") as whole:  # An export that fails must not replace an earlier one.
+        whole.writelines(transcripts.export_line(event) + "\n" for event in events)
+        whole.seek(0)
+        with click.open_file(output or "-", "w", encoding="utf-8", lazy=True) as file:
+            file.writelines(whole)

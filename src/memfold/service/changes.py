@@ -55,7 +55,7 @@ def _forget_fact(desk: Desk, fold: Fold, id: str) -> tuple[str, list[Source]]:
     shard, mark = desk.shard, tombstone(desk.scope, SCOPE_SESSION, fingerprint(id), b"fact")
     # `remember` returns its event's id, so that names the fact too.
     if not (found := facts.rows(fold, "(id = ? OR instr(sources, ?))", id, json.dumps([SCOPE_SESSION, id]))):
-        if shard.archive.db.value("SELECT 1 FROM tombstones WHERE hash = ?", mark):
+        if shard.archive.buried(mark):
             return "", []
         raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
     likeness = found[0].likeness
