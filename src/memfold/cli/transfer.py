@@ -141,8 +141,11 @@ def export(memory: Memory, session: str | None, output: str | None, fixture: Pat
     if fixture:
         return _export_fixture(memory, fixture, session, as_json)
     events = (event for event in scope_log(memory, session) if transcripts.exportable(event.kind))
+    lines = (transcripts.export_line(event) + "\n" for event in events)
+    if not output or output == "-":
+        return click.open_file("-", "w", encoding="utf-8").writelines(lines)
     with TemporaryFile("w+", encoding="utf-8") as whole:  # An export that fails must not replace an earlier one.
-        whole.writelines(transcripts.export_line(event) + "\n" for event in events)
+        whole.writelines(lines)
         whole.seek(0)
-        with click.open_file(output or "-", "w", encoding="utf-8", lazy=True) as file:
+        with click.open_file(output, "w", encoding="utf-8", lazy=True) as file:
             file.writelines(whole)
