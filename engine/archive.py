@@ -2,10 +2,10 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import sqlite_utils
 from msgspec import Struct
@@ -13,7 +13,7 @@ from msgspec import Struct
 from memfold.engine import codec
 from memfold.engine.database import Database, damaged
 from memfold.engine.errors import StoreError
-from memfold.engine.events import END, ERASED, INTERNAL, Record, Scope, Source, fingerprint
+from memfold.engine.events import END, ERASED, INTERNAL, Record, Scope, Source, Verdict, fingerprint
 from memfold.engine.segments import Segments
 from memfold.engine.times import NEVER
 
@@ -71,11 +71,6 @@ class Stored(Struct, frozen=True):
 
     id: int
     length: int
-
-
-Verdict = Literal["new", "duplicate", "conflict", "erased", "reused"]
-"""An event is `reused` if an erased one had its id, with other content."""
-TAKEN = ("new", "reused")
 
 
 class Archive:
@@ -154,6 +149,9 @@ class Archive:
                 verdicts.append("new")
             earlier.setdefault(id, known or digest)
         return verdicts
+
+    def bury(self, tombstones: Iterable[bytes]) -> None:
+        self.db.run_many("INSERT OR IGNORE INTO tombstones VALUES (?)", ((each,) for each in tombstones))
 
     def buried(self, tombstone: bytes) -> bool:
         return bool(self.db.value("SELECT 1 FROM tombstones WHERE hash = ?", tombstone))

@@ -50,8 +50,7 @@ def erase(shard: Shard, scope: Scope, session: str | None, ids: Collection[str] 
             if not marks and ids is not None:
                 continue
             run_many, start = archive.db.run_many, min((mark[2] for mark in marks), default=0)
-            buried = ((tombstone(scope, name, mark[0], digest),) for mark in marks for digest in (mark[1], b""))
-            run_many("INSERT OR IGNORE INTO tombstones VALUES (?)", buried)
+            archive.bury(tombstone(scope, name, mark[0], digest) for mark in marks for digest in (mark[1], b""))
             run_many("DELETE FROM ids WHERE session_id = ? AND hash = ?", [(session_id, mark[0]) for mark in marks])
             since = min([since, *(record.seq for record in archive.read(scope_id, name, start, start + 1))])
             if ids is None:

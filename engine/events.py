@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -35,6 +35,10 @@ SCOPE_SESSION = ""
 """Where a scope's events go that belong to no session: remembered facts, timers, model outcomes."""
 
 _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,256}")
+
+Verdict = Literal["new", "duplicate", "conflict", "erased", "reused"]
+"""An event is `reused` if an erased one had its id, with other content."""
+TAKEN = ("new", "reused")
 
 
 def check_name(what: str, name: object) -> str:

@@ -13,8 +13,8 @@ import structlog
 from msgspec import Struct
 
 from memfold.engine import codec, database
-from memfold.engine.archive import TAKEN, Archive
-from memfold.engine.events import OUTCOME, POLICY, SCOPE_SESSION, TICK, Event, Record, Scope
+from memfold.engine.archive import Archive
+from memfold.engine.events import OUTCOME, POLICY, SCOPE_SESSION, TAKEN, TICK, Event, Record, Scope
 from memfold.engine.projection import Job, Projection, Work
 from memfold.engine.settings import Policy
 from memfold.engine.times import NEVER

@@ -9,9 +9,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from memfold.engine.archive import TAKEN
 from memfold.engine.errors import BacklogFull, Conflict, InvalidInput
-from memfold.engine.events import END, SCOPE_SESSION, check_name, fingerprint
+from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerprint
 from memfold.engine.log import Draft, Receipt
 from memfold.replay import transcripts
 from memfold.replay.transcripts import Found, Problem

@@ -60,7 +60,7 @@ def _forget_fact(desk: Desk, fold: Fold, id: str) -> tuple[str, list[Source]]:
         raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
     likeness = found[0].likeness
     sources = [source for row in facts.rows(fold, "likeness = ?", likeness) for source in row.fact().sources]
-    shard.archive.db.run("INSERT OR IGNORE INTO tombstones VALUES (?)", (mark,))
+    shard.archive.bury([mark])
     shard.ingest([own_event(desk.scope, FORGET_FACT, likeness, fold.now)], fold=False)
     erasure.note(shard, fold.scope_id, desk.scope, [], shard.archive.head, wipe=True)
     return likeness, [source for source in dict.fromkeys(sources) if source.session != SCOPE_SESSION]
