@@ -17,7 +17,8 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from memfold.engine import database, log, lua, times
+from memfold.engine import database, faults, log, lua, times
+from memfold.engine.answering import Answering
 from memfold.engine.calls import Calls
 from memfold.engine.connection import Connection, command, script
 from memfold.engine.consumer import BLOCK, QUIET, Consumer
@@ -31,6 +32,8 @@ from memfold.engine.shard import Layout
 logger = structlog.get_logger()
 
 _RENEW = LEASE / 3
+_LOOK_AGAIN = 0.05
+"""In seconds. Not all that a question may wait for is announced."""
 
 
 class Asked(Struct):
@@ -40,16 +43,38 @@ class Asked(Struct):
     relay: Relay
     question: log.Question
     after: str
-    deadline: float
+    arrived: float
+    answering: Answering
+
+    @property
+    def deadline(self) -> float:
+        """A little early, so that the caller hears what was in the way."""
+        return self.arrived + self.question.seconds - min(0.25, self.question.seconds / 4)
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether its caller has stopped waiting."""
+        return time.monotonic() > self.arrived + self.question.seconds
 
     def wait(self, blocker: Callable[[], str | None], seconds: float = math.inf) -> str | None:
-        """Wait until `blocker` returns None. If time runs out first, returns what it last named."""
-        deadline = min(self.deadline, time.monotonic() + seconds)
-        while True:
-            progress = self.worker.progress
-            if not (reason := blocker()) or time.monotonic() > deadline or self.worker.stopping.is_set():
-                return reason
-            progress.wait(0.05)
+        """Wait until `blocker` returns None. If time runs out first, returns what it last named.
+
+        `seconds` count from the question's arrival. When many wait, the handler is unwound here and later run again.
+        """
+        deadline = min(self.deadline, self.arrived + seconds)
+
+        def in_time() -> bool:
+            return time.monotonic() <= deadline and not self.worker.stopping.is_set()
+
+        progress = self.worker.progress
+        if not (reason := blocker()) or not in_time():
+            return reason
+        with self.answering.waiting(lambda: in_time() and bool(blocker())):
+            while reason and in_time():
+                progress.wait(_LOOK_AGAIN)
+                progress = self.worker.progress
+                reason = blocker()
+        return reason
 
     def unarchived(self) -> str | None:
         if self.after == "0-0" or not self.relay.unfinished(self.after):
@@ -86,6 +111,7 @@ class Worker:
         self._shards = shards
         self._consumers: dict[Relay, Consumer] = {}
         self._recoveries: dict[Relay, Recovery] = {}
+        self._answerers: dict[Relay, Answering] = {}
         self._renewed: dict[Relay, float] = {}
         self._answering: set[str] = set()
         self._threads = anyio.CapacityLimiter(math.inf)
@@ -132,6 +158,7 @@ class Worker:
             stack.callback(self._close, relay)
             self._consumers[relay] = Consumer(relay, self.stopping, self.announce)
             self._recoveries[relay] = Recovery(relay, self.stopping)
+            self._answerers[relay] = Answering(self._spawn, lambda: self.progress.wait(_LOOK_AGAIN))
             relay.lease.check(relay.shard.archive if relay.shard else None)
             self.relays.append(relay)
         for recovery in self._recoveries.values():
@@ -178,7 +205,7 @@ class Worker:
                     return
                 except Exception as error:
                     delay = min(max(delay * 2, 0.05), 1)
-                    if not self.stopping.is_set() and said != (said := _describe(error)):
+                    if not self.stopping.is_set() and said != (said := faults.describe(error)):
                         _warn("step failed; trying again", error=said, shard=relay and relay.number)
                     self._mend(error)
 
@@ -208,7 +235,7 @@ class Worker:
             self.stopping.set()
         except Exception as error:
             if not self.stopping.is_set():
-                _warn("recovery failed; trying again", error=_describe(error), shard=relay.number)
+                _warn("recovery failed; trying again", error=faults.describe(error), shard=relay.number)
                 self._mend(error)
 
     def _when_woken(self, chore: Callable[["Worker"], bool]) -> None:
@@ -237,14 +264,16 @@ class Worker:
         elif popped := self.redis.run(command("BLPOP", relay.keys.asks, round(left, 2))):
             after, _, packed = popped[1].partition(b" ")
             question = msgspec.msgpack.decode(packed, type=log.Question)
-            # Answer a little early, so that the caller hears what was in the way.
-            deadline = time.monotonic() + question.seconds - min(0.25, question.seconds / 4)
             if question.token not in self._answering:  # A caller that waits long asks again.
                 self._answering.add(question.token)
-                self._spawn(partial(self._answer, Asked(self, relay, question, after.decode(), deadline)))
+                asked = Asked(self, relay, question, after.decode(), time.monotonic(), self._answerers[relay])
+                asked.answering.submit(partial(self._answer, asked))
 
     def _answer(self, asked: Asked) -> None:
         name, token = asked.question.name, asked.question.token
+        if self.stopping.is_set() or asked.abandoned:
+            self._answering.discard(token)
+            return
         try:
             if name not in self.blueprint.answers:
                 raise Unavailable(f"the worker does not know {name!r}; upgrade it")
@@ -255,9 +284,9 @@ class Worker:
             if isinstance(error, MemfoldError):
                 reply = log.encode((type(error).__name__, str(error)))
             else:
-                _warn("question failed", question=name, error=_describe(error))
+                _warn("question failed", question=name, error=faults.describe(error))
                 self._mend(error)
-                reply = log.encode(("Unavailable", f"the worker could not answer {name!r}: {_describe(error)}"))
+                reply = log.encode(("Unavailable", f"the worker could not answer {name!r}: {faults.describe(error)}"))
         with suppress(MemfoldError):
             self.redis.run(script(lua.REPLY, [asked.relay.keys.reply(token)], reply))
         self._answering.discard(token)
@@ -282,13 +311,3 @@ def _shard_count(archive: Path) -> int | None:
         for (count,) in db.execute("SELECT value FROM _meta WHERE key = 'shards'"):
             return int(count)
     return None
-
-
-def _describe(error: Exception) -> str:
-    """Other errors' texts may quote a payload."""
-    safe = isinstance(error, MemfoldError | sqlite3.OperationalError | OSError)
-    frame = error.__traceback__
-    while frame and frame.tb_next:
-        frame = frame.tb_next
-    where = f" in {frame.tb_frame.f_code.co_name}, line {frame.tb_lineno}" if frame else ""
-    return str(error) if safe else type(error).__name__ + where
