@@ -1,10 +1,14 @@
 """The names of Redis keys. Users' names are hashed, so no name can reach another scope's keys."""
 
+from base64 import b64encode
+
 from memfold.engine.events import Scope, fingerprint
 
 STORE = "memfold:store"
 USAGE = "memfold:usage"
 SEEN_BITS = 2**19
+ROSTER_BUCKETS = 1024
+"""Each costs Redis about 80 bytes, and a look-up reads one: 9 KB of a roster of a million sessions."""
 
 
 def shard_of(scope: Scope, shards: int) -> int:
@@ -19,8 +23,22 @@ def spending(tenant: str, day: str) -> str:
     return f"memfold:spent:{tenant_tag(tenant)}:{day}"
 
 
+def spending_tokens(counts: str) -> str:
+    """Its Cluster hash tag is the whole name of the day's counts, which puts the two in one slot."""
+    return f"memfold:counted:{{{counts}}}"
+
+
+def roster_place(prefix: str) -> tuple[int, str]:
+    """A session's or scope's bucket in its shard's roster, and its mark of 48 bits there.
+
+    A mark ends in a space, so that a search cannot match across two of them.
+    """
+    hash = fingerprint(prefix)
+    return int.from_bytes(hash[:2]) % ROSTER_BUCKETS, b64encode(hash[2:]).decode() + " "
+
+
 def seen_bits(prefix: str) -> list[int]:
-    """Where a session or scope sits in its shard's Bloom filter, which tells an expired one from a new one."""
+    """Where a session or scope sits in its shard's Bloom filter, which serves clients and workers with no roster."""
     number = int.from_bytes(fingerprint(prefix))
     return [(number >> shift) % SEEN_BITS for shift in (0, 20, 40)]
 
@@ -33,6 +51,7 @@ class ShardKeys:
         self.feed = self.prefix + "feed"
         self.state = self.prefix + "state"
         self.seen = self.prefix + "seen"
+        self.roster = self.prefix + "roster"
         self.owner = self.prefix + "owner"
         self.asks = self.prefix + "asks"
         self.hot_pattern = self.prefix + "[sc]:" + "?" * 24

@@ -81,7 +81,8 @@ class Recovery:
             if not (incident := self._parted(found, relay.acknowledged)):
                 return found.republish
             self._check_shards()
-            state: list[object] = ["server", found.server, "head", archive.head]
+            relay.roster.write(archive)
+            state: list[object] = ["server", found.server, "head", archive.head, "roster_head", archive.head]
             republish = found.republish
             # A server that was stopped together with its worker is not remembered, and has lost nothing.
             if incident[0] != "redis_changed" or found.last_server:
@@ -105,7 +106,7 @@ class Recovery:
         self._relay.redis.run(command("HDEL", self._relay.keys.state, "republish"))
 
     def _introduce(self, prefixes: list[str], *state: object) -> None:
-        """Mark sessions and scopes as seen, so that each is restored when it is next used."""
+        """Add sessions and scopes to the Bloom filter, and set fields of the shard's state."""
         bits, shard = [bit for prefix in prefixes for bit in keys.seen_bits(prefix)], self._relay.keys
         self._relay.redis.run(script(lua.INTRODUCE, (shard.state, shard.seen), json.dumps(bits), *state))
 

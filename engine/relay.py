@@ -17,6 +17,7 @@ from memfold.engine.events import SCOPE_SESSION, Scope
 from memfold.engine.lease import Lease, Remembered
 from memfold.engine.log import encode, make_entry
 from memfold.engine.projection import Fold
+from memfold.engine.roster import Roster
 from memfold.engine.settings import Settings
 from memfold.engine.shard import Layout, Shard
 from memfold.engine.times import NEVER
@@ -74,6 +75,7 @@ class Relay:
         self._layout, self._digests = layout, digests
         groups = [ARCHIVE_GROUP, *(projection.name for projections in layout.values() for projection in projections)]
         self.lease = Lease(number, self.folder, redis, token, groups)
+        self.roster = Roster(self.keys, self.lease)
         self._claiming = threading.RLock()
         self.stale_scopes: set[int] = set()
         self.wanted = threading.Event()
@@ -140,7 +142,7 @@ class Relay:
         while waiting and shard.main.lag:  # The digests must cover all that the archive has.
             shard.advance()
         while waiting:
-            sent, names, arguments = [], [self.keys.state], list[bytes]()
+            sent, names, arguments = [], [self.keys.state, self.keys.roster], list[bytes]()
             while waiting and len(arguments) < _ARGUMENTS_A_CALL:
                 sent.append(each := waiting.pop())
                 names += keys.session_keys(self.keys.session(each.scope, each.session))
@@ -169,6 +171,8 @@ class Relay:
             plan |= {"floor": hot.floor, "count": stored.length if stored else 0}
             plan |= {"oldest": max(hot.oldest // 1000, 0), "body_room": fold.policy.stream_bytes - hot.size}
             base, front = hot.base, hot.front
+            if stored:
+                plan["roster"] = keys.roster_place(self.keys.session(each.scope, session))
             if hot.system is not None and (each.restore or hot.system >= each.since):
                 for record in archive.read(scope_id, session, hot.system, hot.system + 1):
                     system = encode((hot.system, codec.squeeze(record.payload)))
@@ -184,6 +188,7 @@ class Relay:
     def publish(self, *scope_ids: int) -> None:
         """Publish the digests of these scopes, and of the sessions that the fold has touched."""
         shard = self.open()
+        self.roster.keep(shard.archive)
         if touched := list(shard.main.touched):
             sessions = [(id, session) for id, session in touched if session != SCOPE_SESSION]
             self._settle(_Settling(shard.archive.scope(id), session, since=NEVER) for id, session in sessions)
@@ -194,8 +199,8 @@ class Relay:
             fold.now = self.clock()
             if fold.scope.name:
                 prefix, ttl = self.keys.scope(fold.scope), int(self.settings.stream_ttl * 1000)
-                arguments = (self._digests.scope(fold), ttl, *keys.seen_bits(prefix))
-                self.redis.run(script(lua.PUBLISH, (prefix, self.keys.seen), *arguments))
+                arguments = (self._digests.scope(fold), ttl, *keys.roster_place(prefix), *keys.seen_bits(prefix))
+                self.redis.run(script(lua.PUBLISH, (prefix, self.keys.seen, self.keys.roster), *arguments))
             self.stale_scopes.discard(scope_id)
 
     def publish_hot(self, *, restore: bool = False, stopping: Callable[[], bool] = bool) -> None:

@@ -1,10 +1,14 @@
 """What a tenant spends on models each UTC day. It is counted in Redis, so all workers share one budget."""
 
-from memfold.engine import keys, times
-from memfold.engine.connection import Op
+import os
+
+from memfold.engine import keys, lua, times
+from memfold.engine.connection import Op, script
 from memfold.engine.settings import Settings
 
 KEPT_DAYS = 32
+_TOKEN_SECONDS = 600
+"""How long a call is known again. A connection sends one again for half its timeout, which is seconds."""
 
 
 def _key(tenant: str, now: int) -> str:
@@ -13,20 +17,19 @@ def _key(tenant: str, now: int) -> str:
 
 def reserve(tenant: str, now: int, what: str, amount: int, limit: int | None) -> Op[bool]:
     """Take `amount` from the day's budget before it is spent, so that calls in flight cannot overrun it."""
-    key = _key(tenant, now)
-    total = yield ("HINCRBY", key, what, amount)
-    yield ("EXPIRE", key, KEPT_DAYS * 86400)
-    if limit is not None and total > limit:
-        yield ("HINCRBY", key, what, -amount)
-        return False
-    return True
+    return _add(_key(tenant, now), {what: amount}, limit)
 
 
 def count(tenant: str, now: int, **amounts: int) -> Op[None]:
+    if changed := {what: amount for what, amount in amounts.items() if amount}:
+        yield from _add(_key(tenant, now), changed, None)
+
+
+def _add(key: str, amounts: dict[str, int], limit: int | None) -> Op[bool]:
+    arguments: list[object] = [os.urandom(8), KEPT_DAYS * 86400, _TOKEN_SECONDS, "" if limit is None else limit]
     for what, amount in amounts.items():
-        if amount:
-            yield ("HINCRBY", _key(tenant, now), what, amount)
-    yield ("EXPIRE", _key(tenant, now), KEPT_DAYS * 86400)
+        arguments += (what, amount)
+    return bool((yield from script(lua.SPEND, (key, keys.spending_tokens(key)), *arguments)))
 
 
 def spent(tenant: str, now: int) -> Op[dict[str, int]]:

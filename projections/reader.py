@@ -30,8 +30,10 @@ class Reader:
 
     def __init__(self, shard: keys.ShardKeys, scope: Scope, session: str, policy: Policy, count: Counter) -> None:
         prefix, self._session, self._policy, self._count = shard.session(scope, session), session, policy, count
-        self._keys = [key.encode() for key in (*keys.session_keys(prefix), shard.scope(scope), shard.seen, shard.owner)]
-        self._bits = json.dumps([keys.seen_bits(prefix), keys.seen_bits(shard.scope(scope))]).encode()
+        names = (*keys.session_keys(prefix), shard.scope(scope), shard.seen, shard.owner, shard.state, shard.roster)
+        self._keys = [name.encode() for name in names]
+        places = [(*keys.roster_place(each), keys.seen_bits(each)) for each in (prefix, shard.scope(scope))]
+        self._places = json.dumps(places).encode()
         self._known = [b""] * 4
         self._window = Window(session, Base(), policy, count)
         self._scope, self._front = ScopeDigest(), Front()
@@ -75,7 +77,7 @@ class Reader:
                 window.fill(slot, body)
 
     def _refresh(self, ask: Asker, restored: int = 0) -> Op[int]:
-        reply = yield from script(lua.READ, self._keys, *self._known, self._bits)
+        reply = yield from script(lua.READ, self._keys, *self._known, self._places)
         if isinstance(reply, int):
             return reply
         if reply is None or (not restored and reply[4] and reply[4][5]):

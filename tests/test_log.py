@@ -2,14 +2,15 @@
 
 import socketserver
 import threading
+from contextlib import closing
 
 import pytest
 from support import eventually, run, user
 from support.processes import LOOPBACK, Node, Proxy, free_port, paused
 
 from memfold import BacklogFull, Conflict, InvalidInput, Memory, StoreError, Unavailable
-from memfold.engine import lua
-from memfold.engine.connection import without_password
+from memfold.engine import lua, spending
+from memfold.engine.connection import Connection, without_password
 
 
 def ids(session):
@@ -92,6 +93,22 @@ def test_a_cut_connection_appends_once(node, where):
         assert not cuts
         assert session.context().messages[-2:] == [user("one"), user("two")]
         assert session.context().lag == 2
+
+
+@pytest.mark.parametrize("where", ["request", "reply"])
+def test_a_cut_connection_counts_spending_once(node, where):
+    with Proxy(node.port) as proxy, closing(Connection(proxy.url, 20)) as redis:
+        cuts = []
+        proxy.decide = lambda chunk: cuts.pop() if cuts and b"memfold:spent" in chunk else None
+        redis.run(spending.count(where, 0, calls=1))
+        for amount, granted in ((60, True), (41, False), (40, True)):
+            cuts.append(where)
+            assert redis.run(spending.reserve(where, 0, "model_tokens", amount, 100)) == granted
+        cuts.append(where)
+        redis.run(spending.count(where, 0, calls=1, model_tokens=-30))
+        assert not cuts
+        assert redis.run(spending.spent(where, 0)) == {"calls": 2, "model_tokens": 70}
+    assert all(node.admin.ttl(key) > 0 for key in node.admin.keys("*memfold:spent*"))
 
 
 def test_a_server_that_hangs_is_an_error_and_the_retry_is_safe(node):

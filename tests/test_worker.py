@@ -3,14 +3,18 @@
 import json
 import random
 import shutil
+import sys
 import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import conversation, eventually, result, run, text_of, user
+from support.model import faithful
 from support.processes import WorkerProcess
 
 from memfold import Memory, StoreError, Unavailable
-from memfold.engine import keys
+from memfold.engine import answering, keys
 from memfold.engine.events import Scope
 
 SCOPE = Scope("default", "default")
@@ -88,12 +92,87 @@ def test_an_idle_session_leaves_no_key_and_the_worker_brings_it_back(agent, star
     worker.stop()
     eventually(lambda: not client.keys("*:[sc]:*"))
     lasting = {key.decode().rpartition(":")[2] for key in client.keys("*") if client.ttl(key) == -1}
-    assert lasting <= {"store", "feed", "state", "seen", "usage"}
+    assert lasting <= {"store", "feed", "state", "seen", "roster", "usage"}
     with pytest.raises(Unavailable, match=r"has left Redis.*memfold worker"):
         agent.session("s").context()
     assert agent.session("new").context().messages == []
     start_worker()
     assert agent.session("s").context().messages == before
+
+
+def expire_all(client):
+    client.delete(*client.keys("*:[sc]:*"))
+
+
+def saturate_the_bloom_filter(client):
+    """As millions of sessions would."""
+    client.set(SHARD.seen, b"\xff" * (keys.SEEN_BITS // 8))
+
+
+def taken_for_expired(url, name):
+    """By a client that has never read the session. No worker may be running."""
+    with Memory(url) as fresh:
+        try:
+            fresh.session(name).context()
+        except Unavailable:
+            return True
+    return False
+
+
+def test_new_sessions_have_contexts_with_no_worker_however_many_came_before(memory, client, url):
+    old = [f"old{number}" for number in range(300)]
+    for name in old:
+        memory.session(name).append(user("hello"))
+    memory.sync()
+    memory.worker.stop()
+    expire_all(client)
+    saturate_the_bloom_filter(client)
+    for session in map(memory.session, (f"new{number}" for number in range(300))):
+        assert session.context().messages == []
+        session.append(user("hello"))
+        assert session.context().messages == [user("hello")]
+    memory.session(old[0]).append(user("back again"))
+    for name in old:
+        with pytest.raises(Unavailable, match="has left Redis"):
+            memory.session(name).context()
+
+
+@pytest.mark.parametrize("expired", [True, False])
+@pytest.mark.parametrize("what", [{"session": "s"}, {"scope": True}])
+def test_an_erased_session_is_new_again(memory, client, url, what, expired):
+    write(memory, 0, 3)
+    memory.session("kept").append(user("hello"))
+    memory.sync()
+    if expired:
+        expire_all(client)
+    memory.forget(**what)
+    memory.worker.stop()
+    client.delete(SHARD.session(SCOPE, "kept"))
+    assert not taken_for_expired(url, "s")
+    assert taken_for_expired(url, "kept") == ("session" in what)
+
+
+@pytest.mark.parametrize("had_a_roster", [True, False])
+def test_what_a_worker_with_no_roster_archived_is_not_taken_for_new(memory, start_worker, client, url, had_a_roster):
+    memory.session("first").append(user("hello"))
+    memory.sync()
+    roster, roster_head = client.hgetall(SHARD.roster), client.hget(SHARD.state, "roster_head")
+    write(memory, 0, 3)
+    memory.sync()
+    memory.worker.stop()
+    expire_all(client)
+    client.delete(SHARD.roster)
+    client.hdel(SHARD.state, "roster_head")
+    if had_a_roster:
+        client.hset(SHARD.roster, mapping=roster)
+        client.hset(SHARD.state, "roster_head", roster_head)
+    assert [taken_for_expired(url, name) for name in ("first", "s", "new")] == [True, True, False]
+
+    saturate_the_bloom_filter(client)
+    worker = start_worker()
+    memory.sync()
+    worker.stop()
+    assert [taken_for_expired(url, name) for name in ("first", "s", "new")] == [True, True, False]
 
 
 def test_appending_to_an_expired_session_goes_on_from_its_past(memory, client):
@@ -169,6 +248,47 @@ def test_many_interleaved_sessions_are_each_settled(agent, start_worker, client)
     agent.sync()
     assert [info.events for info in agent.sessions()] == [2] * 150
     assert all(client.ttl(key) > 0 for key in client.keys("*:s:*"))
+
+
+def answering_threads():
+    serve = answering.Answering._serve.__code__
+    stacks = [traceback.walk_stack(frame) for frame in sys._current_frames().values()]
+    return sum(any(frame.f_code is serve for frame, _ in stack) for stack in stacks)
+
+
+def test_many_long_waits_take_few_threads_and_hold_up_no_other_question(open_memory, model):
+    released, callers = threading.Event(), 3 * answering.MOST_THREADS
+    model.answer = lambda request: released.wait(60) and faithful(request)
+    memory = open_memory(model="slow")
+    memory.session("s").extend(conversation(3))
+    memory.session("s").end()
+    eventually(lambda: model.requests)
+    with ThreadPoolExecutor(callers) as pool:
+        try:
+            syncs = [pool.submit(memory.sync, 60) for _ in range(callers)]
+            eventually(lambda: len(memory.worker.worker._answering) == callers)
+            eventually(lambda: answering_threads() == answering.MOST_WAITING)
+            assert [info.id for info in memory.sessions()] == ["s"]
+            with pytest.raises(Unavailable, match="waiting for the model's summaries"):
+                memory.sync(2)
+            assert not any(each.done() for each in syncs)
+        finally:
+            released.set()
+        assert [each.result() for each in syncs] == [None] * callers
+
+
+def test_a_locked_shard_takes_few_threads_and_holds_up_no_other_shard(memory):
+    write(memory, 0, 3)
+    memory.sync()
+    other = next(name for name in "abcdefgh" if keys.shard_of(Scope("default", name), 2) != keys.shard_of(SCOPE, 2))
+    callers = 3 * answering.MOST_THREADS
+    with ThreadPoolExecutor(callers) as pool:
+        with memory.worker.shard.lock:
+            asked = [pool.submit(memory.sessions) for _ in range(callers)]
+            eventually(lambda: len(memory.worker.worker._answering) == callers)
+            eventually(lambda: answering_threads() == answering.MOST_THREADS)
+            assert memory.scoped(other).sessions() == []
+        assert [len(each.result()) for each in asked] == [1] * callers
 
 
 def test_a_foreign_or_empty_folder_is_refused(agent, start_worker, client, tmp_path):

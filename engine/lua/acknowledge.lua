@@ -5,10 +5,14 @@
 --       caught up (JSON), then id, pointer pairs
 -- Returns nil to a worker that no longer has the shard.
 local feed, state = unpack(KEYS)
-local worker, head = unpack(redis.call('HMGET', state, 'worker', 'head'))
+local worker, head, roster_head = unpack(redis.call('HMGET', state, 'worker', 'head', 'roster_head'))
 if worker ~= ARGV[1] then return false end
 -- A head that has gone back stays as it is, for the worker to find.
-if head and tonumber(head) >= tonumber(ARGV[2]) then redis.call('HSET', state, 'head', ARGV[3]) end
+if head and tonumber(head) >= tonumber(ARGV[2]) then
+  redis.call('HSET', state, 'head', ARGV[3])
+  -- The batch's sessions joined the roster when they were settled, so one that was whole still is.
+  if head == (roster_head or '0') then redis.call('HSET', state, 'roster_head', ARGV[3]) end
+end
 
 local held, done, freed = {}, {}, {}
 for _, entry in ipairs(redis.call('XRANGE', feed, ARGV[6], ARGV[#ARGV - 1])) do held[entry[1]] = entry[2][2] end

@@ -1,21 +1,30 @@
 #!lua flags=allow-oom
 -- Reads what a context needs, less what the caller already has, and renews the session's TTL.
--- KEYS: session, stream, ids, bodies, scope, seen, owner
--- ARGV: the version, last stream id, its log time and the digest stamps that the caller has; Bloom bits (JSON)
+-- KEYS: session, stream, ids, bodies, scope, seen, owner, shard state, roster
+-- ARGV: the version, last stream id, its log time and the digest stamps that the caller has; then as JSON, for the
+--       session and for the scope: bucket and mark in the roster, and Bloom bits
 -- Returns nil if the session must be restored, and only the count of unarchived events if nothing is new.
-local session, stream, ids, bodies, scope, seen, owner = unpack(KEYS)
+local session, stream, ids, bodies, scope, seen, owner, state, roster = unpack(KEYS)
 local version, length, cold, last, archived, ttl, deadline, stamp = unpack(redis.call('HMGET', session,
   'version', 'length', 'cold', 'last', 'archived', 'ttl', 'deadline', 'stamp'))
 
 local function was_seen(which)
-  for _, bit in ipairs(cjson.decode(ARGV[5])[which]) do
+  local bucket, mark, bits = unpack(cjson.decode(ARGV[5])[which])
+  local head, roster_head = unpack(redis.call('HMGET', state, 'head', 'roster_head'))
+  if (head or '0') == (roster_head or '0') then
+    return string.find(redis.call('HGET', roster, bucket) or '', mark, 1, true) ~= nil
+  end
+  -- Something was archived that the roster may lack. The Bloom filter lacks nothing, but has false positives.
+  for _, bit in ipairs(bits) do
     if redis.call('GETBIT', seen, bit) == 0 then return false end
   end
   return true
 end
 
-if cold == '1' or (version and tonumber(length) ~= redis.pcall('XLEN', stream)) then return false end
--- An emptied Redis has lost its Bloom filter too, but a caller that has read the session knows better.
+-- An append marks a session cold by the Bloom filter alone.
+if cold == '1' and was_seen(1) then return false end
+if version and tonumber(length) ~= redis.pcall('XLEN', stream) then return false end
+-- An emptied Redis has lost its roster too, but a caller that has read the session knows better.
 if not version and (ARGV[1] ~= '' or was_seen(1)) then return false end
 
 local entries, whole = {}, version ~= ARGV[1] or ARGV[2] == ''

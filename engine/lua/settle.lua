@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Publishes sessions' digests, and only then applies MAXLEN, the byte cap and the TTL, to archived entries alone.
--- KEYS: shard state, then for each session: session, stream, ids, bodies
+-- KEYS: shard state, roster, then for each session: session, stream, ids, bodies
 -- ARGV: the worker's token, then for each session: plan (JSON), the log time of the entry that the worker saw, names,
 --       base, system, front ("" leaves a digest as it is), id marks, and to restore the session from the archive, log
 --       time and entry for each event from the floor on
@@ -9,6 +9,11 @@
 if redis.call('HGET', KEYS[1], 'worker') ~= ARGV[1] then return false end
 local time = redis.call('TIME')
 local stamp, now = time[1] .. string.format('%06d', time[2]), time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function enrol(bucket, mark)
+  local listed = redis.call('HGET', KEYS[2], bucket) or ''
+  if not string.find(listed, mark, 1, true) then redis.call('HSET', KEYS[2], bucket, listed .. mark) end
+end
 
 local function settle(plan, at, session, stream, ids, bodies)
   local seen_at, names, base, system, front, archived_marks = unpack(ARGV, at + 1, at + 6)
@@ -95,8 +100,9 @@ local function settle(plan, at, session, stream, ids, bodies)
 end
 
 local outcomes, at = {}, 2
-for key = 2, #KEYS, 4 do
+for key = 3, #KEYS, 4 do
   local plan = cjson.decode(ARGV[at])
+  if plan.roster then enrol(unpack(plan.roster)) end
   outcomes[#outcomes + 1] = settle(plan, at, unpack(KEYS, key, key + 3))
   at = at + 7 + 2 * plan.entries
 end
