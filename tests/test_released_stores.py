@@ -1,0 +1,235 @@
+"""What a release has stored opens whole. When one of these fails, write a migration: the stores stay as they are."""
+
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from released import RELEASE, contents, load, spend
+from support import eventually, run, text_of, user
+from support.model import bag_of_words
+
+from memfold import Conflict, Memory, NotFound
+from memfold.engine import times
+
+STORES = ("model", "retention", "projection", "removals", "unarchived", "backup")
+
+
+class Copy:
+    """A released store in the test's folder and Redis, at the time when it was made. No worker runs until `open`."""
+
+    def __init__(self, name, data, client, clock, open_memory):
+        self.expected, self._open_memory = load(RELEASE / name / "expected.json"), open_memory
+        self.data = shutil.copytree(RELEASE / name / "data", data)
+        clock.skipped = self.expected["made"] - times.now()
+        if "server" in self.expected:
+            # An upgrade meets the same server. A worker that saw another would publish everything anew.
+            servers = {self.expected["server"]: client.info("server")["run_id"]}
+            for command in load(RELEASE / name / "redis.json"):
+                client.execute_command(*(str(servers.get(word, word)).encode("latin-1") for word in command))
+
+    def open(self, *, with_model=True):
+        """Returns the first scope."""
+        settings = self.expected["settings"]
+        memory = self._open_memory(**{n: v for n, v in settings.items() if with_model or not n.endswith("model")})
+        self.scopes = [(memory.scoped(each["scope"], each["tenant"]), each) for each in self.expected["scopes"]]
+        for scope, _ in self.scopes:
+            scope.sync()
+        return self.scopes[0][0]
+
+    def assert_whole(self):
+        for scope, expected in self.scopes:
+            scope.sync()
+            assert expected["scope"] in scope.scopes()
+            assert contents.events(scope) == expected["events"]
+            assert scope.stats()["horizon"] == expected["horizon"]
+            assert_facts(scope, expected)
+            assert_summaries(scope, expected)
+            if "removed" in self.expected:
+                assert_removed(scope, self.expected["removed"])
+        with suppress(AssertionError):  # A user's view may follow the built-in ones at its own pace.
+            eventually(lambda: spend.rows(self.data) == self.expected["projection"], 10)
+        assert spend.rows(self.data) == self.expected["projection"]
+
+
+@pytest.fixture
+def copy_of(tmp_path, client, clock, open_memory, model):
+    return lambda name: Copy(name, tmp_path / "data", client, clock, open_memory)
+
+
+def assert_facts(memory, expected):
+    assert contents.remembered(memory) == expected["remembered"]
+    found = contents.found(memory)
+    assert [fact for fact in expected["found"] if fact not in found] == []
+    holding = {fact.text for fact in memory.facts()}
+    for fact in (*expected["remembered"].values(), *expected["found"]):
+        assert (fact["text"] in holding) == (fact["valid_to"] is None), fact
+
+
+def assert_summaries(memory, expected):
+    reached = contents.summaries(memory)
+    for each in expected["summaries"]:
+        place = each["level"], each["key"]
+        assert place in reached
+        if each["status"] in ("model", "degraded"):
+            assert reached[place].status == each["status"], place
+        cited = {line.text: contents.sources(line) for line in reached[place].lines}
+        for line in each["lines"]:
+            assert line["text"] in cited, place
+            assert [source for source in line["sources"] if source not in cited[line["text"]]] == [], place
+
+
+def assert_removed(memory, removed):
+    words = removed["erased words"] + removed["retracted words"]
+    facts = [fact.text for fact in memory.facts(history=True)]
+    shown = facts + [summary.text for summary in contents.summaries(memory).values()]
+    shown += [text_of(memory.session(info.id).context(8000)) for info in memory.sessions()]
+    shown += [hit.text for word in words for hit in memory.recall(word)]
+    assert [word for word in words if word in " ".join(shown).lower()] == []
+    assert removed["forgotten fact"] not in facts
+    for event in removed["erased events"]:
+        with pytest.raises(NotFound):
+            memory.session(event["session"]).event(event["id"])
+
+
+@pytest.mark.parametrize("opening", ["as it was", "with no model", "with no views"])
+@pytest.mark.parametrize("name", STORES)
+def test_a_store_opens_whole_and_stays_whole_through_a_rebuild(copy_of, model, url, name, opening):
+    store = copy_of(name)
+    if opening == "with no views":
+        for view in store.data.glob("shard-*/view*.db"):
+            view.unlink()
+    store.open(with_model=opening != "with no model")
+
+    store.assert_whole()
+    run("verify", store=url)
+    run("rebuild", store=url)
+    store.assert_whole()
+    run("verify", store=url)
+
+    assert model.requests == []
+    assert set(model.embedded) & set(store.expected["embedded"]) == set()
+    assert opening != "with no model" or model.embedded == []
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_a_store_takes_new_events_and_knows_its_old_ids(copy_of, url, name):
+    store = copy_of(name)
+    memory = store.open(with_model=False)
+    session, logged = next(iter(store.expected["scopes"][0]["events"].items()))
+    old = logged[0]
+    if old["kind"] == "message":
+        memory.session(session).append(old["data"], id=old["id"])
+    else:
+        memory.session(session).record(old["kind"], old["data"], id=old["id"])
+    memory.session(session).append(user("Where is the forklift?"), id="new")
+    memory.sync()
+
+    assert [event.id for event in memory.session(session).events()] == [*(each["id"] for each in logged), "new"]
+    assert "forklift" in text_of(memory.session(session).context())
+    run("verify", store=url)
+
+
+@pytest.mark.parametrize("name", ["model", "retention", "backup"])
+def test_stored_embeddings_still_answer(copy_of, model, name):
+    store = copy_of(name)
+    fact = "Halvorsen Freight acts as the customs broker for the team"
+    assert fact in store.expected["embedded"]
+    model.embed = lambda text: bag_of_words(fact if text == "zzyzx" else text)
+    memory = store.open()
+    eventually(lambda: fact in [hit.text for hit in memory.recall("zzyzx")], 10)
+    assert fact not in model.embedded
+
+
+@pytest.mark.parametrize("name", ["model", "retention"])
+def test_a_fact_is_forgotten_by_the_id_that_the_release_gave_it(copy_of, url, name):
+    store = copy_of(name)
+    memory, remembered = store.open(with_model=False), store.expected["scopes"][0]["remembered"]
+    (id,) = [id for id, fact in remembered.items() if "canteen" in fact["text"]]
+    memory.forget(fact=id)
+    memory.sync()
+    assert contents.remembered(memory) == {other: fact for other, fact in remembered.items() if other != id}
+    run("verify", store=url)
+
+
+def test_a_degraded_chunk_can_still_be_retried(copy_of):
+    memory = copy_of("model").open()
+    assert memory.retry() == 1
+    memory.sync()
+    assert memory.session("scanner").summary().status == "model"
+
+
+def test_an_erased_event_is_still_refused(copy_of, url):
+    store = copy_of("removals")
+    memory, removed = store.open(with_model=False), store.expected["removed"]
+    for event in removed["erased events"]:
+        memory.session(event["session"]).append(event["data"], id=event["id"])
+    memory.sync()
+    assert contents.events(memory) == store.expected["scopes"][0]["events"]
+    exported = run("export", "--tenant", memory.tenant, "--scope", memory.scope, store=url).stdout
+    assert [word for word in removed["erased words"] if word in exported] == []
+
+
+def test_contexts_are_read_from_released_keys_before_a_worker_starts_and_after(copy_of, url):
+    store = copy_of("unarchived")
+    expected = store.expected
+    with Memory(url, "acme", "depot") as memory:
+        for name, released in expected["contexts"].items():
+            context = memory.session(name).context(8000)
+            assert [message for message in context.messages if message in released["messages"]] == released["messages"]
+            assert context.lag == released["lag"]
+            assert [words for words in expected["work state"].get(name, ()) if words not in text_of(context)] == []
+        assert "Is anybody there?" in text_of(memory.scoped("support", "globex").session("first").context())
+
+        fresh = memory.session("fresh")
+        assert fresh.append(user("Read the manifest."), id="ask").duplicate
+        with pytest.raises(Conflict):
+            fresh.append(user("Read something else."), id="ask")
+        fresh.append(user("Thank you."), id="thanks")
+
+        store.open()
+        assert [event.id for event in fresh.events()] == ["ask", "call", "manifest", "reply", "thanks"]
+        for name, released in expected["contexts"].items():
+            eventually(lambda name=name: memory.session(name).context(8000).lag == 0, 10)
+            assert released["messages"][-1] in memory.session(name).context(8000).messages
+
+
+def test_a_backup_opens_as_a_folder(tmp_path):
+    """The embedded worker has the real clock, so this looks only at what never expires."""
+    with Memory(shutil.copytree(RELEASE / "backup" / "data", tmp_path / "copy"), timeout=20) as memory:
+        for each in load(RELEASE / "backup" / "expected.json")["scopes"]:
+            assert contents.events(memory.scoped(each["scope"], each["tenant"])) == each["events"]
+
+
+def test_an_export_is_imported_whole(memory, url):
+    (expected,) = load(RELEASE / "export" / "expected.json")["scopes"]
+    run("import", RELEASE / "export" / "export.jsonl", store=url)
+    memory.sync()
+
+    def without_log_times(facts):
+        return {id: fact | {"created_at": None} for id, fact in facts.items()}
+
+    def without_positions(sessions):
+        return {name: [event | {"position": None} for event in events] for name, events in sessions.items()}
+
+    assert without_positions(contents.events(memory)) == without_positions(expected["events"])
+    assert without_log_times(contents.remembered(memory)) == without_log_times(expected["remembered"])
+    assert json.loads(run("import", RELEASE / "export" / "export.jsonl", "--json", store=url).stdout)["added"] == 0
+
+
+def test_a_drift_fixture_opens_and_its_answers_are_replayed(model, tmp_path):
+    """Better heuristics are drift, and a new prompt is a request with no answer. Neither is an error."""
+    folder = shutil.copytree(RELEASE / "_drift", tmp_path / "case")
+    command = [sys.executable, "-m", "memfold", "drift", folder, "--json"]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert printed.stdout, printed.stderr
+    (report,) = json.loads(printed.stdout)["reports"]
+    assert (report["error"], model.requests) == ("", [])
+    if any(finding["kind"] == "unrecorded" for finding in report["findings"]):
+        return
+    replayed = {pair["place"]: [line["text"] for line in pair["after"]["lines"]] for pair in report["summaries"]}
+    for each in load(folder / "expected.json")["summaries"]:
+        for line in each["lines"]:
+            assert line["text"] in replayed[f"{each['level']} {each['key']}"]
