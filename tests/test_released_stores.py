@@ -183,17 +183,25 @@ def test_contexts_are_read_from_released_keys_before_a_worker_starts_and_after(c
             assert [words for words in expected["work state"].get(name, ()) if words not in text_of(context)] == []
         assert "Is anybody there?" in text_of(memory.scoped("support", "globex").session("first").context())
 
+        store.open()
+        for name, released in expected["contexts"].items():
+            eventually(lambda name=name: memory.session(name).context(8000).lag == 0, 10)
+            assert released["messages"][-1] in memory.session(name).context(8000).messages
+
+
+def test_appends_join_released_keys_before_a_worker_starts(copy_of, url):
+    """An append has Redis's real time, by which the released events are too old to stay in a context."""
+    store = copy_of("unarchived")
+    with Memory(url, "acme", "depot") as memory:
         fresh = memory.session("fresh")
         assert fresh.append(user("Read the manifest."), id="ask").duplicate
         with pytest.raises(Conflict):
             fresh.append(user("Read something else."), id="ask")
         fresh.append(user("Thank you."), id="thanks")
+        assert fresh.context().messages[-1] == user("Thank you.")
 
         store.open()
         assert [event.id for event in fresh.events()] == ["ask", "call", "manifest", "reply", "thanks"]
-        for name, released in expected["contexts"].items():
-            eventually(lambda name=name: memory.session(name).context(8000).lag == 0, 10)
-            assert released["messages"][-1] in memory.session(name).context(8000).messages
 
 
 def test_a_backup_opens_as_a_folder(tmp_path):
