@@ -8,7 +8,7 @@ from memfold.engine.settings import Settings
 
 KEPT_DAYS = 32
 _TOKEN_SECONDS = 600
-"""How long a call is known again. A connection sends one again for half its timeout, which is seconds."""
+"""How long the tokens outlive the last call. A connection sends a call again only for half its timeout."""
 
 
 def _key(tenant: str, now: int) -> str:
