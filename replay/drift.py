@@ -1,5 +1,6 @@
 """The drift check of one fixture: replay it, and compare the result with its baseline and its expectations."""
 
+import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from memfold.engine import settings
 from memfold.engine.errors import InvalidInput, MemfoldError
 from memfold.engine.events import Source
-from memfold.engine.settings import Settings
+from memfold.engine.settings import Policy, Settings
 from memfold.engine.view import masked
 from memfold.replay import comparison, expectations, fixture
 from memfold.replay.answers import Answers, Budget, Exchange, Live, Recorded, Unrecorded
@@ -21,18 +23,30 @@ from memfold.replay.playback import Log, Run, play
 RUNS = 3
 MOST_CALLS = 300
 
+_NOT_REPLAYED = ("retention_days", "quota", "tenant_quotas")
+"""Settings that can lose memory, but that the worker's chores apply and the fold does not."""
+
 
 class Options(Struct, frozen=True):
-    """With a `budget` the check is live. The prompts of `settings`, and when live its model, replace the fixture's."""
+    """With a `budget` the check is live. Those of `settings` that are `named` replace the fixture's."""
 
     settings: Settings
     budget: Budget | None = None
     runs: int = RUNS
     update: bool = False
+    named: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if self.budget and not self.settings.model:
             raise InvalidInput("a live check needs a model: set MEMFOLD_MODEL")
+
+
+def configured_options(*, live: bool, update: bool, runs: int = RUNS, most_calls: int = MOST_CALLS) -> Options:
+    """With the user's own configuration. A setting counts once it is named there, even with its default value."""
+    configured = settings.load()
+    in_file = settings._from_file(Path(os.environ.get("MEMFOLD_CONFIG") or "memfold.toml"))
+    named = frozenset(in_file | settings._from_environment())
+    return Options(configured, Budget(configured, most_calls) if live else None, runs, update, named)
 
 
 def check(folder: Path, options: Options) -> Report:
@@ -81,11 +95,19 @@ def _check(case: Fixture, options: Options, report: Report) -> None:
 
 
 def _configured(log: Log, options: Options, report: Report) -> Log:
-    names = ("chunk_prompt", "rollup_prompt", *(["model"] if options.budget else []))
-    given = {name: value for name in names if (value := getattr(options.settings, name))}
-    if changed := {name: value for name, value in given.items() if value != getattr(log.policy, name)}:
-        report.notes.append(f"Your configuration replaces the fixture's {' and '.join(changed)}.")
-    return msgspec.structs.replace(log, policy=msgspec.structs.replace(log.policy, **changed))
+    """The log with the user's settings in place of the fixture's."""
+    own = options.settings
+    named = [name for name in Policy.__struct_fields__ if name in options.named]
+    changed = {name: getattr(own, name) for name in named if getattr(own, name) != getattr(log.policy, name)}
+    projections = own.projections if "projections" in options.named else log.projections
+    replaced = list(changed)
+    if projections != log.projections:
+        replaced.append("projections")
+    if replaced:
+        report.notes.append(f"Your configuration replaces the fixture's {' and '.join(replaced)}.")
+    if left_out := [name for name in _NOT_REPLAYED if name in options.named]:
+        report.notes.append(f"A replay does not apply your {' or '.join(left_out)}.")
+    return msgspec.structs.replace(log, policy=msgspec.structs.replace(log.policy, **changed), projections=projections)
 
 
 def events_of(log: Log) -> Callable[[Source], str]:
@@ -125,7 +147,7 @@ def _vote(runs: list[list[Finding]]) -> list[Finding]:
 def _accept(
     case: Fixture, log: Log, used: Iterable[Exchange], run: Run, expected: Expectations, report: Report
 ) -> None:
-    if log.policy != case.log.policy or not (case.folder / fixture.SETTINGS).exists():
+    if log != case.log or not (case.folder / fixture.SETTINGS).exists():
         fixture.write_settings(case.folder, log)
     if case.expectations is None:
         fixture.write_expectations(case.folder, expected)

@@ -51,13 +51,11 @@ _OPTIONS = pytest.StashKey[Any]()
 
 class Drift(pytest.Item):
     def runtest(self) -> None:
-        from memfold.engine import settings
-        from memfold.replay import answers, drift, terminal
+        from memfold.replay import drift, terminal
 
         if _OPTIONS not in self.config.stash:  # One budget serves the whole run.
-            configured, chosen = settings.load(), self.config.getoption
-            budget = answers.Budget(configured, drift.MOST_CALLS) if chosen("memfold_live") else None
-            self.config.stash[_OPTIONS] = drift.Options(configured, budget, update=chosen("memfold_update"))
+            live, update = self.config.getoption("memfold_live"), self.config.getoption("memfold_update")
+            self.config.stash[_OPTIONS] = drift.configured_options(live=live, update=update)
         report = drift.check(self.path.parent, self.config.stash[_OPTIONS])
         if report.failed:
             pytest.fail("\n".join(text for text, _ in terminal.lines(report)), pytrace=False)

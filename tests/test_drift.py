@@ -65,6 +65,48 @@ def test_a_changed_prompt_fails_with_a_diff_and_is_not_accepted_unanswered(case,
         assert "-You keep" in output
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ceilings", "{ project = 100 }"),
+        ("chunk_tokens", "100"),
+        ("chunk_tokens", "16000"),  # The default, which the fixture does not have.
+        ("model", '"another"'),
+        ("model", '""'),
+    ],
+)
+def test_the_users_configuration_is_what_is_checked(case, tmp_path, name, value):
+    (tmp_path / "memfold.toml").write_text(f"{name} = {value}")
+    assert f"Your configuration replaces the fixture's {name}." in report(case, code=1)["notes"]
+
+
+def test_variables_count_too_and_so_does_the_plugin(case, monkeypatch):
+    monkeypatch.setenv("MEMFOLD_CEILINGS", '{"project": 100}')
+    assert "--live" in run("drift", case, code=1).output
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", case], capture_output=True, text=True, check=False)
+    assert "1 failed" in done.stdout and "the fixture's ceilings" in done.stdout
+
+
+def test_a_configuration_that_agrees_passes_and_what_is_not_applied_is_named(case, tmp_path):
+    (tmp_path / "memfold.toml").write_text('chunk_tokens = 200\nmodel = "scripted"\ntimeout = 9\nretention_days = 1')
+    assert report(case)["notes"] == ["A replay does not apply your retention_days."]
+
+
+def test_the_users_projections_are_replayed_and_an_update_keeps_them(case, tmp_path, monkeypatch):
+    (tmp_path / "kinds.py").write_text(
+        "from memfold import Projection\n"
+        "class Kinds(Projection):\n"
+        "    name, schema = 'kinds', 'CREATE TABLE kinds (scope_id INTEGER, kind TEXT, UNIQUE (scope_id, kind))'\n"
+        "    def apply(self, fold, event):\n"
+        "        fold.db.run('REPLACE INTO kinds VALUES (?, ?)', (fold.scope_id, event.kind))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("MEMFOLD_PROJECTIONS", "kinds:Kinds")
+    run("drift", case, code=1)
+    run("drift", case, "--update")
+    assert fixture.load(case).log.projections == ("kinds:Kinds",)
+
+
 def test_update_accepts_a_new_baseline(case):
     edit(case / "baseline.json", "14 days", "41 days")
     assert "changed" in {finding["kind"] for finding in report(case, code=1)["findings"]}

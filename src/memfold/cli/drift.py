@@ -9,11 +9,9 @@ import click
 
 from memfold import MemfoldError
 from memfold.cli.common import count, json_option, print_json, say
-from memfold.engine import settings
 from memfold.replay import fixture, page, terminal
-from memfold.replay.answers import Budget
 from memfold.replay.comparison import Report
-from memfold.replay.drift import MOST_CALLS, RUNS, Options, check
+from memfold.replay.drift import MOST_CALLS, RUNS, check, configured_options
 
 html_option = click.option(
     "--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the report as one HTML file."
@@ -57,13 +55,14 @@ def drift(
 ) -> None:
     """Replay the fixtures in or below each folder, and exit with 1 if the memory has drifted.
 
-    It needs no store. Without --live it uses the recorded answers, and calls no model.
+    It needs no store. Without --live it uses the recorded answers, and calls no model. What memfold.toml or MEMFOLD_*
+    sets replaces the fixture's settings.
     """
     if not live and (runs, max_calls) != (None, None):
         raise click.UsageError("--runs and --max-calls need --live")
-    configured = settings.load()
-    budget = Budget(configured, MOST_CALLS if max_calls is None else max_calls) if live else None
-    options, reports = Options(configured, budget, runs or RUNS, update), []
+    most_calls = MOST_CALLS if max_calls is None else max_calls
+    options = configured_options(live=live, update=update, runs=runs or RUNS, most_calls=most_calls)
+    reports = []
     for folder in fixture.find(folders):
         with redirect_stdout(sys.stderr):  # What the fold logs, or a user's projection prints, is not the report.
             reports.append(check(folder, options))
