@@ -59,6 +59,8 @@ class _Link:
         self.checked = self.cluster = self.closed = False
         self.revive: Callable[[], object] = lambda: None
         """Called before a command is sent again. The embedded store restarts its server here."""
+        self.guard: Callable[[tuple[Any, ...]], None] = lambda words: None
+        """Called before a command is sent. The embedded store raises here if its folder has gone."""
         try:
             parts = urlsplit(url)
             # A password such as 123/x would be read as a port and a path, and show in errors.
@@ -124,7 +126,7 @@ class Connection(_Link):
             raise Unavailable(_CLOSED)
         try:
             if not self.checked:
-                self._inspect(self.client.execute_command("HELLO"))
+                self._inspect(self._send(("HELLO",)))
                 if self.cluster:
                     single, self.client = self.client, self._connect(redis)
                     single.close()
@@ -145,6 +147,7 @@ class Connection(_Link):
     def _send(self, words: tuple[Any, ...]) -> Any:
         started, attempt = time.monotonic(), 0
         while True:
+            self.guard(words)
             try:
                 if words[0] == "EVALSHA" and not self.cluster:
                     return self._evaluate(words)
@@ -192,7 +195,7 @@ class AsyncConnection(_Link):
             self._home, self.client = home, self._connect(redis.asyncio)
         try:
             if not self.checked:
-                hello = await self.client.execute_command("HELLO")
+                hello = await self._send(("HELLO",))
                 if not self.checked:  # Another task may have got here first.
                     self._inspect(hello)
                     self.checked = True
@@ -215,6 +218,7 @@ class AsyncConnection(_Link):
     async def _send(self, words: tuple[Any, ...]) -> Any:
         started, attempt = time.monotonic(), 0
         while True:
+            self.guard(words)
             try:
                 return await self.client.execute_command(*words)
             except _FAULTS as error:

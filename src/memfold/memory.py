@@ -123,8 +123,7 @@ class Memory(_Memory):
     def _connect(self) -> None:
         self._connection = Connection(self._store.url, self._store.settings.timeout)
         self._run = self._connection.run
-        if self._store.embedded:
-            self._connection.revive = self._store.embedded.start
+        self._store.attach(self._connection)
         try:
             self._run(self._store.shards())
         except BaseException:
@@ -169,8 +168,7 @@ class AsyncMemory(_Memory):
     def _connect(self) -> None:
         self._connection = AsyncConnection(self._store.url, self._store.settings.timeout)
         self._run = self._connection.run
-        if self._store.embedded:
-            self._connection.revive = self._store.embedded.start
+        self._store.attach(self._connection)
 
     def session(self, id: str) -> AsyncSession:
         return AsyncSession(self, id)

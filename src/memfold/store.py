@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from memfold.embedded import Embedded
 from memfold.engine import keys, log, settings
-from memfold.engine.connection import SCHEMES, Op, without_password
+from memfold.engine.connection import SCHEMES, AsyncConnection, Connection, Op, without_password
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.settings import CLIENT_SETTINGS
@@ -53,6 +53,11 @@ class Store:
         if not self.url.lower().startswith(SCHEMES):
             self.embedded = Embedded(self.settings)
             self.url = self.embedded.url
+
+    def attach(self, connection: Connection | AsyncConnection) -> None:
+        """Let an embedded store refuse the connection's commands, and restart when they fail."""
+        if self.embedded:
+            connection.guard, connection.revive = self.embedded.guard, self.embedded.revive
 
     def shards(self) -> Op[int]:
         self._shards = self._shards or (yield from log.open_store(self.settings.shards))

@@ -15,6 +15,8 @@ from memfold.engine.events import fingerprint
 
 # The subshell reads a pipe that only the parent holds, so the server ends with its parent however that ends.
 _TIED = 'exec 3<&0; (read _ <&3; kill $$ 2>/dev/null) & exec "$@" 3<&-'
+_PING_TIMEOUT = 1
+"""In seconds. A server that is frozen or busy counts as one that is not ready yet."""
 
 
 def find_server() -> str:
@@ -85,6 +87,7 @@ class Server:
 
 def answers(address: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(_PING_TIMEOUT)
         try:
             client.connect(str(address))
             client.sendall(b"PING\r\n")

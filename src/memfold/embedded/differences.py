@@ -1,0 +1,44 @@
+"""What it means for a client that the store runs with another process's settings."""
+
+from msgspec.structs import astuple
+
+from memfold.engine.settings import CLIENT_SETTINGS, Settings
+
+_WORKERS = [name for name in Settings.__struct_fields__ if name not in CLIENT_SETTINGS or name == "redact"]
+
+
+def differing(wanted: Settings, running: Settings) -> list[str]:
+    """Of the settings that the worker reads."""
+    return [name for name in _WORKERS if getattr(wanted, name) != getattr(running, name)]
+
+
+def harms(wanted: Settings, running: Settings) -> list[str]:
+    """What the store would do to this client's events that it has not asked for, and that cannot be undone."""
+    found = []
+    days = running.retention_days
+    if days and (wanted.retention_days is None or days < wanted.retention_days):
+        found.append(f"retention_days={days:g}, which deletes raw events")
+    if running.redact == "off" and wanted.redact == "views":  # With "all", a client masks its events itself.
+        found.append('redact="off", which leaves secrets in summaries, facts and model requests')
+    return found
+
+
+def surprises(wanted: Settings, running: Settings) -> list[str]:
+    """The other settings in force that send text elsewhere or forget sooner, and those asked for in vain."""
+    found = []
+    for name in ("model", "embedding_model"):
+        if (model := getattr(running, name)) and model != getattr(wanted, name):
+            found.append(f"{name}={model!r}, which is sent what you write")
+    if any(theirs < own for theirs, own in zip(astuple(running.lifetimes), astuple(wanted.lifetimes), strict=True)):
+        found.append("shorter lifetimes")
+    if (facts := running.quota_of(wanted.tenant).facts) and facts != wanted.quota_of(wanted.tenant).facts:
+        found.append(f"a quota of {facts:,} facts")
+    if unmet := [name for name in differing(wanted, running) if _asks_for(wanted, name)]:
+        found.append(f"other settings for {', '.join(unmet)}")
+    return found
+
+
+def _asks_for(wanted: Settings, name: str) -> bool:
+    if name == "redact":
+        return wanted.redact == "off"  # Only this needs the worker to agree.
+    return bool(getattr(wanted, name) != getattr(Settings(), name))

@@ -1,0 +1,96 @@
+"""What a daemon is told to run, and starting one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from memfold.embedded.locks import RUNNING
+from memfold.embedded.server import find_server
+from memfold.engine import errors
+from memfold.engine.connection import without_password
+from memfold.engine.errors import StoreError
+from memfold.engine.settings import Settings
+
+LOG = "worker.log"
+
+_LONGEST_START = 60
+"""In seconds. It covers importing heavy projections and loading a full backlog from the AOF."""
+_TO_REPORT = 10
+"""A client waits this many seconds longer than the daemon allows itself, so that the log has the reason by then."""
+_LOG_BYTES = 1024 * 1024
+"""The log outlives a daemon, since it tells why that one stopped. One of this size is begun anew at the next start."""
+
+
+class Order(Struct, frozen=True):
+    """`path` is where projections are imported from. `endpoint` is OPENAI_BASE_URL with no password, or empty."""
+
+    settings: Settings
+    path: tuple[str, ...] = ()
+    endpoint: str = ""
+
+    @classmethod
+    def of_this_process(cls, settings: Settings) -> Self:
+        return cls(settings, tuple(os.path.abspath(path) for path in (*sys.path, ".")), _own_endpoint())
+
+    @property
+    def longest_start(self) -> float:
+        return max(self.settings.timeout, _LONGEST_START)
+
+
+def _own_endpoint() -> str:
+    return without_password(os.environ.get("OPENAI_BASE_URL", ""))
+
+
+def last_order(folder: Path) -> Order | None:
+    """That of the daemon which runs in the folder, or which last did."""
+    try:
+        text = (folder / RUNNING).read_bytes()
+        if "settings" in json.loads(text):
+            return msgspec.json.decode(text, type=Order)
+        return Order(msgspec.json.decode(text, type=Settings), endpoint=_own_endpoint())  # An older memfold's.
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def launch(folder: Path, order: Order) -> None:
+    """Returns once the daemon is ready."""
+    path, limit = folder / LOG, order.longest_start + _TO_REPORT
+    command = [sys.executable, "-P", "-m", "memfold.embedded.daemon", str(folder), find_server()]
+    with path.open("a") as log:
+        if log.tell() > _LOG_BYTES:
+            log.truncate(0)
+        try:
+            reply = subprocess.run(
+                command,
+                input=msgspec.json.encode(order),
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=_environment(order),
+                timeout=limit,
+                start_new_session=True,
+                check=False,
+            ).stdout
+        except subprocess.TimeoutExpired:
+            reply = b""
+    if not reply:
+        raise StoreError(f"the store did not start; see {path}. If that shows a timeout, a longer `timeout` gives more")
+    failure, message = json.loads(reply)
+    if failure:
+        raise errors.by_name(failure)(message)
+
+
+def _environment(order: Order) -> dict[str, str]:
+    """On another process's order, events must not go to this one's endpoint, nor this one's key to the other's."""
+    environment = dict(os.environ)
+    if order.endpoint != _own_endpoint():
+        environment.pop("OPENAI_API_KEY", None)
+        environment.pop("OPENAI_BASE_URL", None)
+        if order.endpoint:
+            environment["OPENAI_BASE_URL"] = order.endpoint
+    return environment
