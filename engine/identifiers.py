@@ -7,7 +7,7 @@ from functools import lru_cache
 _SPLIT = bytes(b if chr(b) in string.ascii_letters + string.digits + "_./#@~-" else ord(" ") for b in range(256))
 _NOT_NAMES = re.compile(r"\\[nrt]|\"\w+\": ?")
 # The line number that grep puts after a path, and the hour that is left of a timestamp once its colons split it.
-_TRAILER = re.compile(r"(\.[A-Za-z]{1,5})-\d+(?:-.*)?$|(\d{4}-\d\d-\d\d)T\d\d$")
+_TRAILER = re.compile(r"(\.[A-Za-z]{1,5})-\d+(?:-.*)?$|(\d{4}-\d\d-\d\d)T\d\d$", re.S)
 
 
 @lru_cache(maxsize=8192)

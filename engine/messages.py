@@ -17,7 +17,7 @@ STRUCTURE = frozenset({"role", "type", "id", "tool_call_id", "tool_use_id", "cal
 OPEN, CLOSE = "<memfold-memory>", "</memfold-memory>"
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
-_MEMORY = re.compile(rf"{OPEN}.*?{CLOSE}", re.S)
+_MEMORY = re.compile(rf"{OPEN}.*?(?:{CLOSE}|\Z)", re.S)
 _TAG = re.compile(r"<(?=/?memfold-memory)", re.I)
 
 
@@ -116,6 +116,8 @@ def flatten(data: Any) -> str:
         return ", ".join([f"{key}={value if type(value) is str else flatten(value)}" for key, value in data.items()])
     if isinstance(data, list):
         return "[" + "; ".join(map(flatten, data)) + "]"
+    if type(data) in (int, float):  # As JSON has it, but ten times sooner, which counts in a long listing.
+        return repr(data)
     return text_of(data)
 
 

@@ -36,7 +36,8 @@ _PATTERNS = {
         _START + r"(?P<s>(?:gh[porsu]|hf|npm|gsk)_[A-Za-z0-9]{20,}+|github_pat_\w{20,}+"
         r"|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,}+)"
     ),
-    ("eyj",): _START + r"(?P<s>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)",
+    # The first part has only characters that _START cannot follow, or every "eyJ" in a long word would read to its end.
+    ("eyj",): _START + r"(?P<s>eyJ[A-Za-z0-9_-]{8,}+\.[\w-]{8,}+\.[\w-]*+)",
     ("://",): r"://[^\s:/@\"'\\]{0,200}+:(?P<s>[^\s/\"'\\]{1,200})@",
     (
         "bearer ",
@@ -53,6 +54,9 @@ _PATTERNS = {
 }
 _RULES = [(markers, re.compile(pattern)) for markers, pattern in _PATTERNS.items()]
 _MARKERS = tuple({marker.encode().decode("latin-1") for markers in _PATTERNS for marker in markers})
+_ANY_MARKER = re.compile("|".join(re.escape(marker) for markers in _PATTERNS for marker in markers))
+# Up to this length, as most values of a listing are, one search is faster than a look for each marker.
+_SHORT = 100
 _SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{_NAMES})")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -73,9 +77,10 @@ class Masker:
         if field and _SECRET_FIELD.fullmatch(field) and len(text) >= 4 and not text.isdigit():
             return MASK
         lower = text.lower()
-        for markers, pattern in _RULES:
-            if any(map(lower.__contains__, markers)):
-                text = pattern.sub(_hide, text)
+        if len(lower) > _SHORT or _ANY_MARKER.search(lower):
+            for markers, pattern in _RULES:
+                if any(map(lower.__contains__, markers)):
+                    text = pattern.sub(_hide, text)
         for pattern in self._own:
             text = pattern.sub(MASK, text)
         return text

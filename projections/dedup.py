@@ -2,14 +2,15 @@
 
 import calendar
 import re
-import unicodedata
 
 from memfold.engine.events import fingerprint
+from memfold.projections.terms import normalized
 
 _TOKEN = re.compile(
-    r"(?:(?<!\w)[-+./~@^*]+(?<!\*\*))?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
+    r"((?:(?<!\w)[-+./~@^*]+(?<!\*\*))?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
     r"|(?<!\S)[*|^;:,~=+/\\%#]+(?!\S)"  # A mark that stands alone is a value.
-    r"|[^\w\s\x00-\x7f\u2010-\u2027\u3000-\u303f«»¿¡]"  # Symbols and emoji, but not punctuation.
+    r"|[^\w\s\x00-\x7f\u2010-\u2027\u3000-\u303f«»¿¡])"  # Symbols and emoji, but not punctuation.
+    r"|(?<!\w)[-+./~@^*]+"  # Marks that lead to no word are passed over at once, not tried again from each of them.
 )
 _UNIT = re.compile(r"(?<=\d) ?([kKmMgGtT][bBwW](?:ps)?)\b")
 _LETTER_A = re.compile(r"(?<=[a-z] )A\b")
@@ -47,17 +48,21 @@ _FORMS |= dict(zip("one two three four five six seven eight nine ten".split(), m
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("’", "'").replace(" & ", " and ")
+    return normalized("NFKC", text).replace("’", "'").replace(" & ", " and ")
+
+
+def _tokens(text: str) -> list[str]:
+    return list(filter(None, _TOKEN.findall(text)))
 
 
 def _cased(text: str) -> list[str]:
     """In a path, a name in code or a unit, case is part of the value."""
-    return [word for word in _TOKEN.findall(_plain(text)) if "/" in word or "_" in word] + _UNIT.findall(text)
+    return [word for word in _tokens(_plain(text)) if "/" in word or "_" in word] + _UNIT.findall(text)
 
 
 def exact(text: str) -> str:
     """The same for texts that differ only in case, spacing and punctuation that carries no meaning."""
-    words = [word for word in _TOKEN.findall(_plain(text)) if word != "!"]
+    words = [word for word in _tokens(_plain(text)) if word != "!"]
     return fingerprint(*[word.casefold() for word in words] or [text], *_cased(text), size=12).hex()
 
 
@@ -65,11 +70,12 @@ def _words(text: str) -> list[str]:
     text = _CLOSER.sub("", _LETTER_A.sub("letter_a", _plain(text)).casefold().strip())
     for pattern, long in _CONTRACTIONS if "'" in text or "cannot" in text else ():
         text = pattern.sub(long, text)
-    while (opener := _OPENER.match(text)) and opener.end() < len(text):
-        text = text[opener.end() :]
+    start = 0
+    while (opener := _OPENER.match(text, start)) and opener.end() < len(text):
+        start = opener.end()
     words = [
         part
-        for word in _TOKEN.findall(text)
+        for word in _tokens(text[start:])
         for part in (word.split("-") if word.replace("-", "").isalpha() else [word])
     ]
     # "a few" is not "few", and "plan a" is not "plan".
@@ -104,7 +110,7 @@ def negated(text: str) -> bool:
 
 
 def _names(text: str) -> set[str]:
-    words = _TOKEN.findall(_plain(text))
+    words = _tokens(_plain(text))
     return {w.casefold() for w in words[1:] if w[0].isupper() and w.isalpha() and w.casefold() not in _FILLER | {"i"}}
 
 
@@ -115,6 +121,6 @@ def same(one: str, other: str) -> bool:
         return False
     if any(f"{a}e" == b or f"{b}e" == a for a, b in zip(words, others, strict=True)):  # A plan is no plane.
         return False
-    spelt = [set(_TOKEN.findall(_plain(text).casefold())) for text in (one, other)]
+    spelt = [set(_tokens(_plain(text).casefold())) for text in (one, other)]
     days = {day + plural for day in map(str.lower, calendar.day_name) for plural in ("", "s")}
     return not (_names(one) - spelt[1] - days and _names(other) - spelt[0] - days)

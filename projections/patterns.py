@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from memfold.projections.prose import Cues, sentences, spoken
 
 _LONGEST_MESSAGE = 1500
+# As for any other name. The speaker is repeated in every fact of a message, so its length counts many times.
+_LONGEST_SPEAKER = 256
 _CUE = Cues("remember|always|never|now on|future|prefer|decided|my|i live|항상|절대|앞으로|이름은|记住|以后|我叫")
 _UNSURE = re.compile(r"(?i)\b(?:maybe|might|perhaps|if|whether|i think|not sure|for now|this time|today)\b|[\"“]")
 # Each has the shape that its value must have: "my email is bouncing" must not replace an address.
@@ -17,7 +19,7 @@ _ATTRIBUTES = {
     r"favou?rite \w+": r"(?!not\b|\w+(?:ing|ed)\b)(?:\S+ ){0,3}\S+$",
 }
 _PATTERNS = [
-    (kind, re.compile(pattern, re.I))
+    (kind, re.compile(rf"\A{pattern}", re.I))
     for kind, pattern in (
         ("fact", r"(?:please )?remember(?: that|:) (?P<text>.+)"),
         ("rule", r"(?:from now on|in (?:the )?future),? .+"),
@@ -41,6 +43,7 @@ def find(text: str, speaker: str) -> Iterator[tuple[str, str, str | None]]:
     """Kind, text and key. A long message is likely to be a pasted document, and is passed over."""
     if len(text) > 4 * _LONGEST_MESSAGE or not _CUE(text.lower()) or len(text := spoken(text)) > _LONGEST_MESSAGE:
         return
+    speaker = speaker[:_LONGEST_SPEAKER]
     for sentence in sentences(text):
         if len(sentence) > 240 or sentence[-1] in "?？:" or _UNSURE.search(sentence):
             continue

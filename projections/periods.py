@@ -24,13 +24,13 @@ _DATES = [
 ]
 _AGO = re.compile(rf"\b(\d{{1,3}}|{'|'.join(_COUNTS)}) (day|week|month|year)s? ago")
 _RELATIVE = {
-    "yesterday|어제|昨天|昨日": ("day", 1),
-    "today|오늘|今天|今日": ("day", 0),
-    "last week|지난 ?주|上周|先週": ("week", 1),
-    "this week|이번 ?주|本周|这周|今週": ("week", 0),
-    "last month|지난 ?달|上个月|先月": ("month", 1),
-    "this month|이번 ?달|这个月|今月": ("month", 0),
-    "last year|작년|去年": ("year", 1),
+    re.compile("yesterday|어제|昨天|昨日"): ("day", 1),
+    re.compile("today|오늘|今天|今日"): ("day", 0),
+    re.compile("last week|지난 ?주|上周|先週"): ("week", 1),
+    re.compile("this week|이번 ?주|本周|这周|今週"): ("week", 0),
+    re.compile("last month|지난 ?달|上个月|先月"): ("month", 1),
+    re.compile("this month|이번 ?달|这个月|今月"): ("month", 0),
+    re.compile("last year|작년|去年"): ("year", 1),
 }
 
 Period = tuple[date, date]
@@ -47,7 +47,7 @@ def find(question: str, today: date) -> Period | None:
         if ago := _AGO.search(text):
             return _back(ago[2], _COUNTS.get(ago[1]) or int(ago[1]), today)
         for words, (unit, count) in _RELATIVE.items():
-            if re.search(words, text):
+            if words.search(text):
                 return _back(unit, count, today)
     except (ValueError, OverflowError):  # It only looked like a date.
         return None

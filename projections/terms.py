@@ -3,6 +3,7 @@
 import re
 import threading
 import unicodedata
+from typing import Literal
 
 import Stemmer
 
@@ -31,6 +32,8 @@ _SPACED = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(
 _CASES = bytes(ord("a" if bytes([byte]).islower() else "A" if bytes([byte]).isupper() else " ") for byte in range(256))
 _CACHED = 30_000
 _LONGEST, _LONGEST_HASH = 40, 128
+# Combining marks are among these. Unicode's stream-safe format allows 30 in a row, which no language comes near.
+_PILE = re.compile(r"((?:[^\w\s\x00-\x7f]|[\uff9e\uff9f]){32})")
 _HUMPS = re.compile(rb"[A-Z][a-z]{2,}")
 
 _stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
@@ -58,6 +61,13 @@ def stem(word: str) -> str:
     return _stems[word.encode()]
 
 
+def normalized(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
+    """`unicodedata.normalize` sorts a run of combining marks in quadratic time, so it gets a long one in pieces."""
+    if text.isascii():
+        return text
+    return "".join([unicodedata.normalize(form, piece) for piece in _PILE.split(text)])
+
+
 def terms(text: str) -> list[str]:
     raw = text.encode(errors="replace")
     if b"aA" in raw.translate(_CASES):  # getUserProfile is also found by "user profile".
@@ -65,7 +75,7 @@ def terms(text: str) -> list[str]:
         text += " " + b" ".join([part for w in humped if len(w) < _LONGEST for part in _HUMPS.findall(w)]).decode()
     if text.isascii():
         return list(filter(None, map(_stems.__getitem__, text.encode().lower().translate(_SPACED).split())))
-    plain = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())))
+    plain = normalized("NFC", _ACCENT.sub("", normalized("NFKD", text.casefold())))
     found = []
     for run, word in _PIECE.findall(plain):
         if word:

@@ -1,7 +1,6 @@
 """What a line says, in parts that rewording leaves alone: its words' stems, its values, and which way it points."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
@@ -9,7 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from memfold.engine.identifiers import identifiers
-from memfold.projections.terms import stem, terms
+from memfold.projections.terms import normalized, stem, terms
 
 _SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
     seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
@@ -25,6 +24,8 @@ _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b", r",? (?P<year>\d{4})\b"
 _DATES = [re.compile(rf"\b{_MONTH} {_DAY}{_YEAR}"), re.compile(rf"\b{_DAY} (?:of )?{_MONTH}{_YEAR}")]
 _QUANTITY = re.compile(r"[\d.]+-?(?:[a-z]{1,7})?(?:/[a-z]+)?")
 _NUMBER = re.compile(r"\d+(?:\.\d+)*")
+# Longer than any line of a summary, so only an event's text is cut, and never inside an identifier.
+_PASSAGE = re.compile(r".{1,2000}[\w./#@~-]*", re.A | re.S)
 _PHRASES = [
     (re.compile(pattern), plain)
     for pattern, plain in {
@@ -92,9 +93,21 @@ def _iso(found: re.Match[str]) -> str:
     return f"{found['year']}-{_MONTHS.index(found['month'][:3]) + 1:02}-{int(found['day']):02}"
 
 
+def _without_identifiers(plain: str) -> tuple[str, set[str]]:
+    """The rest of the text, and the identifiers. Each is looked for in its own passage, as a listing has thousands."""
+    rest, names = [], set()
+    for passage in _PASSAGE.findall(plain):
+        for name in sorted(identifiers(passage), key=len, reverse=True):
+            if not _QUANTITY.fullmatch(name) and not re.fullmatch(r"[a-z]{1,3}[./][a-z]{1,3}", name):
+                passage = passage.replace(name, " ")
+                names.add(name)
+        rest.append(passage)
+    return "".join(rest), names
+
+
 @lru_cache(maxsize=20_000)
 def of(text: str) -> Claim:
-    text = " ".join(unicodedata.normalize("NFKC", text).replace("’", "'").split())
+    text = " ".join(normalized("NFKC", text).replace("’", "'").split())
     plain = text.casefold()
     for pattern in _DATES:
         plain = pattern.sub(_iso, plain)
@@ -103,11 +116,7 @@ def of(text: str) -> Claim:
     for pattern, replacement in _PHRASES:
         plain = pattern.sub(replacement, plain)
     plain = " ".join(plain.split())
-    rest, values = plain, set()
-    for name in sorted(identifiers(plain), key=len, reverse=True):
-        if not _QUANTITY.fullmatch(name) and not re.fullmatch(r"[a-z]{1,3}[./][a-z]{1,3}", name):
-            rest = rest.replace(name, " ")
-            values.add(name)
+    rest, values = _without_identifiers(plain)
     values |= {re.sub(r"^0+(?=\d)|(?<=^\d)\.0+$|\.00$", "", number) for number in _NUMBER.findall(rest)}
     stems = frozenset(terms(_NUMBER.sub(" ", rest)))
     return Claim(

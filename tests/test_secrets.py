@@ -19,6 +19,7 @@ SECRETS = [
     ("redis://:hunter22@cache:6379", "hunter22"),
     (f"Authorization: Bearer {BODY}", BODY),
     (f"ey{'J'}hbGciOiJIUzI1.eyJzdWIiOiIxMjM0.{BODY}", BODY),
+    (f"토큰은ey{'J'}hbGciOiJIUzI1.eyJzdWIiOiIxMjM0.{BODY}입니다", BODY),
     (f"-----BEGIN RSA PRIVATE{' '}KEY-----\n{BODY}\n{BODY}\n-----END RSA PRIVATE KEY-----", BODY),
     (f"-----BEGIN PRIVATE{' '}KEY-----\n{BODY}", BODY),
     (f"AWS_SECRET_ACCESS_KEY={BODY}", BODY),
