@@ -63,9 +63,19 @@ def thaw(blob: bytes, kind: type[T]) -> T:
     return msgspec.msgpack.decode(zstd.expand(blob), type=kind)
 
 
-def check(data: Any, depth: int) -> None:
-    """Refuse what is not JSON data, since it would not come back as it was given."""
+def check(data: Any, depth: int, values: int) -> None:
+    """Refuse what is not JSON data, since it would not come back as it was given, and what is too deep or too wide."""
+    if _room_after(data, depth, values) < 0:
+        raise InvalidInput(
+            f"the event has more than {values:,} values in its lists and dicts; split it, or raise event_values"
+        )
+
+
+def _room_after(data: Any, depth: int, room: int) -> int:
+    """`room` less the values in `data`. It stops reading once that is negative."""
     if isinstance(data, dict):
+        if len(data) > room:
+            return -1
         for key in data:
             if not isinstance(key, str):
                 raise InvalidInput(f"an event's keys must be strings, not {type(key).__name__}")
@@ -75,9 +85,13 @@ def check(data: Any, depth: int) -> None:
             raise InvalidInput(f"an event must be JSON data, and {data} is not")
         if data is not None and not isinstance(data, str | int | float):
             raise InvalidInput(f"an event must be JSON data, and {type(data).__name__} is not")
-        return
+        return room
     if depth == 0:
         raise InvalidInput("the event is nested too deeply (see the event_depth setting), or contains itself")
+    room -= len(data)
     for item in data:
+        if room < 0:
+            break
         if type(item) is not str:
-            check(item, depth - 1)
+            room = _room_after(item, depth - 1, room)
+    return room

@@ -73,7 +73,7 @@ def make_entry(id: str, kind: str, time: int | None, data: Any, payload: bytes, 
 def accept(draft: Draft, settings: Settings) -> tuple[Any, bytes]:
     """A draft's data and payload as they will be stored, or an error that says why they cannot be."""
     data = draft.data
-    codec.check(data, settings.event_depth)
+    codec.check(data, settings.event_depth, settings.event_values)
     try:
         payload = codec.pack(data)
     except (TypeError, ValueError) as error:

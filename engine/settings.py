@@ -86,6 +86,8 @@ class Settings(Policy, frozen=True, kw_only=True, forbid_unknown_fields=True):
     shards: Annotated[int, Meta(ge=1, le=256)] = 16
     event_bytes: Annotated[int, Meta(ge=KIB, le=256 * MIB)] = 16 * MIB
     event_depth: Annotated[int, Meta(ge=4, le=200)] = 64
+    # Room for a listing of 20,000 rows of ten fields. Each value costs the worker a few microseconds.
+    event_values: Count = 250_000
     image_tokens: Count | None = None
     dedup_window: Count = 1000
     backlog_bytes: Count = 256 * MIB
@@ -116,7 +118,8 @@ class Settings(Policy, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 CLIENT_SETTINGS = frozenset(
-    {"store", "tenant", "scope", "timeout", "shards", "event_bytes", "event_depth", "dedup_window", "backlog_bytes"}
+    {"store", "tenant", "scope", "timeout", "shards", "dedup_window", "backlog_bytes"}
+    | {"event_bytes", "event_depth", "event_values"}
     | {"redact", "redact_patterns", "image_tokens"}
 )
 """What an agent's process decides. The worker decides the rest."""

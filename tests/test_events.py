@@ -79,6 +79,8 @@ def nested(depth):
     [
         (user("x" * 17 * 2**20), "event_bytes"),
         (user(nested(70)), "nested too deeply"),
+        (user([0] * 250_000), "event_values"),
+        (user([[[0] * 1000] * 1000] * 1000), "event_values"),
         (user({1, 2}), "set"),
         (user(b"bytes"), "bytes"),
         (user(float("nan")), "nan"),
@@ -93,6 +95,22 @@ def test_a_bad_event_is_refused_with_its_cause_and_nothing_is_half_written(memor
     with pytest.raises(InvalidInput, match=cause):
         session.extend([user("fine"), bad])
     assert session.events() == []
+
+
+def test_a_long_listing_is_within_event_values(memory):
+    listing = [{"id": n, "name": f"row {n}", "open": True} for n in range(20_000)]
+    memory.session("s").record("listing", listing)
+    assert memory.session("s").events()[0].data == listing
+
+
+def test_event_values_counts_every_depth_and_binds_only_the_client_that_has_it(memory, url):
+    with Memory(url, event_values=5) as strict:
+        session = strict.session("s")
+        session.record("fits", {"a": [1, "[2, 3, 4]"], "b": {"c": None}})
+        with pytest.raises(InvalidInput, match=r"more than 5 values.*event_values"):
+            session.record("over", {"a": [1, 2], "b": {"c": None, "d": ""}})
+        memory.session("s").record("stored", list(range(100)))
+        assert [event.kind for event in session.events()] == ["fits", "stored"]
 
 
 @pytest.mark.parametrize("name", ["", " ", "a\nb", "x" * 300, None, 7, "\ud800"], ids=ascii)
