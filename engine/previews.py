@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from memfold.engine import codec
+from memfold.engine import codec, secrets
 from memfold.engine.events import MESSAGE
 from memfold.engine.identifiers import identifiers
 from memfold.engine.messages import STRUCTURE
@@ -65,7 +65,9 @@ def _shorten_arguments(text: str, limit: int, reference: str) -> str:
     if len(text) <= limit + 60:
         return text
     try:
-        short = json.dumps(shorten(json.loads(text), limit, reference), ensure_ascii=False)
+        # An escape such as \ud83d is harmless in the text, and a lone surrogate once it is decoded.
+        arguments = secrets.well_formed(json.loads(text))
+        short = json.dumps(shorten(arguments, limit, reference), ensure_ascii=False)
     except (ValueError, RecursionError):
         short = text
     return short if len(short) <= 4 * limit + 400 else json.dumps({"omitted": excerpt(text, limit, reference)})
