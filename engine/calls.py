@@ -10,11 +10,11 @@ from functools import partial
 import msgspec
 import structlog
 
-from memfold.engine import spending
+from memfold.engine import faults, spending
 from memfold.engine.connection import Connection
 from memfold.engine.events import Scope, fingerprint
 from memfold.engine.model import Endpoint, Failed, ModelError, Overflow, Paused, Rejected, Request
-from memfold.engine.projection import Job
+from memfold.engine.projection import Job, Work
 from memfold.engine.settings import Settings
 from memfold.engine.shard import Shard
 
@@ -69,29 +69,45 @@ class Calls:
 
     def run(self, shard: Shard, scope: Scope, job: Job) -> None:
         try:
-            with shard.lock:
-                work = None if self._stop.is_set() else shard.prepare(job)
-            if work is None:
-                return
             try:
-                answer, reason = work.run(partial(self._ask_once, scope)), ""
-            except Paused:
-                return
-            except ModelError as error:
-                answer, reason = None, error.reason
-                logger.warning("model work degraded", job=job.key, reason=reason)
-                self._given_up += isinstance(error, Failed)
-                if self._given_up >= _OUTAGE_AFTER:  # It is the provider, so the other jobs should wait for it.
-                    self._pause(_PROVIDER, reason, self._backoff(self._given_up))
-            self._replies.pop(scope, None)
-            with shard.lock:
-                if not self._stop.is_set():
-                    shard.finish(job, work, answer, reason, self._clock())
+                self._do(shard, scope, job)
+            except Exception as error:
+                if faults.of_surroundings(error):
+                    raise
+                self._give_up(shard, scope, job, f"the worker met {faults.describe(error)}")
         except Exception as error:
             logger.error("model work interrupted", job=job.key, error=type(error).__name__)
             self._pause(scope.tenant, f"the worker met {type(error).__name__}", self._backoff())
         finally:
             self._running.discard(scope)
+
+    def _do(self, shard: Shard, scope: Scope, job: Job) -> None:
+        with shard.lock:
+            work = None if self._stop.is_set() else shard.prepare(job)
+        if work is None:
+            return
+        try:
+            answer, reason = work.run(partial(self._ask_once, scope)), ""
+        except Paused:
+            return
+        except ModelError as error:
+            answer, reason = None, error.reason
+            logger.warning("model work degraded", job=job.key, reason=reason)
+            self._given_up += isinstance(error, Failed)
+            if self._given_up >= _OUTAGE_AFTER:  # It is the provider, so the other jobs should wait for it.
+                self._pause(_PROVIDER, reason, self._backoff(self._given_up))
+        self._replies.pop(scope, None)
+        with shard.lock:
+            if not self._stop.is_set():
+                shard.finish(job, work, answer, reason, self._clock())
+
+    def _give_up(self, shard: Shard, scope: Scope, job: Job, reason: str) -> None:
+        """The job's own events make it raise, so it would do so each time, and hold up its tenant's other jobs."""
+        self._replies.pop(scope, None)
+        with shard.lock:
+            if not self._stop.is_set():
+                shard.finish(job, Work(lambda ask: {}), None, reason, self._clock())
+                logger.error("model work degraded", job=job.key, reason=reason)
 
     def _ask_once(self, scope: Scope, request: Request) -> str:
         """A job that was paused halfway starts again, and must not pay again for the replies that it had."""

@@ -11,15 +11,15 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from memfold.engine import codec, feed, keys, lua
+from memfold.engine import codec, faults, feed, keys, lua, parking
 from memfold.engine.connection import Connection, command, script
-from memfold.engine.events import SCOPE_SESSION, Scope
+from memfold.engine.events import SCOPE_SESSION, Record, Scope
 from memfold.engine.lease import Lease, Remembered
-from memfold.engine.log import encode, make_entry
+from memfold.engine.log import Entry, encode, make_entry
 from memfold.engine.projection import Fold
 from memfold.engine.roster import Roster
 from memfold.engine.settings import Settings
-from memfold.engine.shard import Layout, Shard
+from memfold.engine.shard import Arrival, Layout, Shard
 from memfold.engine.times import NEVER
 
 logger = structlog.get_logger()
@@ -77,6 +77,7 @@ class Relay:
         self.lease = Lease(number, self.folder, redis, token, groups)
         self.roster = Roster(self.keys, self.lease)
         self._claiming = threading.RLock()
+        self._reported: set[tuple[str, Scope, str]] = set()
         self.stale_scopes: set[int] = set()
         self.wanted = threading.Event()
         """Set when a question is waiting for the feed."""
@@ -111,27 +112,54 @@ class Relay:
             shard.archive.report(self.clock(), kind, scope_id, session, detail)
         logger.error(detail, incident=kind, shard=self.number)
 
+    def _park(self, error: Exception, what: str, scope: Scope, session: str) -> None:
+        """Report, once, that `what` is left undone so that the shard can go on. An error that will pass is raised."""
+        if faults.of_surroundings(error):
+            raise error
+        if (what, scope, session) not in self._reported:
+            self.report("parked", f"{what}: {faults.describe(error)}", (scope, session))
+            self._reported.add((what, scope, session))
+
     def drain(self, pointers: list[Any]) -> None:
         """Archive, fold, publish, trim and acknowledge the first of `pointers`. After a crash it is all done again."""
         shard = self.open()
         delivery = self.redis.run(feed.fetch(self.keys, pointers))
-        refused = shard.ingest(delivery.arrivals)
+        refused: set[tuple[Scope, str]] = set()
+        for batch in delivery.batches():
+            refused |= self._ingest(shard, batch)
         if delivery.unreadable:
             self.report("gap", f"{delivery.unreadable} appends are lost: their pointers in Redis were unreadable")
         settlings = []
         for span in delivery.spans:
-            if span.lost:
+            if not span.whole and span.lost:
                 self.report("gap", f"{span.lost} events are lost: they were missing or unreadable in Redis", span.names)
             if span.names:
                 restore = span.names in refused or not span.whole
-                since = 0 if restore else span.found[span.first].record.position
+                since = span.opening.position if span.opening and not restore else 0
                 settlings.append(_Settling(*span.names, restore, since, span.seen))
         self._settle(settlings)
         self.stale_scopes.update(map(shard.archive.scope_id, {each.scope for each in settlings}))
         done = [p.name for view in shard.live.views.values() if not view.lag for p in view.projections]
         arguments = (self.lease.token, self.acknowledged, shard.archive.head, ARCHIVE_GROUP, json.dumps(done))
-        self.lease.fenced(script(lua.ACKNOWLEDGE, (self.keys.feed, self.keys.state), *arguments, *delivery.pointers))
+        names = (self.keys.feed, self.keys.state)
+        self.lease.fenced(script(lua.ACKNOWLEDGE, names, *arguments, *delivery.ids_and_texts))
         self.acknowledged = shard.archive.head
+
+    def _ingest(self, shard: Shard, batch: list[Arrival]) -> set[tuple[Scope, str]]:
+        """Returns the sessions of which some events were not archived as Redis has them."""
+        try:
+            return shard.ingest(batch)
+        except Exception as error:
+            if faults.of_surroundings(error):
+                raise
+            if len(batch) > 1:  # Halve it until the event is found.
+                half = len(batch) // 2
+                return self._ingest(shard, batch[:half]) | self._ingest(shard, batch[half:])
+            (arrival,) = batch
+            # If this fails too, the fault is not the event's, and it stays in Redis.
+            shard.ingest([Arrival(arrival.scope, record := parking.wrapped(arrival.record), arrival.digest)])
+            self._park(error, f"event {record.position} is archived as {parking.PARKED}", arrival.scope, record.session)
+            return {(arrival.scope, record.session)}
 
     def settle(self, scope: Scope, session: str, restore: bool = False) -> None:
         """Bring a session's keys in line with the archive. With `restore` they are written anew."""
@@ -167,23 +195,45 @@ class Relay:
         base = system = front = marks = b""
         entries: list[bytes] = []
         if session != SCOPE_SESSION:
-            hot, stored = self._digests.session(fold, session), archive.session(scope_id, session)
-            plan |= {"floor": hot.floor, "count": stored.length if stored else 0}
-            plan |= {"oldest": max(hot.oldest // 1000, 0), "body_room": fold.policy.stream_bytes - hot.size}
+            stored = archive.session(scope_id, session)
+            length = stored.length if stored else 0
+            try:
+                hot = self._digests.session(fold, session)
+            except Exception as error:
+                self._park(error, "the session's contexts have only its recent events", each.scope, session)
+                floor = max(length - fold.policy.stream_events, 0)
+                hot = Hot(floor, size=0, oldest=0, base=b"", front=b"", system=None)
+                plan["restore"] = True  # The digests in Redis go: they are of another floor, and may quote erased text.
+            plan |= {"floor": hot.floor, "count": length, "body_room": fold.policy.stream_bytes - hot.size}
+            if hot.oldest > 0:  # It is not known while all of the session's events are parked.
+                plan["oldest"] = hot.oldest // 1000
             base, front = hot.base, hot.front
             if stored:
                 plan["roster"] = keys.roster_place(self.keys.session(each.scope, session))
             if hot.system is not None and (each.restore or hot.system >= each.since):
                 for record in archive.read(scope_id, session, hot.system, hot.system + 1):
                     system = encode((hot.system, codec.squeeze(record.payload)))
-            if each.restore and stored:
+            if plan["restore"] and stored:
                 sql = "SELECT hash, digest FROM ids WHERE session_id = ? AND position >= ? ORDER BY position"
                 marks = b"".join(map(b"".join, archive.db.run(sql, (stored.id, stored.length - settings.dedup_window))))
-                for r in archive.read(scope_id, session, hot.floor):
-                    entry = make_entry(r.id, r.kind, r.time, r.open().data, r.payload, fold.policy)
-                    entries += (b"%d" % r.logged, encode(entry))
+                for record in archive.read(scope_id, session, hot.floor):
+                    entries += (b"%d" % record.logged, encode(self._entry(fold, record)))
         packed = msgspec.json.encode(plan | {"entries": len(entries) // 2})
         return [packed, each.seen[1], encode((each.scope, session)), base, system, front, marks, *entries]
+
+    def _entry(self, fold: Fold, record: Record) -> Entry:
+        try:
+            return make_entry(record.id, record.kind, record.time, record.open().data, record.payload, fold.policy)
+        except Exception as error:
+            self._park(error, f"event {record.position} is left out of contexts", fold.scope, record.session)
+            return parking.notice(record.id)
+
+    def _scope_digest(self, fold: Fold) -> bytes:
+        try:
+            return self._digests.scope(fold)
+        except Exception as error:
+            self._park(error, "the scope's briefing and rules are left out of contexts", fold.scope, SCOPE_SESSION)
+            return b""
 
     def publish(self, *scope_ids: int) -> None:
         """Publish the digests of these scopes, and of the sessions that the fold has touched."""
@@ -199,7 +249,7 @@ class Relay:
             fold.now = self.clock()
             if fold.scope.name:
                 prefix, ttl = self.keys.scope(fold.scope), int(self.settings.stream_ttl * 1000)
-                arguments = (self._digests.scope(fold), ttl, *keys.roster_place(prefix), *keys.seen_bits(prefix))
+                arguments = (self._scope_digest(fold), ttl, *keys.roster_place(prefix), *keys.seen_bits(prefix))
                 self.redis.run(script(lua.PUBLISH, (prefix, self.keys.seen, self.keys.roster), *arguments))
             self.stale_scopes.discard(scope_id)
 

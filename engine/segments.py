@@ -1,10 +1,10 @@
 """How the archive stores a session's events: in compressed runs, with repeated payloads kept once a scope."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from hashlib import sha256
-from typing import Any
 
 import msgspec
 
@@ -14,6 +14,8 @@ from memfold.engine.events import Record
 
 _Row = tuple[str, str, bytes, int, int, int]
 """Id, kind, payload, time less log time, log time, seq."""
+_Place = tuple[int, int, int, str, int]
+"""A segment's first seq, id, scope, session and first position."""
 _Events = Iterator[tuple[int, Record]]
 
 _REFERENCE = b"r"
@@ -108,7 +110,7 @@ class Segments:
     def in_order(self, after: int, upto: int, scope_id: int | None) -> _Events:
         """The shard's events with `after < seq <= upto`, each with its scope."""
         spans = self._db.run(
-            "SELECT g.id, g.scope_id, s.name, g.first FROM segments g INDEXED BY segments_by_seq"
+            "SELECT g.first_seq, g.id, g.scope_id, s.name, g.first FROM segments g INDEXED BY segments_by_seq"
             " JOIN sessions s ON s.id = g.session_id"
             " WHERE g.last_seq > ?1 AND g.first_seq <= ?2 AND (?3 IS NULL OR g.scope_id = ?3)",
             (after, upto, scope_id),
@@ -118,23 +120,29 @@ class Segments:
     def of_scope(self, scope_id: int, after: int, upto: int, step: int) -> Iterator[Callable[[], _Events]]:
         """One scope's events in order, `step` seqs at a time. Each batch is a function, so it can be read again."""
         batches = defaultdict(list)
-        for *span, first_seq, last_seq in self._db.run(
-            "SELECT g.id, g.scope_id, s.name, g.first, first_seq, last_seq FROM sessions s CROSS JOIN segments g"
+        for first_seq, id, session, first, last_seq in self._db.run(
+            "SELECT first_seq, g.id, s.name, g.first, last_seq FROM sessions s CROSS JOIN segments g"
             " WHERE s.scope_id = ? AND g.session_id = s.id AND last_seq > ? AND first_seq <= ?",
             (scope_id, after, upto),
         ):
             for number in range((max(first_seq, after + 1) - 1) // step, (min(last_seq, upto) - 1) // step + 1):
-                batches[number * step].append(span)
+                batches[number * step].append((first_seq, id, scope_id, session, first))
         for start, spans in sorted(batches.items()):
             yield partial(self._between, spans, max(start, after), min(start + step, upto))
 
-    def _between(self, spans: list[Any], after: int, upto: int) -> _Events:
-        found = []
-        for id, scope, session, first in spans:
-            rows = enumerate(self._rows(id), first)
-            found += [(row[5], scope, session, position, row) for position, row in rows if after < row[5] <= upto]
-        found.sort()
-        return ((scope, self._record(scope, session, position, row)) for _, scope, session, position, row in found)
+    def _between(self, spans: list[_Place], after: int, upto: int) -> _Events:
+        """A segment is expanded only when its first event is due, so a reader that stops early pays for no more."""
+        unread = sorted(spans, reverse=True)
+        due: list[tuple[int, int, str, int, _Row]] = []
+        while unread or due:
+            if due and (not unread or due[0][0] < unread[-1][0]):
+                _, scope_id, session, position, row = heapq.heappop(due)
+                yield scope_id, self._record(scope_id, session, position, row)
+                continue
+            _, id, scope_id, session, first = unread.pop()
+            for position, row in enumerate(self._rows(id), first):
+                if after < row[5] <= upto:
+                    heapq.heappush(due, (row[5], scope_id, session, position, row))
 
     def rewrite(self, scope_id: int, session_id: int, start: int, change: Callable[[Record], Record]) -> None:
         """Pass a session's events through `change`, from position `start` on. Each keeps its place."""

@@ -4,8 +4,8 @@ Live work, rebuilds and fixtures all go through `View.advance`.
 """
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,22 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from memfold.engine import codec, database, secrets, snapshot
+from memfold.engine import batches, codec, database, faults, secrets, snapshot
 from memfold.engine.archive import Archive
 from memfold.engine.errors import InvalidInput
-from memfold.engine.events import INTERNAL, OUTCOME, PATTERNS, POLICY, REMEMBER, TICK, TIMEZONE, Event, Record
+from memfold.engine.events import (
+    INTERNAL,
+    OUTCOME,
+    PATTERNS,
+    POLICY,
+    REMEMBER,
+    RETRACTED,
+    TICK,
+    TIMEZONE,
+    Event,
+    Record,
+)
+from memfold.engine.parking import PARKED
 from memfold.engine.projection import TIMER, Fold, Job, Outcome, Projection
 from memfold.engine.settings import Policy
 
@@ -35,8 +47,8 @@ CREATE TABLE _jobs (
     scope_id INTEGER, key TEXT, projection TEXT, payload BLOB, awaited INTEGER, seq INTEGER, UNIQUE (scope_id, key));
 CREATE TABLE dead_letters (scope_id INTEGER, projection TEXT, seq INTEGER, session TEXT, event TEXT, error TEXT);
 """
-# These come from a projection's own SQL. Any other code is the machine's fault, and must not park an event.
-_OWN_FAULT = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+_WITH_USERS_WORDS = (REMEMBER, RETRACTED, PARKED)
+"""The engine's own kinds that are masked. The others hold settings and hashes, which must stay as they are."""
 
 
 class Rebase(Struct, frozen=True):
@@ -47,8 +59,8 @@ class Rebase(Struct, frozen=True):
 
 
 class _Poison(Exception):
-    def __init__(self, projection: str, error: Exception) -> None:
-        self.projection, self.error = projection, error
+    def __init__(self, projections: list[str], error: Exception, reason: str) -> None:
+        self.projections, self.error, self.reason = projections, error, reason
 
 
 @lru_cache(maxsize=64)
@@ -60,7 +72,7 @@ def _policy(stored: bytes | None, timezone: str | None) -> Policy:
 def masked(record: Record, policy: Policy) -> Event:
     """An event as projections see it."""
     event = record.open()
-    if event.kind == REMEMBER or not event.kind.startswith(INTERNAL):
+    if event.kind in _WITH_USERS_WORDS or not event.kind.startswith(INTERNAL):
         event.data = secrets.masker(policy).data(secrets.well_formed(event.data, record.payload), record.payload)
     return event
 
@@ -143,25 +155,28 @@ class View:
         """Fold the next events. `fresh` saves reading them back if they are the ones that were just archived."""
         start = self.position
         if fresh and fresh[0][1].seq == start + 1:
-            end, read = fresh[-1][1].seq, lambda: iter(fresh)
+            end, batch = fresh[-1][1].seq, fresh
         else:
-            end = min(self.archive.head, start + limit)
-            read = partial(self._after_horizons, start, end)
+            end, batch = self._read(start, min(self.archive.head, start + limit))
         if end == start:
             return
         with self.db.transaction():
             # Compare-and-set: a stale worker finds another position here, and writes nothing.
             moved = "UPDATE _meta SET value = ? WHERE key = 'position' AND value = ?"
             if self.db.run(moved, (str(end), str(start))).rowcount:
-                self._fold(read)
+                self._fold(batch)
         self.position = self.db.get("position")
         self.archive.head = max(self.archive.head, self.position)  # Another worker may have archived and folded more.
 
-    def _after_horizons(self, start: int, end: int) -> Iterator[tuple[int, Record]]:
+    def _read(self, start: int, end: int) -> tuple[int, Batch]:
+        """Where the batch after `start` ends, which is before `end` if its events are large, and those to fold."""
+        if end == start:
+            return end, ()
+        batch = next(batches.split(self.archive.segments.in_order(start, end, None), _size), [])
+        if sum(map(_size, batch)) >= batches.BATCH_BYTES:
+            end = batch[-1][1].seq
         horizons = dict(self.archive.db.run("SELECT scope_id, seq FROM horizons WHERE seq > ?", (start,)))
-        return (
-            pair for pair in self.archive.segments.in_order(start, end, None) if pair[1].seq > horizons.get(pair[0], 0)
-        )
+        return end, [(scope_id, record) for scope_id, record in batch if record.seq > horizons.get(scope_id, 0)]
 
     def derive_again(self, scope_id: int) -> set[str]:
         """Replace one scope's rows from the archive as it now is. Returns the keys of the answers that they need."""
@@ -171,24 +186,25 @@ class View:
                 self.db.run(f'DELETE FROM "{table}" WHERE scope_id = ?', (scope_id,))
             self._load_snapshot(scope_id)
             for read in self.archive.segments.of_scope(scope_id, self.archive.horizon(scope_id), self.position, BATCH):
-                self._fold(read)
+                for batch in batches.split(read(), _size):
+                    self._fold(batch)
         self._answers_used = None
         return used | {key for (key,) in self.db.run("SELECT key FROM _jobs WHERE scope_id = ?", (scope_id,))}
 
-    def _fold(self, read: Callable[[], Iterable[tuple[int, Record]]]) -> None:
-        if not self._attempt(read(), {}):
+    def _fold(self, batch: Batch) -> None:
+        if not self._attempt(batch, {}):
             return
-        for scope_id, record in read():  # Some event raised. Find it, and park it for that projection alone.
-            parked: dict[str, Exception] = {}
-            while poison := self._attempt([(scope_id, record)], parked):
-                parked[poison.projection] = poison.error
-            for name, error in parked.items():
-                logger.error("event parked", projection=name, seq=record.seq, error=type(error).__name__)
-                reason = secrets.well_formed(secrets.Masker().text(f"{type(error).__name__}: {error}"))[:300]
+        for scope_id, record in batch:  # Some event raised. Find it, and park it for that projection alone.
+            parked: dict[str, _Poison] = {}
+            while (poison := self._attempt([(scope_id, record)], parked)) and poison.projections:
+                parked |= dict.fromkeys(poison.projections, poison)
+            for name, poison in parked.items():
+                logger.error("event parked", projection=name, seq=record.seq, error=type(poison.error).__name__)
+                reason = secrets.well_formed(secrets.Masker().text(poison.reason))[:300]
                 row = (scope_id, name, record.seq, record.session, record.id, reason)
                 self.db.run("INSERT INTO dead_letters VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def _attempt(self, batch: Iterable[tuple[int, Record]], parked: dict[str, Exception]) -> _Poison | None:
+    def _attempt(self, batch: Batch, parked: dict[str, _Poison]) -> _Poison | None:
         projections = [projection for projection in self.projections if projection.name not in parked]
         folds: dict[int, Fold] = {}
         self.db.run("SAVEPOINT attempt")
@@ -205,10 +221,15 @@ class View:
                 for projection in projections:
                     _guard(projection, fold, projection.flush)
                 fold.save()
-        except _Poison as poison:
+        except Exception as error:
+            if faults.of_surroundings(error):
+                raise
             self.db.run("ROLLBACK TO attempt")
             self.db.run("RELEASE attempt")
-            return poison
+            if isinstance(error, _Poison):
+                return error
+            # It came from masking the event or saving states, so no one projection is to blame.
+            return _Poison([projection.name for projection in projections], error, faults.describe(error))
         self.db.run("RELEASE attempt")
         self.touched |= {(fold.scope_id, session) for fold in folds.values() for session in fold.touched}
         return None
@@ -284,14 +305,18 @@ class Scratch(View):
         snapshot.save(self.archive, self.scope_id, self.name, self.db, self.tables())
 
 
+def _size(pair: tuple[int, Record]) -> int:
+    return len(pair[1].payload)
+
+
 def _guard(projection: Projection, fold: Fold, call: Callable[..., None], *arguments: Event) -> None:
     fold.owner = projection.name
     try:
         call(fold, *arguments)
     except Exception as error:
-        if isinstance(error, MemoryError) or getattr(error, "sqlite_errorcode", 0) & 0xFF not in _OWN_FAULT:
+        if faults.of_machine(error):
             raise
-        raise _Poison(projection.name, error) from error
+        raise _Poison([projection.name], error, f"{type(error).__name__}: {error}") from error
 
 
 def _deliver(fold: Fold, event: Event, projections: Sequence[Projection], only: str | None = None) -> None:

@@ -11,12 +11,11 @@ from memfold.engine import codec, keys, lua, secrets
 from memfold.engine.connection import Op, script
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import Scope
-from memfold.engine.log import decode_entry
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter
 from memfold.projections.context import Context, assemble
 from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
-from memfold.projections.timeline import Base
+from memfold.projections.timeline import Base, Mark
 from memfold.projections.window import Window
 
 Asker = Callable[[str, Any, Any], Op[Any]]
@@ -56,7 +55,7 @@ class Reader:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
         window = Window(self._session, codec.thaw(past.base, Base), self._policy, self._count)
         for logged, packed in past.entries:
-            window.add(decode_entry(packed), logged)
+            window.add(packed, logged)
         if past.system:
             window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
         hits = [] if query is None else (yield from ask("recall", Query(query, RECALLED, upto=past.upto), list[Hit]))
@@ -93,11 +92,10 @@ class Reader:
             return (yield from self._refresh(ask, restored + 1))
         lag, version, stamps, whole, digests, entries = reply
         if digests:
-            _, base, system, front, scope, _ = digests
+            floor, base, system, front, scope, _ = digests
             if whole:
-                self._window = Window(
-                    self._session, codec.thaw(base, Base) if base else Base(), self._policy, self._count
-                )
+                start = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
+                self._window = Window(self._session, start, self._policy, self._count)
             if system:
                 position, payload = msgspec.msgpack.decode(system)
                 if not self._window.system or self._window.system[0] < position:
@@ -106,7 +104,6 @@ class Reader:
             self._front = codec.thaw(front, Front) if front else self._scope.front
         last = [b"", b""] if whole else self._known[1:3]
         for *last, packed in entries:
-            with suppress(msgspec.DecodeError):  # The worker reports a damaged entry, and then restores the stream.
-                self._window.add(decode_entry(packed), int(last[1]), last[0])
+            self._window.add(packed, last[1], last[0])
         self._known = [version, *last, stamps]
         return lag  # type: ignore[no-any-return]

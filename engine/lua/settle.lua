@@ -51,7 +51,10 @@ local function settle(plan, at, session, stream, ids, bodies)
   else
     if not epoch then return 'moved' end
     local held = redis.pcall('XLEN', stream)
-    if held ~= tonumber(length) or floor + held - waiting ~= plan.count or plan.floor < tonumber(floor) then
+    local parted = held ~= tonumber(length) or floor + held - waiting ~= plan.count or plan.floor < tonumber(floor)
+    -- If it was last settled with no digests, its readers must start again to get them.
+    local settled, old_base = redis.call('HEXISTS', session, 'ttl'), redis.call('HEXISTS', session, 'base')
+    if parted or (settled == 1 and old_base == 0) then
       -- The archive may already hold what is waiting. The pointer to it settles the session.
       if waiting > 0 and not plan.seen then return 'moved' end
       redis.call('HSET', session, 'archived', archived)
