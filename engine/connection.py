@@ -48,7 +48,8 @@ def command(*words: Any) -> Op[Any]:
 
 
 def without_password(url: str) -> str:
-    return re.sub(r"(?s)(?<=://)([^:/]*:|).*@", r"\1***@", re.sub(r"(?i)([?&]\w*password=)[^&]*", r"\1***", url))
+    url = re.sub(r"(?i)([?&]\w*password=)[^&]*", r"\1***", url)
+    return re.sub(r"(?s)\A((?>.*?://)(?:[^:/]*:)?).*@", r"\1***@", url)
 
 
 class _Link:

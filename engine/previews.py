@@ -61,16 +61,27 @@ def shorten(data: Any, limit: int, reference: str) -> Any:
     return short
 
 
+def _kept_keys(data: Any) -> int:
+    """The keys that `shorten` keeps at any limit. Counting them is much faster than finding that they cannot fit."""
+    if isinstance(data, list):
+        typed = any(isinstance(block, dict) and "type" in block for block in data)
+        return sum(map(_kept_keys, data if typed else data[:3]))
+    if not isinstance(data, dict) or str(data.get("type")) in _MEDIA | _SEALED:
+        return 0
+    return len(data) + sum(_kept_keys(value) for value in data.values() if type(value) in (dict, list))
+
+
 def _shorten_arguments(text: str, limit: int, reference: str) -> str:
     if len(text) <= limit + 60:
         return text
+    short, room = text, 4 * limit + 400
     try:
-        # An escape such as \ud83d is harmless in the text, and a lone surrogate once it is decoded.
-        arguments = secrets.well_formed(json.loads(text))
-        short = json.dumps(shorten(arguments, limit, reference), ensure_ascii=False)
+        if _kept_keys(arguments := json.loads(text)) <= room:
+            # An escape such as \ud83d is harmless in the text, and a lone surrogate once it is decoded.
+            short = json.dumps(shorten(secrets.well_formed(arguments), limit, reference), ensure_ascii=False)
     except (ValueError, RecursionError):
         short = text
-    return short if len(short) <= 4 * limit + 400 else json.dumps({"omitted": excerpt(text, limit, reference)})
+    return short if len(short) <= room else json.dumps({"omitted": excerpt(text, limit, reference)})
 
 
 def fit(data: Any, limit: int, reference: str, fits: Callable[[Any], bool]) -> Any | None:
@@ -85,11 +96,12 @@ def fit(data: Any, limit: int, reference: str, fits: Callable[[Any], bool]) -> A
 
 def preview(kind: str, data: Any, inline_bytes: int, reference: str) -> Any:
     """What stands for a large payload in the stream."""
-    short = fit(data, inline_bytes // 3, reference, lambda short: len(codec.pack(short)) <= inline_bytes)
-    if short is not None:
-        return short
-    # Many parallel calls or results are worth more room, since each needs its id to find the other.
-    if len(codec.pack(short := shorten(data, _SHORTEST, reference))) <= 3 * inline_bytes:
-        return short
+    if _kept_keys(data) <= 3 * inline_bytes:
+        short = fit(data, inline_bytes // 3, reference, lambda short: len(codec.pack(short)) <= inline_bytes)
+        if short is not None:
+            return short
+        # Many parallel calls or results are worth more room, since each needs its id to find the other.
+        if len(codec.pack(short := shorten(data, _SHORTEST, reference))) <= 3 * inline_bytes:
+            return short
     text = excerpt(json.dumps(data, ensure_ascii=False), inline_bytes // 8, reference)
     return {"role": "user", "content": text} if kind == MESSAGE else text

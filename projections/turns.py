@@ -163,11 +163,11 @@ def _sendable(item: Item) -> Item | None:
     if "stop_reason" in item:
         item = {"role": item.get("role"), "content": item.get("content")}
     if isinstance(content := item.get("content"), list) and "role" in item:
-        blank = [
-            block for block in dicts(content) if block.get("type") == "text" and not str(block.get("text")).strip()
-        ]
+        blank = {
+            id(block) for block in dicts(content) if block.get("type") == "text" and not str(block.get("text")).strip()
+        }
         if blank:
-            item = item | {"content": [block for block in content if block not in blank] or None}
+            item = item | {"content": [block for block in content if id(block) not in blank] or None}
     if item.get("tool_calls") == []:
         item = {key: value for key, value in item.items() if key != "tool_calls"}
     empty = "role" in item and item.get("content") in (None, []) and not (_chat_calls(item) or item.get("refusal"))
