@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from memfold.engine import codec, messages
 from memfold.engine.errors import InvalidInput
-from memfold.engine.times import moment
+from memfold.engine.times import SKEW, moment
 
 MESSAGE = "message"
 
@@ -88,6 +88,11 @@ class Event(Struct, dict=True):
     @property
     def at(self) -> datetime:
         return moment(self.time)
+
+    @property
+    def postdated(self) -> bool:
+        """It claims to have happened after it was logged, so its time says nothing of what came before what."""
+        return self.time > self.logged + SKEW
 
     @property
     def source(self) -> Source:

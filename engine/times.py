@@ -10,6 +10,8 @@ SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 NEVER = 2**62
+SKEW = 300 * SECOND
+"""How far a client's clock may be ahead of the store's before its times count as the future."""
 
 When = datetime | date | str
 
@@ -36,6 +38,11 @@ def micros(when: When, *, end_of_day: bool = False) -> int:
     if not isinstance(when, datetime):
         when = datetime.combine(when, datetime.max.time() if end_of_day else datetime.min.time())
     return ((when if when.tzinfo else when.replace(tzinfo=UTC)) - _EPOCH) // _TICK
+
+
+def dawn(day: date, timezone: str) -> int:
+    """When a local day starts. Unlike `micros` it takes the days just outside the years that an event may have."""
+    return (datetime.combine(day, datetime.min.time(), zone(timezone)) - _EPOCH) // _TICK
 
 
 def moment(time: int) -> datetime:

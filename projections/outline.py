@@ -1,5 +1,6 @@
 """Reading summaries. What is still open is added as extractive text at the time of reading."""
 
+from memfold.engine import times
 from memfold.engine.projection import Fold
 from memfold.projections import lines, summaries, tree
 from memfold.projections.lines import Line
@@ -76,8 +77,9 @@ def _children(fold: Fold, level: str, key: str, opened: list[Node], now: int) ->
 def briefing(fold: Fold, tokens: int, days: int, but: str | None = None) -> tuple[list[Line], list[Line]]:
     """The best lines of the project, and of its latest days. The open chunk of the session `but` is left out."""
     opened = [c for c in _open_chunks(fold, "project", "project", 3) if c.span and c.span.session != but][:2]
-    sql = "SELECT key FROM summaries WHERE scope_id = ? AND level = 'day' ORDER BY key DESC LIMIT ?"
-    latest = [tree.load(fold, "day", key) for (key,) in fold.db.run(sql, (fold.scope_id, days)).fetchall()]
+    sql = "SELECT key FROM summaries WHERE scope_id = ? AND level = 'day' AND key <= ? ORDER BY key DESC LIMIT ?"
+    today = times.local_day(fold.now + times.SKEW, fold.policy.timezone).isoformat()
+    latest = [tree.load(fold, "day", key) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()]
     recent = lines.select([line for node in (*latest, *opened) if node for line in node.lines], tokens // 2)
     said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
     older = [line for line in project.lines if line.text not in said] if project else []

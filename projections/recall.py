@@ -4,7 +4,7 @@ import heapq
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime, time, timedelta
+from datetime import timedelta
 
 from msgspec import Struct
 
@@ -105,10 +105,7 @@ class Recall:
         today = times.local_day(min(self._now, self._query.until, self._query.upto[1]), zone)
         if not (period := periods.find(self._query.query[:1000], today)) or period[0].year < 1900:
             return None
-        start, end = (
-            times.micros(datetime.combine(day, time(), times.zone(zone)))
-            for day in (period[0], period[1] + timedelta(1))
-        )
+        start, end = (times.dawn(day, zone) for day in (period[0], period[1] + timedelta(1)))
         # People tell of things a little after they happen.
         return start, end + (0 if today - period[1] < timedelta(7) else 3 * DAY)
 

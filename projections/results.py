@@ -9,6 +9,7 @@ from memfold.engine.times import NEVER
 from memfold.projections.lines import Line
 
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
+MOST_NAMED = 1000
 
 
 class Hit(Struct, frozen=True):
@@ -112,12 +113,33 @@ class SessionInfo(Struct, frozen=True):
     ended: bool
 
 
+class Match(Struct, frozen=True):
+    """An event that holds a text. The session of a `remember()` is "". A `popped` one is in the archive alone."""
+
+    session: str
+    id: str
+    at: datetime
+    kind: str
+    popped: bool = False
+
+
 class Erasure(Struct, frozen=True):
     """What `forget` removed, and the stores that it then found clean.
 
-    `still_in` names the events that hold the words of a forgotten fact. Forget those too if the words must go.
+    `events` and `facts` name the first thousand of each that went. `still_in` names the events that hold the words of
+    a forgotten fact. Forget those too if the words must go.
     """
 
     removed: dict[str, int]
     checked: list[str]
     still_in: list[Source]
+    events: list[Source] = []
+    facts: list[str] = []
+
+    @classmethod
+    def of_all(cls, receipts: list["Erasure"]) -> "Erasure":
+        removed = {name: sum(each.removed[name] for each in receipts) for name in receipts[0].removed}
+        checked = [name for name in receipts[0].checked if all(name in each.checked for each in receipts)]
+        events = [source for each in receipts for source in each.events]
+        facts = [id for each in receipts for id in each.facts]
+        return cls(removed, checked, [], events[:MOST_NAMED], facts[:MOST_NAMED])

@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from memfold.engine.events import Event
 from memfold.engine.identifiers import identifiers
 from memfold.engine.messages import Call, Message, flatten
+from memfold.engine.times import NEVER
 from memfold.engine.tokens import clip
 from memfold.projections import notes
 from memfold.projections.notes import Attempt, Note
@@ -40,7 +41,7 @@ class WorkState(Struct, array_like=True):
     request: Note | None = None
     notes: dict[str, list[Note]] = {}
     todos: list[Todo] = []
-    todos_time: int = 0
+    todos_time: int = -NEVER
     todos_made: int = 0
     used: dict[str, str] = {}
     """Identifiers that were said or passed to a tool, each with its label, oldest first."""
@@ -48,9 +49,21 @@ class WorkState(Struct, array_like=True):
     """Identifiers that only tools have shown."""
     pending: dict[str, list[Attempt]] = {}
     worked: bool = False
+    latest: int | None = None
+    """The latest time of an event that was not postdated."""
+
+    def time_of(self, event: Event) -> int:
+        """What decides whether an event is newer than another. A postdated one counts as the newest so far."""
+        if not event.postdated:
+            return event.time
+        return 0 if self.latest is None else self.latest
 
     def update(self, event: Event) -> list[Note]:
         """Returns what was noted."""
+        if event.postdated:
+            event = structs.replace(event, time=self.time_of(event))
+        elif event.message.role and (self.latest is None or event.time > self.latest):
+            self.latest = event.time
         message = event.message
         match message.role:
             case "user":

@@ -1,7 +1,7 @@
 """The summaries projection: it cuts sessions into chunks, and keeps the tree above them up to date."""
 
 import zlib
-from datetime import datetime, time, timedelta
+from datetime import timedelta
 
 import msgspec
 from msgspec import Struct
@@ -80,13 +80,14 @@ class Summaries(Projection):
         chunk, weight = track.open, summariser.weight(event, policy.chunk_tokens)
         if chunk and (
             not chunk.dawn <= event.time < chunk.dusk
-            or event.time - chunk.span.last_time >= policy.chunk_idle * SECOND
+            or (not event.postdated and event.time - chunk.span.last_time >= policy.chunk_idle * SECOND)
             or chunk.tokens + weight > policy.chunk_tokens * 1.25
         ):
             self._close(fold, track)
         chunk = track.open = track.open or self._start(fold, event)
         span = chunk.span
-        span.stop, span.last_time = event.position + 1, max(span.last_time, event.time)
+        span.stop = event.position + 1
+        span.last_time = max(span.last_time, work_state.progress_of(fold, event.session).state.time_of(event))
         span.check = zlib.crc32(f"{event.id} {event.size}".encode(), span.check)
         chunk.logged, chunk.tokens = fold.now, chunk.tokens + weight
         if event.message.role == "user":
@@ -100,12 +101,12 @@ class Summaries(Projection):
             self._close(fold, track)
 
     def _start(self, fold: Fold, event: Event) -> Open:
-        day, zone = times.local_day(event.time, fold.policy.timezone), times.zone(fold.policy.timezone)
-        dawn, dusk = (times.micros(datetime.combine(day + timedelta(n), time(), zone)) for n in (0, 1))
+        day = times.local_day(event.time, fold.policy.timezone)
+        dawn, dusk = (times.dawn(day + timedelta(n), fold.policy.timezone) for n in (0, 1))
         row = (fold.scope_id, event.session, day.isoformat(), fold.seq)
         fold.db.run("REPLACE INTO open_chunks VALUES (?, ?, ?, ?)", row)
         fold.set_timer(f"idle:{event.session}", fold.now + int(fold.policy.chunk_idle * SECOND))
-        return Open(Span(event.session, event.position, event.position, day.isoformat(), event.time), dawn, dusk)
+        return Open(Span(event.session, event.position, event.position, day.isoformat(), -times.NEVER), dawn, dusk)
 
     def _close(self, fold: Fold, track: Track) -> None:
         if not (chunk := track.open):

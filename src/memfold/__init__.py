@@ -16,7 +16,7 @@ from memfold.engine.log import Receipt
 from memfold.engine.projection import Fold, Projection
 from memfold.memory import AsyncMemory, AsyncSession, Memory, Session
 from memfold.projections.context import Context
-from memfold.projections.results import Erasure, Fact, Hit, SessionInfo, Summary
+from memfold.projections.results import Erasure, Fact, Hit, Match, SessionInfo, Summary
 
 __all__ = [
     "AsyncMemory",
@@ -31,6 +31,7 @@ __all__ = [
     "Fold",
     "Hit",
     "InvalidInput",
+    "Match",
     "MemfoldError",
     "Memory",
     "NotFound",

@@ -5,7 +5,7 @@ from datetime import date, datetime
 from os import urandom
 from typing import Any
 
-from memfold.engine import keys, secrets, times
+from memfold.engine import keys, needle, secrets, times
 from memfold.engine.connection import Op
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import (
@@ -27,13 +27,14 @@ from memfold.engine.log import Draft, Log, Receipt, accept
 from memfold.engine.messages import check as check_message
 from memfold.engine.times import NEVER, When
 from memfold.projections.context import Context
-from memfold.projections.results import FACT_KINDS, Erasure, Fact, Hit, Query, SessionInfo, Summary
+from memfold.projections.results import FACT_KINDS, Erasure, Fact, Hit, Match, Query, SessionInfo, Summary
 from memfold.store import LONG, Store
 from memfold.tally import Tally
 
 _LONGEST_FACT = 4000
 _LONGEST_QUERY = 20_000
 _MOST_HITS = 1000
+_SHORTEST_SCAN = 3
 
 
 def _time(at: When | None) -> int | None:
@@ -163,6 +164,19 @@ class ScopeOperations:
         )
         return record.open()
 
+    def scan(self, text: str) -> Op[list[Match]]:
+        """The raw events of this scope that hold exactly `text`, masked or not. Only a salted hash of it is sent."""
+        if not isinstance(text, str) or not _SHORTEST_SCAN <= len(text) <= _LONGEST_QUERY:
+            raise InvalidInput(f"the text to scan for must have {_SHORTEST_SCAN} to {_LONGEST_QUERY:,} characters")
+        found: list[Match] = []
+        needles, after = needle.needles(text), 0
+        while after is not None:
+            page, after = yield from self.ask(
+                "scan", {"needles": needles, "after": after}, tuple[list[Match], int | None], LONG
+            )
+            found += page
+        return found
+
     def forget(
         self,
         session: str | None = None,
@@ -171,8 +185,12 @@ class ScopeOperations:
         *,
         scope: bool = False,
         tenant: bool = False,
+        dry_run: bool = False,
     ) -> Op[Erasure]:
-        """Erase a `session`, one `event` of it, a `fact`, this whole `scope`, or every scope of this `tenant`."""
+        """Erase a `session`, one `event` of it, a `fact`, this whole `scope`, or every scope of this `tenant`.
+
+        With `dry_run` nothing is erased, and the receipt says what would go.
+        """
         if not isinstance(scope, bool) or not isinstance(tenant, bool):
             raise InvalidInput("scope and tenant take True, not a name; to erase another, use scoped(...).forget(...)")
         if sum((session is not None, fact is not None, bool(scope), bool(tenant))) != 1 or (
@@ -185,19 +203,12 @@ class ScopeOperations:
             "session": None if session is None else check_name("a session", session),
             "event": None if event is None else check_name("an event id", event),
             "fact": None if fact is None else check_name("a fact's id", fact.id if isinstance(fact, Fact) else fact),
+            "dry_run": bool(dry_run),
         }
-        receipts: list[Erasure] = []
-        for name in (yield from self.scopes()) or [self.scope.name] if tenant else [self.scope.name]:
-            receipts.append(
-                (
-                    yield from ScopeOperations(self.store, self.scope.tenant, name).ask(
-                        "forget", arguments, Erasure, LONG
-                    )
-                )
-            )
-        removed = {name: sum(receipt.removed[name] for receipt in receipts) for name in receipts[0].removed}
-        checked = [name for name in receipts[0].checked if all(name in receipt.checked for receipt in receipts)]
-        return Erasure(removed, checked, receipts[0].still_in)
+        if not tenant:
+            return (yield from self.ask("forget", arguments, Erasure, LONG))  # type: ignore[no-any-return]
+        found = yield from self.store.ask_all("forget_tenant", {"dry_run": bool(dry_run)}, Erasure, self.scope.tenant)
+        return Erasure.of_all(list(found.values()))
 
     def sync(self, timeout: float = 30) -> Op[None]:
         """Wait until what was appended so far is in every view, with this scope's model work for closed chunks."""

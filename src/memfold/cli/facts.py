@@ -1,8 +1,8 @@
-"""The commands that state, find and erase what is remembered."""
+"""The commands that state and find what is remembered."""
 
 import click
 
-from memfold import Memory, NotFound
+from memfold import Memory
 from memfold.cli.common import cite, json_option, print_json, say, with_memory
 from memfold.cli.reading import existing
 from memfold.engine.tokens import clip
@@ -80,37 +80,3 @@ def recall(
         say(f"{hit.at:%Y-%m-%d}  {hit.kind}  {cite(hit.sources[:2])}\n    {clip(' '.join(hit.text.split()), 400)}")
     if not hits:
         say("Nothing found.", err=True)
-
-
-@click.command()
-@click.option("--session", help="Erase this session, or with --event one event of it.")
-@click.option("--event", metavar="ID")
-@click.option("--fact", metavar="ID", help="Erase this fact.")
-@click.option("--whole-scope", is_flag=True, help="Erase everything in the scope.")
-@click.option("--whole-tenant", is_flag=True, help="Erase every scope of the tenant.")
-@with_memory
-@json_option
-def forget(
-    memory: Memory,
-    session: str | None,
-    event: str | None,
-    fact: str | None,
-    whole_scope: bool,
-    whole_tenant: bool,
-    as_json: bool,
-) -> None:
-    """Erase something for good, with all that was derived from it."""
-    if sum(map(bool, (session, fact, whole_scope, whole_tenant))) != 1 or (event and not session):
-        raise click.UsageError(
-            "give one of --session, --session with --event, --fact, --whole-scope and --whole-tenant"
-        )
-    receipt = memory.forget(session, event, fact, scope=whole_scope, tenant=whole_tenant)
-    if session and not receipt.removed["events"]:
-        what = f"event {event!r} in session {session!r}" if event else f"session {session!r}"
-        raise NotFound(f"nothing was erased: scope {memory.scope!r} has no {what}")
-    if as_json:
-        return print_json(receipt)
-    removed = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in receipt.removed.items() if number)
-    say(f"Removed: {removed or 'nothing'}\nChecked: {', '.join(receipt.checked)}")
-    if receipt.still_in:
-        say(f"Its words are still in these events: {cite(receipt.still_in)}")

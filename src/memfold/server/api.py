@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Struct
 
 import memfold
-from memfold import AsyncMemory, AsyncSession, Context, Erasure, Fact, Hit, Receipt, SessionInfo, Source, Summary
+from memfold import AsyncMemory, AsyncSession, Context, Erasure, Fact, Hit, Match, Receipt, SessionInfo, Source, Summary
 from memfold.engine.settings import MIB
 from memfold.server import arguments
 from memfold.server.replies import Failure, reply
@@ -107,7 +107,13 @@ async def forget(memory: Memories, given: arguments.Forget) -> Response:
     if sum(each is not None for each in (given.session, given.fact, given.whole)) != 1:
         raise memfold.InvalidInput("name one thing to forget: session, session with event, fact, or whole")
     whole = {"scope": given.whole == "scope", "tenant": given.whole == "tenant"}
-    return reply(await memory(given.scope).forget(given.session, given.event, given.fact, **whole))
+    return reply(await memory(given.scope).forget(given.session, given.event, given.fact, **whole, dry_run=given.dry_run))
+
+
+@router.post("/scan", responses=_gives(list[Match]))
+async def scan(memory: Memories, given: arguments.Scan) -> Response:
+    """The raw events that hold a text, such as a leaked key, which `recall` cannot find since it is masked."""
+    return reply(await memory(given.scope).scan(given.text))
 
 
 @router.post("/sync", responses=_gives(None))

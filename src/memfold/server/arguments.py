@@ -70,6 +70,11 @@ class Forget(InScope):
     event: Name | None = Field(None, description="One event of `session`.")
     fact: Name | None = Field(None, description="A fact's id.")
     whole: Literal["scope", "tenant"] | None = Field(None, description="This scope, or every scope of the tenant.")
+    dry_run: bool = Field(False, description="Only says what would go.")
+
+
+class Scan(InScope):
+    text: str = Field(min_length=3, description="Exactly as it was written.", examples=["ORD-1042"])
 
 
 class Sync(InScope):

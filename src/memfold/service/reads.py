@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from memfold.engine import codec, secrets, times
+from memfold.engine import codec, needle, secrets, times
 from memfold.engine.errors import NotFound, Unavailable
-from memfold.engine.events import INTERNAL, SCOPE_SESSION, USED, Record, Source
+from memfold.engine.events import INTERNAL, REMEMBER, RETRACTED, SCOPE_SESSION, USED, Record, Source
 from memfold.engine.log import encode, make_entry
 from memfold.engine.projection import Fold
 from memfold.engine.settings import MIB
@@ -14,7 +14,7 @@ from memfold.engine.view import BATCH
 from memfold.projections import digests, outline, tree, work_state
 from memfold.projections import facts as fact_table
 from memfold.projections.recall import Recall
-from memfold.projections.results import Fact, Hit, Past, Query, SessionInfo, Summary
+from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary
 from memfold.service.desk import Desk, Handler
 
 _PAGE_BYTES = 4 * MIB
@@ -78,6 +78,18 @@ def history(desk: Desk, after: int) -> tuple[list[Record], int | None]:
         page = _page(record for _, record in archive.segments.in_order(after, upto, fold.scope_id))
         reached = page[-1].seq if page else upto
         return page, reached if reached < archive.head else None
+
+
+def scan(desk: Desk, needles: list[Any], after: int) -> tuple[list[Match], int | None]:
+    """Like `history`, but only the events that hold a text."""
+    page, reached = history(desk, after)
+    wanted, found = msgspec.convert(needles, list[needle.Needle]), []
+    for record in page:
+        event, popped = record.open(), record.kind == RETRACTED
+        kind, data = (event.data["kind"], event.data["data"]) if popped else (event.kind, event.data)
+        if (kind == REMEMBER or not kind.startswith(INTERNAL)) and needle.holds([event.id, data], wanted):
+            found.append(Match(event.session, event.id, event.at, kind.removeprefix(INTERNAL), popped))
+    return found, reached
 
 
 def _find(desk: Desk, fold: Fold, session: str, id: str) -> Record:
@@ -188,5 +200,5 @@ def sessions(desk: Desk) -> list[SessionInfo]:
 
 
 HANDLERS: list[Handler] = [
-    sync, events, history, event, payload, judge, restore, past, summary, facts, recall, sessions,
+    sync, events, history, scan, event, payload, judge, restore, past, summary, facts, recall, sessions,
 ]  # fmt: skip
