@@ -18,11 +18,13 @@ from msgspec.structs import replace
 from memfold.engine import codec, times
 from memfold.engine.events import MESSAGE, Record, Source
 from memfold.engine.settings import Policy
-from memfold.projections.terms import terms
-from memfold.replay import comparison, detector, drift, transcripts
-from memfold.replay.answers import Recorded
-from memfold.replay.playback import Log, play
-from memfold.replay.snapshot import SUPERSEDED, Said
+from memfold.projections.text.terms import terms
+from memfold.replay.drift import check as drift
+from memfold.replay.drift import comparison, detector
+from memfold.replay.drift.answers import Recorded
+from memfold.replay.drift.baseline import SUPERSEDED, Said
+from memfold.replay.drift.playback import Log, play
+from memfold.replay.transcripts import reading as transcripts
 
 STORIES = runpy.run_path(str(Path(__file__).parents[1] / "fixtures/regenerate.py"))["stories"]()
 NOTES = {note.text: note for story in STORIES.values() for note in story.notes}

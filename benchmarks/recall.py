@@ -13,8 +13,8 @@ from pathlib import Path
 from corpus import Data, fresh, main
 
 from memfold import Memory
-from memfold.projections.dedup import exact
-from memfold.projections.vectors import embed_locally
+from memfold.projections.text.dedup import exact
+from memfold.worker.vectors import embed_locally
 
 EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from corpus import Data, fresh, main
 
-from memfold import Memory, backup
+from memfold import Memory
 from memfold.cli.rebuilding import verified
 from memfold.embedded.server import Server, find_server
+from memfold.engine.archive import backup
 
 
 def fill(memory: Memory, data: Data) -> int:

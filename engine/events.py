@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from memfold.engine import codec, messages
+from memfold.engine import codec
 from memfold.engine.errors import InvalidInput
+from memfold.engine.formats import messages
 from memfold.engine.times import SKEW, moment
 
 MESSAGE = "message"

@@ -2,7 +2,7 @@
 
 from memfold.engine import codec
 from memfold.engine.events import INTERNAL, Record, digest
-from memfold.engine.log import Entry
+from memfold.engine.redis.log import Entry
 
 PARKED = INTERNAL + "parked"
 

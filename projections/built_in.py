@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable
 
 from memfold.engine.errors import InvalidInput
-from memfold.engine.projection import Projection
-from memfold.engine.relay import ARCHIVE_GROUP
-from memfold.engine.shard import MAIN, Layout
-from memfold.projections.digests import Fronts
-from memfold.projections.facts import Facts
-from memfold.projections.search import Search
-from memfold.projections.summaries import Summaries
-from memfold.projections.work_state import WorkStates
+from memfold.engine.fold.projection import Projection
+from memfold.engine.fold.shard import MAIN, Layout
+from memfold.engine.redis.publisher import ARCHIVE_GROUP
+from memfold.projections.context.digests import Fronts
+from memfold.projections.facts.projection import Facts
+from memfold.projections.search.projection import Search
+from memfold.projections.summaries.projection import Summaries
+from memfold.projections.work_state.projection import WorkStates
 
 
 def layout(import_paths: Iterable[str] = ()) -> Layout:

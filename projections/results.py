@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from memfold.engine.events import Source
 from memfold.engine.times import NEVER
-from memfold.projections.lines import Line
+from memfold.projections.summaries.lines import Line
 
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
 MOST_NAMED = 1000

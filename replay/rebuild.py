@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from memfold.engine.errors import NotFound
 from memfold.engine.events import Scope, Source
-from memfold.engine.shard import MAIN, Generation, Shard
-from memfold.engine.view import Rebase, View, masked
-from memfold.replay import comparison, snapshot
-from memfold.replay.comparison import Report
+from memfold.engine.fold.shard import MAIN, Generation, Shard
+from memfold.engine.fold.view import Rebase, View, masked
+from memfold.replay.drift import baseline as snapshot
+from memfold.replay.drift import comparison
+from memfold.replay.drift.comparison import Report
 
 _STEP_SECONDS = 0.5
 _EVENTS_A_TURN = 500

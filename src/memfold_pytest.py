@@ -51,7 +51,8 @@ _OPTIONS = pytest.StashKey[Any]()
 
 class Drift(pytest.Item):
     def runtest(self) -> None:
-        from memfold.replay import drift, terminal
+        from memfold.replay.drift import check as drift
+        from memfold.replay.drift import terminal
 
         if _OPTIONS not in self.config.stash:  # One budget serves the whole run.
             live, update = self.config.getoption("memfold_live"), self.config.getoption("memfold_update")

@@ -9,8 +9,9 @@ import pytest
 from support import ROOT, conversation, run, stored, text_of, user
 
 from memfold import Memory, StoreError
-from memfold.engine import archive, codec, times
-from memfold.projections.summariser import Summarised
+from memfold.engine import codec, times
+from memfold.engine.archive import sqlite as archive
+from memfold.projections.summaries.summariser import Summarised
 from memfold.replay import rebuild
 
 

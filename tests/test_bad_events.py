@@ -7,13 +7,15 @@ import pytest
 from support import assistant, call, conversation, eventually, result, run, text_of, user
 
 from memfold import Memory, Projection
-from memfold.engine import batches, codec, keys, log, relay, secrets
-from memfold.engine.archive import Archive
+from memfold.engine import batches, codec, secrets
+from memfold.engine.archive.sqlite import Archive
 from memfold.engine.events import Scope
-from memfold.engine.shard import Shard
-from memfold.engine.view import View
-from memfold.projections.digests import Digests
-from memfold.projections.state import WorkState
+from memfold.engine.fold.shard import Shard
+from memfold.engine.fold.view import View
+from memfold.engine.redis import keys, log
+from memfold.engine.redis import publisher as relay
+from memfold.projections.context.digests import Digests
+from memfold.projections.work_state.state import WorkState
 
 SCOPE = Scope("default", "default")
 SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))

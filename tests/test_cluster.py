@@ -11,8 +11,8 @@ from support import RunningWorker, eventually, run, user
 from support.processes import LOOPBACK, Cluster, Node, WorkerProcess
 
 from memfold import AsyncMemory, Memory, StoreError, Unavailable
-from memfold.engine import keys
 from memfold.engine.events import Scope
+from memfold.engine.redis import keys
 
 SHARDS = 4
 SCOPES = {keys.shard_of(Scope("default", f"scope-{n}"), SHARDS): f"scope-{n}" for n in range(40)}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import assistant, call, conversation, result, run, text_of, user
 
 from memfold import BudgetTooSmall, Memory, NotFound
-from memfold.engine import messages
+from memfold.engine.formats import messages
 
 SYSTEM = {"role": "system", "content": "You track parcels."}
 

@@ -1,8 +1,8 @@
 import pytest
 
 from memfold import Source
-from memfold.replay.detector import Background, compare
-from memfold.replay.snapshot import Said
+from memfold.replay.drift.baseline import Said
+from memfold.replay.drift.detector import Background, compare
 
 
 def said(text, event="1"):

@@ -5,7 +5,8 @@ import pytest
 from support import run, user
 from support.model import Raw
 
-from memfold import Memory, checkup
+from memfold import Memory
+from memfold.client import doctor as checkup
 
 
 def findings(store, code=0):

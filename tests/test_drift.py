@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, conversation, run, user
 from support.model import Raw
 
-from memfold.replay import fixture
+from memfold.replay.drift import fixture
 
 FIXTURES = ROOT / "fixtures"
 STORIES = runpy.run_path(str(FIXTURES / "regenerate.py"))["stories"]()

@@ -10,8 +10,9 @@ from support.canary import CANARY, in_files, in_redis
 from support.model import faithful, numbered
 
 from memfold import InvalidInput, Memory, NotFound, Projection, Unavailable
-from memfold.engine import erasure, view
-from memfold.engine.database import Database
+from memfold.engine.archive import erasure
+from memfold.engine.fold import view
+from memfold.engine.sqlite.database import Database
 from memfold.replay import rebuild
 
 SECRET = f"Always send the quarterly invoices to the {CANARY} mailbox, and never anywhere else."

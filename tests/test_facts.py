@@ -9,10 +9,11 @@ from support.model import faithful, numbered
 
 from memfold import InvalidInput
 from memfold.engine.events import REMEMBER, Scope
+from memfold.engine.fold.shard import Shard, own_event
 from memfold.engine.settings import Policy
-from memfold.engine.shard import Shard, own_event
 from memfold.engine.times import DAY
-from memfold.projections import built_in, dedup
+from memfold.projections import built_in
+from memfold.projections.text import dedup
 
 
 def day(number):

@@ -4,7 +4,7 @@ import pytest
 from support import assistant, call, conversation, result, run, user
 
 from memfold.engine.events import Scope
-from memfold.engine.keys import ShardKeys, session_keys
+from memfold.engine.redis.keys import ShardKeys, session_keys
 
 CHAT = [user("Où est le café?"), call("c"), result("c", "rue 7"), assistant("Rue 7.")]
 SYSTEM = {"role": "system", "content": "You are helpful."}

@@ -21,13 +21,15 @@ import pytest
 from support import assistant, call, user
 
 import memfold
-from memfold.engine import messages
+from memfold.engine.formats import messages
 from memfold.engine.identifiers import identifiers
 from memfold.engine.secrets import Masker
 from memfold.engine.tokens import estimate
-from memfold.projections import dedup, guard, patterns, periods, prose
-from memfold.projections.terms import terms
-from memfold.replay import claims
+from memfold.projections.facts import patterns
+from memfold.projections.summaries import guard
+from memfold.projections.text import dedup, periods, prose
+from memfold.projections.text.terms import terms
+from memfold.replay.drift import claims
 
 # For 16 times the text, linear work takes 16 times as long and quadratic work 256. The limit is 4 times from each.
 FACTOR, MOST_GROWTH = 16, 64

@@ -9,8 +9,9 @@ from support import eventually, run, user
 from support.processes import LOOPBACK, Node, Proxy, free_port, paused
 
 from memfold import BacklogFull, Conflict, InvalidInput, Memory, StoreError, Unavailable
-from memfold.engine import lua, spending
-from memfold.engine.connection import Connection, without_password
+from memfold.engine.model import spending
+from memfold.engine.redis import lua
+from memfold.engine.redis.connection import Connection, without_password
 
 
 def ids(session):

@@ -9,7 +9,7 @@ from support import ROOT, RunningWorker, assistant, conversation, eventually, ru
 from support.processes import free_port
 
 from memfold import Memory, Projection, StoreError
-from memfold.service import metrics
+from memfold.worker import metrics
 
 
 class Fussy(Projection):

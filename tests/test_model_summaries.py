@@ -12,7 +12,7 @@ from support.model import Raw, claim, completion, faithful, numbered
 
 from memfold import Unavailable
 from memfold.engine.tokens import estimate
-from memfold.projections.guard import lacking
+from memfold.projections.summaries.guard import lacking
 
 GOAL = "Move the invoices to the new ledger. Never delete an invoice."
 

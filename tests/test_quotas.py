@@ -4,8 +4,9 @@ import pytest
 from support import conversation, eventually, run, user
 
 from memfold import BacklogFull, QuotaExceeded, Unavailable
-from memfold.engine import keys, settings
+from memfold.engine import settings
 from memfold.engine.events import Scope
+from memfold.engine.redis import keys
 
 
 def on_each_shard(memory):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import assistant, call, conversation, eventually, result, run, user
 from support.model import Raw, bag_of_words
 
-from memfold.projections import periods
+from memfold.projections.text import periods
 
 LONG_FACT = "The customer drives a blue automobile to the office"
 

@@ -7,7 +7,7 @@ from test_erasure import MODELS, SECRET, fill, quoting, traces, verify
 
 from memfold import NotFound, Projection
 from memfold.engine import times
-from memfold.service import retention
+from memfold.worker import retention
 
 
 class Tally(Projection):

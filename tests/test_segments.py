@@ -8,10 +8,11 @@ from pathlib import Path
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from memfold.engine import codec, erasure, segments
+from memfold.engine import codec
+from memfold.engine.archive import erasure, segments
 from memfold.engine.events import ERASED, Record, Scope
+from memfold.engine.fold.shard import Arrival, Shard
 from memfold.engine.settings import Policy
-from memfold.engine.shard import Arrival, Shard
 from memfold.projections import built_in
 
 SCOPE = Scope("t", "s")

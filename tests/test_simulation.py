@@ -7,10 +7,11 @@ import pytest
 from support import conversation
 
 from memfold import Projection
-from memfold.engine import codec, database, times
+from memfold.engine import codec, times
 from memfold.engine.events import END, MESSAGE, REMEMBER, SCOPE_SESSION, Record, Scope, digest
+from memfold.engine.fold.shard import Arrival, Shard
 from memfold.engine.settings import Policy
-from memfold.engine.shard import Arrival, Shard
+from memfold.engine.sqlite import database
 from memfold.projections import built_in
 
 POLICY = Policy(chunk_tokens=300, stream_events=10)

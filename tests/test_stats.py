@@ -1,6 +1,6 @@
 from support import conversation, user
 
-from memfold.service import stats
+from memfold.worker import stats
 
 
 def test_each_change_leaves_a_sample_in_its_own_scope(memory):

@@ -14,8 +14,9 @@ from support.model import faithful
 from support.processes import WorkerProcess
 
 from memfold import Memory, StoreError, Unavailable
-from memfold.engine import answering, keys
 from memfold.engine.events import Scope
+from memfold.engine.redis import keys
+from memfold.engine.worker import answering
 
 SCOPE = Scope("default", "default")
 SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))

@@ -1,5 +1,6 @@
 """Bounded, lossless, replayable memory for long-running LLM agents."""
 
+from memfold.client.memory import AsyncMemory, AsyncSession, Memory, Session
 from memfold.engine.errors import (
     BacklogFull,
     BudgetTooSmall,
@@ -12,10 +13,9 @@ from memfold.engine.errors import (
     Unavailable,
 )
 from memfold.engine.events import Event, Source
-from memfold.engine.log import Receipt
-from memfold.engine.projection import Fold, Projection
-from memfold.memory import AsyncMemory, AsyncSession, Memory, Session
-from memfold.projections.context import Context
+from memfold.engine.fold.projection import Fold, Projection
+from memfold.engine.redis.log import Receipt
+from memfold.projections.context.assembly import Context
 from memfold.projections.results import Erasure, Fact, Hit, Match, SessionInfo, Summary
 
 __all__ = [

@@ -9,7 +9,8 @@ from pathlib import Path
 from anyio.from_thread import start_blocking_portal
 from click.testing import CliRunner
 
-from memfold import cli, service
+from memfold import cli
+from memfold import worker as service
 from memfold.engine import settings, times
 
 ROOT = Path(__file__).parents[2]

@@ -15,9 +15,11 @@ from msgspec import Struct
 
 from memfold import BacklogFull, Memory, Unavailable
 from memfold.cli.rebuilding import verified
-from memfold.engine import database, keys, lua, times
+from memfold.engine import times
 from memfold.engine.events import Scope
-from memfold.engine.log import decode_entry
+from memfold.engine.redis import keys, lua
+from memfold.engine.redis.log import decode_entry
+from memfold.engine.sqlite import database
 from support import assistant, eventually, user
 from support.model import FakeModel, Raw, faithful
 from support.processes import LOOPBACK, Cluster, Node, Proxy, WorkerProcess, paused

@@ -3,8 +3,8 @@
 import sys
 
 from memfold import cli
-from memfold.engine import feed
-from memfold.engine.view import View
+from memfold.engine.fold.view import View
+from memfold.engine.redis import feed
 
 
 def no_compare_and_set():

@@ -17,7 +17,7 @@ from redis.crc import key_slot
 from redis.retry import Retry
 
 from memfold.embedded.server import Server, find_server
-from memfold.engine.keys import ShardKeys
+from memfold.engine.redis.keys import ShardKeys
 from support import eventually
 
 LOOPBACK = "127.0.0.1"

@@ -1,6 +1,6 @@
 """Checks on a prompt that a framework sent to its model."""
 
-from memfold.engine.messages import cost, parse
+from memfold.engine.formats.messages import cost, parse
 
 
 def assert_sendable(messages, budget):

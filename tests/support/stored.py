@@ -14,9 +14,11 @@ from pathlib import Path
 
 import msgspec
 
-from memfold import Memory, backup
+from memfold import Memory
 from memfold.embedded.server import Server, find_server
-from memfold.engine import archive, times
+from memfold.engine import times
+from memfold.engine.archive import backup
+from memfold.engine.archive import sqlite as archive
 from support import ROOT, Clock, RunningWorker, assistant, conversation, eventually, user
 from support.model import FakeModel
 

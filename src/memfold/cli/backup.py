@@ -7,8 +7,8 @@ import click
 from rich.filesize import decimal
 
 from memfold import InvalidInput, Memory, StoreError
-from memfold.backup import ARCHIVE, copy
 from memfold.cli.common import count, json_option, print_json, say, store_option
+from memfold.engine.archive.backup import ARCHIVE, copy
 
 
 def _folders_of(store: str | None) -> list[Path]:

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from memfold import Event, Memory, Source
-from memfold.engine.messages import flatten
+from memfold.engine.formats.messages import flatten
 
 Command = Callable[..., None]
 

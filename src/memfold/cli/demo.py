@@ -23,10 +23,11 @@ from memfold.cli.rebuilding import verified
 from memfold.demo_log import playing, story
 from memfold.engine import codec
 from memfold.engine.events import MESSAGE, Record
-from memfold.engine.messages import CLOSE, OPEN, cost
+from memfold.engine.formats.messages import CLOSE, OPEN, cost
 from memfold.engine.settings import Ceilings, Policy, Settings
-from memfold.replay import drift, fixture, terminal
-from memfold.replay.playback import Log
+from memfold.replay.drift import check as drift
+from memfold.replay.drift import fixture, terminal
+from memfold.replay.drift.playback import Log
 
 _BUDGET = 2000
 _SAMPLES_A_DAY = 4

@@ -3,8 +3,8 @@
 import click
 
 from memfold import Memory, StoreError, Unavailable
-from memfold.checkup import Finding, examine
 from memfold.cli.common import json_option, print_json, say, store_option
+from memfold.client.doctor import Finding, examine
 
 
 @click.command()

@@ -9,9 +9,9 @@ import click
 
 from memfold import MemfoldError
 from memfold.cli.common import count, json_option, print_json, say
-from memfold.replay import fixture, page, terminal
-from memfold.replay.comparison import Report
-from memfold.replay.drift import MOST_CALLS, RUNS, check, configured_options
+from memfold.replay.drift import fixture, page, terminal
+from memfold.replay.drift.check import MOST_CALLS, RUNS, check, configured_options
+from memfold.replay.drift.comparison import Report
 
 html_option = click.option(
     "--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the report as one HTML file."

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from memfold import InvalidInput, MemfoldError, Memory
 from memfold.cli.common import count, json_option, print_json, say, store_option, with_memory
 from memfold.engine import settings
-from memfold.engine.connection import SCHEMES
+from memfold.engine.redis.connection import SCHEMES
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
@@ -36,7 +36,7 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[in
 @store_option
 def worker(data: Path, shards: list[int] | None, store: str | None) -> None:
     """Archive and fold what agents append to a Redis, until SIGTERM."""
-    from memfold import service
+    from memfold import worker as service
 
     chosen = settings.load(**{"store": store} if store else {})
     if not chosen.store.lower().startswith(SCHEMES):

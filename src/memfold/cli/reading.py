@@ -8,7 +8,7 @@ from memfold import Event, Memory, NotFound, Session, Summary
 from memfold.cli.common import cite, count, describe, event_json, json_option, print_json, say, with_memory
 from memfold.engine.events import MESSAGE
 from memfold.engine.tokens import clip
-from memfold.projections.lines import HEADINGS
+from memfold.projections.summaries.lines import HEADINGS
 
 _BELOW = {"project": "week", "week": "day", "day": "chunk", "session": "chunk"}
 

@@ -10,7 +10,7 @@ import click
 from memfold import MemfoldError, Memory, Unavailable
 from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
 from memfold.cli.drift import html_option, show, verbose_option, write_page
-from memfold.replay.comparison import Report
+from memfold.replay.drift.comparison import Report
 from memfold.replay.rebuild import Progress, total
 
 _PATIENCE = 30

@@ -12,13 +12,13 @@ import click
 from memfold import Event, Memory, NotFound, Unavailable
 from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
 from memfold.cli.reading import existing
+from memfold.client.operations import SessionOperations
+from memfold.client.store import LONG
 from memfold.engine.events import Record
-from memfold.engine.log import Draft, Receipt
+from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.settings import Policy
-from memfold.operations import SessionOperations
-from memfold.replay import transcripts
-from memfold.replay.importer import Importer, Report, files_in
-from memfold.store import LONG
+from memfold.replay.transcripts import reading as transcripts
+from memfold.replay.transcripts.importer import Importer, Report, files_in
 
 _SHOWN_PROBLEMS = 50
 
@@ -100,8 +100,8 @@ def scope_log(memory: Memory, session: str | None = None) -> Iterator[Event]:
 
 
 def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: bool) -> None:
-    from memfold.replay.export import export  # It loads every projection, which the other commands do not need.
-    from memfold.replay.playback import Log
+    from memfold.replay.drift.export import export
+    from memfold.replay.drift.playback import Log
 
     if memory._store.embedded:
         _wait_for_views(memory)

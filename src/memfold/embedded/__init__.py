@@ -13,8 +13,8 @@ from memfold.embedded import differences
 from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, Lock, held
 from memfold.embedded.order import LOG, Order, last_order, launch
 from memfold.embedded.server import answers, socket_path
-from memfold.engine import lua
 from memfold.engine.errors import StoreError, Unavailable
+from memfold.engine.redis import lua
 from memfold.engine.settings import Settings
 
 _LONGEST_CLOSE = 30

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from memfold.engine.errors import MemfoldError
-from memfold.engine.shard import Shard
-from memfold.engine.worker import Worker
-from memfold.projections.vectors import Vectors
+from memfold.engine.fold.shard import Shard
+from memfold.engine.worker.process import Worker
+from memfold.worker.vectors import Vectors
 
 _LOCK_WAIT = 0.2
 """In seconds. A projection that hangs holds its shard for ever, and must not take the daemon with it."""

@@ -18,13 +18,13 @@ import msgspec
 import structlog
 from anyio.from_thread import start_blocking_portal
 
-from memfold import service
-from memfold.backup import ARCHIVE
+from memfold import worker as service
 from memfold.embedded import hangs
 from memfold.embedded.backlog import Backlog, backlog_of
 from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, SERVER, Lock
 from memfold.embedded.order import Order
 from memfold.embedded.server import Server, socket_path
+from memfold.engine.archive.backup import ARCHIVE
 from memfold.engine.errors import MemfoldError
 
 logger = structlog.get_logger()

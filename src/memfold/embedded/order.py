@@ -13,8 +13,8 @@ from msgspec import Struct
 from memfold.embedded.locks import RUNNING
 from memfold.embedded.server import find_server
 from memfold.engine import errors
-from memfold.engine.connection import without_password
 from memfold.engine.errors import StoreError
+from memfold.engine.redis.connection import without_password
 from memfold.engine.settings import Settings
 
 LOG = "worker.log"

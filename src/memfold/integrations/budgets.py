@@ -3,7 +3,7 @@
 from typing import Any
 
 from memfold import AsyncMemory, BudgetTooSmall, InvalidInput, Memory
-from memfold.engine.messages import cost
+from memfold.engine.formats.messages import cost
 
 
 def checked(budget: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from memfold import InvalidInput, Memory, NotFound, Session, Unavailable
 from memfold.engine.events import MESSAGE
-from memfold.engine.messages import Item
+from memfold.engine.formats.messages import Item
 from memfold.extras import require
 from memfold.integrations import budgets
 from memfold.integrations.tools import MemoryTools

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from memfold import AsyncMemory, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
-from memfold.engine.messages import as_memory, flatten
-from memfold.engine.previews import excerpt
+from memfold.engine.formats.messages import as_memory, flatten
+from memfold.engine.formats.previews import excerpt
 from memfold.engine.secrets import well_formed
 
 __all__ = ["MemoryTools"]

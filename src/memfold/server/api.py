@@ -107,7 +107,9 @@ async def forget(memory: Memories, given: arguments.Forget) -> Response:
     if sum(each is not None for each in (given.session, given.fact, given.whole)) != 1:
         raise memfold.InvalidInput("name one thing to forget: session, session with event, fact, or whole")
     whole = {"scope": given.whole == "scope", "tenant": given.whole == "tenant"}
-    return reply(await memory(given.scope).forget(given.session, given.event, given.fact, **whole, dry_run=given.dry_run))
+    return reply(
+        await memory(given.scope).forget(given.session, given.event, given.fact, **whole, dry_run=given.dry_run)
+    )
 
 
 @router.post("/scan", responses=_gives(list[Match]))

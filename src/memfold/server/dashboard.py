@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from memfold import Event, Source
 from memfold.engine.events import MESSAGE, REMEMBER
-from memfold.engine.messages import OPEN, flatten
+from memfold.engine.formats.messages import OPEN, flatten
 from memfold.server import arguments
 from memfold.server.api import Memories, read_events
 from memfold.server.replies import reply

@@ -1,0 +1,1 @@
+"""The forms of message that providers use."""

@@ -1,0 +1,1 @@
+"""All that is said to Redis: the log, the feed, digests and questions."""

@@ -1,0 +1,234 @@
+"""Running operations against Redis.
+
+An operation is a generator that yields commands and is sent their replies. It does no I/O itself, so the blocking
+and the asyncio client share every one of them.
+"""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import hiredis
+import redis
+import redis.asyncio
+from redis import exceptions
+from redis.backoff import NoBackoff
+
+from memfold.engine.errors import BacklogFull, InvalidInput, MemfoldError, StoreError, Unavailable
+from memfold.engine.redis.lua import Script
+
+T = TypeVar("T")
+Op = Generator[tuple[Any, ...], Any, T]
+
+SCHEMES = ("redis://", "rediss://", "unix://")
+BLOCK = 0.25
+"""The longest that one command blocks, in seconds."""
+
+_FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+_RESHAPING = (exceptions.ClusterError, exceptions.TryAgainError, exceptions.SlotNotCoveredError)
+_REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
+_ATTEMPTS = 3
+_NEEDS = "memfold needs Redis 7.0 or later, or Valkey"
+_CLOSED = "this memory is closed"
+
+
+def script(code: Script, keys: Sequence[Any], *arguments: Any) -> Op[Any]:
+    try:
+        return (yield ("EVALSHA", code.sha, len(keys), *keys, *arguments))
+    except exceptions.NoScriptError:
+        return (yield ("EVAL", code.source, len(keys), *keys, *arguments))
+
+
+def command(*words: Any) -> Op[Any]:
+    return (yield words)
+
+
+def without_password(url: str) -> str:
+    url = re.sub(r"(?i)([?&]\w*password=)[^&]*", r"\1***", url)
+    return re.sub(r"(?s)\A((?>.*?://)(?:[^:/]*:)?).*@", r"\1***@", url)
+
+
+class _Link:
+    """What the two clients share. The server is looked at on first use, which also tells a Cluster from one node."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self.url, self.timeout, self.name = url, timeout, without_password(url)
+        self.checked = self.cluster = self.closed = False
+        self.revive: Callable[[], object] = lambda: None
+        """Called before a command is sent again. The embedded store restarts its server here."""
+        self.guard: Callable[[tuple[Any, ...]], None] = lambda words: None
+        """Called before a command is sent. The embedded store raises here if its folder has gone."""
+        try:
+            parts = urlsplit(url)
+            # A password such as 123/x would be read as a port and a path, and show in errors.
+            valid = not (parts.port is not None and "@" in parts.path + parts.query.partition("=")[0] + parts.fragment)
+        except ValueError:
+            valid = False
+        if not valid:
+            raise InvalidInput(f"{self.name} is not a Redis URL; percent-encode / ? # in a password")
+
+    def _connect(self, module: Any) -> Any:
+        options = {
+            "socket_timeout": max(self.timeout, 2 * BLOCK),
+            "socket_connect_timeout": self.timeout,
+            "legacy_responses": False,
+            "retry": module.retry.Retry(NoBackoff(), 0),
+            "max_connections": 1000,
+        }
+        if self.cluster:
+            # A master that is down takes only its own shards with it.
+            return module.RedisCluster.from_url(self.url, require_full_coverage=False, **options)
+        try:
+            pool = module.BlockingConnectionPool.from_url(self.url, timeout=self.timeout, **options)
+            pool.connection_class(**pool.connection_kwargs)  # An unknown option fails only here.
+        except (ValueError, TypeError, exceptions.DataError):
+            raise InvalidInput(
+                f"{self.name} is not a Redis URL, or has an option that redis-py does not know"
+            ) from None
+        return module.Redis.from_pool(pool)
+
+    def _inspect(self, hello: dict[bytes, Any]) -> None:
+        """HELLO, unlike INFO, is open to every ACL user."""
+        version = hello[b"version"].decode()
+        if int(version.partition(".")[0]) < 7:
+            raise StoreError(f"{self.name} runs Redis {version}; {_NEEDS}")
+        self.cluster = hello[b"mode"] == b"cluster"
+
+    def _passing(self, error: Exception, attempt: int, started: float) -> bool:
+        """Whether to send a command again. That is always safe: each one is idempotent."""
+        if self.closed or isinstance(error, _REFUSED) or time.monotonic() - started > self.timeout / 2:
+            return False
+        return isinstance(error, _RESHAPING) or (isinstance(error, exceptions.ConnectionError) and attempt < _ATTEMPTS)
+
+    def _explain(self, error: Exception) -> MemfoldError:
+        text = str(error).partition(", with args")[0]  # What follows may be a payload or a password.
+        if isinstance(error, _REFUSED):
+            return StoreError(f"{self.name} refused the user or password: {text}")
+        if re.match(r"unknown command .hello", text, re.IGNORECASE):
+            return StoreError(f"{self.name} runs a Redis older than 6; {_NEEDS}")
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return BacklogFull(f"{self.name} is at maxmemory. Nothing was written; try again, or give it more memory")
+        return Unavailable(f"Redis at {self.name} failed: {text}")
+
+
+class Connection(_Link):
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
+        self.client = self._connect(redis)
+        self._spare: dict[int, list[Any]] = {}
+        """One connection stays out of the pool for each process, since the pool checks it at each use."""
+
+    def run(self, op: Op[T]) -> T:
+        if self.closed:
+            raise Unavailable(_CLOSED)
+        try:
+            if not self.checked:
+                self._inspect(self._send(("HELLO",)))
+                if self.cluster:
+                    single, self.client = self.client, self._connect(redis)
+                    single.close()
+                self.checked = True
+            words = next(op)
+            while True:
+                try:
+                    reply = self._send(words)
+                except exceptions.ResponseError as error:
+                    words = op.throw(error)
+                else:
+                    words = op.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        except _FAULTS as error:
+            raise self._explain(error) from None
+
+    def _send(self, words: tuple[Any, ...]) -> Any:
+        started, attempt = time.monotonic(), 0
+        while True:
+            self.guard(words)
+            try:
+                if words[0] == "EVALSHA" and not self.cluster:
+                    return self._evaluate(words)
+                return self.client.execute_command(*words)
+            except _FAULTS as error:
+                if not self._passing(error, attempt := attempt + 1, started):
+                    raise
+                time.sleep(0.02 * min(attempt, 5))
+                self.revive()
+
+    def _evaluate(self, words: tuple[Any, ...]) -> Any:
+        """`execute_command` less its layers, which add nothing to a script's call but a fifth of an append's time."""
+        pool, spare = self.client.connection_pool, self._spare.setdefault(os.getpid(), [])
+        try:
+            connection = spare.pop()
+        except IndexError:
+            connection = pool.get_connection()
+        try:
+            connection.send_packed_command([hiredis.pack_command(words)])
+            return connection.read_response()
+        except exceptions.ResponseError:
+            raise
+        except BaseException:
+            connection.disconnect()  # A reply may be on its way, and the next caller must not get it.
+            raise
+        finally:
+            (pool.release if spare else spare.append)(connection)
+
+    def close(self) -> None:
+        self.closed = True
+        self.client.close()
+
+
+class AsyncConnection(_Link):
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
+        self.client = self._connect(redis.asyncio)
+        self._home: object = None
+
+    async def run(self, op: Op[T]) -> T:
+        if self.closed:
+            raise Unavailable(_CLOSED)
+        if self._home != (home := (os.getpid(), asyncio.get_running_loop())):
+            # Sockets belong to one process and one event loop.
+            self._home, self.client = home, self._connect(redis.asyncio)
+        try:
+            if not self.checked:
+                hello = await self._send(("HELLO",))
+                if not self.checked:  # Another task may have got here first.
+                    self._inspect(hello)
+                    self.checked = True
+                    if self.cluster:
+                        single, self.client = self.client, self._connect(redis.asyncio)
+                        await single.connection_pool.disconnect(inuse_connections=False)
+            words = next(op)
+            while True:
+                try:
+                    reply = await self._send(words)
+                except exceptions.ResponseError as error:
+                    words = op.throw(error)
+                else:
+                    words = op.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        except _FAULTS as error:
+            raise self._explain(error) from None
+
+    async def _send(self, words: tuple[Any, ...]) -> Any:
+        started, attempt = time.monotonic(), 0
+        while True:
+            self.guard(words)
+            try:
+                return await self.client.execute_command(*words)
+            except _FAULTS as error:
+                if not self._passing(error, attempt := attempt + 1, started):
+                    raise
+                await asyncio.sleep(0.02 * min(attempt, 5))
+                await asyncio.to_thread(self.revive)
+
+    async def close(self) -> None:
+        self.closed = True
+        if self._home == (os.getpid(), asyncio.get_running_loop()):
+            await self.client.aclose()

@@ -1,0 +1,166 @@
+"""What an agent's process does to Redis: open the store, append, and ask a worker."""
+
+import json
+import os
+import time
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from memfold.engine import codec, errors, secrets
+from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, QuotaExceeded, StoreError, Unavailable
+from memfold.engine.events import Scope, check_name, digest, fingerprint
+from memfold.engine.formats import previews
+from memfold.engine.redis import keys, lua
+from memfold.engine.redis.connection import BLOCK, Op, script
+from memfold.engine.settings import Policy, Settings
+
+T = TypeVar("T")
+
+FORMAT = 1
+_ASK_AGAIN = 3.0
+
+
+class Receipt(Struct, frozen=True):
+    """Redis has the event. `duplicate` means it already had it, and added nothing."""
+
+    id: str
+    duplicate: bool = False
+
+
+class Draft(Struct, frozen=True):
+    """An event on its way in."""
+
+    kind: str
+    data: Any
+    id: str | None = None
+    time: int | None = None
+
+
+class Entry(Struct, array_like=True):
+    """An event in a session's stream. If `large`, the payload is a preview, and the body is kept apart."""
+
+    id: str
+    kind: str
+    time: int | None
+    payload: bytes
+    size: int
+    digest: bytes
+    large: bool
+
+
+class Question(Struct, array_like=True):
+    token: str
+    name: str
+    scope: Scope
+    arguments: bytes
+    seconds: float
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+
+
+def make_entry(id: str, kind: str, time: int | None, data: Any, payload: bytes, policy: Policy) -> Entry:
+    size, large = len(payload), len(payload) > policy.inline_bytes
+    if large:
+        # Masked first: a secret that the cut went through would no longer be recognised.
+        masked = secrets.masker(policy).data(secrets.well_formed(data, payload), payload)
+        payload = codec.pack(previews.preview(kind, masked, policy.inline_bytes, id))
+    return Entry(id, kind, time, codec.squeeze(payload), size, digest(kind, data), large)
+
+
+def accept(draft: Draft, settings: Settings) -> tuple[Any, bytes]:
+    """A draft's data and payload as they will be stored, or an error that says why they cannot be."""
+    data = draft.data
+    codec.check(data, settings.event_depth, settings.event_values)
+    try:
+        payload = codec.pack(data)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"an event must be JSON data: {error}") from None
+    if len(payload) > settings.event_bytes:
+        raise InvalidInput(f"the event has {len(payload):,} bytes; event_bytes is {settings.event_bytes:,}")
+    if settings.redact == "all":
+        payload = codec.pack(data := secrets.masker(settings).data(data, payload))
+    return data, payload
+
+
+def open_store(shards: int) -> Op[int]:
+    """Returns the number of shards, which whoever comes first fixes."""
+    stored = yield ("GET", keys.STORE)
+    if stored is None:
+        yield ("SETNX", keys.STORE, json.dumps({"format": FORMAT, "shards": shards}))
+        stored = yield ("GET", keys.STORE)
+    found = json.loads(stored)
+    if found["format"] > FORMAT:
+        raise StoreError(f"this store has format {found['format']}; upgrade memfold to open it")
+    return int(found["shards"])
+
+
+class Log:
+    """One session's place in Redis."""
+
+    def __init__(self, settings: Settings, shard: keys.ShardKeys, scope: Scope, session: str) -> None:
+        prefix = shard.session(scope, session)
+        self._settings, self._scope = settings, scope
+        self._keys = [key.encode() for key in (*keys.session_keys(prefix), shard.feed, shard.state, shard.seen)]
+        header = [keys.tenant_tag(scope.tenant), settings.backlog_bytes, settings.dedup_window, keys.seen_bits(prefix)]
+        self._headers = [msgspec.json.encode([*header, generated]) for generated in (False, True)]
+        self._names = encode((scope, session))
+
+    def append(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
+        settings, ids, generated = self._settings, [], True
+        arguments: list[bytes] = []
+        for draft in drafts:
+            id = os.urandom(8).hex() if draft.id is None else check_name("an event id", draft.id)
+            data, payload = accept(draft, settings)
+            entry = make_entry(id, draft.kind, draft.time, data, payload, settings)
+            arguments += (fingerprint(id) + entry.digest, encode(entry), codec.squeeze(payload) if entry.large else b"")
+            ids.append(id)
+            generated &= draft.id is None
+        if not ids:
+            return []
+        reply = yield from script(lua.APPEND, self._keys, self._headers[generated], self._names, *arguments)
+        if reply[0] != b"ok":
+            raise self._refusal(reply, ids)
+        return [Receipt(id, flag == ord("1")) for id, flag in zip(ids, reply[1], strict=True)]
+
+    def _refusal(self, reply: list[Any], ids: list[str]) -> errors.MemfoldError:
+        tenant, limit = self._scope.tenant, self._settings.backlog_bytes
+        match reply[0]:
+            case b"conflict":
+                return Conflict(f"the id {ids[reply[1]]!r} is already used in this session, for different content")
+            case b"quota":
+                return QuotaExceeded(f"tenant {tenant!r} is at its archive_bytes quota; raise it, or forget something")
+            case b"oversized":
+                return InvalidInput(f"these events alone exceed backlog_bytes ({limit:,}); append fewer at a time")
+            case b"tenant":
+                return BacklogFull(f"tenant {tenant!r} is at its backlog_bytes quota; wait for the worker to archive")
+        return BacklogFull(f"the shard's unarchived backlog is full ({limit:,} bytes); is `memfold worker` running?")
+
+
+def ask(
+    shard: keys.ShardKeys, scope: Scope, name: str, arguments: Any, kind: type[T], timeout: float, patient: bool = False
+) -> Op[T]:
+    """Ask the shard's worker. With no worker this fails at once, unless `patient`.
+
+    Redis may lose a question or its answer, and a worker may restart, so every question must be safe to repeat.
+    """
+    deadline, token, asked, again = time.monotonic() + timeout, os.urandom(8).hex(), None, 0.0
+    packed, names = encode(arguments), (shard.asks, shard.owner, shard.feed, shard.reply(token))
+    while (left := deadline - time.monotonic()) > 0:
+        if not asked or time.monotonic() > again or asked != (yield ("GET", shard.owner)):
+            question, again = encode(Question(token, name, scope, packed, left)), time.monotonic() + _ASK_AGAIN
+            asked = yield from script(lua.ASK, names, question, int(left * 1000) + 1)
+        if not asked and not patient:
+            break
+        if reply := (yield ("BLPOP", shard.reply(token), max(0.01, min(left, BLOCK if asked else 0.05)))):
+            failure, answer = msgspec.msgpack.decode(reply[1], type=tuple[str, msgspec.Raw])
+            if failure:
+                raise errors.by_name(failure)(msgspec.msgpack.decode(answer))
+            return msgspec.msgpack.decode(answer, type=kind)
+    if asked:
+        raise Unavailable(f"the worker did not answer {name!r} within {timeout:g} s; see `memfold status`")
+    raise Unavailable(f"{name!r} needs a worker, and none is running for this scope's shard; start `memfold worker`")

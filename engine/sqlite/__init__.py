@@ -1,0 +1,1 @@
+"""How every SQLite file is opened, written and wiped. Archives and views share this."""

@@ -1,0 +1,1 @@
+"""The worker's process, and the threads that serve one shard."""

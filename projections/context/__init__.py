@@ -1,0 +1,1 @@
+"""What the worker publishes for contexts, and what a client assembles from it."""

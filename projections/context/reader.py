@@ -1,0 +1,110 @@
+"""Reading a session's context from Redis, with help from the worker only for what Redis does not hold."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from memfold.engine import codec, secrets
+from memfold.engine.errors import Unavailable
+from memfold.engine.events import Scope
+from memfold.engine.redis import keys, lua
+from memfold.engine.redis.connection import Op, script
+from memfold.engine.settings import Policy
+from memfold.engine.tokens import Counter
+from memfold.projections.context.assembly import Context, assemble
+from memfold.projections.context.window import Window
+from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
+from memfold.projections.work_state.timeline import Base, Mark
+
+Asker = Callable[[str, Any, Any], Op[Any]]
+"""Asks the scope's worker: a question's name, its arguments and the type of its answer."""
+
+RECALLED = 40
+
+
+class Reader:
+    """One session's. It keeps what it has read, and only one caller may use it at a time."""
+
+    def __init__(self, shard: keys.ShardKeys, scope: Scope, session: str, policy: Policy, count: Counter) -> None:
+        prefix, self._session, self._policy, self._count = shard.session(scope, session), session, policy, count
+        names = (*keys.session_keys(prefix), shard.scope(scope), shard.seen, shard.owner, shard.state, shard.roster)
+        self._keys = [name.encode() for name in names]
+        places = [(*keys.roster_place(each), keys.seen_bits(each)) for each in (prefix, shard.scope(scope))]
+        self._places = json.dumps(places).encode()
+        self._known = [b""] * 4
+        self._window = Window(session, Base(), policy, count)
+        self._scope, self._front = ScopeDigest(), Front()
+
+    @property
+    def history_tokens(self) -> int:
+        """About what the whole session would cost."""
+        return self._window.timeline.end.offset
+
+    def context(self, ask: Asker, budget: int, query: str | None) -> Op[Context]:
+        hits: list[Hit] = []
+        if query is not None:
+            with suppress(Unavailable):  # A context is still useful with no worker.
+                hits = yield from ask("recall", Query(query, RECALLED, publish=True), list[Hit])
+        lag = yield from self._refresh(ask)
+        yield from self._fill(self._window, ask, budget)
+        return assemble(self._window, budget, self._front, None if query is None else self._scope.rules, hits, lag)
+
+    def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
+        past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
+        window = Window(self._session, codec.thaw(past.base, Base), self._policy, self._count)
+        for logged, packed in past.entries:
+            window.add(packed, logged)
+        if past.system:
+            window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
+        hits = [] if query is None else (yield from ask("recall", Query(query, RECALLED, upto=past.upto), list[Hit]))
+        yield from self._fill(window, ask, budget)
+        return assemble(window, budget, past.front, None if query is None else past.rules, hits, 0)
+
+    def _fill(self, window: Window, ask: Asker, budget: int) -> Op[None]:
+        """Fetch the bodies of large events: from Redis while they are hot, and then from the archive."""
+        for slot in window.lacking(budget):
+            body = yield ("HGET", self._keys[3], slot.stream_id)
+            if body is None:
+                try:
+                    body = yield from ask("payload", {"session": self._session, "id": slot.shown.id}, bytes | None)
+                except Unavailable:
+                    if slot.shown.message.role == "system":
+                        raise
+            if body is not None:
+                window.fill(slot, body)
+
+    def _refresh(self, ask: Asker, restored: int = 0) -> Op[int]:
+        reply = yield from script(lua.READ, self._keys, *self._known, self._places)
+        if isinstance(reply, int):
+            return reply
+        if reply is None or (not restored and reply[4] and reply[4][5]):
+            try:
+                if restored == 3:
+                    raise Unavailable("it keeps expiring; raise stream_ttl")
+                yield from ask("restore", {"session": self._session if reply is None else None}, None)
+            except Unavailable as error:
+                if reply is None:
+                    raise Unavailable(
+                        f"session {self._session!r} has left Redis and is in the archive: {error}"
+                    ) from None
+            return (yield from self._refresh(ask, restored + 1))
+        lag, version, stamps, whole, digests, entries = reply
+        if digests:
+            floor, base, system, front, scope, _ = digests
+            if whole:
+                start = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
+                self._window = Window(self._session, start, self._policy, self._count)
+            if system:
+                position, payload = msgspec.msgpack.decode(system)
+                if not self._window.system or self._window.system[0] < position:
+                    self._window.offer_system(position, secrets.well_formed(codec.unpack(payload)))
+            self._scope = codec.thaw(scope, ScopeDigest) if scope else ScopeDigest()
+            self._front = codec.thaw(front, Front) if front else self._scope.front
+        last = [b"", b""] if whole else self._known[1:3]
+        for *last, packed in entries:
+            self._window.add(packed, last[1], last[0])
+        self._known = [version, *last, stamps]
+        return lag  # type: ignore[no-any-return]

@@ -1,0 +1,184 @@
+"""Events grouped into turns that a provider accepts: every call with its result, and no result without its call."""
+
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from memfold.engine.events import MESSAGE, Event
+from memfold.engine.formats import previews
+from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten
+from memfold.engine.tokens import Counter
+
+Priced = tuple[list[Item], int]
+"""Messages, and their cost in tokens."""
+
+_NO_RESULT = "[no result was recorded for this call]"
+_LATE_RESULT_REACH = 6
+
+
+class Slot:
+    """A hot event. `shown` is as it was given and `masked` is for the work state; if large, both are previews."""
+
+    def __init__(self, shown: Event, masked: Event, large: bool, stream_id: bytes) -> None:
+        self.shown, self.masked, self.large, self.stream_id = shown, masked, large, stream_id
+        self.start = self.end = 0
+        self.body: Any = None
+
+
+class Turn:
+    """What the user or the model said in one go, with the results of its calls."""
+
+    def __init__(self, slot: Slot, count: Counter, aside: bool = False) -> None:
+        self.said, self.results, self.aside = [slot], list[Slot](), aside
+        self.unanswered = [] if aside else [(call.id, slot.shown.data) for call in slot.shown.message.calls]
+        self._count = count
+        self._small: tuple[int, list[Item], int] | None = None
+
+    @property
+    def slots(self) -> list[Slot]:
+        return self.said + self.results
+
+    @property
+    def position(self) -> int:
+        return self.said[0].shown.position
+
+    def changed(self) -> None:
+        self.__dict__.pop("full", None)
+        self._small = None
+
+    def _items(self, data_of: Any) -> list[Item]:
+        if self.aside:
+            event = self.said[0].shown
+            if event.kind != MESSAGE:
+                return [as_memory(f"Recorded {event.kind}: {flatten(data_of(self.said[0]))}")]
+            message = Event("", MESSAGE, data_of(self.said[0])).message
+            text = "\n".join([*(result.text for result in message.results), message.text])
+            return [as_memory(f"Output of an earlier tool call: {text.strip()}")]
+        said = [item for slot in self.said if (item := _sendable(data_of(slot)))]
+        while said and said[-1].get("type") == "reasoning":  # It is refused without the item that it led to.
+            said.pop()
+        missing = [_placeholder(id, item) for id, item in self.unanswered]
+        return [*said, *missing, *map(data_of, self.results)]
+
+    def _priced(self, items: list[Item]) -> Priced:
+        return items, sum(cost(item, self._count) for item in items)
+
+    @cached_property
+    def full(self) -> Priced:
+        return self._priced(self._items(lambda slot: slot.shown.data if slot.body is None else slot.body))
+
+    def small(self, room: int) -> Priced:
+        """With tool traffic as previews. Words are cut only where they would take a quarter of the room."""
+        if not self._small or self._small[0] != room:
+
+            def shortened(slot: Slot) -> Any:
+                event = slot.shown
+                if event.message.role == "user" or event.message.text:
+                    return event.data if event.size <= room else previews.shorten(event.data, room, event.id)
+                return previews.shorten(event.data, min(max(room // 20, 120), 800), event.id)
+
+            self._small = (room, *self._priced(self._items(shortened)))
+        return self._small[1:]
+
+    def squeezed(self, tokens: int) -> Priced | None:
+        """As much as fits in `tokens`, if its frame does."""
+        if self.full[1] <= tokens:
+            return self.full
+
+        def cut(slot: Slot) -> Any:
+            data = slot.shown.data if slot.body is None else slot.body
+            return previews.shorten(data, limit, slot.shown.id) if slot in shortened else data
+
+        # Results go first: a provider wants the thinking that led to a call back as it was.
+        for shortened in filter(None, (self.results, self.slots)):  # noqa: B007
+            limit = tokens * 4
+            while limit >= 30:
+                if (attempt := self._priced(self._items(cut)))[1] <= tokens:
+                    return attempt
+                limit = min(limit * 7 // 8, max(limit // 2, limit * tokens // attempt[1]))
+        return None
+
+    def told(self, tokens: int) -> Priced | None:
+        """Its last event as a note, for when nothing else fits."""
+        last = self.slots[-1].shown.message
+        calls = (f"{call.name}({flatten(call.arguments)})" for call in last.calls)
+        text = " ".join([last.text, *(result.text for result in last.results), *calls]).strip()
+        for limit in (tokens * 3, tokens * 2, tokens, tokens // 3):
+            note = {"role": "user", "content": f"{text[:limit]}…"} if last.role == "user" else as_memory(text[:limit])
+            if limit > 3 and (attempt := self._priced([note]))[1] <= tokens:
+                return attempt
+        return None
+
+
+class Turns(list[Turn]):
+    revision = 0
+    """Counts the changes to turns other than the last."""
+
+    def add(self, slot: Slot, count: Counter) -> None:
+        message = slot.shown.message
+        if message.role in ("", "system"):
+            return
+        if message.results and (caller := self._caller([result.id for result in message.results])):
+            turn = caller
+            turn.results.append(slot)
+            self.revision += turn is not self[-1]
+        elif message.role == "assistant" and self and _still_speaking(turn := self[-1]):
+            turn.said.append(slot)
+            turn.unanswered += [(call.id, slot.shown.data) for call in message.calls]
+        else:
+            self.append(turn := Turn(slot, count, aside=message.role in ("tool", "record")))
+        turn.changed()
+
+    def _caller(self, ids: list[str]) -> Turn | None:
+        for turn in islice((turn for turn in reversed(self) if not turn.aside), _LATE_RESULT_REACH):
+            left = list(turn.unanswered)
+            for id in ids:
+                if (call := next((call for call in left if call[0] == id), None)) is None:
+                    break
+                left.remove(call)
+            else:
+                turn.unanswered = left
+                return turn
+        return None
+
+
+def _still_speaking(turn: Turn) -> bool:
+    """Responses and Anthropic logs may give one reply as several items. In chat form, each message is a reply."""
+    last = turn.said[-1].shown
+    if turn.results or last.message.role != "assistant":
+        return False
+    return (
+        "role" not in last.data
+        or "type" in last.data
+        or bool(dicts(last.data.get("content")) and not _chat_calls(last.data))
+    )
+
+
+def _chat_calls(item: Item) -> bool:
+    return bool(item.get("tool_calls") or item.get("function_call"))
+
+
+def _sendable(item: Item) -> Item | None:
+    """Less what providers write, or logs hold, but providers refuse to read."""
+    if "stop_reason" in item:
+        item = {"role": item.get("role"), "content": item.get("content")}
+    if isinstance(content := item.get("content"), list) and "role" in item:
+        blank = {
+            id(block) for block in dicts(content) if block.get("type") == "text" and not str(block.get("text")).strip()
+        }
+        if blank:
+            item = item | {"content": [block for block in content if id(block) not in blank] or None}
+    if item.get("tool_calls") == []:
+        item = {key: value for key, value in item.items() if key != "tool_calls"}
+    empty = "role" in item and item.get("content") in (None, []) and not (_chat_calls(item) or item.get("refusal"))
+    return None if empty and not item.get("audio") else item
+
+
+def _placeholder(id: str, call: Item) -> Item:
+    if "role" not in call:
+        return {"type": f"{call.get('type')}_output", "call_id": id, "output": _NO_RESULT}
+    if call.get("tool_calls"):
+        return {"role": "tool", "tool_call_id": id, "content": _NO_RESULT}
+    if call.get("function_call"):
+        return {"role": "function", "name": id, "content": _NO_RESULT}
+    return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": _NO_RESULT}]}

@@ -1,0 +1,118 @@
+"""A reader's copy of a session's hot events, which it keeps up to date by reading only what is new."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from memfold.engine import codec, parking, secrets, times
+from memfold.engine.events import Event
+from memfold.engine.formats.messages import Item
+from memfold.engine.redis.log import Entry, decode_entry
+from memfold.engine.settings import Policy
+from memfold.engine.tokens import Counter, estimate
+from memfold.projections.context.turns import Slot, Turns
+from memfold.projections.work_state.state import WorkState
+from memfold.projections.work_state.timeline import Base, Timeline
+
+
+class Window:
+    """It trims itself by the worker's own rule, so what it holds does not depend on when the worker last ran."""
+
+    def __init__(self, session: str, base: Base, policy: Policy, count: Counter) -> None:
+        self.session, self.policy, self.count = session, base.policy or policy, count
+        self.timeline = Timeline(copy.copy(base.mark))
+        self.slots: list[Slot] = []
+        self.turns = Turns()
+        self.system: tuple[int, Item] | None = None
+        """The newest system prompt, and its position."""
+        self.memo: dict[Any, Any] = {}
+        self._base, self._ahead = base.state, (-1, base.state)
+        self._system_slot: Slot | None = None
+        self._trimmed: list[Slot] = []
+        self._large: list[Slot] = []
+
+    @property
+    def floor(self) -> int:
+        return self.timeline.floor.position
+
+    def add(self, packed: bytes, logged: bytes | int, stream_id: bytes = b"") -> None:
+        floor = self.floor
+        try:
+            slot = self._slot(decode_entry(packed), int(logged), stream_id)
+        except Exception:  # The worker meets the same error and reports it. The other events still make a context.
+            newest = self.slots[-1].shown.logged if self.slots else times.now()
+            slot = self._slot(parking.notice(""), newest, stream_id)
+        self.slots.append(slot)
+        self.turns.add(slot, self.count)
+        if slot.shown.message.role == "system":
+            self._system_slot = slot
+            self.offer_system(slot.shown.position, None if slot.large else slot.shown.data)
+        elif slot.large:
+            self._large.append(slot)
+        if dropped := self.floor - floor:
+            self._trimmed += self.slots[:dropped]
+            del self.slots[:dropped]
+            self._large = [kept for kept in self._large if kept.shown.position >= self.floor]
+            self.turns = Turns()
+            for kept in self.slots:
+                self.turns.add(kept, self.count)
+            self.memo.clear()
+            if len(self._trimmed) > self.policy.stream_events:
+                self.state_at(self.floor)
+
+    def _slot(self, entry: Entry, logged: int, stream_id: bytes) -> Slot:
+        """Read an entry, and put it on the timeline."""
+        payload = codec.expand(entry.payload)
+        data, position = secrets.well_formed(codec.unpack(payload), payload), self.timeline.end.position
+        time = logged if entry.time is None else entry.time
+        masked = shown = Event(entry.id, entry.kind, data, "", time, logged, position, size=entry.size)
+        if (hidden := secrets.masker(self.policy).data(data, payload)) != data:
+            masked = msgspec.structs.replace(shown, data=hidden)
+        slot = Slot(shown, masked, entry.large, stream_id)
+        slot.start = self.timeline.end.offset
+        self.timeline.add(masked, self.policy)
+        slot.end = self.timeline.end.offset
+        return slot
+
+    def offer_system(self, position: int, item: Item | None) -> None:
+        if item is not None and (not self.system or position > self.system[0]):
+            self.system = (position, item)
+
+    def lacking(self, tokens: int) -> list[Slot]:
+        """The large events whose bodies a context of `tokens` might show."""
+        # With another counter, size says nothing of cost: a large image may be cheap.
+        wanted, largest = [], max(8 * tokens, 65536) if self.count is estimate else times.NEVER
+        if (system := self._system_slot) and (not self.system or self.system[0] < system.shown.position):
+            wanted.append(system)
+        since = min(self.timeline.end.offset - 2 * tokens, self.turns[-1].said[0].end) if self.turns else 0
+        return wanted + [s for s in self._large if s.body is None and s.end >= since and s.shown.size <= largest]
+
+    def fill(self, slot: Slot, payload: bytes) -> None:
+        payload = codec.expand(payload)
+        slot.body = secrets.well_formed(codec.unpack(payload), payload)
+        if slot is self._system_slot:
+            self.offer_system(slot.shown.position, slot.body)
+        for turn in self.turns:
+            if slot in turn.said or slot in turn.results:
+                turn.changed()
+        self.turns.revision += 1
+
+    def state_at(self, position: int) -> WorkState:
+        """The work state just before `position`. It is only good until the next call."""
+        for slot in self._trimmed:
+            _update(self._base, slot.masked)
+        self._trimmed = []
+        reached, state = self._ahead
+        if not self.floor <= reached <= position:
+            reached, state = self.floor, codec.thaw(codec.freeze(self._base), WorkState)
+        for slot in self.slots[reached - self.floor : position - self.floor]:
+            _update(state, slot.masked)
+        self._ahead = (position, state)
+        return state
+
+
+def _update(state: WorkState, event: Event) -> None:
+    with suppress(Exception):  # The worker meets the same error, parks the event and reports it.
+        state.update(event)

@@ -1,0 +1,173 @@
+"""An inverted index with BM25, kept apart for each scope.
+
+A shared FTS5 table mixes the term statistics of all scopes, and cannot drop one scope without its original text.
+Here a scope's documents fill numbered blocks. The last block is a list of term strings; a full one is inverted.
+"""
+
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from memfold.engine.fold.projection import Fold
+
+SCHEMA = """
+    CREATE TABLE documents (
+        scope_id INTEGER, id INTEGER, name TEXT, position INTEGER, time INTEGER, expires INTEGER,
+        PRIMARY KEY (scope_id, id)) WITHOUT ROWID;
+    CREATE TABLE unsealed (scope_id INTEGER, id INTEGER, length INTEGER, terms TEXT, UNIQUE (scope_id, id));
+    CREATE TABLE blocks (scope_id INTEGER, block INTEGER, dirty INTEGER, PRIMARY KEY (scope_id, block)) WITHOUT ROWID;
+    CREATE TABLE postings (
+        scope_id INTEGER, block INTEGER, term TEXT, entries BLOB, PRIMARY KEY (scope_id, block, term)) WITHOUT ROWID;
+    CREATE TABLE embedded (scope_id INTEGER, id INTEGER, hash BLOB, PRIMARY KEY (scope_id, id)) WITHOUT ROWID
+"""
+
+EVENTS, FACTS, SUMMARIES = 0, 1, 2
+"""Lanes: each has its own range of document ids."""
+
+_LANE_BITS, _BLOCK_BITS = 40, 9
+_BLOCK = 1 << _BLOCK_BITS
+# A posting is 16 bits: 9 of place in the block, 2 of term frequency, 5 of document length on a log scale.
+_LENGTHS = [2 ** (step / 2.5) for step in range(32)]
+_K1, _B = 1.2, 0.6
+_MOST_POSTINGS = 20_000
+
+
+class Lane(Struct, array_like=True):
+    added: int = 0
+    live: int = 0
+    length: float = 0
+    """A running mean, which follows the documents that have not expired."""
+
+
+def lane_of(document: int) -> int:
+    return document >> _LANE_BITS
+
+
+def bounds(lane: int) -> tuple[int, int]:
+    return lane << _LANE_BITS, ((lane + 1) << _LANE_BITS) - 1
+
+
+def add(fold: Fold, lane: int, words: list[str], name: str, position: int, time: int, expires: int) -> int:
+    """Returns the document's id. Its rows are written by `flush`."""
+    state = fold.state("index", str(lane), Lane)
+    id = lane << _LANE_BITS | state.added
+    state.added, state.live = state.added + 1, state.live + 1
+    state.length += (len(words) - state.length) / min(state.added, 2000)
+    step = min(31, round(2.5 * math.log2(len(words) or 1)))
+    fold.cache.setdefault("documents", []).append((fold.scope_id, id, name, position, time, expires))
+    fold.cache.setdefault(("unsealed", lane), []).append((id, step, Counter(words)))
+    if state.added % _BLOCK == 0:
+        _seal(fold, lane, id >> _BLOCK_BITS)
+    return id
+
+
+def flush(fold: Fold) -> None:
+    fold.db.run_many("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?)", fold.cache.pop("documents", ()))
+    for lane in (EVENTS, FACTS, SUMMARIES):
+        waiting = fold.cache.pop(("unsealed", lane), ())
+        rows = [(fold.scope_id, id, step, _spell(counts)) for id, step, counts in waiting]
+        fold.db.run_many("INSERT INTO unsealed VALUES (?, ?, ?, ?)", rows)
+
+
+def _spell(counts: Counter[str]) -> str:
+    """Each term between spaces, and after it a digit if it occurs more than once."""
+    return f" {' '.join([term if n == 1 else f'{term} ^{min(n, 4)}' for term, n in counts.items()])} "
+
+
+def _seal(fold: Fold, lane: int, block: int) -> None:
+    span = (fold.scope_id, block << _BLOCK_BITS, (block + 1 << _BLOCK_BITS) - 1)
+    postings: dict[str, list[int]] = defaultdict(list)
+    sql = "SELECT id, length, terms FROM unsealed WHERE scope_id = ? AND id BETWEEN ? AND ? ORDER BY id"
+    for id, step, spelt in fold.db.run(sql, span):
+        code, last = (id % _BLOCK) << 7 | step, list[int]()
+        for term in spelt.split():
+            if term[0] == "^":
+                last[-1] |= int(term[1]) - 1 << 5
+            else:
+                (last := postings[term]).append(code)
+    for id, step, counts in fold.cache.pop(("unsealed", lane)):
+        code = (id % _BLOCK) << 7 | step
+        for term, n in counts.items():
+            postings[term].append(code if n == 1 else code | min(n, 4) - 1 << 5)
+    rows = [(fold.scope_id, block, term, array("H", postings[term]).tobytes()) for term in sorted(postings)]
+    fold.db.run_many("INSERT INTO postings VALUES (?, ?, ?, ?)", rows)
+    fold.db.run("INSERT INTO blocks VALUES (?, ?, 0)", (fold.scope_id, block))
+    fold.db.run("DELETE FROM unsealed WHERE scope_id = ? AND id BETWEEN ? AND ?", span)
+
+
+def remove(fold: Fold, documents: Iterable[int]) -> None:
+    """They are found no more. What a full block holds of them goes at the next `sweep`."""
+    flush(fold)
+    for id in documents:
+        key = (fold.scope_id, id)
+        if fold.db.run("DELETE FROM documents WHERE scope_id = ? AND id = ?", key).rowcount:
+            fold.state("index", str(lane_of(id)), Lane).live -= 1
+            fold.db.run("DELETE FROM embedded WHERE scope_id = ? AND id = ?", key)
+            if not fold.db.run("DELETE FROM unsealed WHERE scope_id = ? AND id = ?", key).rowcount:
+                fold.db.run(
+                    "UPDATE blocks SET dirty=1 WHERE scope_id=? AND block=?", (fold.scope_id, id >> _BLOCK_BITS)
+                )
+
+
+def sweep(fold: Fold) -> None:
+    run = fold.db.run
+    for (block,) in run("SELECT block FROM blocks WHERE scope_id = ? AND dirty", (fold.scope_id,)).fetchall():
+        key, first = (fold.scope_id, block), block << _BLOCK_BITS
+        sql = "SELECT id FROM documents WHERE scope_id = ? AND id BETWEEN ? AND ?"
+        alive = {id - first for (id,) in run(sql, (fold.scope_id, first, first + _BLOCK - 1))}
+        old = (
+            run("SELECT term, entries FROM postings WHERE scope_id = ? AND block = ?", key).fetchall() if alive else []
+        )
+        kept = [(term, array("H", [c for c in array("H", entries) if c >> 7 in alive])) for term, entries in old]
+        run("DELETE FROM postings WHERE scope_id = ? AND block = ?", key)
+        fold.db.run_many("INSERT INTO postings VALUES (?, ?, ?, ?)", [(*key, t, c.tobytes()) for t, c in kept if c])
+        run(f"{'UPDATE blocks SET dirty = 0' if alive else 'DELETE FROM blocks'} WHERE scope_id = ? AND block = ?", key)
+
+
+def _postings(fold: Fold, term: str, low: int, high: int) -> list[tuple[int, "array[int]"]]:
+    """Each block's first id and its entries for the term, newest block first."""
+    sql = "SELECT id, length, substr(terms, instr(terms, ?4) + ?5, 2) FROM unsealed"
+    sql += " WHERE scope_id = ?1 AND id BETWEEN ?2 AND ?3 AND instr(terms, ?4)"
+    found: dict[int, array[int]] = defaultdict(lambda: array("H"))
+    for id, step, after in fold.db.run(sql, (fold.scope_id, low, high, f" {term} ", len(term) + 2)):
+        found[id - id % _BLOCK].append((id % _BLOCK) << 7 | (int(after[1]) - 1 if after[:1] == "^" else 0) << 5 | step)
+    sql = "SELECT b.block, entries FROM blocks b CROSS JOIN postings p ON p.scope_id = b.scope_id AND p.block = b.block"
+    sql += " WHERE b.scope_id = ? AND b.block BETWEEN ? AND ? AND term = ? ORDER BY b.block DESC"
+    sealed = fold.db.run(sql, (fold.scope_id, low >> _BLOCK_BITS, high >> _BLOCK_BITS, term))
+    return [*found.items(), *((block << _BLOCK_BITS, array("H", entries)) for block, entries in sealed)]
+
+
+def having(fold: Fold, term: str, lane: int) -> set[int]:
+    return {first + (code >> 7) for first, codes in _postings(fold, term, *bounds(lane)) for code in codes}
+
+
+def score(fold: Fold, words: Iterable[str], lanes: list[int], among: set[int] | None = None) -> dict[int, float]:
+    """BM25 of the documents that have any of the words. Some may have been removed since the last sweep."""
+    states = {lane: fold.peek("index", str(lane), Lane) or Lane() for lane in lanes}
+    total = sum(state.live for state in states.values())
+    tables = {
+        lane: [
+            (n + 1) * (_K1 + 1) / (n + 1 + _K1 * (1 - _B + _B * size / (s.length or 1)))
+            for n in range(4)
+            for size in _LENGTHS
+        ]
+        for lane, s in states.items()
+    }
+    scores: dict[int, float] = defaultdict(float)
+    for word in words:
+        blocks = _postings(fold, word, bounds(min(lanes))[0], bounds(max(lanes))[1])
+        blocks = [block for block in blocks if lane_of(block[0]) in tables]
+        count = min(sum(len(codes) for _, codes in blocks), total)
+        rarity, read = math.log(1 + (total - count + 0.5) / (count + 0.5)), 0
+        for first, codes in blocks:
+            weights = tables[lane_of(first)]
+            if among is not None:
+                codes = array("H", [code for code in codes if first + (code >> 7) in among])
+            for code in codes:
+                scores[first + (code >> 7)] += rarity * weights[code & 127]
+            if (read := read + len(codes)) > _MOST_POSTINGS:  # So common a word says little of older documents.
+                break
+    return scores

@@ -1,0 +1,1 @@
+"""Chunks, and the session, day, week and project summaries above them."""

@@ -1,0 +1,87 @@
+"""Reading summaries. What is still open is added as extractive text at the time of reading."""
+
+from memfold.engine import times
+from memfold.engine.fold.projection import Fold
+from memfold.projections.results import Summary, SummaryLine
+from memfold.projections.summaries import lines, tree
+from memfold.projections.summaries import projection as summaries
+from memfold.projections.summaries.lines import Line
+from memfold.projections.summaries.tree import Node
+
+_OPEN_READ = 200
+
+
+def _open_chunks(fold: Fold, level: str, key: str, most: int) -> list[Node]:
+    sql = "SELECT session, day FROM open_chunks WHERE scope_id = ? ORDER BY seq DESC"
+    found = []
+    for session, day in fold.db.run(sql, (fold.scope_id,)).fetchall():
+        place = {"session": session, "chunk": session, "day": day, "week": tree.week_of(day), "project": "project"}[
+            level
+        ]
+        if place == (key.rpartition("#")[0] if level == "chunk" else key) and (
+            chunk := summaries.open_chunk(fold, session)
+        ):
+            found.append(Node("chunk", chunk.span.key, day, lines=summaries.extract(fold, chunk), span=chunk.span))
+            if len(found) == most:
+                break
+    return found
+
+
+def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
+    if not opened:
+        return node.lines
+    merged = node.lines + [line for chunk in opened for line in chunk.lines]
+    return lines.select(merged, tree.ceiling(fold, node.level), standing=node.level in ("session", "chunk"))
+
+
+def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
+    node, opened = tree.load(fold, level, key, now), _open_chunks(fold, level, key, _OPEN_READ)
+    if level == "chunk":
+        opened = [chunk for chunk in opened if chunk.key == key]
+    if not node and not opened:
+        return None
+    node = node or Node(level, key)
+    found = lines.in_reading_order(current_lines(fold, node, opened))
+    return Summary(
+        level,
+        key,
+        lines.render(
+            sorted(found, key=lambda line: line.time),
+            period=level not in ("chunk", "session"),
+            dated=level in ("week", "project"),
+        ),
+        list(dict.fromkeys(source for line in found for source in line.sources)),
+        [SummaryLine(line.section, line.text, line.sources) for line in found],
+        node.status,
+        node.reason,
+        _children(fold, level, key, opened, now),
+    )
+
+
+def _children(fold: Fold, level: str, key: str, opened: list[Node], now: int) -> list[str]:
+    if level == "chunk":
+        return []
+    if level == "session":
+        sql = (
+            "SELECT key FROM summaries WHERE scope_id = ?1 AND level = 'chunk' AND key BETWEEN ?2 || '#' AND ?2 || '#:'"
+        )
+    else:
+        sql = "SELECT key FROM summaries WHERE scope_id = ?1 AND parent = ?2"
+    keys = {child for (child,) in fold.db.run(f"{sql} AND expires > ?3", (fold.scope_id, key, now))}
+    keys |= {{"project": tree.week_of(c.parent), "week": c.parent}.get(level, c.key) for c in opened}
+    if level in ("project", "week"):
+        return sorted(keys)
+    split = [child.rpartition("#") for child in keys]
+    return ["".join(p) for p in sorted(split, key=lambda p: (p[0], int(p[2]))) if level == "day" or p[0] == key]
+
+
+def briefing(fold: Fold, tokens: int, days: int, but: str | None = None) -> tuple[list[Line], list[Line]]:
+    """The best lines of the project, and of its latest days. The open chunk of the session `but` is left out."""
+    opened = [c for c in _open_chunks(fold, "project", "project", 3) if c.span and c.span.session != but][:2]
+    sql = "SELECT key FROM summaries WHERE scope_id = ? AND level = 'day' AND key <= ? ORDER BY key DESC LIMIT ?"
+    today = times.local_day(fold.now + times.SKEW, fold.policy.timezone).isoformat()
+    latest = [tree.load(fold, "day", key) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()]
+    recent = lines.select([line for node in (*latest, *opened) if node for line in node.lines], tokens // 2)
+    said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
+    older = [line for line in project.lines if line.text not in said] if project else []
+    return lines.select(older, tokens - lines.size(recent)), recent

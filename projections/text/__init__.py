@@ -1,0 +1,1 @@
+"""Reading words, sentences and dates, once for all projections."""

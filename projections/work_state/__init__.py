@@ -1,0 +1,1 @@
+"""Each session's goal, plan, notes and identifiers, and which of its events are hot."""

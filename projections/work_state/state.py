@@ -1,0 +1,247 @@
+"""The work state of a session, and how each event changes it. Every part has a fixed size."""
+
+import re
+from typing import Any
+
+from msgspec import Struct, structs
+
+from memfold.engine.events import Event
+from memfold.engine.formats.messages import Call, Message, flatten
+from memfold.engine.identifiers import identifiers
+from memfold.engine.times import NEVER
+from memfold.engine.tokens import clip
+from memfold.projections.text.prose import one_line, spoken, substantial
+from memfold.projections.work_state import notes
+from memfold.projections.work_state.notes import Attempt, Note
+
+_KEPT = {"constraints": 16, "decisions": 8, "facts": 8, "failures": 5, "done": 6, "outputs": 12}
+_RECORDED = {
+    "constraint": "constraints",
+    "decision": "decisions",
+    "observation": "facts",
+    "fact": "facts",
+    "error": "failures",
+    "failure": "failures",
+    "question": "questions",
+}
+_TODOS, _PENDING, _USED, _SHOWN = 30, 32, 100, 120
+_SCANNED = 6000
+_TODO_TOOL = re.compile(r"(?i)todo|^task_?(?:create|update)$|^(?:update|write|set)_?plan$")
+
+
+class Todo(Struct, array_like=True):
+    text: str
+    event: str
+    number: str = ""
+    status: str = ""
+
+
+class WorkState(Struct, array_like=True):
+    goal: Note | None = None
+    request: Note | None = None
+    notes: dict[str, list[Note]] = {}
+    todos: list[Todo] = []
+    todos_time: int = -NEVER
+    todos_made: int = 0
+    used: dict[str, str] = {}
+    """Identifiers that were said or passed to a tool, each with its label, oldest first."""
+    shown: dict[str, str] = {}
+    """Identifiers that only tools have shown."""
+    pending: dict[str, list[Attempt]] = {}
+    worked: bool = False
+    latest: int | None = None
+    """The latest time of an event that was not postdated."""
+
+    def time_of(self, event: Event) -> int:
+        """What decides whether an event is newer than another. A postdated one counts as the newest so far."""
+        if not event.postdated:
+            return event.time
+        return 0 if self.latest is None else self.latest
+
+    def update(self, event: Event) -> list[Note]:
+        """Returns what was noted."""
+        if event.postdated:
+            event = structs.replace(event, time=self.time_of(event))
+        elif event.message.role and (self.latest is None or event.time > self.latest):
+            self.latest = event.time
+        message = event.message
+        match message.role:
+            case "user":
+                found = self._user(event, spoken(message.text))
+            case "assistant":
+                found = self._assistant(event, message)
+            case "tool":
+                found = self._results(message)
+                if message.text:
+                    found += self._user(event, spoken(message.text))
+            case "record":
+                found = self._record(event, message)
+            case _:
+                return []
+        for note in found:
+            note.event, note.time = event.id, event.time
+            if note.section == "done" and self.request:
+                note.request = self.request.event
+            if note.section in _KEPT:
+                self._keep(note)
+        return found
+
+    def _keep(self, note: Note) -> None:
+        key, kept = note.key or note.text, self.notes.setdefault(note.section, [])
+        for index, old in enumerate(kept):
+            if (old.key or old.text) == key:
+                if old.time > note.time:
+                    return
+                del kept[index]
+                break
+        kept.append(note)
+        if len(kept) > _KEPT[note.section]:
+            # The first constraints come with the goal and outlast later ones. The newest note always stays.
+            start = 4 if note.section == "constraints" else 0
+            del kept[min(range(start, len(kept) - 1), key=lambda i: kept[i].weight + i * 0.04)]
+
+    def _user(self, event: Event, text: str) -> list[Note]:
+        if not text:
+            return []
+        self._notice(text, self.used, 40)
+        changes = notes.corrections(text, [*self.notes.get("decisions", ()), *self.notes.get("constraints", ())])
+        found = [note for note in notes.of_user(text) if all(note.text != new.text for new in changes)] + changes
+        first = self.goal is None or (self.goal.weight == 0 and substantial(text))
+        if first:
+            self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
+        if self.request is None or self.request.time <= event.time:
+            self.request, self.worked = Note("goal", clip(text, 300), 0, "", event.id, event.time), False
+        if substantial(line := notes.request(text, found)):
+            found.insert(0, Note("goal", line, 1 if first else 0.3 + min(len(line), 120) / 400))
+        return found
+
+    def _assistant(self, event: Event, message: Message) -> list[Note]:
+        found = []
+        if message.text:
+            self._notice(message.text, self.used, 20)
+            turn = self.request.event if self.request else "start"
+            found = notes.of_assistant(message.text, turn, not message.calls, self.worked)
+        for call in message.calls:
+            self.worked = True
+            if _TODO_TOOL.search(call.name) and self._todo_call(event, call):
+                continue
+            waiting = self.pending.setdefault(call.id[:100], [])
+            waiting[:] = [*waiting[-7:], notes.attempt(call)]
+            if len(self.pending) > _PENDING:
+                del self.pending[next(iter(self.pending))]
+            arguments = call.arguments if isinstance(call.arguments, dict) else {"": call.arguments}
+            for name, value in arguments.items():
+                text = flatten(value)
+                short = len(text) <= 300 or not isinstance(value, str)
+                self._notice(text, self.used if short else self.shown, 20, name[:30] if " " not in text else "")
+        return found
+
+    def _results(self, message: Message) -> list[Note]:
+        found = []
+        for result in message.results:
+            self._notice(result.text, self.shown, 60)
+            if not (waiting := self.pending.get(result.id[:100])):
+                continue
+            call = waiting.pop(0)
+            if not waiting:
+                del self.pending[result.id[:100]]
+            if notes.failed(result):
+                found.append(notes.of_failure(call, result))
+                continue
+            found += notes.of_success(call, result)
+            if failures := self.notes.get("failures"):
+                failures[:] = [note for note in failures if note.key != call.label]
+        return found
+
+    def _record(self, event: Event, message: Message) -> list[Note]:
+        kind, data = event.kind.lower(), event.data
+        self._notice(message.text, self.used, 20)
+        if kind == "goal":
+            text = notes.title(data) if not isinstance(data, dict) or len(data) == 1 else message.text
+            if self.goal is None or self.goal.weight < 1 or self.goal.time <= event.time:
+                self.goal = Note("goal", clip(text, 600), 1, "", event.id, event.time)
+            return [Note("goal", one_line(text, 240), 1, "recorded")]
+        if kind in ("todo", "plan"):
+            items = notes.todo_list(data)
+            self._set_todos(event, [data] if items is None else items, whole=items is not None)
+            return [Note("done", one_line(notes.title(data), 200), 0.6)] if notes.closed(data) else []
+        if kind == "artifact":
+            place = (notes.places(data) if isinstance(data, dict) else []) or [notes.title(data)[:300]]
+            more = isinstance(data, dict) and len(data) > 1
+            return [Note("outputs", one_line(message.text if more else place[0], 300), 0.8, place[0])]
+        text = notes.title(data) if isinstance(data, dict) and len(data) == 1 and "text" in data else message.text
+        if kind in _RECORDED:
+            return [Note(_RECORDED[kind], one_line(text, 300), 0.5 if kind == "observation" else 0.9)]
+        return [Note("facts", one_line(f"{event.kind}: {text}", 200), 0.3)]
+
+    def _todo_call(self, event: Event, call: Call) -> bool:
+        """Agents' planning tools either rewrite the whole list, or add and close numbered items."""
+        arguments = call.arguments
+        if not isinstance(arguments, dict):
+            return False
+        number = next((str(value) for key, value in arguments.items() if key.lower().endswith("id")), None)
+        if (items := notes.todo_list(arguments)) is not None:
+            self._set_todos(event, items, whole=True)
+        elif number is not None and "status" in arguments:
+            for todo in [todo for todo in self.todos if todo.number == number]:
+                todo.status = str(arguments["status"])[:20]
+                if notes.closed(arguments):
+                    self.todos.remove(todo)
+        elif re.search("(?i)create|add", call.name):
+            self.todos_made += 1
+            self._set_todos(event, [arguments | {"id": number or self.todos_made}], whole=False)
+        else:
+            return False
+        return True
+
+    def _set_todos(self, event: Event, items: list[Any], whole: bool) -> None:
+        if whole and event.time < self.todos_time:
+            return
+        if whole:
+            self.todos = []
+        self.todos_time = max(self.todos_time, event.time)
+        for item in items[:200]:
+            number = str(item.get("id", ""))[:40] if isinstance(item, dict) else ""
+            status = str(item.get("status", ""))[:20] if isinstance(item, dict) else ""
+            todo = Todo(one_line(notes.title(item), 200), event.id, number, status)
+            same = [old for old in self.todos if old.text == todo.text or (number and old.number == number)]
+            if notes.closed(item):
+                self.todos = [old for old in self.todos if old not in same]
+            elif same:
+                same[0].status = status
+                same[0].text = (
+                    todo.text if not isinstance(item, dict) or item.keys() - {"id", "status"} else same[0].text
+                )
+            elif todo.text:
+                self.todos.append(todo)
+        # The next ones to do matter most, and so do the ones just added.
+        del self.todos[_TODOS - 10 : -10]
+
+    def _notice(self, text: str, among: dict[str, str], most: int, label: str = "") -> None:
+        text, used, shown = text[:_SCANNED], self.used, self.shown
+        # Reversed, since what a text names first is usually its subject, and the newest are kept longest.
+        if not (names := identifiers(text)):
+            return
+        if among is shown:  # In a listing, paths and ids matter more than names in code.
+            names.sort(key=lambda name: "/" not in name and name.replace(".", "").replace("_", "").isalpha())
+            # A bare number means nothing to a reader without the name of its field.
+            names = [
+                name for name in names[:most] if not name.replace(".", "").isdigit() or label or _label(text, name)
+            ]
+        for name in reversed(names[:most]):
+            home = used if name in used else among
+            known = used.pop(name, None) or shown.pop(name, None)
+            home[name] = known or label or _label(text, name)
+        for kept, limit in ((used, _USED), (shown, _SHOWN)):
+            for name in list(kept)[: len(kept) - limit] if len(kept) > limit else ():
+                del kept[name]
+
+
+def _label(text: str, name: str) -> str:
+    """The field that holds `name`, where `text` is JSON or has `field=value`."""
+    at = text.find(name)
+    before = text[max(0, at - 36) : at]
+    if not before.endswith((': "', ': ["', ':"', '": ', "=")):
+        return ""
+    field = before.rstrip(':"[= ').rpartition(" " if before[-1] == "=" else '"')[2]
+    return field if field.isidentifier() else ""

@@ -1,0 +1,1 @@
+"""Fixtures, and checking them for drift."""

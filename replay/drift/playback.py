@@ -1,0 +1,135 @@
+"""Plays a log through the production fold, with no Redis and no clock: timers fire on time and jobs end at once."""
+
+import copy
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Struct
+
+from memfold.engine import codec, times
+from memfold.engine.events import Record, Scope, digest
+from memfold.engine.fold.projection import Job
+from memfold.engine.fold.shard import Arrival, Shard
+from memfold.engine.model.endpoint import ModelError
+from memfold.engine.settings import Policy
+from memfold.projections import built_in
+from memfold.projections.summaries.projection import Summaries
+from memfold.projections.summaries.summariser import ChunkJob, RollupJob
+from memfold.projections.summaries.tree import Node
+from memfold.replay.drift import baseline as snapshot
+from memfold.replay.drift.answers import Answers
+from memfold.replay.drift.baseline import FACTS, Place, Snapshot
+
+_SCOPE = Scope("default", "default")
+
+
+class Log(Struct, frozen=True):
+    """All that decides a replay but the model. Log time runs on to `until` after the last event."""
+
+    records: Sequence[Record]
+    policy: Policy
+    projections: tuple[str, ...] = ()
+    until: int | None = None
+
+
+class Step(Struct, frozen=True):
+    """One compaction: a chunk was summarised or a period condensed. `changed` holds the places that it changed."""
+
+    label: str
+    changed: dict[str, Place]
+
+
+class Run(Struct, frozen=True):
+    """In `final`, a summary that expired during the replay stands as it last was."""
+
+    final: Snapshot
+    steps: list[Step]
+
+
+def settled(log: Log) -> int:
+    """By when the last chunk has closed, and its day, its week and the project have been condensed."""
+    return max(record.logged for record in log.records) + int(log.policy.chunk_idle * times.SECOND) + times.DAY
+
+
+def play(log: Log, answers: Answers) -> Run:
+    layout = built_in.layout(log.projections)
+    with (
+        tempfile.TemporaryDirectory(prefix="memfold-replay-") as folder,
+        closing(Shard(Path(folder), layout, log.policy)) as shard,
+    ):
+        for db in shard.databases():
+            db.run("PRAGMA synchronous = OFF")
+        player = _Player(shard, answers)
+        for record in log.records:
+            player.wait_until(record.logged)
+            shard.ingest([Arrival(_SCOPE, copy.copy(record), digest(record.kind, codec.unpack(record.payload)))])
+            player.work()
+        player.wait_until(log.until or settled(log))
+        return player.result()
+
+
+class _Player:
+    def __init__(self, shard: Shard, answers: Answers) -> None:
+        self._shard, self._answers, self._now = shard, answers, -times.NEVER
+        self._steps: list[Step] = []
+        self._places: dict[str, Place] = {}
+        self._stored: set[bytes] = set()
+
+    def wait_until(self, time: int) -> None:
+        while (due := self._shard.next_timer()) <= time:
+            # A timer that is set for the moment it fires in must not stop time.
+            self._now = max(self._now + 1, due)
+            if self._now > time:
+                break
+            self._shard.tick(self._now)
+            self.work()
+        self._now = max(self._now, time)
+
+    def work(self) -> None:
+        shard, about = self._shard, ""
+        while job := next(iter(shard.jobs().values()), None):
+            if about:
+                self._note(about)
+            work, about = shard.prepare(job), _about(job)
+            assert work
+            try:
+                answer, reason = self._answers.answer(about, job, work), ""
+            except ModelError as error:
+                answer, reason = None, error.reason
+            shard.finish(job, work, answer, reason, self._now)
+        if shard.main.touched:
+            self._note(about)
+
+    def _note(self, about: str) -> None:
+        self._shard.main.touched.clear()
+        fold = self._shard.main.fold(self._shard.archive.scope_id(_SCOPE))
+        fold.now, stored = self._now, set(snapshot.stored_nodes(fold))
+        nodes = [codec.thaw(data, Node) for data in stored - self._stored]
+        self._stored = stored
+        found = {snapshot.name_of(node.level, node.key): snapshot.of_node(node) for node in nodes}
+        if any(self._places.get(name) != place for name, place in found.items()):
+            self._step(about or snapshot.in_order(found)[0], found | {FACTS: snapshot.of_facts(fold)})
+
+    def _step(self, label: str, found: dict[str, Place]) -> None:
+        if changed := {name: place for name, place in found.items() if self._places.get(name) != place}:
+            self._places |= changed
+            self._steps.append(Step(label, changed))
+
+    def result(self) -> Run:
+        last = snapshot.take(self._shard.live, self._shard.archive.scope_id(_SCOPE), self._now)
+        self._step("the end of the log", _shown(last))
+        places = self._places | last.places
+        return Run(Snapshot({name: places[name] for name in snapshot.in_order(places)}, last.tables), self._steps)
+
+
+def _shown(last: Snapshot) -> dict[str, Place]:
+    return {name: place for name, place in last.places.items() if name != snapshot.SUPERSEDED}
+
+
+def _about(job: Job) -> str:
+    if job.projection != Summaries.name:
+        return f"a job of {job.projection}"
+    asked: ChunkJob | RollupJob = codec.thaw(job.payload, ChunkJob | RollupJob)  # type: ignore[arg-type]
+    return snapshot.name_of(*(("chunk", asked.span.key) if isinstance(asked, ChunkJob) else (asked.level, asked.key)))

@@ -1,0 +1,75 @@
+"""A report as text. Each line comes with the colour that a terminal may give it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from memfold.engine.tokens import clip
+from memfold.replay.drift.comparison import Report, Retention
+from memfold.replay.drift.detector import Finding
+
+_SHOWN = 25
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDEST = 60
+_COLOURS = {"+": "green", "-": "red"}
+
+
+def headline(report: Report) -> str:
+    weights = Counter(finding.weight for finding in report.findings)
+    parts = [report.mode]
+    parts += [f"{len(report.retention)} runs"] * (len(report.retention) > 1)
+    parts += [f"{report.calls:,} calls"] * (report.mode == "live")
+    parts += [f"compactions: {len(report.retention[0].steps):,}"] if report.retention else []
+    if report.summaries:
+        sizes = [sum(getattr(pair, side).tokens for pair in report.summaries) for side in ("before", "after")]
+        parts.append(f"{sizes[0]:,} → {sizes[1]:,} tokens" if sizes[0] != sizes[1] else f"{sizes[0]:,} tokens")
+    return ", ".join(parts + [f"{count:,} {weight}" for weight, count in sorted(weights.items())])
+
+
+def grouped(findings: list[Finding]) -> list[tuple[Finding, list[str]]]:
+    """A fault in a chunk shows again in every summary above it. It is told once, with all its places."""
+    groups: dict[tuple[str, ...], tuple[Finding, list[str]]] = {}
+    for each in findings:
+        first, places = groups.setdefault((each.weight, each.kind, each.before, each.after, each.detail), (each, []))
+        places.append(each.place)
+        if each.step.startswith("vanished") and not first.step.startswith("vanished"):
+            groups[each.weight, each.kind, each.before, each.after, each.detail] = (each, places)
+    return sorted(groups.values(), key=lambda group: group[0].weight != "drift")
+
+
+def lines(report: Report, *, everything: bool = False) -> Iterator[tuple[str, str | None]]:
+    status = report.status.upper() if report.failed else report.status
+    yield f"{status} {report.name} ({headline(report)})", "red" if report.failed else "green"
+    if report.error:
+        yield f"  {report.error}", None
+    groups = [group for group in grouped(report.findings) if everything or group[0].weight in ("drift", "accepted")]
+    for finding, places in groups if everything else groups[:_SHOWN]:
+        yield from _finding(finding, places, len(report.retention))
+    if not everything and len(groups) > _SHOWN:
+        yield f"  ... and {len(groups) - _SHOWN:,} more; --verbose lists them all", None
+    for retention in report.retention:
+        if retention.traces:
+            kept = sum(bool(trace.held[-1]) for trace in retention.traces)
+            yield f"  retention {_sparkline(retention)} {kept} of {len(retention.traces)} kept", None
+    yield from ((f"  {note}", None) for note in report.notes)
+
+
+def _finding(finding: Finding, places: list[str], runs: int) -> Iterator[tuple[str, str | None]]:
+    where = ", ".join(places[:4]) + f" and {len(places) - 4} more" * (len(places) > 4)
+    asides = [finding.weight] * (finding.weight != "drift") + [f"{finding.runs} of {runs} runs"] * bool(finding.runs)
+    aside = f" ({', '.join(asides)})" if asides else ""
+    if finding.kind == "unrecorded":
+        yield f"  no recorded answer for {where}; the request has changed:", "yellow"
+        yield from ((f"    {clip(row, 300)}", _COLOURS.get(row[:1])) for row in finding.detail.split("\n"))
+        return
+    yield f"  {finding.kind} in {where}{aside}" + f": {finding.detail}" * bool(finding.detail), "yellow"
+    yield from ((f"    {s} {text}", _COLOURS[s]) for s, text in (("-", finding.before), ("+", finding.after)) if text)
+    if finding.step:
+        yield f"    {finding.place}: {finding.step}", None
+
+
+def _sparkline(retention: Retention) -> str:
+    """Where steps share a column, it shows the worst."""
+    each = -(-len(retention.shares) // _WIDEST)
+    columns = (retention.shares[start : start + each] for start in range(0, len(retention.shares), each))
+    lows = (min((share for share in column if share is not None), default=None) for column in columns)
+    return "".join("·" if low is None else _BARS[int(low * (len(_BARS) - 1))] for low in lows)

@@ -1,0 +1,170 @@
+"""Bringing files into a store, so that a second run adds only what is new."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from memfold.engine.errors import BacklogFull, Conflict, InvalidInput
+from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerprint
+from memfold.engine.redis.log import Draft, Receipt
+from memfold.replay.transcripts import reading as transcripts
+from memfold.replay.transcripts.reading import Found, Problem
+
+_BATCH_EVENTS, _BATCH_BYTES = 500, 2_000_000
+_LONGEST_STALL = 300
+_MOST_NAMESAKES = 1000
+
+
+class Target(Protocol):
+    def judge(self, session: str, drafts: list[Draft]) -> list[str]:
+        """The archive's `Verdict` on each draft."""
+
+    def write(self, session: str, drafts: list[Draft]) -> list[Receipt]: ...
+
+
+class Report(Struct):
+    files: int = 0
+    sessions: int = 0
+    added: int = 0
+    known: int = 0
+    erased: int = 0
+    problems: list[str] = []
+    notes: list[str] = []
+
+
+def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+    """Each file, with the name for a session that it does not name itself."""
+    for path in paths:
+        found = [file for file in path.rglob("*") if file.suffix.lower() in transcripts.SUFFIXES and not file.is_dir()]
+        # Names that start with ._ are macOS's notes on other files.
+        for file in sorted(file for file in found if not file.name.startswith("._")) if path.is_dir() else [path]:
+            yield file, file.stem
+
+
+def _still_erased(drafts: list[Draft], verdicts: list[str]) -> set[int]:
+    """Of a log that differs from its namesake, the places that must stay out since it may be an edited copy.
+
+    One that has only its system prompt in common with a session that is wholly erased is another log.
+    """
+    erased = {index for index, verdict in enumerate(verdicts) if verdict == "erased"}
+    gone = {"duplicate", "conflict"}.isdisjoint(verdicts)
+    return set() if gone and all(drafts[i].data.get("role") in ("system", "developer") for i in erased) else erased
+
+
+class Importer:
+    """`progress` is told of each number of bytes read."""
+
+    def __init__(self, target: Target, progress: Callable[[int], None] = lambda _: None) -> None:
+        self._target, self._progress = target, progress
+        self.report = Report()
+        self._sessions: set[str] = set()
+
+    def file(self, path: Path, name: str) -> None:
+        self._path = path
+        self._namesake: dict[str, int] = {}
+        self._ends: dict[str, Draft] = {}
+        batch: list[Found] = []
+        try:
+            with transcripts.open_text(path) as file:
+                offset, item = 0, None
+                for item in transcripts.read(file, name[-200:]):
+                    if isinstance(item, Problem):
+                        self._problem(item.line, item.cause)
+                        continue
+                    reached = os.lseek(file.fileno(), 0, os.SEEK_CUR) if file.seekable() else 0
+                    again = batch and item.numbered and item.draft.id == batch[0].draft.id
+                    if batch and (
+                        again
+                        or item.session != batch[0].session
+                        or len(batch) >= _BATCH_EVENTS
+                        or reached - offset > _BATCH_BYTES
+                    ):
+                        self._flush(batch)
+                        self._progress(reached - offset)
+                        batch, offset = [], reached
+                        if again:  # Another run of the same name.
+                            self._namesake.pop(item.session, None)
+                    batch.append(item)
+                if item is None:
+                    self.report.notes.append(f"{path}: it holds no messages")
+                self._flush(batch)
+                self._progress(max(path.stat().st_size - offset, 0))
+        except OSError as error:
+            self._problem(0, error.strerror or str(error))
+        for session, end in self._ends.items():  # So that it is summarised now. It can still grow.
+            self._write(session, [end])
+        self.report.files += 1
+
+    def _problem(self, line: int, cause: str) -> None:
+        self.report.problems.append(f"{self._path}{f':{line}' if line else ''}: {cause}")
+
+    def _flush(self, batch: list[Found]) -> None:
+        if not batch:
+            return
+        try:
+            session, verdicts = self._place(batch)
+            new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict in TAKEN]
+            receipts = self._write(session, [found.draft for found in new])
+        except (InvalidInput, Conflict) as error:
+            if len(batch) == 1:
+                self._problem(batch[0].line, str(error))
+            else:  # Find the event at fault, and keep the others.
+                self._flush(batch[: len(batch) // 2])
+                self._flush(batch[len(batch) // 2 :])
+            return
+        last_known = max((index for index, verdict in enumerate(verdicts) if verdict == "duplicate"), default=0)
+        for index, (found, verdict) in enumerate(zip(batch, verdicts, strict=True)):
+            if verdict in TAKEN and found.numbered and index < last_known:
+                self.report.notes.append(
+                    f"{self._path}:{found.line}: it is logged after later messages, which came first"
+                )
+            elif verdict == "conflict":
+                self._problem(
+                    found.line, f"session {session!r} already has other content under the id {found.draft.id!r}"
+                )
+        added = [f for f, receipt in zip(new, receipts, strict=True) if not receipt.duplicate]
+        counted = sum(found.draft.kind != END for found in added)
+        self.report.added += counted
+        tally = Counter(verdict for f, verdict in zip(batch, verdicts, strict=True) if f.draft.kind != END)
+        self.report.erased += tally["erased"]
+        self.report.known += tally.total() - tally["erased"] - tally["conflict"] - counted
+        self._sessions |= {session} - {SCOPE_SESSION}
+        self.report.sessions = len(self._sessions)
+        if added and not added[-1].exported:
+            last = added[-1].draft
+            self._ends[session] = Draft(END, None, f"end-{fingerprint(last.id or '').hex()}", last.time)
+
+    def _place(self, batch: list[Found]) -> tuple[str, list[str]]:
+        """Logs that name their messages by number may share a name. The second to arrive gets a suffix."""
+        name, drafts = batch[0].session, [found.draft for found in batch]
+        if name != SCOPE_SESSION or not batch[0].exported:
+            check_name("a session", name)
+        if not batch[0].numbered:
+            return name, self._target.judge(name, drafts)
+        placed, erased = self._namesake.get(name), set[int]()
+        for number in range(1, (placed or _MOST_NAMESAKES) + 1):
+            session = name if number == 1 else f"{name[:240]}~{number}"
+            verdicts = self._target.judge(session, drafts)
+            if not placed and {"conflict", "reused"}.isdisjoint(verdicts):
+                break
+            erased |= _still_erased(drafts, verdicts)
+        verdicts = ["erased" if index in erased and v in TAKEN else v for index, v in enumerate(verdicts)]
+        if not placed and session != name and "new" in verdicts:
+            self.report.notes.append(f"{self._path}: another log was named {name!r}, so this is session {session!r}")
+        self._namesake[name] = number
+        return session, verdicts
+
+    def _write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
+        deadline = time.monotonic() + _LONGEST_STALL
+        while True:
+            try:
+                return self._target.write(session, drafts)
+            except BacklogFull:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)

@@ -1,0 +1,169 @@
+"""What `memfold doctor` looks at, and how to mend each finding."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal
+
+from msgspec import Struct
+from redis.exceptions import RedisError
+from rich.filesize import decimal
+
+from memfold.client.store import Store
+from memfold.engine.errors import Unavailable
+from memfold.engine.events import Scope
+from memfold.engine.redis import keys
+from memfold.engine.redis.connection import Connection
+from memfold.engine.settings import MIB
+
+_SLOW_MILLISECONDS = 5
+_SCANNED = 50_000
+_BEHIND_SECONDS, _BEHIND_EVENTS = 60, 10_000
+_LEAST_FREE = 256 * MIB
+_PROBE_SECONDS = 40
+
+
+class Finding(Struct, frozen=True):
+    """A failure can lose events or stops work now. A warning is a risk, or needs attention in time."""
+
+    check: str
+    level: Literal["ok", "warning", "failure"]
+    found: str
+    mend: str = ""
+
+
+def examine(store: Store, redis: Connection) -> Iterator[Finding]:
+    client = redis.client
+    nodes = {n.name: client.get_redis_connection(n) for n in client.get_primaries()} if redis.cluster else {"": client}
+    for name, node in nodes.items():
+        try:
+            for each in (*of_server(node.info(), embedded=bool(store.embedded)), _latency(node), _expiry(node)):
+                yield Finding(each.check, each.level, f"{name}: {each.found}" if name else each.found, each.mend)
+        except RedisError as error:
+            yield Finding("redis", "failure", f"{name or redis.name}: {error}", "allow INFO, PING, SCAN and TTL")
+    status = redis.run(store.status())
+    yield from of_shards(status)
+    # Each worker has its own settings and keys, so each is asked.
+    for number in {shard["worker"]: shard["shard"] for shard in status["shards"] if shard["worker"]}.values():
+        try:
+            asked = store.ask(number, Scope("", ""), "probe", {}, dict[str, str], _PROBE_SECONDS)
+            yield from _of_models(redis.run(asked))
+        except Unavailable as error:
+            yield Finding("model", "failure", str(error), "see the worker's log")
+
+
+def of_server(info: dict[str, Any], *, embedded: bool = False) -> Iterator[Finding]:
+    """An older server than 7.0 is refused on connecting."""
+    valkey = info.get("valkey_version")
+    yield Finding("version", "ok", f"Valkey {valkey}" if valkey else f"Redis {info['redis_version']}")
+    used, most, policy = info["used_memory"], info.get("maxmemory", 0), info.get("maxmemory_policy", "unknown")
+    if not most and not embedded:
+        mend = "set maxmemory, so that a backlog makes appends fail and does not get Redis killed"
+        yield Finding("memory", "warning", f"{decimal(used)} used, and no maxmemory", mend)
+    elif most and used > 0.8 * most:
+        mend = "raise maxmemory, or lower stream_ttl or stream_bytes"
+        yield Finding("memory", "failure" if used > 0.98 * most else "warning", f"{used / most:.0%} of maxmemory", mend)
+    else:
+        yield Finding("memory", "ok", f"{decimal(used)} used" + (f" of {decimal(most)}" if most else ""))
+    if policy == "noeviction" or policy.startswith("volatile-"):
+        yield Finding("eviction", "ok", policy)
+    else:
+        mend = "set maxmemory-policy to noeviction or volatile-lru"
+        yield Finding("eviction", "failure", f"{policy} can evict events that are not yet archived", mend)
+    if not info.get("aof_enabled"):
+        found = "no AOF: a restart of Redis loses what is not yet archived"
+        yield Finding("persistence", "warning", found, "set appendonly yes")
+    elif "err" in (info.get("aof_last_write_status"), info.get("aof_last_bgrewrite_status")):
+        yield Finding("persistence", "failure", "Redis cannot write its AOF", "free space on its disk; see its log")
+    else:
+        yield Finding("persistence", "ok", "AOF is on")
+
+
+def _latency(node: Any) -> Finding:
+    def ping() -> float:
+        started = time.perf_counter()
+        node.ping()
+        return (time.perf_counter() - started) * 1000
+
+    median = statistics.median(ping() for _ in range(21))
+    if median > _SLOW_MILLISECONDS:
+        mend = "run agents and workers nearer to Redis, or look at its SLOWLOG"
+        return Finding("latency", "warning", f"{median:.1f} ms a round trip, which every append pays", mend)
+    return Finding("latency", "ok", f"{median:.2f} ms a round trip")
+
+
+def _expiry(node: Any) -> Finding:
+    """A shard's own keys never expire, and neither does a session that has events to archive."""
+    names = [name.decode(errors="replace") for name in islice(node.scan_iter("memfold:*", count=1000), _SCANNED)]
+    pipeline = node.pipeline(transaction=False)
+    for name in (passing := [name for name in names if ":s:" in name or ":c:" in name or _is_daily(name)]):
+        pipeline.ttl(name)
+    stuck = []
+    for name, ttl in zip(passing, pipeline.execute(), strict=True):
+        if ttl == -1:
+            last, archived = node.hmget(":".join(name.split(":")[:4]), "last", "archived")
+            stuck += [name] * (last == archived and node.ttl(name) == -1)
+    if stuck:
+        found = f"{len(stuck):,} archived keys have no TTL, such as {stuck[0]}"
+        return Finding("ttl", "warning", found, "give them one with EXPIRE; an expired session comes back when used")
+    return Finding("ttl", "ok", f"{len(names):,} keys looked at")
+
+
+def _is_daily(name: str) -> bool:
+    return name.startswith(keys.spending("", "").rsplit(":", 2)[0])
+
+
+def of_shards(status: dict[str, Any]) -> Iterator[Finding]:
+    shards = status["shards"]
+    if unowned := ",".join(map(str, status["unowned"])):
+        mend = f"start `memfold worker --data DIR --shards {unowned}`"
+        yield Finding("workers", "failure", f"no worker answers for shards {unowned}", mend)
+    else:
+        yield Finding("workers", "ok", f"all {len(shards)} shards have one")
+    troubles = [finding for shard in shards for finding in _of_shard(shard)]
+    free = [shard["disk_free_bytes"] for shard in shards if "disk_free_bytes" in shard]
+    waiting = sum(shard["unarchived_appends"] for shard in shards)
+    fine = {"disk": f"{decimal(min(free))} free" if free else "no archive seen", "lag": f"{waiting:,} appends waiting"}
+    yield from (Finding(check, "ok", text) for check, text in fine.items() if all(t.check != check for t in troubles))
+    yield from dict.fromkeys(troubles)
+
+
+def _of_shard(shard: dict[str, Any]) -> Iterator[Finding]:
+    name, groups = f"shard {shard['shard']}", shard.get("groups", {})
+    if "disk_free_bytes" in shard:
+        # Erasure and rebuilds write a second copy of a shard's files.
+        free, needed = shard["disk_free_bytes"], 2 * (shard["archive_bytes"] + shard["view_bytes"]) + _LEAST_FREE
+        if free < needed:
+            found = f"{name} has {decimal(free)} free, and should have {decimal(needed)}"
+            level: Literal["warning", "failure"] = "failure" if free < _LEAST_FREE / 8 else "warning"
+            yield Finding("disk", level, found, "free some space, set retention_days, or move the shard")
+    if (age := shard["backlog_seconds"]) > _BEHIND_SECONDS:
+        found = f"{name} has appends that have waited {age:,.0f} s for the archive"
+        yield Finding("lag", "failure", found, "see the worker's log, or spread the shards over more workers")
+    if behind := [group for group, each in groups.items() if each["lag"] > _BEHIND_EVENTS]:
+        found = f"{name}: {behind[0]} is {groups[behind[0]]['lag']:,} events behind"
+        yield Finding("lag", "warning", found, "wait if it is being rebuilt; otherwise see the worker's log")
+    if parked := sum(each["dead_letters"] for each in groups.values()):
+        mend = "`memfold status` lists them; mend the projection, then run `memfold rebuild`"
+        yield Finding("dead letters", "warning", f"{name} has {parked:,}", mend)
+    if shard.get("erasure_pending"):
+        yield Finding("erasure", "warning", f"{name} has not finished one", "close whatever is reading its files")
+    if shard.get("degraded"):
+        yield Finding("summaries", "warning", f"{name} has {shard['degraded']:,} degraded", "run `memfold retry`")
+    for tenant in shard.get("full", ()):
+        found = f"tenant {tenant!r} is at its archive_bytes quota, and its appends are refused"
+        yield Finding("quota", "warning", found, "raise the quota, or forget something")
+    for tenant, why in shard.get("paused", {}).items():
+        found = f"model work of {tenant!r} is paused: {why}"
+        yield Finding("model", "warning", found, "it goes on by itself once the cause is gone")
+
+
+def _of_models(failures: dict[str, str]) -> Iterator[Finding]:
+    if not failures:
+        yield Finding("model", "ok", "none is set, so summaries are extractive")
+    for model, why in failures.items():
+        mend = "check OPENAI_BASE_URL, OPENAI_API_KEY and the model's name where the worker runs"
+        yield (
+            Finding("model", "failure", f"{model}: {why}", mend) if why else Finding("model", "ok", f"{model} answers")
+        )

@@ -1,0 +1,109 @@
+"""What the memories on one connection share, and the operations on a whole store."""
+
+import re
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from memfold.embedded import Embedded
+from memfold.engine import settings
+from memfold.engine.errors import InvalidInput, Unavailable
+from memfold.engine.events import Scope
+from memfold.engine.redis import keys, log
+from memfold.engine.redis.connection import SCHEMES, AsyncConnection, Connection, Op, without_password
+from memfold.engine.settings import CLIENT_SETTINGS
+from memfold.engine.tokens import Counter, estimate, with_flat_media
+from memfold.projections.context.reader import Reader
+
+T = TypeVar("T")
+
+_READERS = 128
+LONG = 3600.0
+"""The timeout, in seconds, of work that grows with the size of a shard."""
+
+
+class Store:
+    def __init__(self, place: str | Path | None, count: Counter | None, arguments: dict[str, Any]) -> None:
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        self.settings = settings.load(**arguments, **({} if place is None else {"store": str(place)}))
+        self.count, self.url = with_flat_media(count or estimate, self.settings.image_tokens), self.settings.store
+        self.embedded: Embedded | None = None
+        self.written: set[int] = set()
+        """The shards that were appended to since the last sync."""
+        self._shards = 0
+        self._readers: OrderedDict[tuple[Scope, str], Reader] = OrderedDict()
+        if self.url.lower().startswith(SCHEMES):
+            if theirs := sorted(arguments.keys() - CLIENT_SETTINGS):
+                raise InvalidInput(
+                    f"with a Redis URL, {theirs[0]} is a setting of the worker: set MEMFOLD_{theirs[0].upper()} there"
+                )
+        elif (
+            "://" in self.url
+            or re.fullmatch(r"[\w.-]+:\d\w*(/\d*)?", self.url)
+            or not self.url.strip()
+            or "\0" in self.url
+        ):
+            raise InvalidInput(
+                f"{without_password(self.url)!r} is neither a folder nor a redis://, rediss:// or unix:// URL"
+            )
+
+    def start(self) -> None:
+        """Start the embedded store, if this is one."""
+        if not self.url.lower().startswith(SCHEMES):
+            self.embedded = Embedded(self.settings)
+            self.url = self.embedded.url
+
+    def attach(self, connection: Connection | AsyncConnection) -> None:
+        """Let an embedded store refuse the connection's commands, and restart when they fail."""
+        if self.embedded:
+            connection.guard, connection.revive = self.embedded.guard, self.embedded.revive
+
+    def shards(self) -> Op[int]:
+        self._shards = self._shards or (yield from log.open_store(self.settings.shards))
+        return self._shards
+
+    def ask(
+        self, number: int, scope: Scope, name: str, arguments: Any, kind: type[T], timeout: float | None = None
+    ) -> Op[T]:
+        # An embedded worker that is not there is on its way back.
+        patient = name == "sync" or self.embedded is not None
+        return log.ask(keys.ShardKeys(number), scope, name, arguments, kind, timeout or self.settings.timeout, patient)
+
+    def take_reader(self, number: int, scope: Scope, session: str) -> Reader:
+        """It leaves the cache while in use, so two threads or tasks never share one."""
+        cached = self._readers.pop((scope, session), None)
+        return cached or Reader(keys.ShardKeys(number), scope, session, self.settings.policy, self.count)
+
+    def keep_reader(self, scope: Scope, session: str, reader: Reader) -> None:
+        self._readers[scope, session] = reader
+        with suppress(KeyError):
+            while len(self._readers) > _READERS:
+                self._readers.popitem(last=False)
+
+    def ask_all(
+        self, name: str, arguments: Any, kind: Any, tenant: str = "", among: list[int] | None = None
+    ) -> Op[dict[int, Any]]:
+        answers = {}
+        for number in range((yield from self.shards())) if among is None else among:
+            answers[number] = yield from self.ask(number, Scope(tenant, ""), name, arguments, kind, LONG)
+        return answers
+
+    def status(self) -> Op[dict[str, Any]]:
+        """Redis's side of each shard, and the worker's where one answers."""
+        found = []
+        for number in range((yield from self.shards())):
+            shard = keys.ShardKeys(number)
+            owner, backlog = (yield ("GET", shard.owner)), (yield ("HGET", shard.state, "backlog"))
+            row = {"shard": number, "worker": owner and owner.decode(), "backlog_bytes": int(backlog or 0)}
+            row["unarchived_appends"] = yield ("XLEN", shard.feed)
+            oldest = yield ("XRANGE", shard.feed, "-", "+", "COUNT", 1)
+            row["backlog_seconds"] = max([0, *(time.time() - int(id.partition(b"-")[0]) / 1000 for id, _ in oldest)])
+            try:
+                row |= (yield from self.ask(number, Scope("", ""), "status", {}, dict[str, Any])) if owner else {}
+            except Unavailable:
+                row["worker"] = None
+            found.append(row)
+        name = str(self.embedded.folder) if self.embedded else without_password(self.url)
+        return {"store": name, "unowned": [row["shard"] for row in found if not row["worker"]], "shards": found}

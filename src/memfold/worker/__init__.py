@@ -1,0 +1,71 @@
+"""The worker as it ships: the engine, the built-in projections, and the questions that it answers."""
+
+import gc
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import anyio
+import anyio.abc
+import structlog
+from prometheus_client import CollectorRegistry
+
+from memfold.engine import times
+from memfold.engine.settings import Settings
+from memfold.engine.worker.process import Blueprint, Worker
+from memfold.projections import built_in
+from memfold.projections.context.digests import Digests
+from memfold.worker import changes, metrics, reads, replays, shards, stats
+from memfold.worker.quotas import Quotas
+from memfold.worker.recalls import Recalls
+from memfold.worker.request import answer
+from memfold.worker.retention import Retention
+from memfold.worker.schedule import in_turn
+from memfold.worker.vectors import Vectors
+
+
+class _Measured(Worker):
+    registry: CollectorRegistry
+
+    async def run(self, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        with metrics.served(self, self.registry):
+            await super().run(task_status)
+
+
+def make_worker(
+    settings: Settings, data: Path, numbers: Sequence[int] | None = None, clock: Callable[[], int] = times.now
+) -> Worker:
+    vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
+    registry = CollectorRegistry()
+    measured = Recalls(registry)
+    # The measured `recall` takes the place of the plain one.
+    handlers = [
+        *reads.HANDLERS,
+        *changes.HANDLERS,
+        *shards.HANDLERS,
+        *stats.HANDLERS,
+        *replays.HANDLERS,
+        measured.recall,
+    ]
+    answers = {handler.__name__: partial(answer, handler, vectors) for handler in handlers}
+    chores = [in_turn(Quotas().keep, measured.keep), in_turn(Retention().keep, stats.Sampler().keep)]
+    chores += [vectors.catch_up] if vectors else []
+    blueprint = Blueprint(built_in.layout(settings.projections), Digests(), answers, chores)
+    worker = _Measured(settings, data, blueprint, numbers, clock)
+    worker.registry = registry
+    return worker
+
+
+def own_process() -> None:
+    """Set up a process that is only a worker. It logs for a person at a terminal, and as JSON lines otherwise."""
+    os.nice(5)  # On a shared machine, agents and Redis come first.
+    gc.set_threshold(20_000)  # A batch makes many objects and few cycles, so the default collects far too often.
+    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

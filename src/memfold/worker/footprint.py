@@ -1,0 +1,28 @@
+"""What sessions take in Redis."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from memfold.engine.events import Scope
+from memfold.engine.redis import keys
+from memfold.engine.redis.connection import script
+from memfold.engine.redis.lua import Script
+from memfold.engine.redis.publisher import Relay
+
+_MEASURE = Script("measure")
+
+
+class Footprint(NamedTuple):
+    keys: int
+    bytes: int
+    events: int
+    unarchived: int
+
+
+def of_sessions(relay: Relay, sessions: Iterable[tuple[Scope, str]]) -> list[Footprint]:
+    found: list[Footprint] = []
+    rest = iter(sessions)
+    while names := [key for each in islice(rest, 200) for key in keys.session_keys(relay.keys.session(*each))]:
+        found += map(Footprint._make, relay.redis.run(script(_MEASURE, names)))
+    return found

@@ -1,0 +1,158 @@
+"""The worker's metrics for Prometheus. They are read when it asks, so they cost nothing in between."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from memfold.engine import times
+from memfold.engine.errors import MemfoldError, StoreError
+from memfold.engine.model import spending
+from memfold.engine.redis import keys
+from memfold.engine.redis.connection import command
+from memfold.engine.redis.publisher import Relay
+from memfold.engine.worker.process import Worker
+from memfold.worker import health, quotas
+from memfold.worker.schedule import holding
+
+MOST_TENANTS = 50
+OTHERS = "(others)"
+
+GAUGES = {
+    "redis_up": ("", "1 if Redis answered during this scrape"),
+    "backlog_bytes": ("shard", "Bytes in Redis that are not yet archived"),
+    "backlog_appends": ("shard", "Appends that are not yet archived"),
+    "backlog_age_seconds": ("shard", "Age of the oldest of them"),
+    "scopes": ("shard", "Scopes in the archive"),
+    "sessions": ("shard", "Sessions in the archive"),
+    "events": ("shard", "Events in the archive"),
+    "event_bytes": ("shard", "Their size before compression"),
+    "stored_bytes": ("shard", "Compressed events, answers, embeddings and snapshots"),
+    "archive_bytes": ("shard", "The archive's files"),
+    "view_bytes": ("shard", "The views' files"),
+    "disk_free_bytes": ("shard", "Free space beside the archive"),
+    "dropped_events": ("shard", "Events that retention has dropped"),
+    "expiry_delay_seconds": ("shard", "How long the oldest expired row has waited for deletion"),
+    "erasure_pending": ("shard", "1 while an erasure is unfinished"),
+    "model_jobs": ("shard", "Model work that is waiting"),
+    "degraded": ("shard", "Summaries that the model failed to write"),
+    "incidents_last_hour": ("shard kind", "Gaps, conflicts and losses of Redis"),
+    "lag_events": ("shard group", "Archived events that a projection has yet to fold"),
+    "dead_letters": ("shard group", "Events that a projection has parked"),
+    "tenant_facts": ("tenant", "Facts, with replaced ones"),
+    "tenant_stored_bytes": ("tenant", "What counts towards the archive quota"),
+    "quota_used_ratio": ("tenant quota", "Use over limit, for each quota that is set"),
+    "model_paused": ("tenant", "1 while model work is paused"),
+    "model_calls_today": ("tenant", "Model calls since 00:00 UTC"),
+    "model_failures_today": ("tenant", "Those that failed"),
+    "model_seconds_today": ("tenant", "The time that they took"),
+    "model_tokens_today": ("tenant kind", "Input, output and embedding tokens"),
+    "model_cost_today": ("tenant", "Their cost at the configured prices"),
+    "contexts_today": ("tenant", "Contexts that agents have read"),
+    "context_tokens_today": ("tenant", "Tokens in those contexts"),
+    "history_tokens_today": ("tenant", "Tokens that the whole sessions would have taken"),
+}
+"""Each with its labels."""
+
+_Values = dict[str, dict[tuple[str, ...], float]]
+
+
+class Gauges(Collector):
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._named: set[str] = set(sorted(worker.settings.tenant_quotas)[:MOST_TENANTS])
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        values: _Values = defaultdict(lambda: defaultdict(float))
+        stored, facts = Counter[str](), Counter[str]()
+        for relay in self._worker.relays:
+            with holding(self._worker, relay) as shard:
+                if shard:
+                    self._of_files(relay, values)
+                    stored.update(quotas.bytes_by_tenant(shard))
+                    facts.update(quotas.facts_by_tenant(shard))
+        for tenant, size in stored.most_common():
+            values["tenant_stored_bytes"][self._label(tenant),] += size
+            values["tenant_facts"][self._label(tenant),] += facts[tenant]
+        values["redis_up"][()] = 0
+        with suppress(MemfoldError):
+            self._of_backlogs(values)
+            self._of_tenants(list(stored), values)
+            values["redis_up"][()] = 1
+        for name, (labels, text) in GAUGES.items():
+            family = GaugeMetricFamily(f"memfold_{name}", text, labels=labels.split())
+            for key, value in values[name].items():
+                family.add_metric(key, value)
+            yield family
+
+    def _label(self, tenant: str) -> str:
+        """The first tenants to be met keep their names for as long as the worker runs."""
+        if len(self._named) < MOST_TENANTS:
+            self._named.add(tenant)
+        return tenant if tenant in self._named else OTHERS
+
+    def _of_files(self, relay: Relay, values: _Values) -> None:
+        shard, number, now = relay.open(), str(relay.number), self._worker.clock()
+        found = health.figures(shard, now)
+        for name in found.keys() & GAUGES.keys():
+            values[name][number,] = found[name]
+        for name, group in found["groups"].items():
+            values["lag_events"][number, name] = group["lag"]
+            values["dead_letters"][number, name] = group["dead_letters"]
+        sql = "SELECT kind, count(*) FROM incidents WHERE time > ? GROUP BY 1"
+        for kind, count in shard.archive.db.run(sql, (now - times.HOUR,)):
+            values["incidents_last_hour"][number, kind] = count
+
+    def _of_backlogs(self, values: _Values) -> None:
+        run, now = self._worker.redis.run, times.now() / times.SECOND
+        for relay in self._worker.relays:
+            key, ages = (str(relay.number),), [now - int(id.partition(b"-")[0]) / 1000 for id, _ in relay.unfinished()]
+            values["backlog_bytes"][key] = int(run(command("HGET", relay.keys.state, "backlog")) or 0)
+            values["backlog_appends"][key] = run(command("XLEN", relay.keys.feed))
+            values["backlog_age_seconds"][key] = max([0, *ages])
+
+    def _of_tenants(self, tenants: list[str], values: _Values) -> None:
+        """These span shards. Only the owner of a tenant's lowest shard reports them, so sums over workers are right."""
+        worker, usage = self._worker, quotas.published(self._worker)
+        own, (stored, facts) = {relay.number for relay in worker.relays}, quotas.totals(worker)
+        for tenant in tenants:
+            tag, label = keys.tenant_tag(tenant), self._label(tenant)
+            if min((n for n, each in usage.items() if tag in each.archive_bytes), default=min(own)) not in own:
+                continue
+            spent = Counter(worker.redis.run(spending.spent(tenant, worker.clock())))
+            for name, amount in {
+                "model_calls": spent["calls"],
+                "model_failures": spent["failures"],
+                "model_seconds": spent["milliseconds"] / 1000,
+                "model_cost": spending.cost(spent, worker.settings),
+                **{name: spent[name] for name in ("contexts", "context_tokens", "history_tokens")},
+            }.items():
+                values[f"{name}_today"][label,] += amount
+            for kind in ("input", "output", "embedding"):
+                values["model_tokens_today"][label, kind] += spent[f"{kind}_tokens"]
+            paused, ratios = values["model_paused"], values["quota_used_ratio"]
+            paused[label,] = max(paused[label,], bool(worker.calls.pause_of(tenant)))
+            for name, used in quotas.used(stored[tag], facts[tag], spent).items():
+                if limit := getattr(worker.settings.quota_of(tenant), name):
+                    ratios[label, name] = max(ratios[label, name], used / limit)
+
+
+@contextmanager
+def served(worker: Worker, registry: CollectorRegistry) -> Iterator[None]:
+    host, port = worker.settings.metrics_host, worker.settings.metrics_port
+    if port is None:
+        yield
+        return
+    registry.register(Gauges(worker))
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise StoreError(f"cannot serve metrics on {host}:{port}: {error.strerror}; change metrics_port") from None
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()

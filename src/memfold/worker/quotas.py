@@ -1,0 +1,151 @@
+"""Quotas that span shards. Each worker publishes what its shards hold of each tenant, and acts on the sum."""
+
+import heapq
+from collections import Counter, defaultdict
+
+import msgspec
+from msgspec import Struct
+
+from memfold.engine.events import EVICT
+from memfold.engine.fold.shard import Shard
+from memfold.engine.redis import keys
+from memfold.engine.redis.connection import command
+from memfold.engine.redis.publisher import Relay
+from memfold.engine.settings import Settings
+from memfold.engine.worker.process import Worker
+from memfold.worker.schedule import Pace, holding
+
+_BUSY, _IDLE = 0.5, 5
+_LEAST_WANTED = "valid_to IS NULL, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
+
+
+class Usage(Struct, array_like=True):
+    """By tenant tag. Facts that were replaced count until they expire."""
+
+    archive_bytes: dict[str, int] = {}
+    facts: dict[str, int] = {}
+
+
+def facts_by_tenant(shard: Shard) -> Counter[str]:
+    scopes, found = shard.archive.scopes(), Counter[str]()
+    for scope_id, count in shard.main.db.run("SELECT scope_id, count(*) FROM facts GROUP BY 1"):
+        if scope_id in scopes:
+            found[scopes[scope_id].tenant] += count
+    return found
+
+
+def bytes_by_tenant(shard: Shard) -> Counter[str]:
+    return Counter(dict(shard.archive.db.run("SELECT tenant, sum(stored) FROM scopes GROUP BY 1")))
+
+
+def publish(relay: Relay, shard: Shard) -> None:
+    """Call it under the shard's lock, so that an older count never replaces a newer one."""
+    parts = (bytes_by_tenant(shard), facts_by_tenant(shard))
+    usage = Usage(*({keys.tenant_tag(tenant): amount for tenant, amount in part.items()} for part in parts))
+    relay.redis.run(command("HSET", keys.USAGE, relay.number, msgspec.msgpack.encode(usage)))
+
+
+def published(worker: Worker) -> dict[int, Usage]:
+    found = worker.redis.run(command("HGETALL", keys.USAGE))
+    return {int(number): msgspec.msgpack.decode(packed, type=Usage) for number, packed in found.items()}
+
+
+def totals(worker: Worker, but: int | None = None) -> tuple[Counter[str], Counter[str]]:
+    """Archive bytes and facts by tenant tag, over all shards `but` one."""
+    stored, facts = Counter[str](), Counter[str]()
+    for number, usage in published(worker).items():
+        if number != but:
+            stored.update(usage.archive_bytes)
+            facts.update(usage.facts)
+    return stored, facts
+
+
+def used(stored: int, facts: int, spent: dict[str, int]) -> dict[str, int]:
+    """By the name of the quota."""
+    daily = {f"daily_{name}": spent.get(name, 0) for name in ("embeddings", "model_tokens")}
+    return {"archive_bytes": stored, "facts": facts, **daily}
+
+
+def _limits(settings: Settings, name: str) -> tuple[int | None, dict[str, int | None]]:
+    """The common limit, and those of tenants that have their own, by tag."""
+    own = {keys.tenant_tag(tenant): getattr(quota, name) for tenant, quota in settings.tenant_quotas.items()}
+    return getattr(settings.quota, name), own
+
+
+def _is_set(settings: Settings, name: str) -> bool:
+    return any(getattr(quota, name) for quota in (settings.quota, *settings.tenant_quotas.values()))
+
+
+def gate(worker: Worker) -> None:
+    """Tell the append script of each shard whom to refuse."""
+    common, own = _limits(worker.settings, "backlog_bytes")
+    wanted = {f"limit:{tag}": limit or 0 for tag, limit in own.items()} | ({"limit": common} if common else {})
+    if _is_set(worker.settings, "archive_bytes"):
+        common, own = _limits(worker.settings, "archive_bytes")
+        for tag, size in totals(worker)[0].items():
+            if (limit := own.get(tag, common)) and size >= limit:
+                wanted[f"full:{tag}"] = 1
+    for relay in worker.relays:
+        state = {name.decode(): value for name, value in worker.redis.run(command("HGETALL", relay.keys.state)).items()}
+        if lifted := [name for name in state.keys() - wanted if name.startswith(("limit", "full:"))]:
+            worker.redis.run(command("HDEL", relay.keys.state, *lifted))
+        if changed := [word for pair in wanted.items() if state.get(pair[0]) != b"%d" % pair[1] for word in pair]:
+            worker.redis.run(command("HSET", relay.keys.state, *changed))
+
+
+class Quotas:
+    def __init__(self) -> None:
+        self._pace = Pace()
+        self._published: dict[int, tuple[int, int]] = {}
+        self._tenants: dict[int, Counter[str]] = {}
+
+    def keep(self, worker: Worker) -> None:
+        urgent = _is_set(worker.settings, "archive_bytes") or _is_set(worker.settings, "facts")
+        if self._pace.due(_IDLE, 0.005) or (urgent and self._pace.due(_BUSY) and self._changed(worker)):
+            with self._pace.running():
+                self._publish(worker)
+                gate(worker)
+                if _is_set(worker.settings, "facts"):
+                    self._evict(worker)
+
+    def _changed(self, worker: Worker) -> bool:
+        return any(r.shard and self._published.get(r.number, (0, 0))[0] != r.shard.archive.head for r in worker.relays)
+
+    def _publish(self, worker: Worker) -> None:
+        known = {int(number) for number in worker.redis.run(command("HKEYS", keys.USAGE))}
+        for relay in worker.relays:
+            with holding(worker, relay) as shard:
+                if not shard or shard.main.lag:
+                    continue
+                version = (shard.archive.head, shard.archive.db.conn.total_changes)
+                if relay.number not in known or self._published.get(relay.number) != version:
+                    publish(relay, shard)
+                    self._published[relay.number], self._tenants[relay.number] = version, facts_by_tenant(shard)
+
+    def _evict(self, worker: Worker) -> None:
+        """Each worker takes its share of a tenant's excess, from all its shards at once."""
+        everywhere = totals(worker)[1]
+        for tenant, here in sum(self._tenants.values(), Counter[str]()).items():
+            limit, total = worker.settings.quota_of(tenant).facts, everywhere[keys.tenant_tag(tenant)]
+            if limit and total > limit:
+                _expire(worker, tenant, -((limit - total) * here // total))
+                self._publish(worker)
+
+
+def _expire(worker: Worker, tenant: str, count: int) -> None:
+    candidates = []
+    for index, relay in enumerate(worker.relays):
+        with holding(worker, relay) as shard:
+            if shard and shard.main.lag:
+                return  # Its facts are not all known yet, and they may be the least wanted.
+            if shard:
+                sql = f"SELECT {_LEAST_WANTED}, scope_id FROM facts WHERE tenant = ? ORDER BY {_LEAST_WANTED} LIMIT ?"
+                candidates += [(*row, index) for row in shard.main.db.run(sql, (tenant, count))]
+    chosen = defaultdict(list)
+    for *_, id, scope_id, index in heapq.nsmallest(count, candidates):
+        chosen[index, scope_id].append(id)
+    for (index, scope_id), ids in chosen.items():
+        with holding(worker, relay := worker.relays[index]) as shard:
+            if shard and (scope := shard.archive.scope(scope_id)).name:
+                shard.log(scope, EVICT, ids, worker.clock())
+                relay.publish(scope_id)

@@ -1,0 +1,167 @@
+"""The questions about a whole shard. One that has no files yet is left without them."""
+
+import heapq
+import os
+from contextlib import suppress
+from typing import Any
+
+from memfold.engine import times
+from memfold.engine.errors import InvalidInput, Unavailable
+from memfold.engine.model.endpoint import Endpoint, ModelError, Rejected
+from memfold.engine.model.endpoint import Request as ModelRequest
+from memfold.engine.redis import keys
+from memfold.engine.redis.connection import command
+from memfold.replay import rebuild
+from memfold.replay.rebuild import Progress
+from memfold.worker import footprint, health, quotas, stats
+from memfold.worker.request import Handler, Request
+
+_LISTED = 20
+_PROBE_SCHEMA = {
+    "type": "object",
+    "properties": {"lines": {"type": "array", "items": {"type": "string"}}},
+    "required": ["lines"],
+    "additionalProperties": False,
+}
+
+
+def status(request: Request) -> dict[str, Any]:
+    request.asked.wait(request.asked.unarchived, 0.5)
+    if not (shard := request.relay.shard):
+        return {}
+    with shard.lock:
+        archive, views = shard.archive, shard.live.views.values()
+        scopes = archive.scopes()
+
+        def placed(scope_id: int) -> dict[str, str]:
+            return {"tenant": scope.tenant, "scope": scope.name} if (scope := scopes.get(scope_id)) else {}
+
+        tenants, facts = quotas.bytes_by_tenant(shard), quotas.facts_by_tenant(shard)
+        sessions = archive.db.run("SELECT scope_id, name, events, bytes FROM sessions").fetchall()
+        incidents = archive.db.run(f"SELECT * FROM incidents ORDER BY id DESC LIMIT {_LISTED}")
+        parked = [
+            row
+            for view in views
+            for row in view.db.run(f"SELECT * FROM dead_letters ORDER BY seq DESC LIMIT {_LISTED}")
+        ]
+        found = health.figures(shard, request.worker.clock()) | {
+            "paused": {tenant: why for tenant in tenants if (why := stats.pause_of(request, tenant))},
+            "staged": sorted(shard.aside),
+            "incidents": [
+                {
+                    "at": times.moment(time).isoformat(),
+                    "kind": kind,
+                    **placed(scope_id),
+                    "session": session,
+                    "detail": detail,
+                }
+                for _, time, kind, scope_id, session, detail in incidents
+            ],
+            "dead_letters": [
+                {"projection": name, **placed(scope_id), "session": session, "event": event, "error": error}
+                for scope_id, name, _, session, event, error in parked
+            ],
+        }
+    footprints = footprint.of_sessions(request.relay, [(scopes[row[0]], row[1]) for row in sessions])
+    hot = [(each, row) for each, row in zip(footprints, sessions, strict=True) if each.keys and row[1]]
+    state = request.worker.redis.run(command("HGETALL", request.relay.keys.state))
+    return found | {
+        "full": [tenant for tenant in tenants if f"full:{keys.tenant_tag(tenant)}".encode() in state],
+        "tenants": {name: {"stored_bytes": size, "facts": facts[name]} for name, size in tenants.most_common(_LISTED)},
+        "redis_keys": sum(each.keys for each in footprints),
+        "redis_bytes": sum(each.bytes for each in footprints),
+        "hot_sessions": len(hot),
+        "largest_sessions": [
+            {
+                **placed(scope_id),
+                "session": name,
+                "keys": each.keys,
+                "redis_bytes": each.bytes,
+                "hot_events": each.events,
+                "events": events,
+                "mean_event_bytes": size // max(events, 1),
+            }
+            for each, (scope_id, name, events, size) in heapq.nlargest(_LISTED, hot, key=lambda pair: pair[0].bytes)
+        ],
+    }
+
+
+def location(request: Request) -> tuple[str, bytes] | None:
+    """The machine and the folder of the shard, once it has all that was appended."""
+    return (os.uname().nodename, os.fsencode(request.shard.folder.resolve())) if _has_files(request) else None
+
+
+def probe(request: Request) -> dict[str, str]:
+    """Send each model a few fixed words. Returns why it failed, or "" if it answered."""
+    found, settings = {}, request.worker.settings
+    if settings.model:
+        asking = ModelRequest(settings.model, [{"role": "user", "content": "Reply with no lines."}], _PROBE_SCHEMA, 16)
+        try:
+            with suppress(Rejected):  # It answered, if not within so few tokens.
+                Endpoint(min(settings.model_timeout, 30)).complete(asking)
+            found[f"model {settings.model}"] = ""
+        except ModelError as error:
+            found[f"model {settings.model}"] = error.reason
+    if vectors := request.vectors:
+        works = vectors.of_query(request.worker, "", "ready?") is not None
+        found[f"embedding_model {vectors.model}"] = "" if works else vectors.pause_of("") or "it gave no vector"
+    return found
+
+
+def scopes(request: Request) -> list[str]:
+    """The names of the asking tenant's scopes."""
+    if not _has_files(request):
+        return []
+    with request.shard.lock:
+        return [scope.name for scope in request.shard.archive.scopes().values() if scope.tenant == request.scope.tenant]
+
+
+def _has_files(request: Request) -> bool:
+    if behind := request.asked.wait(request.asked.unarchived):
+        raise Unavailable(f"timed out waiting for {behind}; see `memfold status`")
+    return request.relay.shard is not None
+
+
+def rebuild_start(request: Request, name: str, new_settings: bool) -> bool:
+    """False if the shard has nothing to rebuild."""
+    if found := _has_files(request):
+        rebuild.start(request.shard, _folder_name(name), new_settings=new_settings)
+    return found
+
+
+def _folder_name(name: str) -> str:
+    if not name.isalnum():
+        raise InvalidInput("a rebuild's name must be letters and digits")
+    return name
+
+
+def rebuild_step(request: Request, name: str, follow: bool) -> Progress:
+    progress = rebuild.step(request.shard, name, follow=follow)
+    request.worker.announce()
+    return progress
+
+
+def rebuild_compare(request: Request, name: str) -> dict[str, int]:
+    return rebuild.compare(request.shard, name)
+
+
+def rebuild_finish(request: Request, name: str, promote: bool) -> None:
+    if not (shard := request.relay.shard):
+        return
+    with shard.lock:
+        if promote and name in shard.aside:
+            shard.promote(name)
+            request.relay.publish_hot()
+        shard.discard(name)
+
+
+HANDLERS: list[Handler] = [
+    status,
+    location,
+    probe,
+    scopes,
+    rebuild_start,
+    rebuild_step,
+    rebuild_compare,
+    rebuild_finish,
+]
