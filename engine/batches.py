@@ -7,6 +7,10 @@ from memfold.engine.settings import MIB
 
 T = TypeVar("T")
 
+BATCH = 2000
+"""Events that are archived, or folded, in one transaction."""
+REPLAYED = 500
+"""Fewer of one session are read at once, since a replay keeps nothing that it has read when it gives up its turn."""
 BATCH_BYTES = 8 * MIB
 """Folding this much takes far longer than the commit that ends a batch, so a larger one would only cost memory."""
 

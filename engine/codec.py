@@ -54,6 +54,13 @@ def expand(payload: bytes) -> bytes:
     return zstd.expand(payload[1:]) if payload[:1] == ZSTD else payload
 
 
+def expanded_or_same(blob: bytes) -> bytes:
+    try:
+        return zstd.expand(blob)
+    except zstandard.ZstdError:
+        return blob
+
+
 def freeze(value: Any) -> bytes:
     """A struct as it is kept in a view or a digest."""
     return zstd.quick(_encode(value))

@@ -1,6 +1,7 @@
 """An event, and the names that place it."""
 
 import re
+import zlib
 from datetime import datetime
 from functools import cached_property
 from hashlib import blake2b
@@ -18,19 +19,18 @@ MESSAGE = "message"
 # The engine's own events. Users' kinds cannot start with the prefix.
 INTERNAL = "memfold."
 END = "memfold.end"
-REMEMBER = "memfold.remember"
 TIMEZONE = "memfold.timezone"
 PATTERNS = "memfold.patterns"
 POLICY = "memfold.policy"
 TICK = "memfold.tick"
 OUTCOME = "memfold.outcome"
-RETRY = "memfold.retry"
-USED = "memfold.used"
-EVICT = "memfold.evict"
-FORGET_FACT = "memfold.forget_fact"
 RETRACT = "memfold.retract"
 RETRACTED = "memfold.retracted"
 ERASED = "memfold.erased"
+RETAINED = "memfold.retained"
+
+WORKERS_OWN = "memfold-"
+"""How the id of an event starts that the worker has logged."""
 
 SCOPE_SESSION = ""
 """Where a scope's events go that belong to no session: remembered facts, timers, model outcomes."""
@@ -85,6 +85,10 @@ class Event(Struct, dict=True):
     position: int = 0
     seq: int = 0
     size: int = 0
+    checksum: int = 0
+    """Of its payload as it was given."""
+    hidden: str = ""
+    """A hash of the words that were masked in it, by which two secrets that mask alike are told apart."""
 
     @property
     def at(self) -> datetime:
@@ -126,5 +130,5 @@ class Record(Struct, array_like=True):
     seq: int = 0
 
     def open(self) -> Event:
-        data, size = codec.unpack(self.payload), len(self.payload)
-        return Event(self.id, self.kind, data, self.session, self.time, self.logged, self.position, self.seq, size)
+        data, place = codec.unpack(self.payload), (self.session, self.time, self.logged, self.position, self.seq)
+        return Event(self.id, self.kind, data, *place, size=len(self.payload), checksum=zlib.crc32(self.payload))

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from memfold.engine import codec
+from memfold.engine.events import PATTERNS, TIMEZONE, WORKERS_OWN, Event, Record, fingerprint
 from memfold.engine.settings import Policy
 
 MASK = "[REDACTED]"
@@ -100,6 +101,29 @@ def _masker(patterns: tuple[str, ...], enabled: bool) -> Masker:
 
 def masker(policy: Policy) -> Masker:
     return _masker(policy.redact_patterns, policy.redact != "off")
+
+
+def masked(record: Record, policy: Policy) -> Event:
+    """An event as projections see it. Settings, and what the worker logs, have none of a user's words."""
+    event = record.open()
+    if record.kind in (PATTERNS, TIMEZONE) or (not record.session and record.id.startswith(WORKERS_OWN)):
+        return event
+    given = well_formed(event.data, record.payload)
+    event.data = masker(policy).data(given, record.payload)
+    if event.data is not given and event.data != given:
+        event.hidden = fingerprint(*sorted(_words(given) - _words(event.data))).hex()
+    return event
+
+
+def _words(data: Any) -> set[str]:
+    found: set[str] = set()
+
+    def gather(text: str, _: str) -> str:
+        found.update(word.rstrip(".,!?") for word in text.split())
+        return text
+
+    _map_text(data, gather)
+    return found
 
 
 def well_formed(data: Any, payload: bytes | None = None) -> Any:

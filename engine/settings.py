@@ -5,9 +5,11 @@ import os
 import re
 import tomllib
 import warnings
+from collections.abc import Collection
 from difflib import get_close_matches
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -20,31 +22,7 @@ MIB = 1024 * KIB
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 Price = Annotated[float, Meta(ge=0)]
-Ceiling = Annotated[int, Meta(ge=100, le=2000)]
-
-
-class Lifetimes(Struct, frozen=True, forbid_unknown_fields=True):
-    """In days of log time."""
-
-    session: Amount = 21
-    day: Amount = 90
-    week: Amount = 365
-    fact: Amount = 90
-    decision: Amount = 90
-    preference: Amount = 180
-    rule: Amount = 365
-    message: Amount = 90
-    tool_output: Amount = 7
-
-
-class Ceilings(Struct, frozen=True, forbid_unknown_fields=True):
-    """In tokens."""
-
-    chunk: Ceiling = 600
-    session: Ceiling = 900
-    day: Ceiling = 900
-    week: Ceiling = 1400
-    project: Ceiling = 2000
+T = TypeVar("T")
 
 
 class Quota(Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,8 +35,11 @@ class Quota(Struct, frozen=True, forbid_unknown_fields=True):
     daily_model_tokens: Count | None = 5_000_000
 
 
-class Policy(Struct, frozen=True, kw_only=True):
-    """The settings that decide what a view holds. The worker logs each change, so a rebuild meets it too."""
+class Policy(Struct, frozen=True, kw_only=True, dict=True):
+    """The settings that decide what a view holds. The worker logs each change, so a rebuild meets it too.
+
+    `tuning` holds those that projections define. Users write them beside the others, and so does the log.
+    """
 
     timezone: str = "UTC"
     redact: Literal["views", "all", "off"] = "views"
@@ -67,15 +48,37 @@ class Policy(Struct, frozen=True, kw_only=True):
     stream_bytes: Annotated[int, Meta(ge=32 * KIB)] = 512 * KIB
     stream_max_age: Amount = 3 * 86400
     inline_bytes: Annotated[int, Meta(ge=KIB)] = 8 * KIB
-    chunk_tokens: Annotated[int, Meta(ge=100)] = 16_000
-    chunk_idle: Amount = 1800
     model: str | None = None
-    chunk_prompt: str | None = None
-    rollup_prompt: str | None = None
-    ceilings: Ceilings = field(default_factory=Ceilings)
-    lifetimes: Lifetimes = field(default_factory=Lifetimes)
-    vector_importance: Annotated[float, Meta(ge=0, le=1)] = 0.55
-    embed_messages: bool = False
+    tuning: dict[str, Any] = {}
+
+    @staticmethod
+    def of(flat: dict[str, Any]) -> "Policy":
+        tuning = {name: value for name, value in flat.items() if name not in Policy.__struct_fields__}
+        return msgspec.convert(flat | {"tuning": tuning}, Policy)
+
+    def flat(self) -> dict[str, Any]:
+        values: dict[str, Any] = msgspec.to_builtins(self)
+        tuning: dict[str, Any] = values.pop("tuning")
+        return values | tuning
+
+    @cached_property
+    def frozen(self) -> bytes:
+        return msgspec.json.encode(self.flat(), order="sorted")
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def thaw(frozen: bytes) -> "Policy":
+        return Policy.of(msgspec.json.decode(frozen))
+
+    @cached_property
+    def _tuned(self) -> dict[type, Any]:
+        return {}
+
+    def tuned(self, kind: type[T]) -> T:
+        """`tuning` as a projection's own struct."""
+        if kind not in self._tuned:
+            self._tuned[kind] = msgspec.convert(self.tuning, kind)
+        return self._tuned[kind]  # type: ignore[no-any-return]
 
 
 class Settings(Policy, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -124,29 +127,35 @@ CLIENT_SETTINGS = frozenset(
 )
 """What an agent's process decides. The worker decides the rest."""
 
-_TABLES = {"ceilings", "lifetimes", "quota", "tenant_quotas"}
 _LISTS = {"redact_patterns", "projections"}
 
 
-def load(**arguments: Any) -> Settings:
-    values = _from_file(Path(os.environ.get("MEMFOLD_CONFIG") or "memfold.toml"))
-    for source in (_from_environment(), arguments):
-        for name, value in source.items():
-            merge = isinstance(value, dict) and isinstance(values.get(name), dict)
-            values[name] = values[name] | value if merge else value
-    return parse(values)
+def configured(names: Collection[str], tables: Collection[str]) -> dict[str, Any]:
+    """The values that the file and the variables give. `tables` names those of the projections' that are."""
+    in_file = _from_file(Path(os.environ.get("MEMFOLD_CONFIG") or "memfold.toml"))
+    return merged(in_file, _from_environment(names, {"quota", "tenant_quotas", *tables}))
 
 
-def parse(values: dict[str, Any]) -> Settings:
-    for name in values.keys() - Settings.__struct_fields__:
-        near = get_close_matches(name, Settings.__struct_fields__, 1)
+def merged(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """A table changes only what it names."""
+    tables = [name for name in overrides if isinstance(overrides[name], dict) and isinstance(values.get(name), dict)]
+    return values | overrides | {name: values[name] | overrides[name] for name in tables}
+
+
+def parse(values: dict[str, Any], tuning: type[Struct]) -> Settings:
+    """`tuning` has the settings that projections define."""
+    known = {*Settings.__struct_fields__, *tuning.__struct_fields__} - {"tuning"}
+    for name in values.keys() - known:
+        near = get_close_matches(name, sorted(known), 1)
         raise InvalidInput(f"there is no setting {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
     if isinstance(values.get("redact"), str):
         values = values | {"redact": values["redact"].strip().lower()}
     if isinstance(common := values.get("quota"), dict) and isinstance(own := values.get("tenant_quotas"), dict):
         values = values | {"tenant_quotas": {t: common | q if isinstance(q, dict) else q for t, q in own.items()}}
     try:
-        settings = msgspec.convert(values, Settings, strict=False)
+        tuned = msgspec.to_builtins(msgspec.convert(values, tuning, strict=False))
+        own = {name: value for name, value in values.items() if name not in tuned}
+        settings = msgspec.convert(own | {"tuning": tuned}, Settings, strict=False)
         for pattern in settings.redact_patterns:
             if re.compile(pattern).match(""):
                 raise re.error("it matches empty text", pattern)
@@ -169,9 +178,9 @@ def _from_file(path: Path) -> dict[str, Any]:
         raise InvalidInput(f"cannot read {path}: {error}") from None
 
 
-def _from_environment() -> dict[str, Any]:
+def _from_environment(known: Collection[str], tables: Collection[str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    names = {f"MEMFOLD_{name.upper()}": name for name in Settings.__struct_fields__}
+    names = {f"MEMFOLD_{name.upper()}": name for name in known}
     for variable in sorted(os.environ.keys() - names):
         # Only a near miss is named, since others use the prefix too: Kubernetes sets MEMFOLD_PORT for a service.
         prefix, _, rest = variable.lower().partition("_")
@@ -180,7 +189,7 @@ def _from_environment() -> dict[str, Any]:
     for variable, name in names.items():
         if not (text := os.environ.get(variable, "").strip()):
             continue
-        if name in _TABLES or (name in _LISTS and text.startswith('["')):
+        if name in tables or (name in _LISTS and text.startswith('["')):
             try:
                 values[name] = json.loads(text)
             except ValueError as error:

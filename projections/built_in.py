@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from memfold.engine.errors import InvalidInput
 from memfold.engine.fold.projection import Projection
 from memfold.engine.fold.shard import MAIN, Layout
-from memfold.engine.redis.publisher import ARCHIVE_GROUP
-from memfold.projections.context.digests import Fronts
+from memfold.engine.worker.owned import ARCHIVE_GROUP
 from memfold.projections.facts.projection import Facts
 from memfold.projections.search.projection import Search
 from memfold.projections.summaries.projection import Summaries
@@ -16,8 +15,8 @@ from memfold.projections.work_state.projection import WorkStates
 
 
 def layout(import_paths: Iterable[str] = ()) -> Layout:
-    """The built-in projections share a view, since each reads those before it. A user's has a view of its own."""
-    views: dict[str, list[Projection]] = {MAIN: [WorkStates(), Summaries(), Fronts(), Facts(), Search()]}
+    """The built-in projections share a view, since each emits to those after it. A user's has a view of its own."""
+    views: dict[str, list[Projection]] = {MAIN: [WorkStates(), Summaries(), Facts(), Search()]}
     for path in import_paths:
         try:
             projection = pkgutil.resolve_name(path)()

@@ -86,9 +86,39 @@ class Front(Struct, frozen=True, array_like=True):
     summary: tuple[Line, ...] = ()
 
 
+class Published(Struct, frozen=True, array_like=True):
+    """A line of the scope's briefing, in the `place` "project" or "days", between two log times."""
+
+    place: str
+    line: Line
+    since: int
+    until: int = NEVER
+
+
+class History(Struct, frozen=True, array_like=True):
+    """It is whole from the log time `start` on."""
+
+    entries: tuple[Published, ...] = ()
+    start: int = -NEVER
+
+    def at(self, time: int | None, place: str) -> tuple[Line, ...]:
+        """As it was just before that time, or as it is now."""
+        time = NEVER if time is None else max(time, self.start)
+        return tuple(each.line for each in self.entries if each.place == place and each.since < time <= each.until)
+
+
 class ScopeDigest(Struct, frozen=True, array_like=True):
+    """Format 1 had a `front` in place of the `history`."""
+
     front: Front = field(default_factory=Front)
     rules: tuple[str, ...] = ()
+    history: History | None = None
+
+    def front_of(self, own: Front | None, visit: int | None) -> Front:
+        """For a session that began or resumed at `visit`."""
+        if self.history is None:
+            return own or self.front
+        return Front(self.history.at(visit, "project"), self.history.at(visit, "days"), own.summary if own else ())
 
 
 class Past(Struct, frozen=True):
@@ -98,7 +128,7 @@ class Past(Struct, frozen=True):
     entries: list[tuple[int, bytes]]
     system: tuple[int, bytes] | None
     front: Front
-    rules: tuple[str, ...]
+    scope: ScopeDigest
     upto: tuple[int, int]
 
 
@@ -139,7 +169,6 @@ class Erasure(Struct, frozen=True):
     @classmethod
     def of_all(cls, receipts: list["Erasure"]) -> "Erasure":
         removed = {name: sum(each.removed[name] for each in receipts) for name in receipts[0].removed}
-        checked = [name for name in receipts[0].checked if all(name in each.checked for each in receipts)]
         events = [source for each in receipts for source in each.events]
         facts = [id for each in receipts for id in each.facts]
-        return cls(removed, checked, [], events[:MOST_NAMED], facts[:MOST_NAMED])
+        return cls(removed, [], [], events[:MOST_NAMED], facts[:MOST_NAMED])

@@ -1,21 +1,29 @@
 """Building views beside the live ones. The caller drives it a step at a time, so stopping harms nothing."""
 
 import time
+from collections import Counter
+from collections.abc import Callable
 from functools import cache
 
 import msgspec
 from msgspec import Struct
 
-from memfold.engine.errors import NotFound
-from memfold.engine.events import Scope, Source
+from memfold.engine.errors import NotFound, Unavailable
+from memfold.engine.events import TICK, Scope, Source
+from memfold.engine.fold.comparison import differences
+from memfold.engine.fold.delivery import Rebase
+from memfold.engine.fold.projection import Fold
 from memfold.engine.fold.shard import MAIN, Generation, Shard
-from memfold.engine.fold.view import Rebase, View, masked
+from memfold.engine.fold.view import View
+from memfold.engine.secrets import masked
+from memfold.projections.summaries import outline
 from memfold.replay.drift import baseline as snapshot
 from memfold.replay.drift import comparison
 from memfold.replay.drift.comparison import Report
 
 _STEP_SECONDS = 0.5
-_EVENTS_A_TURN = 500
+_EVENTS_A_TURN = 2000
+_PATIENCE = 60
 
 
 class Progress(Struct, frozen=True):
@@ -33,10 +41,9 @@ class Progress(Struct, frozen=True):
 
 def start(shard: Shard, name: str, *, new_settings: bool) -> None:
     """With `new_settings`, all history is folded under the worker's settings, not those it was logged with."""
-    with shard.lock:
-        if not new_settings:
-            shard.discard(name)
-        shard.stage(name, Rebase(shard.archive.head, shard.policy) if new_settings else shard.live.rebase)
+    if not new_settings:
+        shard.discard(name)
+    shard.stage(name, Rebase(shard.archive.head, shard.policy.flat()) if new_settings else shard.live.rebase)
 
 
 def staged(shard: Shard, name: str) -> Generation:
@@ -47,60 +54,44 @@ def staged(shard: Shard, name: str) -> Generation:
 
 def step(shard: Shard, name: str, *, follow: bool = False) -> Progress:
     """Fold for a moment. With `follow`, the worker then keeps it up to date and makes its model calls."""
-    deadline = time.monotonic() + _STEP_SECONDS
-    while True:
-        with shard.lock:
-            generation = staged(shard, name)
-            generation.advance(limit=_EVENTS_A_TURN)
-            for view in generation.views.values():
-                view.touched.clear()
-            if not generation.lag or time.monotonic() > deadline:
-                generation.following |= follow and not generation.lag
-                return _progress(shard, generation)
-        time.sleep(0.0005)  # Let appends and reads take the lock.
-
-
-def _progress(shard: Shard, generation: Generation) -> Progress:
-    jobs = calls = rollups = 0
-    for view in generation.views.values() if not generation.lag else ():
-        waiting = view.db.run("SELECT scope_id, key FROM _jobs WHERE awaited").fetchall()
-        jobs += len(waiting)
-        if view.db["summaries"].exists():
-            calls += view.db.value("SELECT count(*) FROM summaries WHERE level = 'chunk' AND status = 'pending'")
-            calls -= sum(shard.archive.answer(*job) is not None for job in waiting)
-            rollups += len(_unsettled(view)) if shard.policy.model else 0
-    return Progress(shard.archive.head - generation.lag, shard.archive.head, max(calls, 0), jobs, rollups)
-
-
-def _unsettled(view: View) -> set[tuple[int, str]]:
-    """The summaries above a chunk that wait to be condensed, by scope and name."""
-    sql = """SELECT scope_id, level, key FROM summaries s WHERE level IN ('day', 'week', 'project')
-        AND (status = 'pending' OR EXISTS (SELECT 1 FROM _timers t WHERE t.scope_id = s.scope_id
-            AND projection = 'summaries' AND name = s.level || ':' || s.key))"""
-    return {(scope_id, snapshot.name_of(level, key)) for scope_id, level, key in view.db.run(sql)}
+    deadline, generation = time.monotonic() + _STEP_SECONDS, staged(shard, name)
+    for view in generation.views.values():
+        while view.advance(_EVENTS_A_TURN) and time.monotonic() < deadline:
+            pass
+        view.touched.clear()
+    head = shard.archive.head
+    # What was appended during the last step does not count, or a busy store would never be done.
+    if any(not view.backlog.keeps_up(id) for view in generation.views.values() for id in view.backlog.scopes()):
+        return Progress(min(head - generation.lag, head - 1), head)
+    if follow and not generation.following:
+        generation.following = True
+        shard.changed()
+    jobs = 0
+    for view in generation.views.values():
+        with view.reading(0) as fold:
+            jobs += fold.db.value("SELECT count(*) FROM _jobs WHERE awaited") + bool(view.lag)
+    with generation.views[MAIN].reading(0) as fold:
+        calls, rollups = outline.unanswered(fold), len(outline.unsettled(fold))
+    return Progress(head, head, calls, jobs, rollups)
 
 
 def reports(shard: Shard, name: str, now: int) -> list[Report]:
-    """For each scope, the drift from the live views to the rebuilt ones. The lock is free while they are compared."""
-    with shard.lock:
-        scopes = shard.archive.scopes()
-    return [_report(shard, name, scope_id, scope, now) for scope_id, scope in scopes.items()]
+    """For each scope, the drift from the live views to the rebuilt ones."""
+    return [_report(shard, name, stored.id, stored.scope, now) for stored in shard.archive.scopes()]
 
 
 def _report(shard: Shard, name: str, scope_id: int, scope: Scope, now: int) -> Report:
-    with shard.lock:
-        generation = staged(shard, name)
-        shard.catch_up()
-        while generation.lag:
-            generation.advance()
-        before, after = (snapshot.take(each, scope_id, now) for each in (shard.live, generation))
-        policy = generation.views[MAIN].fold(scope_id).policy
-        waiting = {place for id, place in _unsettled(generation.views[MAIN]) if id == scope_id and policy.model}
+    generation = staged(shard, name)
+    for view in (*shard.live.views.values(), *generation.views.values()):
+        view.catch_up(scope_id)
+    before, after = (snapshot.take(each, scope_id, now) for each in (shard.live, generation))
+    with generation.views[MAIN].reading(scope_id) as fold:
+        policy = fold.policy
+        waiting = {snapshot.name_of(level, key) for id, level, key in outline.unsettled(fold) if id == scope_id}
 
     @cache
     def event(source: Source) -> str:
-        with shard.lock:
-            record = shard.archive.find(scope_id, source)
+        record = shard.archive.find(scope_id, source)
         return comparison.evidence(masked(record, policy)) if record else ""
 
     report = Report(f"{scope.tenant}/{scope.name}", "rebuild", findings=comparison.compare(before, after, event))
@@ -113,18 +104,41 @@ def _report(shard: Shard, name: str, scope_id: int, scope: Scope, now: int) -> R
     return report.conclude()
 
 
-def compare(shard: Shard, name: str) -> dict[str, int]:
+def compare(shard: Shard, name: str, clock: Callable[[], int]) -> dict[str, int]:
     """The tables in which the live views differ from the rebuilt ones, with the number of rows."""
-    with shard.lock:
-        generation = staged(shard, name)
-        shard.catch_up()
-        while generation.lag:
-            generation.advance()
-        return {
-            f"{key}.{table}": count
-            for key, view in shard.live.views.items()
-            for table, count in view.differences(generation.views[key]).items()
-        }
+    found: Counter[str] = Counter()
+    for key, live in shard.live.views.items():
+        rebuilt = staged(shard, name).views[key]
+        for stored in shard.archive.scopes():
+            differing = _compare_scope(shard, live, rebuilt, stored.id, clock)
+            found.update({f"{key}.{table}": count for table, count in differing.items()})
+    return dict(found)
+
+
+def _compare_scope(shard: Shard, live: View, rebuilt: View, scope_id: int, clock: Callable[[], int]) -> dict[str, int]:
+    """At one position of the log, with the same answers in the archive, and with no timer that is overdue in either."""
+    archive, deadline = shard.archive, time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        rebuilt.catch_up(scope_id)
+        with live.locked():
+            live.catch_up(scope_id)
+        with live.reading(scope_id) as one:
+            rebuilt.catch_up(scope_id, upto=one.folded)
+            with rebuilt.reading(scope_id) as other:
+                if not archive.scope(scope_id).name:
+                    return {}
+                # A session that was folded again may have set a timer whose time had passed.
+                if live.by_session and (_overdue(one) or _overdue(other)):
+                    shard.log(one.scope, TICK, None, clock())
+                    continue
+                later = any(archive.items(shelf, scope_id, since=one.folded) for shelf in ("answers", "failures"))
+                if one.folded == other.folded and live.steady(one) and rebuilt.steady(other) and not later:
+                    return differences(one, other, live.projections)
+    raise Unavailable(f"the scope {archive.scope(scope_id).name!r} did not hold still long enough to be compared")
+
+
+def _overdue(fold: Fold) -> bool:
+    return bool(fold.db.value("SELECT 1 FROM _timers WHERE scope_id = ? AND due <= ?", fold.scope_id, fold.clock))
 
 
 def total(parts: list[Progress]) -> Progress:

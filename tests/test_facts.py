@@ -8,11 +8,12 @@ from support import ROOT, assistant, call, result, run, text_of, user
 from support.model import faithful, numbered
 
 from memfold import InvalidInput
-from memfold.engine.events import REMEMBER, Scope
+from memfold.engine.events import Scope
 from memfold.engine.fold.shard import Shard, own_event
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY
 from memfold.projections import built_in
+from memfold.projections.facts.statements import REMEMBER
 from memfold.projections.text import dedup
 
 

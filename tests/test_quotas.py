@@ -4,9 +4,9 @@ import pytest
 from support import conversation, eventually, run, user
 
 from memfold import BacklogFull, QuotaExceeded, Unavailable
-from memfold.engine import settings
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys
+from memfold.projections import settings
 
 
 def on_each_shard(memory):

@@ -8,11 +8,12 @@ from support import conversation
 
 from memfold import Projection
 from memfold.engine import codec, times
-from memfold.engine.events import END, MESSAGE, REMEMBER, SCOPE_SESSION, Record, Scope, digest
+from memfold.engine.events import END, MESSAGE, SCOPE_SESSION, Record, Scope, digest
 from memfold.engine.fold.shard import Arrival, Shard
 from memfold.engine.settings import Policy
 from memfold.engine.sqlite import database
 from memfold.projections import built_in
+from memfold.projections.facts.statements import REMEMBER
 
 POLICY = Policy(chunk_tokens=300, stream_events=10)
 START = times.micros("2026-01-05T22:00")

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from memfold.engine.errors import InvalidInput, StoreError
@@ -39,7 +39,17 @@ def _copy_archive(source: Path, file: Path) -> int:
         db.execute("VACUUM INTO ?", (str(file),))  # One transaction, and no deleted byte comes along.
     with closing(sqlite3.connect(file)) as db:
         with db:  # A rebuild that is under way is not part of it. This commit also syncs the file.
-            db.execute("REPLACE INTO _meta VALUES ('aside', '{}')")
+            db.execute("REPLACE INTO _meta VALUES ('aside', '{}'), ('remnants', 'null')")
         if (verdict := db.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
             raise StoreError(f"{source} is damaged: {verdict}")
         return int(db.execute("SELECT total(events) FROM sessions").fetchone()[0])
+
+
+def shard_count(folder: Path) -> int | None:
+    """How many shards the store has to which a shard's folder belongs, if it has an archive that says so."""
+    if not (folder / ARCHIVE).exists():
+        return None
+    with suppress(sqlite3.Error), closing(sqlite3.connect(folder / ARCHIVE)) as db:
+        for (count,) in db.execute("SELECT value FROM _meta WHERE key = 'shards'"):
+            return int(count)
+    return None

@@ -1,223 +1,325 @@
-"""A shard's archive: the source of truth, and the final order of its events."""
+"""An archive in one SQLite file."""
 
+import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import sqlite_utils
-from msgspec import Struct
+import msgspec
+from msgspec.structs import astuple
 
-from memfold.engine import codec
+from memfold.engine.archive import schema
+from memfold.engine.archive.interface import (
+    Archive,
+    Incident,
+    Item,
+    Mark,
+    Removal,
+    Shelf,
+    StoredScope,
+    StoredSession,
+)
 from memfold.engine.archive.segments import Segments
 from memfold.engine.errors import StoreError
-from memfold.engine.events import END, ERASED, INTERNAL, Record, Scope, Source, Verdict, fingerprint
-from memfold.engine.sqlite.database import Database, damaged
+from memfold.engine.events import END, INTERNAL, SCOPE_SESSION, Record, Scope, fingerprint
+from memfold.engine.sqlite.database import Writer, damaged
 from memfold.engine.times import NEVER
 
-FORMAT = 1
+FILE = "archive.db"
+
 _KEPT_INCIDENTS = 1000
+_WATCHED_SESSIONS = 1000
+_VALUES_A_QUERY = 500
+_WIDEST_STEP = 1000
+"""How many times `most` seqs a read of a sparse scope may span. It bounds the read where the scope is dense."""
 
-migrations = sqlite_utils.Migrations("archive")
-
-
-_FORMAT_1 = """
-CREATE TABLE scopes (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT, name TEXT, policy BLOB, stored INTEGER DEFAULT 0,
-    UNIQUE (tenant, name));
-CREATE TABLE sessions (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, scope_id INTEGER, name TEXT, length INTEGER DEFAULT 0,
-    events INTEGER DEFAULT 0, bytes INTEGER DEFAULT 0, first_time INTEGER, last_time INTEGER, ended INTEGER,
-    UNIQUE (scope_id, name));
-CREATE TABLE ids (
-    session_id INTEGER, hash BLOB, position INTEGER, digest BLOB, PRIMARY KEY (session_id, hash)) WITHOUT ROWID;
-CREATE TABLE segments (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, scope_id INTEGER, session_id INTEGER, first INTEGER, count INTEGER,
-    first_seq INTEGER, last_seq INTEGER, size INTEGER, data BLOB);
-CREATE INDEX segments_by_session ON segments (session_id, first, size);
-CREATE INDEX segments_by_seq ON segments (last_seq, first_seq, scope_id);
-CREATE TABLE seen (scope_id INTEGER, hash BLOB, PRIMARY KEY (scope_id, hash)) WITHOUT ROWID;
-CREATE TABLE payloads (scope_id INTEGER, hash BLOB, data BLOB, UNIQUE (scope_id, hash));
-CREATE TABLE answers (scope_id INTEGER, key TEXT, seq INTEGER, sources BLOB, data BLOB, UNIQUE (scope_id, key));
-CREATE TABLE embeddings (scope_id INTEGER, model TEXT, hash BLOB, vector BLOB, UNIQUE (scope_id, model, hash));
-CREATE TABLE horizons (
-    scope_id INTEGER PRIMARY KEY, seq INTEGER DEFAULT 0, time INTEGER, dropped INTEGER DEFAULT 0, checked INTEGER);
-CREATE TABLE snapshots (scope_id INTEGER, view TEXT, name TEXT, data BLOB, UNIQUE (scope_id, view, name));
-CREATE TABLE samples (scope_id INTEGER, time INTEGER, data BLOB, PRIMARY KEY (scope_id, time)) WITHOUT ROWID;
-CREATE TABLE tombstones (hash BLOB PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE incidents (id INTEGER PRIMARY KEY, time INTEGER, kind TEXT, scope_id INTEGER, session TEXT, detail TEXT)
-"""
-_COUNTED = {"segments": "data", "payloads": "data", "answers": "data", "embeddings": "vector", "snapshots": "data"}
-"""What a scope's `stored` adds up, for the archive quota."""
+_SCOPE = f"SELECT {', '.join(StoredScope.__struct_fields__)} FROM scopes"
+_SESSION = f"SELECT {', '.join(StoredSession.__struct_fields__)} FROM sessions"
+_ITEM = ", ".join(Item.__struct_fields__)
+_OF_A_SCOPE = ("segments", "sessions", "payloads", "payload_uses", "seen", "incidents", *schema.SHELVES)
 
 
-@migrations()
-def format_1(db: sqlite_utils.Database) -> None:
-    for statement in _FORMAT_1.split(";"):
-        db.execute(statement)
-    for table, column in _COUNTED.items():
-        for action, change in (
-            ("INSERT", "+ length(new.{0}) WHERE id = new"),
-            ("DELETE", "- length(old.{0}) WHERE id = old"),
-        ):
-            update = f"UPDATE scopes SET stored = stored {change.format(column)}.scope_id"
-            db.execute(f"CREATE TRIGGER {table}_{action.lower()} AFTER {action} ON {table} BEGIN {update}; END")
+def _own(records: Iterable[Record]) -> tuple[int, int]:
+    """The number and bytes of those that are users' events."""
+    sizes = [len(record.payload) for record in records if not record.kind.startswith(INTERNAL)]
+    return len(sizes), sum(sizes)
 
 
-class Stored(Struct, frozen=True):
-    """A session in the archive. `length` counts every position, the engine's own events and erased ones too."""
-
-    id: int
-    length: int
-
-
-class Archive:
-    def __init__(self, path: Path) -> None:
+class SqliteArchive(Archive):
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
         try:
-            self.db = Database(path, durable=True)
-            if (found := self.db.get("format", FORMAT)) > FORMAT:
-                self.db.close()
+            self._db = Writer(path, durable=durable)
+            if (found := self._db.get("format", schema.FORMAT)) > schema.FORMAT:
+                self._db.close()
                 raise StoreError(f"{path} has format {found}; upgrade memfold to open it")
-            migrations.apply(self.db)
+            with self._db.transaction():
+                schema.migrations.apply(self._db)
+                self.identity = self._db.get("identity") or os.urandom(12).hex()
+                self._db.put("identity", self.identity)
         except sqlite3.DatabaseError as error:
             advice = "; restore it from a backup" if damaged(error) else ""
             raise StoreError(f"cannot open the archive {path}: {error}{advice}") from None
-        with self.db.transaction():
-            self.identity: str = self.db.get("identity") or os.urandom(12).hex()
-            self.db.put("identity", self.identity)
-            self.db.put("format", FORMAT)
-        self.head: int = self.db.get("head", 0)
-        self.segments = Segments(self.db)
+        self.head = self._db.get("head", 0)
+        self._lock = threading.RLock()
+        self._segments = Segments(self._db)
         self._loose: dict[tuple[int, int], int] = {}
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        try:
-            with self.db.transaction():
-                self.head = self.db.get("head", 0)  # Another process may have written since.
+        with self._lock:
+            if self._db.conn.in_transaction:
                 yield
-                self.db.put("head", self.head)
-        except BaseException:
-            self.segments.forget_cache()  # The ids of segments that were rolled back will be used again.
-            self.head = self.db.get("head", 0)
-            raise
+                return
+            try:
+                with self._db.transaction():
+                    self.head = before = self._db.get("head", 0)  # Another process may have written since.
+                    yield
+                    if self.head != before:
+                        self._db.put("head", self.head)
+            except BaseException:
+                self._segments.forget_cache()  # The ids of segments that were rolled back will be used again.
+                self.head = self._db.get("head", 0)
+                raise
+
+    def _rows(self, sql: str, *parameters: Any) -> list[Any]:
+        with self._lock:
+            return self._db.run(sql, parameters).fetchall()
+
+    def _among(self, sql: str, values: Collection[Any], *parameters: Any) -> list[Any]:
+        """`sql` ends in IN."""
+        listed = list(values)
+        parts = [listed[start : start + _VALUES_A_QUERY] for start in range(0, len(listed), _VALUES_A_QUERY)]
+        return [row for part in parts for row in self._rows(f"{sql} ({','.join('?' * len(part))})", *parameters, *part)]
+
+    def _write(self, sql: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        if rows := list(rows):
+            with self.writing():
+                self._db.run_many(sql, rows)
+
+    def note(self, name: str, default: Any = None) -> Any:
+        with self._lock:
+            return self._db.get(name, default)
+
+    def set_note(self, name: str, value: Any) -> None:
+        with self.writing():
+            self._db.put(name, value)
 
     def scope_id(self, scope: Scope, *, create: bool = False) -> int:
-        """0 if there is no such scope."""
-        found = self.db.value("SELECT id FROM scopes WHERE tenant = ? AND name = ?", scope.tenant, scope.name)
-        if found is None and create:
-            found = self.db.run("INSERT INTO scopes (tenant, name) VALUES (?, ?)", (scope.tenant, scope.name)).lastrowid
-        return found or 0
+        for (id,) in self._rows("SELECT id FROM scopes WHERE tenant = ? AND name = ?", scope.tenant, scope.name):
+            return int(id)
+        if not create:
+            return 0
+        self._write("INSERT OR IGNORE INTO scopes (tenant, name) VALUES (?, ?)", [(scope.tenant, scope.name)])
+        return self.scope_id(scope)
 
-    def scope(self, scope_id: int) -> Scope:
-        return Scope(*self.db.run("SELECT tenant, name FROM scopes WHERE id = ?", (scope_id,)).fetchone() or ("", ""))
+    def scope(self, scope_id: int) -> StoredScope:
+        found = self._rows(f"{_SCOPE} WHERE id = ?", scope_id)
+        return StoredScope(*found[0]) if found else StoredScope(scope_id, "", "")
 
-    def scopes(self) -> dict[int, Scope]:
-        return {id: Scope(tenant, name) for id, tenant, name in self.db.run("SELECT id, tenant, name FROM scopes")}
+    def scopes(self, changed_after: int = -1) -> list[StoredScope]:
+        return [StoredScope(*row) for row in self._rows(f"{_SCOPE} WHERE head > ? ORDER BY head", changed_after)]
 
-    def session(self, scope_id: int, name: str) -> Stored | None:
-        sql = "SELECT id, length FROM sessions WHERE scope_id = ? AND name = ?"
-        row = self.db.run(sql, (scope_id, name)).fetchone()
-        return Stored(*row) if row else None
+    def stored_by_tenant(self) -> dict[str, int]:
+        return dict(self._rows("SELECT tenant, sum(stored) FROM scopes GROUP BY 1"))
 
-    def position(self, scope_id: int, source: Source) -> int | None:
-        sql = "SELECT position FROM ids JOIN sessions s ON s.id = session_id WHERE scope_id=? AND name=? AND hash=?"
-        return self.db.value(sql, scope_id, source.session, fingerprint(source.id))  # type: ignore[no-any-return]
+    def update_scope(self, scope_id: int, **fields: Any) -> None:
+        assignments = ", ".join(f"{name} = ?" for name in fields)
+        self._write(f"UPDATE scopes SET {assignments} WHERE id = ?", [(*fields.values(), scope_id)])
 
-    def judge(self, scope: Scope, session: str, marks: list[tuple[str, bytes]]) -> list[Verdict]:
-        """For each id and digest, whether the archive would take it."""
-        stored, run = self.session(self.scope_id(scope), session), self.db.run
-        any_erased = run("SELECT 1 FROM tombstones LIMIT 1").fetchone()
-        earlier: dict[str, bytes] = {}
-        verdicts: list[Verdict] = []
-        for id, digest in marks:
-            known = earlier.get(id)
-            if known is None and stored:
-                row = run(
-                    "SELECT digest FROM ids WHERE session_id=? AND hash=?", (stored.id, fingerprint(id))
-                ).fetchone()
-                known = row[0] if row else None
-            if known is not None:
-                verdicts.append("duplicate" if known == digest else "conflict")
-            elif any_erased and self.buried(tombstone(scope, session, fingerprint(id), digest)):
-                verdicts.append("erased")
-            elif any_erased and self.buried(tombstone(scope, session, fingerprint(id))):
-                verdicts.append("reused")
+    def session(self, scope_id: int, name: str) -> StoredSession | None:
+        found = self._rows(f"{_SESSION} WHERE scope_id = ? AND name = ?", scope_id, name)
+        return StoredSession(*found[0]) if found else None
+
+    def sessions(self, scope_id: int | None = None) -> list[StoredSession]:
+        if scope_id is None:
+            return [StoredSession(*row) for row in self._rows(f"{_SESSION} ORDER BY id")]
+        return [StoredSession(*row) for row in self._rows(f"{_SESSION} WHERE scope_id = ? ORDER BY id", scope_id)]
+
+    def some_sessions(self, scope_id: int, count: int) -> list[StoredSession]:
+        if self.scope(scope_id).sessions <= count:
+            return self.sessions(scope_id)
+        end = "(SELECT {}(id) FROM sessions WHERE scope_id = ?1)"
+        ((low, high),) = self._rows(f"SELECT {end.format('min')}, {end.format('max')}", scope_id)
+        spots = json.dumps([high - (high - low) * step // count for step in range(count)])
+        nearest = "SELECT (SELECT min(id) FROM sessions WHERE scope_id = ? AND id >= value) FROM json_each(?)"
+        return [StoredSession(*row) for row in self._rows(f"{_SESSION} WHERE id IN ({nearest})", scope_id, spots)]
+
+    def add(self, scope_id: int, session: str, records: list[Record], digests: list[bytes]) -> None:
+        with self.writing():
+            if stored := self.session(scope_id, session):
+                session_id, length = stored.id, stored.length
             else:
-                verdicts.append("new")
-            earlier.setdefault(id, known or digest)
-        return verdicts
+                made = self._db.run("INSERT INTO sessions (scope_id, name) VALUES (?, ?)", (scope_id, session))
+                session_id, length = made.lastrowid or 0, 0
+            for position, record in enumerate(records, length):
+                record.session, record.position = session, position
+            ids = [(session_id, fingerprint(r.id), r.position, d) for r, d in zip(records, digests, strict=True) if d]
+            self._db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", ids)
+            self._loose[scope_id, session_id] = self._segments.append(scope_id, session_id, records)
+            if len(self._loose) > _WATCHED_SESSIONS:
+                del self._loose[next(iter(self._loose))]
+            events, size = _own(records)
+            times = [record.time for record in records if not (events and record.kind.startswith(INTERNAL))]
+            self._db.run(
+                "UPDATE sessions SET ended = ?2 OR (NOT ?1 AND ended IS 1),"
+                " first_time = min(coalesce(first_time, ?3), ?3),"
+                " last_time = iif(?1 OR last_time IS NULL, max(coalesce(last_time, ?4), ?4), last_time) WHERE id = ?5",
+                (events, records[-1].kind == END, min(times), max(times), session_id),
+            )
+            begun = not stored and session != SCOPE_SESSION
+            sql = "UPDATE scopes SET head = max(head, ?), sessions = sessions + ? WHERE id = ?"
+            self._db.run(sql, (records[-1].seq, begun, scope_id))
+            self._grow(scope_id, session_id, len(records), events, size)
+
+    def _grow(self, scope_id: int, session_id: int, length: int, events: int, size: int) -> None:
+        for table, id in (("scopes", scope_id), ("sessions", session_id)):
+            sql = f"UPDATE {table} SET length = length + ?, events = events + ?, bytes = bytes + ? WHERE id = ?"
+            self._db.run(sql, (length, events, size, id))
+
+    def marks(self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0) -> list[Mark]:
+        if not (stored := self.session(scope_id, session)):
+            return []
+        sql = "SELECT hash, digest, position FROM ids WHERE session_id = ? AND position >= ?"
+        if hashes is None:
+            return [Mark(*row) for row in self._rows(f"{sql} ORDER BY position", stored.id, start)]
+        found = [Mark(*row) for row in self._among(f"{sql} AND hash IN", hashes, stored.id, start)]
+        return sorted(found, key=lambda mark: mark.position)
+
+    def read(self, scope_id: int, session: str, start: int = 0, stop: int = NEVER) -> Iterator[Record]:
+        stored, start = self.session(scope_id, session), max(start, 0)
+        while stored and start < min(stop, stored.length):
+            with self._lock:
+                batch = self._segments.of_session(scope_id, stored.id, session, start, min(stop, stored.length))
+            if not batch:
+                return
+            yield from batch
+            start += len(batch)
+
+    def read_scope(self, scope_id: int, after: int, most: int) -> tuple[list[Record], int]:
+        with self._lock:
+            stored = self.scope(scope_id)
+            sparseness = min(max(stored.head // max(stored.length, 1), 1), _WIDEST_STEP)
+            records, reached = self._segments.of_scope(scope_id, after, most * sparseness)
+        if len(records) > most:
+            return records[:most], records[most - 1].seq
+        return records, max(after, min(reached or NEVER, stored.head))
+
+    def replace(self, scope_id: int, session: str, records: Mapping[int, Record]) -> None:
+        with self.writing():
+            if stored := self.session(scope_id, session):
+                before, after = _own(self._segments.replace(scope_id, stored.id, records)), _own(records.values())
+                self._grow(scope_id, stored.id, 0, after[0] - before[0], after[1] - before[1])
+
+    def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:
+        if stored := self.session(scope_id, session):
+            self._write("DELETE FROM ids WHERE session_id = ? AND hash = ?", [(stored.id, hash) for hash in hashes])
+
+    def drop_session(self, scope_id: int, session: str) -> None:
+        with self.writing():
+            if not (stored := self.session(scope_id, session)):
+                return
+            run = self._db.run
+            self._segments.drop_session(scope_id, stored.id)
+            self._grow(scope_id, stored.id, -stored.length, -stored.events, -stored.bytes)
+            run("UPDATE scopes SET sessions = sessions - ? WHERE id = ?", (session != SCOPE_SESSION, scope_id))
+            run("DELETE FROM ids WHERE session_id = ?", (stored.id,))
+            run("DELETE FROM sessions WHERE id = ?", (stored.id,))
+            self.drop_incidents(scope_id, session)
+            for shelf in schema.SHELVES:
+                run(f"DELETE FROM {shelf} WHERE scope_id = ? AND session = ? AND session != ''", (scope_id, session))
+
+    def drop_scope(self, scope_id: int) -> None:
+        with self.writing():
+            self._db.run("DELETE FROM ids WHERE session_id IN (SELECT id FROM sessions WHERE scope_id=?)", (scope_id,))
+            for table in _OF_A_SCOPE:
+                self._db.run(f"DELETE FROM {table} WHERE scope_id = ?", (scope_id,))
+            self._db.run("DELETE FROM scopes WHERE id = ?", (scope_id,))
+            self._segments.forget_cache()
 
     def bury(self, tombstones: Iterable[bytes]) -> None:
-        self.db.run_many("INSERT OR IGNORE INTO tombstones VALUES (?)", ((each,) for each in tombstones))
+        self._write("INSERT OR IGNORE INTO tombstones VALUES (?)", ((each,) for each in tombstones))
 
-    def buried(self, tombstone: bytes) -> bool:
-        return bool(self.db.value("SELECT 1 FROM tombstones WHERE hash = ?", tombstone))
+    def buried(self, tombstones: Collection[bytes]) -> set[bytes]:
+        return {hash for (hash,) in self._among("SELECT hash FROM tombstones WHERE hash IN", tombstones)}
 
-    def add(self, scope_id: int, name: str, records: list[Record], digests: list[bytes]) -> None:
-        """Append to a session records that have their `seq`. Events with no digest cannot be found by id."""
-        if not (stored := self.session(scope_id, name)):
-            row = self.db.run("INSERT INTO sessions (scope_id, name) VALUES (?, ?)", (scope_id, name))
-            stored = Stored(row.lastrowid or 0, 0)
-        for position, record in enumerate(records, stored.length):
-            record.session, record.position = name, position
-        ids = [(stored.id, fingerprint(r.id), r.position, d) for r, d in zip(records, digests, strict=True) if d]
-        self.db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", ids)
-        self._loose[scope_id, stored.id] = self.segments.append(scope_id, stored.id, records)
-        own = [record for record in records if not record.kind.startswith(INTERNAL)]
-        times = [record.time for record in own or records]
-        self.db.run(
-            "UPDATE sessions SET length = length + ?1, events = events + ?2, bytes = bytes + ?3,"
-            " ended = ?4 OR (NOT ?2 AND ended IS 1),"
-            " first_time = min(coalesce(first_time, ?5), ?5),"
-            " last_time = iif(?2 OR last_time IS NULL, max(coalesce(last_time, ?6), ?6), last_time) WHERE id = ?7",
-            (len(records), len(own), sum(len(r.payload) for r in own), records[-1].kind == END, min(times), max(times),
-             stored.id),
-        )  # fmt: skip
-        if len(self._loose) > 1000:
-            del self._loose[next(iter(self._loose))]
+    def any_buried(self) -> bool:
+        return bool(self._rows("SELECT 1 FROM tombstones LIMIT 1"))
 
-    def read(self, scope_id: int, name: str, start: int = 0, stop: int = NEVER) -> Iterator[Record]:
-        stored = self.session(scope_id, name)
-        return self.segments.of_session(scope_id, stored.id, name, start, stop) if stored else iter(())
-
-    def find(self, scope_id: int, source: Source) -> Record | None:
-        """None also if retention has dropped it, though its id is still known."""
-        position = self.position(scope_id, source)
-        found = () if position is None else self.read(scope_id, source.session, position, position + 1)
-        return next((record for record in found if record.kind != ERASED), None)
-
-    def horizon(self, scope_id: int) -> int:
-        """The seq up to which the scope's snapshot stands in for its events. 0 if it has none."""
-        return self.db.value("SELECT seq FROM horizons WHERE scope_id = ?", scope_id) or 0
-
-    def answer(self, scope_id: int, key: str, before: int = NEVER) -> Any:
-        """An erased answer may be recorded again under its key, and must not count for the outcomes `before` that."""
-        stored = self.db.value("SELECT data FROM answers WHERE scope_id=? AND key=? AND seq<?", scope_id, key, before)
-        return None if stored is None else codec.thaw(stored, dict[str, Any])
-
-    def keep_answer(self, scope_id: int, key: str, answer: Any, sources: list[Source]) -> None:
-        """The first valid answer wins."""
-        row = (scope_id, key, self.head, codec.freeze(sources), codec.freeze(answer))
-        self.db.run("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?)", row)
-
-    def report(self, time: int, kind: str, scope_id: int = 0, session: str = "", detail: str = "") -> None:
-        """Note something that an operator should know of, such as a conflict or a gap."""
-        with self.db.transaction():
-            sql = "INSERT INTO incidents (time, kind, scope_id, session, detail) VALUES (?, ?, ?, ?, ?)"
-            id = self.db.run(sql, (time, kind, scope_id, session, detail)).lastrowid or 0
-            self.db.run("DELETE FROM incidents WHERE id <= ?", (id - _KEPT_INCIDENTS,))
-
-    def tidy(self, least: int) -> None:
-        """Merge the loose segments of each recently written session that has at least `least`."""
+    def put(self, shelf: Shelf, scope_id: int, items: Iterable[Item]) -> None:
+        if not (latest := {item.key: item for item in items}):
+            return
         with self.writing():
-            for scope_id, session_id in [key for key, loose in self._loose.items() if loose >= least]:
-                self.segments.merge(scope_id, session_id)
-                del self._loose[scope_id, session_id]
+            self.delete(shelf, scope_id, latest)  # REPLACE would not fire the trigger that counts stored bytes.
+            sql = f"INSERT INTO {shelf} (scope_id, {_ITEM}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            self._write(sql, [(scope_id, *astuple(item)) for item in latest.values()])
 
+    def get(self, shelf: Shelf, scope_id: int, keys: Collection[str]) -> dict[str, Item]:
+        found = self._among(f"SELECT {_ITEM} FROM {shelf} WHERE scope_id = ? AND key IN", keys, scope_id)
+        return {row[0]: Item(*row) for row in found}
 
-def tombstone(scope: Scope, session: str, id_hash: bytes, digest: bytes = b"") -> bytes:
-    """Stands for an erased event, or with no digest for its id, without holding its names or its words."""
-    return fingerprint(scope.tenant, scope.name, session, id_hash + digest)
+    def items(self, shelf: Shelf, scope_id: int, *, session: str | None = None, since: int = -NEVER) -> list[Item]:
+        sql = f"SELECT {_ITEM} FROM {shelf} WHERE scope_id = ?"
+        if session:
+            found = self._rows(f"{sql} AND session = ? AND session != '' AND +seq >= ?", scope_id, session, since)
+        else:
+            found = self._rows(f"{sql} AND seq >= ? AND (? OR session = '')", scope_id, since, session is None)
+        return sorted((Item(*row) for row in found), key=lambda item: (item.seq, item.position, item.key))
+
+    def keys(self, shelf: Shelf, scope_id: int) -> list[str]:
+        return [key for (key,) in self._rows(f"SELECT key FROM {shelf} WHERE scope_id = ? ORDER BY key", scope_id)]
+
+    def count(self, shelf: Shelf, scope_id: int) -> int:
+        return int(self._rows(f"SELECT count(*) FROM {shelf} WHERE scope_id = ?", scope_id)[0][0])
+
+    def delete(self, shelf: Shelf, scope_id: int, keys: Iterable[str]) -> None:
+        self._write(f"DELETE FROM {shelf} WHERE scope_id = ? AND key = ?", [(scope_id, key) for key in keys])
+
+    def add_removal(self, removal: Removal) -> None:
+        self._write("INSERT INTO removals (data) VALUES (?)", [(msgspec.msgpack.encode(removal),)])
+
+    def removals(self, after: int = 0) -> dict[int, Removal]:
+        found = self._rows("SELECT id, data FROM removals WHERE id > ? ORDER BY id", after)
+        return {id: msgspec.msgpack.decode(data, type=Removal) for id, data in found}
+
+    def last_removal(self) -> int:
+        return int(self._rows("SELECT total(seq) FROM sqlite_sequence WHERE name = 'removals'")[0][0])
+
+    def drop_removals(self, upto: int) -> None:
+        self._write("DELETE FROM removals WHERE id <= ?", [(upto,)])
+
+    def report(self, incident: Incident) -> None:
+        with self.writing():
+            sql = "INSERT INTO incidents (time, kind, scope_id, session, detail) VALUES (?, ?, ?, ?, ?)"
+            id = self._db.run(sql, astuple(incident)).lastrowid or 0
+            self._db.run("DELETE FROM incidents WHERE id <= ?", (id - _KEPT_INCIDENTS,))
+
+    def incidents(self) -> list[Incident]:
+        found = self._rows("SELECT time, kind, scope_id, session, detail FROM incidents ORDER BY id DESC")
+        return [Incident(*row) for row in found]
+
+    def drop_incidents(self, scope_id: int, session: str) -> None:
+        self._write("DELETE FROM incidents WHERE scope_id = ? AND session = ?", [(scope_id, session)])
+
+    def tidy(self, *, thoroughly: bool = False) -> None:
+        least = 2 if thoroughly else 4
+        with self._lock:
+            with self.writing():
+                for scope_id, session_id in [key for key, loose in self._loose.items() if loose >= least]:
+                    self._segments.merge(scope_id, session_id)
+                    del self._loose[scope_id, session_id]
+            self._db.shrink()
+
+    def wipe(self) -> bool:
+        with self._lock:
+            return self._db.wipe()
+
+    def size(self) -> int:
+        return self._db.bytes
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()

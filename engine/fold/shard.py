@@ -1,41 +1,33 @@
-"""A shard's folder: its archive and the views that follow it. There is no Redis here, so fixtures use it too."""
+"""A shard's archive and the views that follow it. There is no Redis here, so fixtures use it too."""
 
 import shutil
-import sqlite3
 import threading
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import structlog
-from msgspec import Struct
 
-from memfold.engine import codec
-from memfold.engine.archive.sqlite import Archive
-from memfold.engine.events import OUTCOME, POLICY, SCOPE_SESSION, TAKEN, TICK, Event, Record, Scope
-from memfold.engine.fold.projection import Job, Projection, Work
-from memfold.engine.fold.view import BATCH, Batch, Rebase, View, masked
+from memfold.engine.archive import intake, schema
+from memfold.engine.archive.intake import Arrival, own_event
+from memfold.engine.archive.interface import Archive
+from memfold.engine.errors import Unavailable
+from memfold.engine.events import TICK, Scope
+from memfold.engine.fold.delivery import Rebase
+from memfold.engine.fold.projection import Projection
+from memfold.engine.fold.view import View
 from memfold.engine.settings import Policy
 from memfold.engine.sqlite import database
 from memfold.engine.times import NEVER
 
-logger = structlog.get_logger()
-
 MAIN = "views"
-"""The view of the built-in projections."""
+"""The view from which contexts are published."""
 
 Layout = Mapping[str, Sequence[Projection]]
 """The projections of each view, by the name of its file."""
 
-
-class Arrival(Struct):
-    """An event for the archive. With no digest it is the engine's own, and is never a duplicate."""
-
-    scope: Scope
-    record: Record
-    digest: bytes = b""
+_SCOPES_A_TICK = 200
 
 
 class Generation:
@@ -52,49 +44,38 @@ class Generation:
     def lag(self) -> int:
         return max(view.lag for view in self.views.values())
 
-    def advance(self, fresh: Batch = (), limit: int = BATCH) -> None:
-        for view in self.views.values():
-            try:
-                view.advance(fresh, limit)
-            except sqlite3.DatabaseError as error:
-                if not database.damaged(error):
-                    raise
-                logger.warning("view is damaged; rebuilding it", view=view.path.name)
-                view.start_again()
-
     def close(self) -> None:
         for view in self.views.values():
-            view.db.close()
+            view.close()
 
 
 class Shard:
-    """Hold `lock` around every use."""
+    """It is safe across threads. Each view is folded by whoever calls its `step`."""
 
-    def __init__(self, folder: Path, layout: Layout, policy: Policy) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.folder, self.layout, self.policy = folder, layout, policy
-        self.lock = threading.RLock()
-        self.archive = Archive(folder / "archive.db")
-        self._frozen_policy = codec.freeze(policy)
-        self.live = self._open_live()
-        self.aside: dict[str, Generation] = {}
-        for name, rebase in self.archive.db.get("aside", {}).items():
-            self.aside[name] = Generation(folder / name, layout, self.archive, msgspec.convert(rebase, Rebase | None))
+    def __init__(self, folder: Path, archive: Archive, layout: Layout, policy: Policy) -> None:
+        self.folder, self.archive, self.layout, self.policy = folder, archive, layout, policy
+        self.changed: Callable[[], None] = lambda: None
+        """Called when the worker has logged an event of its own."""
+        self._staging = threading.RLock()
+        self._upgrade()
+        self.live = Generation(folder, layout, archive, msgspec.convert(archive.note("rebase"), Rebase | None))
+        self.live.following = True
+        self.aside = {
+            name: Generation(folder / name, layout, archive, msgspec.convert(rebase, Rebase | None))
+            for name, rebase in archive.note("aside", {}).items()
+        }
         for unfinished in folder.glob(f"*/{MAIN}.db"):
             if unfinished.parent.name not in self.aside:
                 shutil.rmtree(unfinished.parent)
 
-    def drop_unrun_views(self) -> None:
-        """A view whose projection this worker does not run cannot be erased from. It is rebuilt when it next runs."""
-        for path in [*self.folder.glob("view-*.db"), *self.folder.glob("*/view-*.db")]:
-            if path.stem not in self.layout:
-                database.remove(path)
-
-    def _open_live(self) -> Generation:
-        rebase = msgspec.convert(self.archive.db.get("rebase"), Rebase | None)
-        live = Generation(self.folder, self.layout, self.archive, rebase)
-        live.following = True
-        return live
+    def _upgrade(self) -> None:
+        if old_format := self.archive.note(schema.UPGRADING):
+            with self.archive.writing():
+                for stored in self.archive.scopes():
+                    for projection in self.layout[MAIN]:
+                        projection.upgrade(self.archive, stored.id, old_format)
+                self.archive.set_note(schema.UPGRADING, None)
+                self.archive.set_note("republish", True)
 
     @property
     def main(self) -> View:
@@ -105,151 +86,84 @@ class Shard:
             if generation.following or not following:
                 yield from generation.views.values()
 
-    def ingest(self, arrivals: list[Arrival], *, fold: bool = True) -> set[tuple[Scope, str]]:
-        """Archive events in the order given, then fold them. Returns the sessions of which some were not taken."""
-        archive, spans = self.archive, defaultdict(list)
-        for arrival in arrivals:
-            spans[arrival.scope, arrival.record.session].append(arrival)
-        fresh: list[tuple[int, Record]] = []
-        refused, dropped = set(), set()
-        with archive.writing():
-            for (scope, session), span in spans.items():
-                named = [arrival for arrival in span if arrival.digest]
-                verdicts = archive.judge(scope, session, [(a.record.id, a.digest) for a in named]) if named else []
-                for arrival, verdict in zip(named, verdicts, strict=True):
-                    if verdict not in TAKEN:
-                        refused.add((scope, session))
-                        dropped.add(id(arrival))
-                    if verdict == "conflict":
-                        archive.report(
-                            arrival.record.logged, verdict, archive.scope_id(scope), session, arrival.record.id
-                        )
-            scope_ids: dict[Scope, int] = {}
-            taken: dict[tuple[int, str], list[Arrival]] = defaultdict(list)
-            for arrival in arrivals:
-                if id(arrival) in dropped:
-                    continue
-                announced: list[Arrival] = []
-                if arrival.scope not in scope_ids:
-                    scope_ids[arrival.scope] = archive.scope_id(arrival.scope, create=True)
-                    announced = self._announce_policy(scope_ids[arrival.scope], arrival)
-                for each in (*announced, arrival):
-                    archive.head += 1
-                    each.record.seq = archive.head
-                    each.record.id = each.record.id or f"memfold-{archive.head}"
-                    taken[scope_ids[each.scope], each.record.session].append(each)
-                    fresh.append((scope_ids[each.scope], each.record))
-            for (scope_id, session), span in taken.items():
-                archive.add(scope_id, session, [a.record for a in span], [a.digest for a in span])
-        if fold:
-            self.advance(fresh)
-        return refused
+    def drop_unrun_views(self) -> None:
+        """A view whose projection this worker does not run cannot be erased from. It is rebuilt when it next runs."""
+        for path in [*self.folder.glob("view-*.db"), *self.folder.glob("*/view-*.db")]:
+            if path.stem not in self.layout:
+                database.remove(path)
 
-    def _announce_policy(self, scope_id: int, before: Arrival) -> list[Arrival]:
-        sql = "UPDATE scopes SET policy = ?1 WHERE id = ?2 AND policy IS NOT ?1"
-        if not self.archive.db.run(sql, (self._frozen_policy, scope_id)).rowcount:
-            return []
-        return [own_event(before.scope, POLICY, msgspec.to_builtins(self.policy), before.record.logged)]
+    def ingest(self, arrivals: list[Arrival]) -> set[tuple[Scope, str]]:
+        return intake.ingest(self.archive, arrivals, self.policy)
 
     def log(self, scope: Scope, kind: str, data: Any, now: int) -> None:
-        self.ingest([own_event(scope, kind, data, now)])
-
-    def advance(self, fresh: Batch = ()) -> None:
-        for generation in (self.live, *self.aside.values()):
-            if generation.following:
-                generation.advance(fresh)
+        """Log an event of the worker's own, unless its scope has been erased."""
+        with self.archive.writing():
+            if self.archive.scope_id(scope):
+                self.ingest([own_event(scope, kind, data, now)])
+        self.changed()
 
     def catch_up(self) -> None:
-        while any(view.lag for view in self.views(following=True)):
-            self.advance()
+        """In this thread, for where no worker runs."""
+        for view in self.views(following=True):
+            while view.advance():
+                pass
 
-    def next_timer(self) -> int:
-        """A view that lags may hold timers that a later event of the log already fires, so it has no say."""
-        views = (view for view in self.views(following=True) if not view.lag)
-        return min((view.db.value("SELECT min(due) FROM _timers") or NEVER for view in views), default=NEVER)
+    def next_timer(self, views: Sequence[View] = ()) -> int:
+        found = (view.next_timers() for view in views or self.views(following=True))
+        return min((due for timers in found for due in timers.values()), default=NEVER)
 
-    def tick(self, now: int) -> None:
+    def tick(self, now: int, views: Sequence[View] = ()) -> None:
         """Log that time has passed, in each scope where a timer is due."""
-        sql = "SELECT DISTINCT scope_id FROM _timers INDEXED BY _timers_by_due WHERE due <= ? LIMIT 200"
-        views = [view for view in self.views(following=True) if not view.lag]
-        if due := {scope_id for view in views for (scope_id,) in view.db.run(sql, (now,))}:
-            self.ingest([own_event(self.archive.scope(scope_id), TICK, None, now) for scope_id in sorted(due)])
-
-    def jobs(self) -> dict[int, Job]:
-        """The oldest job of each scope."""
-        sql = "SELECT scope_id, key, projection, payload, awaited, min(seq) FROM _jobs GROUP BY scope_id ORDER BY 6"
-        views = [view for view in self.views(following=True) if not view.lag]
-        return {row[0]: Job(*row[:5]) for view in reversed(views) for row in view.db.run(sql)}
-
-    def _waiting_for(self, job: Job) -> View | None:
-        return next((view for view in self.views(following=True) if view.job(job.scope_id, job.key)), None)
-
-    def prepare(self, job: Job) -> Work | None:
-        """None if the job is no longer wanted. A recorded answer is used again, with no call."""
-        if not (view := self._waiting_for(job)):
-            return None
-        if (recorded := self.archive.answer(job.scope_id, job.key)) is not None:
-            return Work(lambda ask: recorded)
-        fold = view.fold(job.scope_id)
-
-        def read(session: str, start: int, stop: int) -> list[Event]:
-            return [masked(record, fold.policy) for record in self.archive.read(job.scope_id, session, start, stop)]
-
-        return next(p for p in view.projections if p.name == job.projection).prepare(fold, job, read)
-
-    def finish(self, job: Job, work: Work, answer: dict[str, Any] | None, reason: str, now: int) -> None:
-        """Log a job's outcome, unless what the model was shown has been erased in the meantime."""
-        erased = any(self.archive.position(job.scope_id, source) is None for source in work.sources)
-        if self._waiting_for(job) and not erased:
-            if answer is not None:
-                self.archive.keep_answer(job.scope_id, job.key, answer, work.sources)
-            self.log(self.archive.scope(job.scope_id), OUTCOME, {"key": job.key, "reason": reason}, now)
+        due = {id for view in views or self.views(following=True) for id in view.next_timers(now, _SCOPES_A_TICK)}
+        with self.archive.writing():
+            scopes = [self.archive.scope(scope_id) for scope_id in sorted(due)]
+            self.ingest([own_event(stored.scope, TICK, None, now) for stored in scopes if stored.name])
+        self.changed()
 
     def stage(self, name: str, rebase: Rebase | None) -> Generation:
         """Start a generation beside the live one, or go on with the one of that name if its policy is the same."""
-        old = self.aside.get(name)
-        if old and (old.rebase and old.rebase.policy) == (rebase and rebase.policy):
-            return old
-        self.discard(name)
-        self.aside[name] = Generation(self.folder / name, self.layout, self.archive, rebase)
-        self._register_aside()
-        return self.aside[name]
+        with self._staging:
+            old = self.aside.get(name)
+            if old and (old.rebase.has(Policy.of(rebase.policy)) if old.rebase and rebase else old.rebase == rebase):
+                return old
+            self.discard(name)
+            self._set_aside(self.aside | {name: Generation(self.folder / name, self.layout, self.archive, rebase)})
+            return self.aside[name]
 
     def discard(self, name: str) -> None:
-        if generation := self.aside.pop(name, None):
-            generation.close()
-            self._register_aside()
-            shutil.rmtree(generation.folder)
+        with self._staging:
+            if generation := self.aside.get(name):
+                self._set_aside({other: each for other, each in self.aside.items() if other != name})
+                with suppress(Unavailable):  # One that hangs keeps its file open, but nobody can open it again.
+                    generation.close()
+                shutil.rmtree(generation.folder)
 
-    def _register_aside(self) -> None:
-        self.archive.db.put("aside", {name: generation.rebase for name, generation in self.aside.items()})
+    def _set_aside(self, aside: dict[str, Generation]) -> None:
+        self.aside = aside
+        self.archive.set_note("aside", {name: generation.rebase for name, generation in aside.items()})
 
     def promote(self, name: str) -> None:
         """A crash halfway leaves files whose signature does not match, and those are rebuilt."""
-        generation = self.aside[name]
-        while generation.lag:
-            generation.advance()
-        self.archive.db.put("rebase", generation.rebase)
-        generation.close()
-        self.live.close()
-        for view in generation.views.values():
-            database.remove(self.folder / view.path.name)
-            view.path.rename(self.folder / view.path.name)
-        self.live = self._open_live()
-        self.discard(name)
+        with self._staging:
+            generation = self.aside[name]
+            generation.following = False
+            self.archive.set_note("rebase", generation.rebase)
+            self.live.rebase = generation.rebase
+            for key, view in generation.views.items():
+                for scope_id in view.backlog.scopes():
+                    view.catch_up(scope_id)
+                self.live.views[key].start_again(view)
+            self.discard(name)
+        self.changed()
 
-    def databases(self) -> list[database.Database]:
-        return [self.archive.db, *(view.db for view in self.views())]
-
-    def tidy(self, least_loose: int = 4) -> None:
-        self.archive.tidy(least_loose)
-        for db in self.databases():
-            db.shrink()
+    def tidy(self, *, thoroughly: bool = False) -> None:
+        self.archive.tidy(thoroughly=thoroughly)
+        for view in self.views():
+            with suppress(Unavailable), view.locked(0):
+                view.db.shrink()
 
     def close(self) -> None:
-        for db in self.databases():
-            db.close()
-
-
-def own_event(scope: Scope, kind: str, data: Any, now: int) -> Arrival:
-    return Arrival(scope, Record("", kind, codec.pack(data), now, now, SCOPE_SESSION))
+        for view in self.views():
+            with suppress(Unavailable):
+                view.close()
+        self.archive.close()

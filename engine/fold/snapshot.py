@@ -1,13 +1,21 @@
-"""A scope's rows at its retention horizon. They are kept in the archive, since no fold can make them again."""
+"""The rows that a user's projection had at a scope's retention horizon. No fold can make them again."""
 
 from typing import Any
 
 from memfold.engine import codec
-from memfold.engine.archive.sqlite import Archive
+from memfold.engine.archive.interface import Archive, Item
+from memfold.engine.fold.file import BOOKKEEPING, tables
+from memfold.engine.fold.projection import Projection
 from memfold.engine.sqlite.database import Database
 
-BUILT_IN = ""
-_POLICIES = "_scopes"
+
+def _owner(projection: Projection) -> str:
+    """Its rows are of no use to its next version."""
+    return f"{projection.name} {projection.version}"
+
+
+def _tables(db: Database) -> list[str]:
+    return [table for table in tables(db) if table not in BOOKKEEPING]
 
 
 def _columns(db: Database, table: str) -> list[str]:
@@ -22,21 +30,21 @@ def _listed(columns: list[str]) -> str:
     return ", ".join(f'"{name}"' for name in columns)
 
 
-def save(archive: Archive, scope_id: int, view: str, db: Database, tables: list[str]) -> None:
-    archive.db.run("DELETE FROM snapshots WHERE scope_id = ? AND view = ?", (scope_id, view))
-    for table in tables:
+def take(scope_id: int, projection: Projection, db: Database) -> list[Item]:
+    items, owner = [], _owner(projection)
+    for table in _tables(db):
         columns = _columns(db, table)
         if rows := db.run(f'SELECT {_listed(columns)} FROM "{table}" WHERE scope_id = ?', (scope_id,)).fetchall():
-            row = (scope_id, view, table, codec.freeze((columns, rows)))
-            archive.db.run("INSERT INTO snapshots VALUES (?, ?, ?, ?)", row)
+            items.append(Item(f"{owner}/{table}", codec.freeze((columns, rows)), owner=owner))
+    return items
 
 
-def load(archive: Archive, scope_id: int, view: str, db: Database, tables: list[str]) -> None:
-    """A view with no snapshot of its own starts empty at the horizon, under the policy that held there."""
-    sql = "SELECT name, data FROM snapshots WHERE scope_id = ? AND view = iif(name = ?, ?, ?)"
-    for table, data in archive.db.run(sql, (scope_id, _POLICIES, BUILT_IN, view)):
-        stored, rows = codec.thaw(data, tuple[list[str], list[list[Any]]])
-        if table in tables and (columns := [name for name in _columns(db, table) if name in stored]):
+def load(archive: Archive, scope_id: int, projection: Projection, db: Database) -> None:
+    """A view with no snapshot of its own starts empty at the horizon."""
+    keys = {f"{_owner(projection)}/{table}": table for table in _tables(db)}
+    for key, item in archive.get("snapshots", scope_id, keys).items():
+        stored, rows = codec.thaw(item.data, tuple[list[str], list[list[Any]]])
+        if columns := [name for name in _columns(db, keys[key]) if name in stored]:
             places = [stored.index(name) for name in columns]
-            insert = f'INSERT INTO "{table}" ({_listed(columns)}) VALUES ({", ".join("?" * len(columns))})'
+            insert = f'INSERT INTO "{keys[key]}" ({_listed(columns)}) VALUES ({", ".join("?" * len(columns))})'
             db.run_many(insert, ([row[place] for place in places] for row in rows))

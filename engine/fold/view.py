@@ -1,331 +1,291 @@
-"""The fold: one SQLite file, the projections that write it, and its position in the archive.
+"""A view: the projections that write one file, and a position in the archive for each scope.
 
-Live work, rebuilds and fixtures all go through `View.advance`.
+Live work, rebuilds and fixtures all go through `View.step`.
 """
 
+import json
 import sqlite3
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import structlog
-from msgspec import Struct
 
-from memfold.engine import batches, codec, faults, secrets
-from memfold.engine.archive.sqlite import Archive
-from memfold.engine.errors import InvalidInput
-from memfold.engine.events import (
-    INTERNAL,
-    OUTCOME,
-    PATTERNS,
-    POLICY,
-    REMEMBER,
-    RETRACTED,
-    TICK,
-    TIMEZONE,
-    Event,
-    Record,
-)
-from memfold.engine.fold import snapshot
-from memfold.engine.fold.projection import TIMER, Fold, Job, Outcome, Projection
-from memfold.engine.parking import PARKED
-from memfold.engine.settings import Policy
+from memfold.engine import batches, faults
+from memfold.engine.archive.interface import Archive, Removal
+from memfold.engine.errors import Unavailable
+from memfold.engine.events import Record
+from memfold.engine.fold import precedence, snapshot
+from memfold.engine.fold.backlog import Backlog
+from memfold.engine.fold.delivery import Delivery, Rebase
+from memfold.engine.fold.file import ViewFile, tables
+from memfold.engine.fold.projection import Fold, Projection
 from memfold.engine.sqlite import database
+from memfold.engine.sqlite.database import Writer
+from memfold.engine.times import NEVER
 
 logger = structlog.get_logger()
 
-BATCH = 2000
-Batch = Sequence[tuple[int, Record]]
-
-_SCHEMA = """
-CREATE TABLE _scopes (scope_id INTEGER PRIMARY KEY, policy BLOB, timezone TEXT);
-CREATE TABLE _states (scope_id INTEGER, name TEXT, key TEXT, data BLOB, UNIQUE (scope_id, name, key));
-CREATE TABLE _timers (
-    scope_id INTEGER, projection TEXT, name TEXT, due INTEGER, PRIMARY KEY (scope_id, projection, name)) WITHOUT ROWID;
-CREATE INDEX _timers_by_due ON _timers (due);
-CREATE TABLE _jobs (
-    scope_id INTEGER, key TEXT, projection TEXT, payload BLOB, awaited INTEGER, seq INTEGER, UNIQUE (scope_id, key));
-CREATE TABLE dead_letters (scope_id INTEGER, projection TEXT, seq INTEGER, session TEXT, event TEXT, error TEXT);
-"""
-_WITH_USERS_WORDS = (REMEMBER, RETRACTED, PARKED)
-"""The engine's own kinds that are masked. The others hold settings and hashes, which must stay as they are."""
-
-
-class Rebase(Struct, frozen=True):
-    """Replaces every policy that was logged up to `seq`."""
-
-    seq: int
-    policy: Policy
-
-
-class _Poison(Exception):
-    def __init__(self, projections: list[str], error: Exception, reason: str) -> None:
-        self.projections, self.error, self.reason = projections, error, reason
-
-
-@lru_cache(maxsize=64)
-def _policy(stored: bytes | None, timezone: str | None) -> Policy:
-    policy = codec.thaw(stored, Policy) if stored else Policy()
-    return msgspec.structs.replace(policy, timezone=timezone) if timezone else policy
-
-
-def masked(record: Record, policy: Policy) -> Event:
-    """An event as projections see it."""
-    event = record.open()
-    if event.kind in _WITH_USERS_WORDS or not event.kind.startswith(INTERNAL):
-        event.data = secrets.masker(policy).data(secrets.well_formed(event.data, record.payload), record.payload)
-    return event
+_FORMAT = 2
+"""Of the tables that every view has."""
+_SHORTEST_TURN = 0.005
+"""In seconds. A scope gives up its turn to one that is waited for, but not so soon that commits take all the time."""
+_WHOLE_VIEW = 0
+"""Stands for a scope's id where the lock itself is waited for."""
 
 
 class View:
+    """Writing takes `lock`. Reading takes none."""
+
     def __init__(self, path: Path, projections: Sequence[Projection], archive: Archive, rebase: Rebase | None) -> None:
         self.path, self.projections, self.archive, self.rebase = path, projections, archive, rebase
+        self.name = path.stem.removeprefix("view-")
+        self.by_session = all(type(each).on_removal is not Projection.on_removal for each in projections)
+        """Whether it takes events out by itself. If not, the scope is folded again."""
+        self.lock = threading.RLock()
+        self.backlog = Backlog(archive)
         self.touched: set[tuple[int, str]] = set()
         """Scopes and sessions whose digests changed without an event of their own. Whoever publishes empties it."""
-        self._answers_used: set[str] | None = None
-        try:
-            self._open()
-        except sqlite3.DatabaseError as error:
-            if not database.damaged(error):
-                raise
-            logger.warning("view is damaged; rebuilding it", view=path.name)
-            database.remove(path)
-            self._open()
+        self._open()
+
+    @property
+    def db(self) -> Writer:
+        return self._file.db
 
     def _open(self) -> None:
         shape = [[p.name, p.version, p.schema] for p in self.projections]
-        signature = [self.archive.identity, shape, self.rebase.seq if self.rebase else None]
-        self.db = database.Database(self.path, durable=False)
-        self.position: int = self.db.get("position", 0)
-        if self.db.get("signature") == signature and self.position <= self.archive.head:
-            return
-        self.db.close()
-        database.remove(self.path)
-        self.db, self.position = database.Database(self.path, durable=False), 0
+        signature = [self.archive.identity, _FORMAT, shape, self.rebase.seq if self.rebase else None]
+        self._file, self._unfolded = ViewFile(self.path), dict[int, tuple[int, list[Record], int]]()
+        if not self._usable(signature):
+            self._file.close()
+            database.remove(self.path)
+            self._file = ViewFile(self.path)
+            self._file.create(self.projections, removal=self.archive.last_removal(), signature=signature)
+        self.removal: int = self.db.get("removal")
+        """The number of the last one that it has dealt with."""
+        sql = "SELECT scope_id, position FROM _scopes WHERE scope_id NOT IN (SELECT scope_id FROM _replays)"
+        self.backlog.start_from(dict(self.db.run(sql)))
+
+    def _usable(self, signature: list[object]) -> bool:
+        """Not if it is of other code or another archive, ahead of the archive, or has missed a removal."""
         try:
-            self.db.conn.executescript(";".join(["BEGIN", _SCHEMA, *(p.schema for p in self.projections), "COMMIT"]))
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+            if self.db.get("signature") != signature:
+                return False
+            newest, last = self.db.value("SELECT max(position) FROM _scopes") or 0, self.archive.last_removal()
+            return newest <= self.archive.head and last - len(self.archive.removals()) <= self.db.get("removal") <= last
+        except sqlite3.DatabaseError as error:
+            if not database.damaged(error):
                 raise
-            raise InvalidInput(f"the schema of the projection {self.projections[0].name!r} is wrong: {error}") from None
-        for table in self.tables():
-            if "scope_id" not in self.db.table(table).columns_dict:
-                raise InvalidInput(f"the table {table!r} needs a scope_id column, so that a scope can be erased")
-        with self.db.transaction():
-            for scope_id in self._starts_with():
-                self._load_snapshot(scope_id)
-            self.db.put("position", 0)
-            self.db.put("signature", signature)
+            return False
 
-    def _starts_with(self) -> list[int]:
-        """The scopes whose snapshots a new view holds before it folds anything."""
-        return [scope_id for (scope_id,) in self.archive.db.run("SELECT scope_id FROM horizons WHERE seq")]
+    def start_again(self, source: "View | None" = None) -> None:
+        """From nothing, or from the file of `source`, which is closed."""
+        with self.locked():
+            self._file.close()
+            database.remove(self.path)
+            if source:
+                source.close()
+                source.path.rename(self.path)
+                self.rebase = source.rebase
+            self._open()
 
-    def _load_snapshot(self, scope_id: int) -> None:
-        snapshot.load(self.archive, scope_id, self.name, self.db, self.tables())
-        if self.rebase and self.archive.horizon(scope_id) <= self.rebase.seq:
-            sql = "UPDATE _scopes SET policy = ? WHERE scope_id = ?"
-            self.db.run(sql, (codec.freeze(self.rebase.policy), scope_id))
+    @contextmanager
+    def locked(self, seconds: float = 30) -> Iterator[None]:
+        """The lock, for a thread that must not hang with a projection."""
+        with self.backlog.wanting(_WHOLE_VIEW):
+            if not self.lock.acquire(timeout=seconds):
+                raise Unavailable(f"the view {self.name!r} has been busy with one event for {seconds:g} s")
+        try:
+            yield
+        finally:
+            self.lock.release()
 
-    @property
-    def name(self) -> str:
-        """Names its snapshots. The rows of a user's projection are of no use to its next version."""
-        first, *others = self.projections
-        return snapshot.BUILT_IN if others else f"{first.name} {first.version}"
+    @contextmanager
+    def reading(self, scope_id: int) -> Iterator[Fold]:
+        with self._file.reading() as db:
+            yield Fold(db, self.archive, scope_id)
 
-    def start_again(self) -> None:
-        self.db.close()
-        database.remove(self.path)
-        self._open()
-
-    def tables(self) -> list[str]:
-        """Those that hold rows of scopes. A virtual table's own storage is reached through the table."""
-        sql = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'virtual') ORDER BY 1"
-        return [name for (name,) in self.db.run(sql) if name != "_meta" and not name.startswith("sqlite_")]
-
-    def fold(self, scope_id: int) -> Fold:
-        row = self.db.run("SELECT policy, timezone FROM _scopes WHERE scope_id = ?", (scope_id,)).fetchone()
-        return Fold(self.db, scope_id, self.archive.scope(scope_id), _policy(*row or (None, None)))
+    def steady(self, fold: Fold) -> bool:
+        """Whether what is being read has nothing that was removed, and lacks nothing that is being folded again."""
+        pending = self.archive.removals(fold.db.get("removal")).values()
+        replaying = fold.db.value("SELECT 1 FROM _replays WHERE scope_id = ?", fold.scope_id)
+        return not replaying and all(removal.scope_id != fold.scope_id for removal in pending)
 
     @property
     def lag(self) -> int:
-        return self.archive.head - self.position
+        """At most this many events are not folded."""
+        return max(self.archive.head - self.backlog.reached(), 0) if self.backlog.scopes() else 0
 
-    def advance(self, fresh: Batch = (), limit: int = BATCH) -> None:
-        """Fold the next events. `fresh` saves reading them back if they are the ones that were just archived."""
-        start = self.position
-        if fresh and fresh[0][1].seq == start + 1:
-            end, batch = fresh[-1][1].seq, fresh
-        else:
-            end, batch = self._read(start, min(self.archive.head, start + limit))
-        if end == start:
-            return
-        with self.db.transaction():
-            # Compare-and-set: a stale worker finds another position here, and writes nothing.
-            moved = "UPDATE _meta SET value = ? WHERE key = 'position' AND value = ?"
-            if self.db.run(moved, (str(end), str(start))).rowcount:
-                self._fold(batch)
-        self.position = self.db.get("position")
-        self.archive.head = max(self.archive.head, self.position)  # Another worker may have archived and folded more.
-
-    def _read(self, start: int, end: int) -> tuple[int, Batch]:
-        """Where the batch after `start` ends, which is before `end` if its events are large, and those to fold."""
-        if end == start:
-            return end, ()
-        batch = next(batches.split(self.archive.segments.in_order(start, end, None), _size), [])
-        if sum(map(_size, batch)) >= batches.BATCH_BYTES:
-            end = batch[-1][1].seq
-        horizons = dict(self.archive.db.run("SELECT scope_id, seq FROM horizons WHERE seq > ?", (start,)))
-        return end, [(scope_id, record) for scope_id, record in batch if record.seq > horizons.get(scope_id, 0)]
-
-    def derive_again(self, scope_id: int) -> set[str]:
-        """Replace one scope's rows from the archive as it now is. Returns the keys of the answers that they need."""
-        self._answers_used = used = set[str]()
-        with self.db.transaction():
-            for table in self.tables():
-                self.db.run(f'DELETE FROM "{table}" WHERE scope_id = ?', (scope_id,))
-            self._load_snapshot(scope_id)
-            for read in self.archive.segments.of_scope(scope_id, self.archive.horizon(scope_id), self.position, BATCH):
-                for batch in batches.split(read(), _size):
-                    self._fold(batch)
-        self._answers_used = None
-        return used | {key for (key,) in self.db.run("SELECT key FROM _jobs WHERE scope_id = ?", (scope_id,))}
-
-    def _fold(self, batch: Batch) -> None:
-        if not self._attempt(batch, {}):
-            return
-        for scope_id, record in batch:  # Some event raised. Find it, and park it for that projection alone.
-            parked: dict[str, _Poison] = {}
-            while (poison := self._attempt([(scope_id, record)], parked)) and poison.projections:
-                parked |= dict.fromkeys(poison.projections, poison)
-            for name, poison in parked.items():
-                logger.error("event parked", projection=name, seq=record.seq, error=type(poison.error).__name__)
-                reason = secrets.well_formed(secrets.Masker().text(poison.reason))[:300]
-                row = (scope_id, name, record.seq, record.session, record.id, reason)
-                self.db.run("INSERT INTO dead_letters VALUES (?, ?, ?, ?, ?, ?)", row)
-
-    def _attempt(self, batch: Batch, parked: dict[str, _Poison]) -> _Poison | None:
-        projections = [projection for projection in self.projections if projection.name not in parked]
-        folds: dict[int, Fold] = {}
-        self.db.run("SAVEPOINT attempt")
-        try:
-            for scope_id, record in batch:
-                fold = folds.get(scope_id) or folds.setdefault(scope_id, self.fold(scope_id))
-                fold.now, fold.seq = record.logged, record.seq
-                event = masked(record, fold.policy)
-                if event.kind.startswith(INTERNAL):
-                    self._apply_internal(fold, event, projections)
-                else:
-                    _deliver(fold, event, projections)
-            for fold in folds.values():
-                for projection in projections:
-                    _guard(projection, fold, projection.flush)
-                fold.save()
-        except Exception as error:
-            if faults.of_surroundings(error):
-                raise
-            self.db.run("ROLLBACK TO attempt")
-            self.db.run("RELEASE attempt")
-            if isinstance(error, _Poison):
-                return error
-            # It came from masking the event or saving states, so no one projection is to blame.
-            return _Poison([projection.name for projection in projections], error, faults.describe(error))
-        self.db.run("RELEASE attempt")
-        self.touched |= {(fold.scope_id, session) for fold in folds.values() for session in fold.touched}
+    def advance(self, limit: int = batches.BATCH) -> int | None:
+        """Take a step in the scope whose turn it is. Returns that scope, or None if none is behind."""
+        if scopes := self.backlog.scopes():
+            self.step(scopes[0], limit)
+            return scopes[0]
+        self.take_removals()
         return None
 
-    def _apply_internal(self, fold: Fold, event: Event, projections: list[Projection]) -> None:
-        run, scope_id = self.db.run, fold.scope_id
-        if event.kind == TICK:
-            due = "SELECT projection, name FROM _timers WHERE scope_id = ? AND due <= ? ORDER BY due, projection, name"
-            for owner, name in run(due, (scope_id, event.logged)).fetchall():
-                sql = "DELETE FROM _timers WHERE scope_id = ? AND projection = ? AND name = ? AND due <= ?"
-                if run(sql, (scope_id, owner, name, event.logged)).rowcount:
-                    _deliver(fold, msgspec.structs.replace(event, kind=TIMER, data=name), projections, owner)
-        elif event.kind == OUTCOME:
-            job = self.job(scope_id, event.data["key"])
-            answer = self.archive.answer(scope_id, job.key, event.seq) if job and not event.data["reason"] else None
-            # No job: it was another generation's, or its sources were erased. No answer: the answer was erased.
-            if job and (answer is not None or event.data["reason"]):
-                fold.withdraw(job.key)
-                if self._answers_used is not None:
-                    self._answers_used.add(job.key)
-                event.data = Outcome(job, answer, event.data["reason"])
-                _deliver(fold, event, projections, job.projection)
-        elif event.kind in (PATTERNS, POLICY, TIMEZONE):
-            run("INSERT OR IGNORE INTO _scopes (scope_id) VALUES (?)", (scope_id,))
-            if event.kind == TIMEZONE:
-                run("UPDATE _scopes SET timezone = ? WHERE scope_id = ?", (event.data, scope_id))
-            else:
-                policy, added = fold.policy, event.data
-                if event.kind == POLICY:
-                    rebased = self.rebase.policy if self.rebase and event.seq <= self.rebase.seq else None
-                    policy = rebased or msgspec.convert(event.data, Policy)
-                    added = policy.redact_patterns
-                # A pattern is never dropped, or one start without it would unmask the scope's past.
-                patterns = tuple(dict.fromkeys((*fold.policy.redact_patterns, *added)))
-                policy = msgspec.structs.replace(policy, redact_patterns=patterns)
-                run("UPDATE _scopes SET policy = ? WHERE scope_id = ?", (codec.freeze(policy), scope_id))
-            fold.policy = self.fold(scope_id).policy
+    def catch_up(self, scope_id: int, upto: int | None = None) -> None:
+        """Fold one scope as far as the archive has it now, or `upto` a seq."""
+        head = self.archive.scope(scope_id).head if upto is None else upto
+        self.take_removals()
+        with self.backlog.wanting(scope_id):
+            while self.backlog.position(scope_id) < min(head, self.archive.scope(scope_id).head):
+                self.step(scope_id, upto=NEVER if upto is None else upto)
+
+    def step(self, scope_id: int, limit: int = batches.BATCH, upto: int = NEVER) -> None:
+        """One transaction. It starts from the position that the file has, so a stale worker folds nothing twice."""
+        if self.backlog.wanted[_WHOLE_VIEW]:
+            time.sleep(_SHORTEST_TURN / 10)  # The lock is not fair, and this thread may just have had it.
+        self.take_removals()
+        with self._writing():
+            try:
+                with self.db.transaction():
+                    position = self._replay(scope_id, limit) or self._fold_next(scope_id, limit, upto)
+            except BaseException:
+                self._unfolded.clear()
+                raise
+            self._moved(scope_id, position)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self.lock:
+            if self._file.closed:
+                raise Unavailable(f"the view {self.name!r} is closed")
+            yield
+
+    def _moved(self, scope_id: int, position: int) -> None:
+        if not (stored := self.archive.scope(scope_id)).name:
+            self.backlog.gone(scope_id)
         else:
-            _deliver(fold, event, projections)
+            replaying = self.db.value("SELECT 1 FROM _replays WHERE scope_id = ?", scope_id)
+            self.backlog.moved(scope_id, 0 if replaying else position, stored.head)
 
-    def job(self, scope_id: int, key: str) -> Job | None:
-        sql = "SELECT scope_id, key, projection, payload, awaited FROM _jobs WHERE scope_id = ? AND key = ?"
-        row = self.db.run(sql, (scope_id, key)).fetchone()
-        return Job(*row) if row else None
+    def _position(self, scope_id: int) -> int:
+        return self.db.value("SELECT position FROM _scopes WHERE scope_id = ?", scope_id) or 0
 
-    def differences(self, other: "View") -> dict[str, int]:
-        """For each table that differs from the other view's, in how many rows."""
-        self.db.attach("other", other.path)
-        try:
-            counts = {}
-            for table in self.tables():
-                mine, theirs = f'SELECT * FROM main."{table}"', f'SELECT * FROM other."{table}"'
-                count: Callable[[str], Any] = lambda sql: self.db.value(f"SELECT count(*) FROM ({sql})")  # noqa: E731
-                unmatched = max(count(f"{mine} EXCEPT {theirs}"), count(f"{theirs} EXCEPT {mine}"))
-                counts[table] = unmatched or abs(count(mine) - count(theirs))
-            return {table: count for table, count in counts.items() if count}
-        finally:
-            self.db.run("DETACH other")
+    def _delivery(self, scope_id: int, **options: object) -> Delivery:
+        until, wanted = time.monotonic() + _SHORTEST_TURN, self.backlog
 
+        def enough() -> bool:
+            precedence.give_way()
+            return len(wanted.wanted) > (scope_id in wanted.wanted) and time.monotonic() > until
 
-class Scratch(View):
-    """One scope of a view as it was at `seq`, in memory. This is how a snapshot is made and changed."""
+        open_fold = partial(Fold, self.db, self.archive, scope_id)
+        return Delivery(self.projections, open_fold, enough, rebase=self.rebase, **options)  # type: ignore[arg-type]
 
-    def __init__(self, like: View, scope_id: int, seq: int) -> None:
-        super().__init__(Path(":memory:"), like.projections, like.archive, like.rebase)
-        self.scope_id, self.position = scope_id, seq
-        self.derive_again(scope_id)
+    def _fold_next(self, scope_id: int, limit: int, upto: int) -> int:
+        position = self._position(scope_id)
+        after, records, reached = self._unfolded.pop(scope_id, (None, [], 0))
+        if after != position:
+            records, reached = self.archive.read_scope(scope_id, position, limit)
+        horizon = 0 if self.by_session else self.archive.scope(scope_id).horizon
+        if reached <= position or self._removal_pending():  # What was read may be from before or after it.
+            return position
+        if not position:
+            self.db.run("INSERT OR IGNORE INTO _scopes VALUES (?, 0, ?)", (scope_id, -NEVER))
+            if horizon:
+                snapshot.load(self.archive, scope_id, self.projections[0], self.db)
+        delivery = self._delivery(scope_id, horizon=horizon)
+        wanted = list(takewhile(lambda record: record.seq <= upto, records))
+        done = delivery.fold(wanted)
+        position = min(reached, upto) if done == len(wanted) else wanted[done - 1].seq
+        self.db.run("UPDATE _scopes SET position = ? WHERE scope_id = ?", (position, scope_id))
+        self.touched.update((scope_id, session) for session in delivery.touched)
+        if done < len(records):  # Only the last scope to give up its turn keeps what it had read.
+            self._unfolded = {scope_id: (position, records[done:], reached)}
+        return position
 
-    def _starts_with(self) -> list[int]:
-        return []
+    def _replay(self, scope_id: int, limit: int) -> int:
+        """Give a session's events again to the projections that want them. Returns 0 if none does."""
+        row = self.db.run("SELECT session, starts FROM _replays WHERE scope_id = ? LIMIT 1", (scope_id,)).fetchone()
+        if not row:
+            return 0
+        session, starts, position = row[0], json.loads(row[1]), self._position(scope_id)
+        folded = takewhile(lambda r: r.seq <= position, self.archive.read(scope_id, session, min(starts.values())))
+        records = next(batches.split(islice(folded, min(limit, batches.REPLAYED)), lambda r: len(r.payload)), [])
+        if self._removal_pending():
+            return position
+        if not records:
+            self.db.run("DELETE FROM _replays WHERE scope_id = ? AND session = ?", (scope_id, session))
+            return position
+        delivery = self._delivery(scope_id, starts=starts)
+        following = records[delivery.fold(records) - 1].position + 1
+        self._note_replay(scope_id, session, {name: max(start, following) for name, start in starts.items()})
+        self.touched.update((scope_id, each) for each in delivery.touched)
+        return position
 
-    def save(self) -> None:
-        snapshot.save(self.archive, self.scope_id, self.name, self.db, self.tables())
+    def _note_replay(self, scope_id: int, session: str, starts: dict[str, int]) -> None:
+        self.db.run("REPLACE INTO _replays VALUES (?, ?, ?)", (scope_id, session, json.dumps(starts)))
 
+    def _removal_pending(self) -> bool:
+        return bool(self.archive.last_removal() != self.db.get("removal"))
 
-def _size(pair: tuple[int, Record]) -> int:
-    return len(pair[1].payload)
+    def take_removals(self) -> None:
+        """Delete what came from removed events. What must be folded again for them is left to `step`."""
+        while self.removal < self.archive.last_removal():
+            with self._writing():
+                self._unfolded.clear()
+                with self.db.transaction():
+                    number, scopes = self.db.get("removal"), set()
+                    for number, removal in self.archive.removals(number).items():  # noqa: B020
+                        self._remove(removal)
+                        scopes.add(removal.scope_id)
+                        precedence.give_way()
+                    self.db.put("removal", number)
+                for scope_id in scopes:
+                    self._moved(scope_id, self._position(scope_id))
+                self.removal = number
 
+    def _remove(self, removal: Removal) -> None:
+        scope_id, stored = removal.scope_id, self.archive.scope(removal.scope_id)
+        if not (position := self._position(scope_id)):
+            return
+        if self.by_session and stored.name and removal.session is not None:
+            try:
+                return self._remove_from_session(removal, removal.session)
+            except Exception as error:  # Folding the scope again gives the right rows all the same.
+                if faults.of_surroundings(error):
+                    raise
+                logger.error("removal failed; folding the scope again", view=self.name, error=faults.describe(error))
+        elif removal.cause == "rewritten" or (removal.cause == "dropped" and position >= stored.horizon):
+            return  # Its rows are those that the snapshot has.
+        for table in tables(self.db):
+            self.db.run(f'DELETE FROM "{table}" WHERE scope_id = ?', (scope_id,))
 
-def _guard(projection: Projection, fold: Fold, call: Callable[..., None], *arguments: Event) -> None:
-    fold.owner = projection.name
-    try:
-        call(fold, *arguments)
-    except Exception as error:
-        if faults.of_machine(error):
-            raise
-        raise _Poison([projection.name], error, f"{type(error).__name__}: {error}") from error
+    def _remove_from_session(self, removal: Removal, session: str) -> None:
+        run, key = self.db.run, (removal.scope_id, session)
+        delivery = self._delivery(removal.scope_id)
+        starts = delivery.remove(removal)
+        self.touched.update((removal.scope_id, each) for each in delivery.touched)
+        earlier = self.db.value("SELECT starts FROM _replays WHERE scope_id = ? AND session = ?", *key)
+        for name, start in json.loads(earlier or "{}").items():
+            starts[name] = min(start, starts.get(name, start))
+        parked = "DELETE FROM dead_letters WHERE scope_id = ? AND session = ?"
+        if removal.positions is None:
+            run(parked, key)
+            run("DELETE FROM _replays WHERE scope_id = ? AND session = ?", key)
+            return
+        run(f"{parked} AND position IN (SELECT value FROM json_each(?))", (*key, json.dumps(removal.positions)))
+        self.db.run_many(f"{parked} AND projection = ? AND position >= ?", [(*key, *pair) for pair in starts.items()])
+        if starts:
+            self._note_replay(*key, starts)
 
+    def next_timers(self, until: int = NEVER, most: int = 1) -> dict[int, int]:
+        """When the first timer is due in each scope. One that is behind may hold timers that its log already fires."""
+        behind, found = set(self.backlog.scopes()), dict[int, int]()
+        with self._file.reading() as db:
+            sql = "SELECT scope_id, due FROM _timers INDEXED BY _timers_by_due WHERE due <= ? ORDER BY due"
+            for scope_id, due in db.run(sql, (until,)):
+                if scope_id not in behind:
+                    found.setdefault(scope_id, due)
+                if len(found) == most:
+                    break
+        return found
 
-def _deliver(fold: Fold, event: Event, projections: Sequence[Projection], only: str | None = None) -> None:
-    for index, projection in enumerate(projections):
-        if only is None or only == projection.name:
-            _guard(projection, fold, projection.apply, event)
-            if fold.emitted:
-                emitted, fold.emitted = fold.emitted, []
-                for derived in emitted:
-                    _deliver(fold, derived, projections[index + 1 :])
+    def close(self) -> None:
+        with self.locked():
+            self._file.close()

@@ -1,16 +1,14 @@
 """Calls to an OpenAI-compatible endpoint, with every way they fail sorted into four kinds."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from time import time
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-from msgspec import Struct
-
+from memfold.engine.model.request import Failed, Overflow, Paused, Rejected, Request
 from memfold.engine.tokens import estimate
 
 if TYPE_CHECKING:
@@ -19,71 +17,6 @@ if TYPE_CHECKING:
 _OVERFLOW = ("context_length_exceeded", "exceed_context_size", "maximum context length", "context window", "too long")
 _MODERATED = ("moderation", "flagged", "content_filter", "content_policy")
 _NO_CREDIT = ("insufficient_quota", "billing", "credit")
-
-
-class Request(Struct, frozen=True):
-    model: str
-    messages: list[dict[str, str]]
-    schema: dict[str, Any]
-    max_tokens: int
-
-    @property
-    def input_tokens(self) -> int:
-        return sum(estimate(message["content"]) + 4 for message in self.messages)
-
-
-Ask = Callable[[Request], str]
-"""Returns the text of a complete reply, or raises one of the errors below."""
-
-
-class ModelError(Exception):
-    """`reason` never quotes a prompt or a reply, so it may be logged. `detail` may, and is only shown to the model."""
-
-    def __init__(self, reason: str, detail: str = "", wait: float = 0) -> None:
-        super().__init__(reason)
-        self.reason, self.detail, self.wait = reason, detail, wait
-        self.usage: tuple[int, int] | None = None
-
-
-class Rejected(ModelError):
-    """The model answered, and the answer cannot be used."""
-
-
-class Failed(ModelError):
-    """The call failed in a way that may be this request's fault, or may have been billed."""
-
-
-class Overflow(ModelError):
-    """The request does not fit the model's context."""
-
-
-class Paused(ModelError):
-    """No request would work now. The job waits, for at least `wait` seconds."""
-
-
-def strict_schema(kind: type, most: dict[str, int]) -> dict[str, Any]:
-    """A struct's JSON schema as providers want it: no references or defaults, every object closed.
-
-    `most` bounds the lists and texts of those names, which stops a small model from going on until it is cut off.
-    """
-    schema = msgspec.json.schema(kind)
-
-    def close(node: Any) -> Any:
-        if isinstance(node, list):
-            return [close(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if "$ref" in node:
-            return close(schema["$defs"][node["$ref"].rpartition("/")[2]])
-        closed = {key: close(value) for key, value in node.items() if key not in ("default", "title", "description")}
-        if "properties" in node:
-            for name in most.keys() & node["properties"].keys():
-                field = closed["properties"][name]
-                field["maxItems" if field["type"] == "array" else "maxLength"] = most[name]
-            closed |= {"required": list(node["properties"]), "additionalProperties": False}
-        return closed | {"type": "string"} if "enum" in node else closed
-
-    return close(schema)  # type: ignore[no-any-return]
 
 
 class Endpoint:

@@ -10,12 +10,14 @@ from functools import partial
 import msgspec
 import structlog
 
-from memfold.engine import faults
+from memfold.engine import codec, faults
 from memfold.engine.events import Scope, fingerprint
-from memfold.engine.fold.projection import Job, Work
+from memfold.engine.fold.projection import Job
 from memfold.engine.fold.shard import Shard
-from memfold.engine.model import spending
-from memfold.engine.model.endpoint import Endpoint, Failed, ModelError, Overflow, Paused, Rejected, Request
+from memfold.engine.model import answers, spending
+from memfold.engine.model.answers import Prepared
+from memfold.engine.model.endpoint import Endpoint
+from memfold.engine.model.request import Failed, ModelError, Overflow, Paused, Rejected, Request
 from memfold.engine.redis.connection import Connection
 from memfold.engine.settings import Settings
 
@@ -53,9 +55,7 @@ class Calls:
         """The jobs to start now: one a scope, with tenants taking turns. After a failure, one call tests the water."""
         waiting = []
         for shard in shards:
-            with shard.lock:
-                if not self._stop.is_set():
-                    waiting += [(shard, shard.archive.scope(id), job) for id, job in shard.jobs().items()]
+            waiting += [(shard, shard.archive.scope(id).scope, job) for id, job in answers.waiting(shard).items()]
         if not waiting:
             self._served.clear()
         waiting = [each for each in waiting if each[1] not in self._running and not self.pause_of(each[1].tenant)]
@@ -70,48 +70,41 @@ class Calls:
 
     def run(self, shard: Shard, scope: Scope, job: Job) -> None:
         try:
-            try:
-                self._do(shard, scope, job)
-            except Exception as error:
-                if faults.of_surroundings(error):
-                    raise
-                self._give_up(shard, scope, job, f"the worker met {faults.describe(error)}")
+            if not self._stop.is_set() and (prepared := answers.prepare(shard, job)):
+                self._do(shard, scope, prepared)
         except Exception as error:
             logger.error("model work interrupted", job=job.key, error=type(error).__name__)
             self._pause(scope.tenant, f"the worker met {type(error).__name__}", self._backoff())
         finally:
             self._running.discard(scope)
 
-    def _do(self, shard: Shard, scope: Scope, job: Job) -> None:
-        with shard.lock:
-            work = None if self._stop.is_set() else shard.prepare(job)
-        if work is None:
-            return
+    def _do(self, shard: Shard, scope: Scope, prepared: Prepared) -> None:
+        answer, reason = None, ""
         try:
-            answer, reason = work.run(partial(self._ask_once, scope)), ""
+            answer = prepared.work.run(partial(self._ask_once, scope))
+            codec.freeze(answer)
         except Paused:
             return
         except ModelError as error:
-            answer, reason = None, error.reason
-            logger.warning("model work degraded", job=job.key, reason=reason)
+            reason = error.reason
             self._given_up += isinstance(error, Failed)
             if self._given_up >= _OUTAGE_AFTER:  # It is the provider, so the other jobs should wait for it.
                 self._pause(_PROVIDER, reason, self._backoff(self._given_up))
+        except Exception as error:  # It would raise each time, and hold up its tenant's other jobs.
+            if faults.of_surroundings(error):
+                raise
+            answer, reason = None, f"the worker met {faults.describe(error)}"
         self._replies.pop(scope, None)
-        with shard.lock:
-            if not self._stop.is_set():
-                shard.finish(job, work, answer, reason, self._clock())
-
-    def _give_up(self, shard: Shard, scope: Scope, job: Job, reason: str) -> None:
-        """The job's own events make it raise, so it would do so each time, and hold up its tenant's other jobs."""
-        self._replies.pop(scope, None)
-        with shard.lock:
-            if not self._stop.is_set():
-                shard.finish(job, Work(lambda ask: {}), None, reason, self._clock())
-                logger.error("model work degraded", job=job.key, reason=reason)
+        if not self._stop.is_set():
+            answers.finish(shard, prepared, answer, reason, self._clock())
+        if reason:
+            logger.warning("model work degraded", job=prepared.job.key, reason=reason)
 
     def _ask_once(self, scope: Scope, request: Request) -> str:
         """A job that was paused halfway starts again, and must not pay again for the replies that it had."""
+        if not self._settings.model:  # The job is from when one was set. Text goes to no endpoint that is not named.
+            raise ModelError("no model was set")
+        request = msgspec.structs.replace(request, model=self._settings.model)
         replies, key = self._replies.setdefault(scope, {}), fingerprint(msgspec.json.encode(request))
         if key not in replies:
             try:

@@ -9,9 +9,8 @@ import zstandard
 from msgspec import Struct
 
 from memfold.engine import batches, codec
+from memfold.engine.archive.intake import Arrival
 from memfold.engine.events import Record, Scope
-from memfold.engine.fold.shard import Arrival
-from memfold.engine.fold.view import BATCH
 from memfold.engine.redis import lua
 from memfold.engine.redis.connection import Op, script
 from memfold.engine.redis.keys import ShardKeys
@@ -95,23 +94,33 @@ class Delivery:
                     yield arrival
 
 
-def wait(keys: ShardKeys, group: str, seconds: float) -> Op[None]:
-    """Block until the group has something new."""
-    block = max(1, int(seconds * 1000))
-    yield ("XREADGROUP", "GROUP", group, "worker", "COUNT", 100, "BLOCK", block, "STREAMS", keys.feed, ">")
+def pointers(keys: ShardKeys, upto: str = "+", count: int = 1) -> Op[list[Any]]:
+    """A pointer leaves the feed only once it is archived, so the feed's head is always the next work."""
+    return (yield ("XRANGE", keys.feed, "-", upto, "COUNT", count))  # type: ignore[no-any-return]
+
+
+def log_time(pointer: Any) -> int:
+    return int(pointer[0].partition(b"-")[0]) * 1000
+
+
+def receive(stream: str, group: str, seconds: float | None, after: str = ">") -> Op[list[Any]]:
+    """The group's new entries, waiting `seconds` for one. With `after` "0", those that it has not acknowledged."""
+    block = () if seconds is None else ("BLOCK", max(1, int(seconds * 1000)))
+    reply = yield ("XREADGROUP", "GROUP", group, "worker", "COUNT", 1000, *block, "STREAMS", stream, after)
+    return [entry for entries in dict(reply or {}).values() for entry in entries]
 
 
 def fetch(keys: ShardKeys, waiting: Sequence[Any]) -> Op[Delivery]:
     """The events of as many of the `waiting` pointers as make a batch."""
-    pointers, spans = _parse(keys, waiting)
+    parsed, spans = _parse(keys, waiting)
     names = [span.prefix + suffix for span in spans for suffix in ("", ":log", ":bodies")]
     bounds = [f"{span.epoch}-{number}" for span in spans for number in (span.first, span.last)]
     replies = (yield from script(lua.FETCH, names, *bounds)) if spans else []
     for span, reply in zip(spans, replies, strict=True):
         _read(span, *reply)
     # Only the entries tell their expanded size. What is too much stays in the feed.
-    kept = next(batches.split(pointers, _Pointer.expanded_size), [])
-    for pointer in reversed(pointers[len(kept) :]):
+    kept = next(batches.split(parsed, _Pointer.expanded_size), [])
+    for pointer in reversed(parsed[len(kept) :]):
         if pointer.span:
             pointer.span.last = pointer.numbers.start - 1
     return Delivery(kept, [span for span in spans if span.last >= span.first])
@@ -137,7 +146,7 @@ def _parse(keys: ShardKeys, waiting: Sequence[Any]) -> tuple[list[_Pointer], lis
         pointers.append(_Pointer(id, text, span, range(span.last + 1, last + 1)))
         span.last = max(span.last, last)
         events, size = events + last - first + 1, size + weight
-        if events >= BATCH or size >= batches.BATCH_BYTES:
+        if events >= batches.BATCH or size >= batches.BATCH_BYTES:
             break
     return pointers, list(spans.values())
 

@@ -49,6 +49,7 @@ class ShardKeys:
     def __init__(self, shard: int) -> None:
         self.prefix = f"memfold:{{{shard}}}:"
         self.feed = self.prefix + "feed"
+        self.archived = self.prefix + "archived"
         self.state = self.prefix + "state"
         self.seen = self.prefix + "seen"
         self.roster = self.prefix + "roster"

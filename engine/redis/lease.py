@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from memfold.engine.archive.sqlite import Archive
+from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import StoreError, Unavailable
 from memfold.engine.events import fingerprint
 from memfold.engine.redis import lua
@@ -47,7 +47,7 @@ class Lease:
     def _ask(self, archive: Archive | None, seconds: int) -> list[Any]:
         identity, head = (archive.identity, archive.head) if archive else ("", 0)
         arguments = (self.token, seconds * 1000, identity, head if self._held else "", *self._groups)
-        names = (self._keys.owner, self._keys.state, self._keys.feed)
+        names = (self._keys.owner, self._keys.state, self._keys.feed, self._keys.archived)
         verdict, *found = self._redis.run(script(lua.CLAIM, names, *arguments))
         if verdict == b"foreign":
             raise StoreError(

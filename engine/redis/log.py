@@ -2,25 +2,21 @@
 
 import json
 import os
-import time
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from memfold.engine import codec, errors, secrets
-from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, QuotaExceeded, StoreError, Unavailable
+from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, QuotaExceeded, StoreError
 from memfold.engine.events import Scope, check_name, digest, fingerprint
 from memfold.engine.formats import previews
 from memfold.engine.redis import keys, lua
-from memfold.engine.redis.connection import BLOCK, Op, script
+from memfold.engine.redis.connection import Op, script
 from memfold.engine.settings import Policy, Settings
 
-T = TypeVar("T")
-
 FORMAT = 1
-_ASK_AGAIN = 3.0
 
 
 class Receipt(Struct, frozen=True):
@@ -49,14 +45,6 @@ class Entry(Struct, array_like=True):
     size: int
     digest: bytes
     large: bool
-
-
-class Question(Struct, array_like=True):
-    token: str
-    name: str
-    scope: Scope
-    arguments: bytes
-    seconds: float
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -139,28 +127,3 @@ class Log:
             case b"tenant":
                 return BacklogFull(f"tenant {tenant!r} is at its backlog_bytes quota; wait for the worker to archive")
         return BacklogFull(f"the shard's unarchived backlog is full ({limit:,} bytes); is `memfold worker` running?")
-
-
-def ask(
-    shard: keys.ShardKeys, scope: Scope, name: str, arguments: Any, kind: type[T], timeout: float, patient: bool = False
-) -> Op[T]:
-    """Ask the shard's worker. With no worker this fails at once, unless `patient`.
-
-    Redis may lose a question or its answer, and a worker may restart, so every question must be safe to repeat.
-    """
-    deadline, token, asked, again = time.monotonic() + timeout, os.urandom(8).hex(), None, 0.0
-    packed, names = encode(arguments), (shard.asks, shard.owner, shard.feed, shard.reply(token))
-    while (left := deadline - time.monotonic()) > 0:
-        if not asked or time.monotonic() > again or asked != (yield ("GET", shard.owner)):
-            question, again = encode(Question(token, name, scope, packed, left)), time.monotonic() + _ASK_AGAIN
-            asked = yield from script(lua.ASK, names, question, int(left * 1000) + 1)
-        if not asked and not patient:
-            break
-        if reply := (yield ("BLPOP", shard.reply(token), max(0.01, min(left, BLOCK if asked else 0.05)))):
-            failure, answer = msgspec.msgpack.decode(reply[1], type=tuple[str, msgspec.Raw])
-            if failure:
-                raise errors.by_name(failure)(msgspec.msgpack.decode(answer))
-            return msgspec.msgpack.decode(answer, type=kind)
-    if asked:
-        raise Unavailable(f"the worker did not answer {name!r} within {timeout:g} s; see `memfold status`")
-    raise Unavailable(f"{name!r} needs a worker, and none is running for this scope's shard; start `memfold worker`")

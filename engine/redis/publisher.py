@@ -1,31 +1,26 @@
-"""A shard's traffic with Redis: feed in, digests out, and trimming once the archive has committed."""
+"""Keeping Redis in line with a shard: digests out, and trimming once they cover what is trimmed."""
 
-import json
 import threading
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
-import structlog
 from msgspec import Struct
 
-from memfold.engine import codec, faults, parking
+from memfold.engine import codec, parking
+from memfold.engine.archive.interface import Removal
 from memfold.engine.events import SCOPE_SESSION, Record, Scope
 from memfold.engine.fold.projection import Fold
-from memfold.engine.fold.shard import Arrival, Layout, Shard
+from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import feed, keys, lua
 from memfold.engine.redis.connection import Connection, command, script
-from memfold.engine.redis.lease import Lease, Remembered
+from memfold.engine.redis.lease import Lease
 from memfold.engine.redis.log import Entry, encode, make_entry
 from memfold.engine.redis.roster import Roster
 from memfold.engine.settings import Settings
 from memfold.engine.times import NEVER
 
-logger = structlog.get_logger()
-
-ARCHIVE_GROUP = "archive"
 _ARGUMENTS_A_CALL = 400
 """Redis serves nobody else while a script runs."""
 
@@ -34,156 +29,124 @@ class Hot(Struct, frozen=True):
     """What Redis should hold of a session: its events from `floor` on, and digests that cover those before."""
 
     floor: int
-    size: int
-    oldest: int
-    base: bytes
-    front: bytes
-    system: int | None
+    size: int = 0
+    oldest: int = 0
+    base: bytes = b""
+    recent: bytes = b""
+    front: bytes = b""
+    system: int | None = None
 
 
 class Digests(Protocol):
     def session(self, fold: Fold, session: str) -> Hot: ...
 
-    def scope(self, fold: Fold) -> bytes: ...
+    def scope(self, fold: Fold, steady: Callable[[], bool]) -> bytes:
+        """It may write to the archive, in a transaction in which `steady` is still true."""
 
 
-class _Settling(Struct):
-    """`seen` is the session's last archived entry. Its system prompt is sent if it is not before position `since`."""
+class Settling(Struct):
+    """A session that waits for the view to reach `first`, and goes on waiting until it has reached `last`.
 
-    scope: Scope
-    session: str
-    restore: bool = False
+    Its system prompt is sent if it is not before position `since`. With `restore` its keys are written anew.
+    """
+
+    first: int = 0
+    last: int = 0
+    events: int = 0
     since: int = 0
-    seen: tuple[str, bytes] = ("", b"")
+    restore: bool = False
 
 
-class Relay:
-    """The shard's files are made with its first event, so an unused shard costs nothing."""
+class Publisher:
+    """`park` reports an error that an event causes, and raises any other."""
 
     def __init__(
         self,
-        number: int,
-        data: Path,
+        shard: Callable[[], Shard],
+        shard_keys: keys.ShardKeys,
         settings: Settings,
         redis: Connection,
-        layout: Layout,
+        lease: Lease,
         digests: Digests,
-        token: str,
         clock: Callable[[], int],
+        park: Callable[[Exception, str, Scope, str], None],
     ) -> None:
-        self.number, self.settings, self.redis, self.clock = number, settings, redis, clock
-        self.keys, self.folder = keys.ShardKeys(number), data / f"shard-{number:02}"
-        self._layout, self._digests = layout, digests
-        groups = [ARCHIVE_GROUP, *(projection.name for projections in layout.values() for projection in projections)]
-        self.lease = Lease(number, self.folder, redis, token, groups)
-        self.roster = Roster(self.keys, self.lease)
-        self._claiming = threading.RLock()
-        self._reported: set[tuple[str, Scope, str]] = set()
+        self._shard, self._keys, self._settings, self._redis = shard, shard_keys, settings, redis
+        self._lease, self._digests, self._clock, self._park = lease, digests, clock, park
+        self.roster = Roster(shard_keys, lease)
+        self.lock = threading.RLock()
+        """Held from a batch's commit until Redis knows of it, so that the two agree for whoever has it next."""
+        self.in_step = False
+        """False while the archive may have events that Redis counts as waiting, as after a crash."""
         self.stale_scopes: set[int] = set()
-        self.wanted = threading.Event()
-        """Set when a question is waiting for the feed."""
-        self.shard = Shard(self.folder, layout, settings.policy) if (self.folder / "archive.db").exists() else None
-        self.acknowledged: int = self.shard.archive.db.get("acknowledged", 0) if self.shard else 0
-        """The archive's head as Redis was last told it."""
+        self._waiting: dict[int, dict[str, Settling]] = {}
 
-    def claim(self) -> Remembered:
-        with self._claiming:
-            return self.lease.claim(self.shard.archive if self.shard else None)
+    @property
+    def unsettled(self) -> int:
+        """About how many archived events cannot be trimmed yet."""
+        with self.lock:
+            return sum(each.events or 1 for sessions in self._waiting.values() for each in sessions.values())
 
-    def unfinished(self, upto: str = "+", count: int = 1) -> list[Any]:
-        """A pointer leaves the feed only when all is done for it, so the feed's head is always the next work."""
-        return self.redis.run(command("XRANGE", self.keys.feed, "-", upto, "COUNT", count))  # type: ignore[no-any-return]
+    def expect(self, scope_id: int, session: str, new: Settling) -> None:
+        with self.lock:
+            if (old := self._waiting.setdefault(scope_id, {}).setdefault(session, new)) is not new:
+                old.last, old.events = max(old.last, new.last), old.events + new.events
+                old.since, old.restore = min(old.since, new.since), old.restore or new.restore
 
-    def open(self) -> Shard:
-        if self.shard:
-            return self.shard
-        with self._claiming:
-            if not self.shard:
-                self.lease.check(None)
-                shard = Shard(self.folder, self._layout, self.settings.policy)
-                shard.archive.db.put("shards", self.settings.shards)
-                self.shard = shard
-                self.claim()
-            return self.shard
+    def settle(self, only: int | None = None) -> None:
+        """Settle the sessions that the view has got to, of one scope or of all."""
+        view = self._shard().main
+        with self.lock:
+            if not self.roster.written:
+                self.roster.write(view.archive)
+            while view.touched:
+                scope_id, session = view.touched.pop()
+                self.stale_scopes.add(scope_id)
+                if session != SCOPE_SESSION:
+                    self.expect(scope_id, session, Settling(since=NEVER))
+            for scope_id in [id for id in self._waiting if only in (None, id)]:
+                with view.reading(scope_id) as fold:
+                    if not fold.scope.name:
+                        del self._waiting[scope_id]
+                    elif view.steady(fold) and view.backlog.keeps_up(scope_id):
+                        self._settle_scope(fold)
 
-    def report(self, kind: str, detail: str, names: tuple[Scope, str] | None = None) -> None:
-        """Tell the operator, in `status` and in the log."""
-        with (shard := self.open()).lock:
-            scope_id, session = (shard.archive.scope_id(names[0]), names[1]) if names else (0, "")
-            shard.archive.report(self.clock(), kind, scope_id, session, detail)
-        logger.error(detail, incident=kind, shard=self.number)
+    def _settle_scope(self, fold: Fold) -> None:
+        waiting = self._waiting[fold.scope_id]
+        due = {session: each for session, each in waiting.items() if each.first <= fold.seq}
+        if SCOPE_SESSION in due:  # Its entries stand in for the digest until that has them.
+            self._publish(fold)
+        self._send(fold, due)
+        for session, each in due.items():
+            each.first, each.events, each.restore = each.last, each.events // 2, False
+            if each.last <= fold.seq:
+                del waiting[session]
+        if due.keys() - {SCOPE_SESSION}:
+            self.stale_scopes.add(fold.scope_id)
+        if not waiting:
+            del self._waiting[fold.scope_id]
 
-    def _park(self, error: Exception, what: str, scope: Scope, session: str) -> None:
-        """Report, once, that `what` is left undone so that the shard can go on. An error that will pass is raised."""
-        if faults.of_surroundings(error):
-            raise error
-        if (what, scope, session) not in self._reported:
-            self.report("parked", f"{what}: {faults.describe(error)}", (scope, session))
-            self._reported.add((what, scope, session))
-
-    def drain(self, pointers: list[Any]) -> None:
-        """Archive, fold, publish, trim and acknowledge the first of `pointers`. After a crash it is all done again."""
-        shard = self.open()
-        delivery = self.redis.run(feed.fetch(self.keys, pointers))
-        refused: set[tuple[Scope, str]] = set()
-        for batch in delivery.batches():
-            refused |= self._ingest(shard, batch)
-        if delivery.unreadable:
-            self.report("gap", f"{delivery.unreadable} appends are lost: their pointers in Redis were unreadable")
-        settlings = []
-        for span in delivery.spans:
-            if not span.whole and span.lost:
-                self.report("gap", f"{span.lost} events are lost: they were missing or unreadable in Redis", span.names)
-            if span.names:
-                restore = span.names in refused or not span.whole
-                since = span.opening.position if span.opening and not restore else 0
-                settlings.append(_Settling(*span.names, restore, since, span.seen))
-        self._settle(settlings)
-        self.stale_scopes.update(map(shard.archive.scope_id, {each.scope for each in settlings}))
-        done = [p.name for view in shard.live.views.values() if not view.lag for p in view.projections]
-        arguments = (self.lease.token, self.acknowledged, shard.archive.head, ARCHIVE_GROUP, json.dumps(done))
-        names = (self.keys.feed, self.keys.state)
-        self.lease.fenced(script(lua.ACKNOWLEDGE, names, *arguments, *delivery.ids_and_texts))
-        self.acknowledged = shard.archive.head
-
-    def _ingest(self, shard: Shard, batch: list[Arrival]) -> set[tuple[Scope, str]]:
-        """Returns the sessions of which some events were not archived as Redis has them."""
-        try:
-            return shard.ingest(batch)
-        except Exception as error:
-            if faults.of_surroundings(error):
-                raise
-            if len(batch) > 1:  # Halve it until the event is found.
-                half = len(batch) // 2
-                return self._ingest(shard, batch[:half]) | self._ingest(shard, batch[half:])
-            (arrival,) = batch
-            # If this fails too, the fault is not the event's, and it stays in Redis.
-            shard.ingest([Arrival(arrival.scope, record := parking.wrapped(arrival.record), arrival.digest)])
-            self._park(error, f"event {record.position} is archived as {parking.PARKED}", arrival.scope, record.session)
-            return {(arrival.scope, record.session)}
-
-    def settle(self, scope: Scope, session: str, restore: bool = False) -> None:
-        """Bring a session's keys in line with the archive. With `restore` they are written anew."""
-        self._settle([_Settling(scope, session, restore)])
-
-    def _settle(self, settlings: Iterable[_Settling]) -> None:
-        shard, waiting = self.open(), list(settlings)
-        while waiting and shard.main.lag:  # The digests must cover all that the archive has.
-            shard.advance()
+    def _send(self, fold: Fold, sessions: dict[str, Settling]) -> None:
+        waiting = list(sessions.items())
         while waiting:
-            sent, names, arguments = [], [self.keys.state, self.keys.roster], list[bytes]()
+            sent, names, arguments = [], [self._keys.state, self._keys.roster], list[bytes]()
             while waiting and len(arguments) < _ARGUMENTS_A_CALL:
-                sent.append(each := waiting.pop())
-                names += keys.session_keys(self.keys.session(each.scope, each.session))
-                arguments += self._plan(shard, each)
-            outcomes = self.lease.fenced(script(lua.SETTLE, names, self.lease.token, *arguments))
-            stale = (each for each, outcome in zip(sent, outcomes, strict=True) if outcome == b"stale")
-            waiting += [msgspec.structs.replace(each, restore=True) for each in stale]
+                session, each = waiting.pop()
+                if plan := self._plan(fold, session, each):
+                    sent.append(session)
+                    names += keys.session_keys(self._keys.session(fold.scope, session))
+                    arguments += plan
+                else:
+                    self.drop_session(fold.scope, session)
+            outcomes = self._lease.fenced(script(lua.SETTLE, names, self._lease.token, *arguments))
+            stale = (session for session, outcome in zip(sent, outcomes, strict=True) if outcome == b"stale")
+            waiting += [(session, Settling(restore=True)) for session in stale]
 
-    def _plan(self, shard: Shard, each: _Settling) -> list[bytes]:
-        """One session's arguments to settle.lua."""
-        archive, settings, session = shard.archive, self.settings, each.session
-        fold = shard.main.fold(scope_id := archive.scope_id(each.scope))
+    def _plan(self, fold: Fold, session: str, each: Settling) -> list[bytes] | None:
+        """One session's arguments to settle.lua. None if the archive does not have it."""
+        archive, settings, scope_id = fold.archive, self._settings, fold.scope_id
+        if not (stored := archive.session(scope_id, session)):
+            return None
         plan: dict[str, Any] = {
             "ttl": int(settings.stream_ttl * 1000),
             "body_ttl": int(settings.body_ttl * 1000),
@@ -191,36 +154,30 @@ class Relay:
             "oldest": int(time.time() * 1000),
             "body_room": 0,
             "restore": each.restore,
-            **({"seen": each.seen[0]} if each.seen[0] else {}),
+            "in_step": self.in_step,
         }
-        base = system = front = marks = b""
-        entries: list[bytes] = []
+        hot, system, marks, entries = Hot(0), b"", b"", list[bytes]()
         if session != SCOPE_SESSION:
-            stored = archive.session(scope_id, session)
-            length = stored.length if stored else 0
             try:
                 hot = self._digests.session(fold, session)
             except Exception as error:
-                self._park(error, "the session's contexts have only its recent events", each.scope, session)
-                floor = max(length - fold.policy.stream_events, 0)
-                hot = Hot(floor, size=0, oldest=0, base=b"", front=b"", system=None)
+                self._park(error, "the session's contexts have only its recent events", fold.scope, session)
+                hot = Hot(max(stored.length - fold.policy.stream_events, 0))
                 plan["restore"] = True  # The digests in Redis go: they are of another floor, and may quote erased text.
-            plan |= {"floor": hot.floor, "count": length, "body_room": fold.policy.stream_bytes - hot.size}
+            plan |= {"floor": hot.floor, "count": stored.length, "body_room": fold.policy.stream_bytes - hot.size}
+            plan["roster"] = keys.roster_place(self._keys.session(fold.scope, session))
             if hot.oldest > 0:  # It is not known while all of the session's events are parked.
                 plan["oldest"] = hot.oldest // 1000
-            base, front = hot.base, hot.front
-            if stored:
-                plan["roster"] = keys.roster_place(self.keys.session(each.scope, session))
             if hot.system is not None and (each.restore or hot.system >= each.since):
                 for record in archive.read(scope_id, session, hot.system, hot.system + 1):
                     system = encode((hot.system, codec.squeeze(record.payload)))
-            if plan["restore"] and stored:
-                sql = "SELECT hash, digest FROM ids WHERE session_id = ? AND position >= ? ORDER BY position"
-                marks = b"".join(map(b"".join, archive.db.run(sql, (stored.id, stored.length - settings.dedup_window))))
-                for record in archive.read(scope_id, session, hot.floor):
+            if plan["restore"]:
+                known = archive.marks(scope_id, session, start=stored.length - settings.dedup_window)
+                marks = b"".join(mark.hash + mark.digest for mark in known)
+                for record in archive.read(scope_id, session, hot.floor, stored.length):
                     entries += (b"%d" % record.logged, encode(self._entry(fold, record)))
         packed = msgspec.json.encode(plan | {"entries": len(entries) // 2})
-        return [packed, each.seen[1], encode((each.scope, session)), base, system, front, marks, *entries]
+        return [packed, encode((fold.scope, session)), hot.base, hot.recent, system, hot.front, marks, *entries]
 
     def _entry(self, fold: Fold, record: Record) -> Entry:
         try:
@@ -229,46 +186,79 @@ class Relay:
             self._park(error, f"event {record.position} is left out of contexts", fold.scope, record.session)
             return parking.notice(record.id)
 
-    def _scope_digest(self, fold: Fold) -> bytes:
+    def publish(self, scope_ids: Iterable[int]) -> None:
+        """Publish the digests of these scopes. One that is being folded again stays stale."""
+        view = self._shard().main
+        for scope_id in scope_ids:
+            with self.lock, view.reading(scope_id) as fold:
+                if not fold.scope.name:
+                    self.stale_scopes.discard(scope_id)
+                elif view.steady(fold) and view.backlog.keeps_up(scope_id):
+                    self._publish(fold)
+
+    def _publish(self, fold: Fold) -> None:
+        fold.now, view = self._clock(), self._shard().main
         try:
-            return self._digests.scope(fold)
+            digest = self._digests.scope(fold, lambda: view.steady(fold))
         except Exception as error:
             self._park(error, "the scope's briefing and rules are left out of contexts", fold.scope, SCOPE_SESSION)
-            return b""
+            digest = b""
+        prefix, ttl = self._keys.scope(fold.scope), int(self._settings.stream_ttl * 1000)
+        arguments = (digest, ttl, *keys.roster_place(prefix), *keys.seen_bits(prefix))
+        self._redis.run(script(lua.PUBLISH, (prefix, self._keys.seen, self._keys.roster), *arguments))
+        self.stale_scopes.discard(fold.scope_id)
 
-    def publish(self, *scope_ids: int) -> None:
-        """Publish the digests of these scopes, and of the sessions that the fold has touched."""
-        shard = self.open()
-        self.roster.keep(shard.archive)
-        if touched := list(shard.main.touched):
-            sessions = [(id, session) for id, session in touched if session != SCOPE_SESSION]
-            self._settle(_Settling(shard.archive.scope(id), session, since=NEVER) for id, session in sessions)
-            self.stale_scopes.update(id for id, _ in touched)
-            shard.main.touched.difference_update(touched)
-        for scope_id in scope_ids:
-            fold = shard.main.fold(scope_id)
-            fold.now = self.clock()
-            if fold.scope.name:
-                prefix, ttl = self.keys.scope(fold.scope), int(self.settings.stream_ttl * 1000)
-                arguments = (self._scope_digest(fold), ttl, *keys.roster_place(prefix), *keys.seen_bits(prefix))
-                self.redis.run(script(lua.PUBLISH, (prefix, self.keys.seen, self.keys.roster), *arguments))
-            self.stale_scopes.discard(scope_id)
+    def restore(self, scope: Scope, scope_id: int, session: str | None) -> None:
+        """Write a scope's digest anew, and the keys of one of its sessions."""
+        with self.lock:
+            if session is not None and self._shard().archive.session(scope_id, session):
+                self.expect(scope_id, session, Settling(restore=True))
+            elif session is not None:  # The caller knew it before it was erased.
+                self.drop_session(scope, session)
+            self.settle(scope_id)
+            self.publish([scope_id])
 
-    def publish_hot(self, *, restore: bool = False, stopping: Callable[[], bool] = bool) -> None:
-        """Bring all that Redis holds of the shard in line with the archive. The lock is taken a step at a time."""
-        shard, cursor = self.open(), None
-        with shard.lock:
-            scope_ids = {self.keys.scope(scope).encode(): id for id, scope in shard.archive.scopes().items()}
+    def remove(self, removal: Removal) -> None:
+        """Take out of Redis what the archive and the view no longer have."""
+        archive, scope = self._shard().archive, removal.scope
+        with self.lock:
+            if removal.session is None:
+                return self._drop([self._keys.scope(scope)])
+            names = keys.session_keys(self._keys.session(scope, removal.session))
+            scope_id = archive.scope_id(scope)  # One that was erased may have begun again.
+            if removal.session == SCOPE_SESSION or not archive.session(scope_id, removal.session):
+                self._drop(names)
+            if self._redis.run(command("EXISTS", *names)):
+                if archive.session(scope_id, removal.session):
+                    self.expect(scope_id, removal.session, Settling(restore=True))
+                else:
+                    self._redis.run(script(lua.STRIP, names))
+
+    def drop_session(self, scope: Scope, session: str) -> None:
+        self._drop(keys.session_keys(self._keys.session(scope, session)))
+
+    def _drop(self, names: list[str]) -> None:
+        self._redis.run(script(lua.DROP, [self._keys.roster, *names], *keys.roster_place(names[0])))
+
+    def republish(self, *, restore: bool = False, stopping: Callable[[], bool] = bool) -> None:
+        """Bring all that Redis holds of the shard in line with the archive, as the view gets to each scope."""
+        archive, cursor = self._shard().archive, None
         while cursor != b"0":
-            cursor, found = self.redis.run(script(lua.SCAN, [self.keys.state], cursor or 0, self.keys.hot_pattern))
-            with shard.lock:
+            cursor, found = self._redis.run(script(lua.SCAN, [self._keys.state], cursor or 0, self._keys.hot_pattern))
+            with self.lock:
                 if stopping():
                     raise InterruptedError
-                sessions = {key.decode(): names for key, packed in found if (names := feed.session_of(packed))}
-                self._settle(_Settling(*names, restore) for names in sessions.values())
-                for prefix, (scope, session) in sessions.items():
-                    if not shard.archive.session(shard.archive.scope_id(scope), session):
-                        self.redis.run(script(lua.DROP, keys.session_keys(prefix)))
-                self.publish(*(scope_ids[key] for key, _ in found if key in scope_ids))
-                for key in [key for key, packed in found if not packed and key not in scope_ids]:
-                    self.redis.run(command("DEL", key))
+                if any(not packed for _, packed in found):
+                    scope_ids = {self._keys.scope(stored.scope).encode(): stored.id for stored in archive.scopes()}
+                for key, packed in found:
+                    if not packed and key in scope_ids:
+                        self.stale_scopes.add(scope_ids[key])
+                    elif not packed:
+                        self._redis.run(command("DEL", key))
+                    elif names := feed.session_of(packed):
+                        if stored := archive.session(archive.scope_id(names[0]), names[1]):
+                            self.expect(stored.scope_id, stored.name, Settling(restore=restore))
+                        else:
+                            self.drop_session(*names)
+                self.settle()
+        self.publish(list(self.stale_scopes))

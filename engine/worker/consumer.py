@@ -1,74 +1,90 @@
-"""Drains one shard's feed, and does its housekeeping between batches."""
+"""One view's consumer. It reads notices in its own group, folds from the archive, and acknowledges what it has."""
 
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from memfold.engine.archive import erasure
-from memfold.engine.fold.shard import Shard
+from memfold.engine.errors import Unavailable
+from memfold.engine.fold.shard import MAIN, Shard
+from memfold.engine.fold.view import View
 from memfold.engine.redis import feed
-from memfold.engine.redis.publisher import ARCHIVE_GROUP, Relay
+from memfold.engine.redis.connection import command
+from memfold.engine.worker.owned import BLOCK, QUIET, OwnedShard
 
-BLOCK = 8.0
-"""The longest that the worker blocks on Redis, in seconds."""
-QUIET = 1.0
-
-_POINTERS = 1000
-_GATHER = 0.025
 _SCOPES_A_TURN = 200
+_STEPS_FOR = 0.02
+"""In seconds. Small steps in several scopes share one round of publishing and acknowledging."""
 
 
 class Consumer:
-    def __init__(self, relay: Relay, stopping: threading.Event, announce: Callable[[], None]) -> None:
-        self._relay, self._stopping, self._announce = relay, stopping, announce
-        self._published = self._drained = 0.0
-        self._tidied = -1
+    def __init__(self, owned: OwnedShard, name: str, stopping: threading.Event, announce: Callable[[], None]) -> None:
+        self._owned, self._name, self._stopping, self._announce = owned, name, stopping, announce
+        self._group = owned.groups[name]
+        self._notices: dict[bytes, int] | None = None
+        """The head that each names, of those that are not acknowledged."""
+        self._published = 0.0
 
     def step(self) -> None:
-        relay, idle = self._relay, BLOCK
-        relay.wanted.clear()
-        pointers = relay.unfinished(count=_POINTERS)
-        if shard := relay.open() if pointers else relay.shard:
-            with shard.lock:
-                if self._stopping.is_set():
-                    return
-                head, rebuilding = shard.archive.head, shard.main.lag
-                erasure.resume(relay)
-                # A view that is being rebuilt catches up first, a batch a step, so the lock is never held for long.
-                if pointers and not rebuilding:
-                    relay.drain(pointers)
-                    self._drained = time.monotonic()
-                idle = self._keep_house(shard)
-            if pointers or rebuilding or not idle or shard.archive.head != head:
+        owned, idle = self._owned, BLOCK
+        if self._notices is None:  # An earlier worker's.
+            self._notices = self._receive(None, "0")
+        if shard := owned.shard:
+            views = [view for view in shard.views(following=True) if view.path.stem == self._name]
+            busy = self._fold(views)
+            if self._stopping.is_set():
+                return
+            idle = min(self._tick(shard, views), self._publish() if self._name == MAIN else BLOCK)
+            self._acknowledge(views[0])
+            idle = 0 if busy else idle
+        self._notices |= self._receive(idle if idle > 0 else None)
+
+    def _receive(self, seconds: float | None, after: str = ">") -> dict[bytes, int]:
+        entries = self._owned.redis.run(feed.receive(self._owned.keys.archived, self._group, seconds, after))
+        return {id: int((fields or {}).get(b"head", 0)) for id, fields in entries}
+
+    def _fold(self, views: list[View]) -> bool:
+        """Returns whether there is more to do. A rebuild that follows the live view may be discarded meanwhile."""
+        live, *aside = views
+        until = time.monotonic() + _STEPS_FOR
+        while (busy := live.advance() is not None) and not self._stopping.is_set():
+            self._announce()
+            if time.monotonic() > until:
+                break
+        for view in aside:
+            with suppress(Unavailable):
+                busy |= view.advance() is not None
+                view.touched.clear()
                 self._announce()
-                time.sleep(0.0001)  # Let a waiting question take the lock.
-        if idle > 0 and not pointers:
-            relay.redis.run(feed.wait(relay.keys, ARCHIVE_GROUP, idle))
-        elif idle > 0 and len(pointers) < _POINTERS and not relay.unfinished(pointers[-1][0]):
-            # Each batch costs an fsync, so unless someone is waiting, let the next one grow.
-            relay.wanted.wait(_GATHER)
+        return busy
 
-    def _keep_house(self, shard: Shard) -> float:
-        """Returns for how many seconds there is nothing more to do."""
-        relay = self._relay
-        shard.advance()
-        if (timer := shard.next_timer()) <= relay.clock():
-            shard.tick(relay.clock())
-            timer = shard.next_timer()
-        if not shard.main.lag:
-            due = list(relay.stale_scopes) if time.monotonic() - self._published >= QUIET else []
-            relay.publish(*due[:_SCOPES_A_TURN])
-            if len(due) > _SCOPES_A_TURN:
+    def _tick(self, shard: Shard, views: list[View]) -> float:
+        """Returns in how many seconds the next timer is due. Time does not pass an event that waits in the feed."""
+        due, now = shard.next_timer(views), self._owned.clock()
+        if due > now:
+            return min((due - now) / 1e6, BLOCK)
+        now = min([now, *map(feed.log_time, self._owned.unarchived())])
+        if due > now:
+            return QUIET
+        shard.tick(now, views)
+        return 0
+
+    def _publish(self) -> float:
+        """Returns for how many seconds there is nothing more to publish."""
+        publisher = self._owned.publisher
+        publisher.settle()
+        if publisher.stale_scopes and time.monotonic() - self._published >= QUIET:
+            due = list(publisher.stale_scopes)
+            publisher.publish(due[:_SCOPES_A_TURN])
+            if len(due) > _SCOPES_A_TURN and not publisher.stale_scopes.issuperset(due):
                 return 0
-            self._published = time.monotonic() if due else self._published
-        if any(view.lag for view in shard.views(following=True)):
-            return 0
-        if self._tidied != shard.archive.head and time.monotonic() - self._drained >= QUIET:
-            self.tidy(shard)
-        busy = relay.stale_scopes or self._tidied != shard.archive.head
-        return max(0, min(QUIET if busy else BLOCK, (timer - relay.clock()) / 1e6))
+            self._published = time.monotonic()
+        return QUIET if publisher.stale_scopes or publisher.unsettled else BLOCK
 
-    def tidy(self, shard: Shard, least_loose: int = 4) -> None:
-        shard.archive.db.put("acknowledged", self._relay.acknowledged)
-        shard.tidy(least_loose)
-        self._tidied = shard.archive.head
+    def _acknowledge(self, view: View) -> None:
+        reached = view.backlog.reached() if view.backlog.scopes() else None
+        notices = self._notices or {}
+        if done := [id for id, head in notices.items() if reached is None or head <= reached]:
+            self._owned.redis.run(command("XACK", self._owned.keys.archived, self._group, *done))
+            for id in done:
+                del notices[id]

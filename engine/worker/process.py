@@ -1,11 +1,11 @@
-"""The worker: for each shard one consumer and one listener, and beside them the model calls and the chores."""
+"""The worker: each shard's archiver, consumers and listener, and beside them the model calls and the chores."""
 
 import math
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,18 +18,20 @@ import structlog
 from msgspec import Struct
 
 from memfold.engine import faults, times
+from memfold.engine.archive import backup
 from memfold.engine.errors import InvalidInput, MemfoldError, StoreError, Unavailable
-from memfold.engine.fold.shard import Layout
 from memfold.engine.model.jobs import Calls
-from memfold.engine.redis import log, lua
+from memfold.engine.redis import log, lua, questions
 from memfold.engine.redis.connection import Connection, command, script
 from memfold.engine.redis.lease import LEASE, new_token
-from memfold.engine.redis.publisher import Digests, Relay
 from memfold.engine.settings import Settings
 from memfold.engine.sqlite import database
 from memfold.engine.worker.answering import Answering
-from memfold.engine.worker.consumer import BLOCK, QUIET, Consumer
+from memfold.engine.worker.archiver import Archiver
+from memfold.engine.worker.consumer import Consumer
+from memfold.engine.worker.owned import BLOCK, QUIET, OwnedShard, Projections
 from memfold.engine.worker.recovery import Recovery
+from memfold.engine.worker.removals import Removals
 
 logger = structlog.get_logger()
 
@@ -42,8 +44,8 @@ class Asked(Struct):
     """A question, and all that its answer may need. `after` is the feed's end when it was asked."""
 
     worker: "Worker"
-    relay: Relay
-    question: log.Question
+    owned: OwnedShard
+    question: questions.Question
     after: str
     arrived: float
     answering: Answering
@@ -79,17 +81,16 @@ class Asked(Struct):
         return reason
 
     def unarchived(self) -> str | None:
-        if self.after == "0-0" or not self.relay.unfinished(self.after):
+        if self.after == "0-0" or not self.owned.unarchived(self.after):
             return None
-        self.relay.wanted.set()
+        self.owned.wanted.set()
         return "the archive"
 
 
 class Blueprint(Struct, frozen=True):
     """What the engine is not to know. A chore returns True if it has more to do at once."""
 
-    layout: Layout
-    digests: Digests
+    projections: Projections
     answers: Mapping[str, Callable[[Asked], Any]]
     chores: Sequence[Callable[["Worker"], bool]] = ()
 
@@ -109,12 +110,12 @@ class Worker:
         self.progress = threading.Event()
         """Set and replaced whenever something is done that a question may be waiting for."""
         self.calls = Calls(settings, self.redis, clock, self.stopping)
-        self.relays: list[Relay] = []
-        self._shards = shards
-        self._consumers: dict[Relay, Consumer] = {}
-        self._recoveries: dict[Relay, Recovery] = {}
-        self._answerers: dict[Relay, Answering] = {}
-        self._renewed: dict[Relay, float] = {}
+        self.shards: list[OwnedShard] = []
+        self._numbers = shards
+        self.removals: dict[OwnedShard, Removals] = {}
+        self._recoveries: dict[OwnedShard, Recovery] = {}
+        self._answerers: dict[OwnedShard, Answering] = {}
+        self._renewed: dict[OwnedShard, float] = {}
         self._answering: set[str] = set()
         self._threads = anyio.CapacityLimiter(math.inf)
         self._fault: StoreError | None = None
@@ -124,13 +125,17 @@ class Worker:
         with ExitStack() as stack:
             stack.callback(self.redis.close)
             self._open(stack)
-            logger.info("worker started", store=self.redis.name, shards=len(self.relays))
+            logger.info("worker started", store=self.redis.name, shards=len(self.shards))
             async with anyio.create_task_group() as self._tasks:
                 try:
-                    for relay in self.relays:
-                        self._tasks.start_soon(self._repeat, self._consumers[relay].step, relay)
-                        self._tasks.start_soon(self._repeat, partial(self._listen, relay), relay)
+                    for owned in self.shards:
+                        self._tasks.start_soon(self._repeat, Archiver(owned, self.stopping, self.announce).step, owned)
+                        for name in self.blueprint.projections.layout:
+                            consumer = Consumer(owned, name, self.stopping, self.announce)
+                            self._tasks.start_soon(self._repeat, consumer.step, owned)
+                        self._tasks.start_soon(self._repeat, partial(self._listen, owned), owned)
                     self._tasks.start_soon(self._repeat, partial(self._when_woken, Worker._start_jobs))
+                    self._tasks.start_soon(self._repeat, self._resume_removals)
                     for chore in self.blueprint.chores:
                         self._tasks.start_soon(self._repeat, partial(self._when_woken, chore))
                     task_status.started()
@@ -143,43 +148,28 @@ class Worker:
 
     def _open(self, stack: ExitStack) -> None:
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        stored = {_shard_count(path) for path in self.data.glob("shard-*/archive.db")} - {None}
+        stored = {backup.shard_count(folder) for folder in self.data.glob("shard-*")} - {None}
         count = self.redis.run(log.open_store(next(iter(stored), None) or self.settings.shards))
         if stored - {count}:
             raise StoreError(f"{self.data} was made for {stored.pop()} shards, and {self.redis.name} has {count}")
         self.settings = msgspec.structs.replace(self.settings, shards=count)
-        layout, digests, token = self.blueprint.layout, self.blueprint.digests, new_token(self.data)
-        for number in range(count) if self._shards is None else self._shards:
+        projections, token = self.blueprint.projections, new_token(self.data)
+        for number in range(count) if self._numbers is None else self._numbers:
             if not 0 <= number < count:
                 raise InvalidInput(f"there is no shard {number}; this store has 0 to {count - 1}")
             try:
                 stack.enter_context(filelock.FileLock(self.data / f".shard-{number:02}.lock", timeout=0))
             except filelock.Timeout:
                 raise StoreError(f"another worker owns shard {number} in {self.data}") from None
-            relay = Relay(number, self.data, self.settings, self.redis, layout, digests, token, self.clock)
-            stack.callback(self._close, relay)
-            self._consumers[relay] = Consumer(relay, self.stopping, self.announce)
-            self._recoveries[relay] = Recovery(relay, self.stopping)
-            self._answerers[relay] = Answering(self._spawn, lambda: self.progress.wait(_LOOK_AGAIN))
-            relay.lease.check(relay.shard.archive if relay.shard else None)
-            self.relays.append(relay)
+            owned = OwnedShard(number, self.data, self.settings, self.redis, projections, token, self.clock)
+            stack.callback(owned.close)
+            self.removals[owned] = Removals(owned)
+            self._recoveries[owned] = Recovery(owned, self.stopping)
+            self._answerers[owned] = Answering(self._spawn, lambda: self.progress.wait(_LOOK_AGAIN))
+            owned.lease.check(owned.shard.archive if owned.shard else None)
+            self.shards.append(owned)
         for recovery in self._recoveries.values():
             recovery.reintroduce()
-
-    def _close(self, relay: Relay) -> None:
-        with relay.shard.lock if relay.shard else nullcontext():
-            try:
-                # If this fails the shard is not released, which tells the next worker to publish it all again.
-                if self.redis.checked:
-                    if relay.stale_scopes:
-                        relay.publish(*relay.stale_scopes)
-                    relay.lease.release(server_stops=self.settings.rewrite_aof)
-            except (MemfoldError, sqlite3.Error):
-                self.redis.checked = False  # Redis is away. The leases run out by themselves.
-            if relay.shard:
-                with suppress(sqlite3.Error):
-                    self._consumers[relay].tidy(relay.shard, least_loose=2)
-                relay.shard.close()
 
     def announce(self) -> None:
         progress, self.progress = self.progress, threading.Event()
@@ -191,15 +181,15 @@ class Worker:
     def _spawn(self, work: Callable[[], None]) -> None:
         anyio.from_thread.run_sync(self._tasks.start_soon, self._in_thread, work)
 
-    async def _repeat(self, step: Callable[[], None], relay: Relay | None = None) -> None:
+    async def _repeat(self, step: Callable[[], None], owned: OwnedShard | None = None) -> None:
         """Only a fault in who owns what stops the worker. Anything else is waited out."""
 
         def loop() -> None:
             delay, said = 0.0, ""
             while not self.stopping.wait(delay):
                 try:
-                    if relay and delay:  # Redis may have come back without the group, or without anything.
-                        self._renew(relay)
+                    if owned and delay:  # Redis may have come back without the group, or without anything.
+                        self._renew(owned)
                     step()
                     delay, said = 0, ""
                 except StoreError as error:
@@ -208,7 +198,7 @@ class Worker:
                 except Exception as error:
                     delay = min(max(delay * 2, 0.05), 1)
                     if not self.stopping.is_set() and said != (said := faults.describe(error)):
-                        _warn("step failed; trying again", error=said, shard=relay and relay.number)
+                        _warn("step failed; trying again", error=said, shard=owned and owned.number)
                     self._mend(error)
 
         await self._in_thread(loop)
@@ -216,28 +206,29 @@ class Worker:
 
     def _mend(self, error: Exception) -> None:
         """Any read may be the first to meet a damaged view. It is thrown away, and its consumer builds it again."""
-        for shard in [relay.shard for relay in self.relays if relay.shard and database.damaged(error)]:
-            with suppress(sqlite3.Error, OSError), shard.lock:
-                for view in [view for view in shard.views() if not _sound(view.db)]:
-                    view.start_again()
-                    _warn("view is damaged; rebuilding it", view=view.path.name)
-                    shard.advance()
+        for shard in [owned.shard for owned in self.shards if owned.shard and database.damaged(error)]:
+            for view in shard.views():
+                with suppress(sqlite3.Error, OSError, Unavailable), view.locked(QUIET):
+                    if not _sound(view.db):
+                        view.start_again()
+                        _warn("view is damaged; rebuilding it", view=view.path.name)
+            shard.changed()
 
-    def _renew(self, relay: Relay) -> None:
-        if self._recoveries[relay].renew():
-            self._spawn(partial(self._recover, relay))
-        self._renewed[relay] = time.monotonic()
+    def _renew(self, owned: OwnedShard) -> None:
+        if self._recoveries[owned].renew():
+            self._spawn(partial(self._recover, owned))
+        self._renewed[owned] = time.monotonic()
 
-    def _recover(self, relay: Relay) -> None:
+    def _recover(self, owned: OwnedShard) -> None:
         """In a thread of its own, so that the lease is renewed meanwhile. The next renewal finds what is left."""
         try:
-            self._recoveries[relay].run()
+            self._recoveries[owned].run()
         except StoreError as error:
             self._fault = error
             self.stopping.set()
         except Exception as error:
             if not self.stopping.is_set():
-                _warn("recovery failed; trying again", error=faults.describe(error), shard=relay.number)
+                _warn("recovery failed; trying again", error=faults.describe(error), shard=owned.number)
                 self._mend(error)
 
     def _when_woken(self, chore: Callable[["Worker"], bool]) -> None:
@@ -246,29 +237,32 @@ class Worker:
             progress.wait(QUIET)
             self.stopping.wait(0.01)  # Under load, do not run after every batch.
 
+    def _resume_removals(self) -> None:
+        if not self.stopping.wait(QUIET):
+            for removals in self.removals.values():
+                removals.resume()
+
     def _start_jobs(self) -> bool:
-        for shard, scope, job in self.calls.choose(relay.shard for relay in self.relays if relay.shard):
+        for shard, scope, job in self.calls.choose(owned.shard for owned in self.shards if owned.shard):
 
             def run(shard: Any = shard, scope: Any = scope, job: Any = job) -> None:
                 with suppress(OSError):  # Its log line, on a full disk.
                     self.calls.run(shard, scope, job)
                 self.announce()
-                with suppress(Exception), shard.lock:
-                    next(relay for relay in self.relays if relay.shard is shard).publish(job.scope_id)
 
             self._spawn(run)
         return False
 
-    def _listen(self, relay: Relay) -> None:
+    def _listen(self, owned: OwnedShard) -> None:
         """Each shard's lease is renewed here, so that a Cluster node which is down costs no other shard its own."""
-        if (left := self._renewed.get(relay, -math.inf) + _RENEW - time.monotonic()) < 0.2:
-            self._renew(relay)
-        elif popped := self.redis.run(command("BLPOP", relay.keys.asks, round(left, 2))):
+        if (left := self._renewed.get(owned, -math.inf) + _RENEW - time.monotonic()) < 0.2:
+            self._renew(owned)
+        elif popped := self.redis.run(command("BLPOP", owned.keys.asks, round(left, 2))):
             after, _, packed = popped[1].partition(b" ")
-            question = msgspec.msgpack.decode(packed, type=log.Question)
+            question = msgspec.msgpack.decode(packed, type=questions.Question)
             if question.token not in self._answering:  # A caller that waits long asks again.
                 self._answering.add(question.token)
-                asked = Asked(self, relay, question, after.decode(), time.monotonic(), self._answerers[relay])
+                asked = Asked(self, owned, question, after.decode(), time.monotonic(), self._answerers[owned])
                 asked.answering.submit(partial(self._answer, asked))
 
     def _answer(self, asked: Asked) -> None:
@@ -290,7 +284,7 @@ class Worker:
                 self._mend(error)
                 reply = log.encode(("Unavailable", f"the worker could not answer {name!r}: {faults.describe(error)}"))
         with suppress(MemfoldError):
-            self.redis.run(script(lua.REPLY, [asked.relay.keys.reply(token)], reply))
+            self.redis.run(script(lua.REPLY, [asked.owned.keys.reply(token)], reply))
         self._answering.discard(token)
 
 
@@ -304,12 +298,3 @@ def _sound(db: database.Database) -> bool:
 def _warn(event: str, **fields: object) -> None:
     with suppress(OSError):  # The log may be on the disk that is full.
         logger.warning(event, **fields)
-
-
-def _shard_count(archive: Path) -> int | None:
-    with suppress(sqlite3.Error), ExitStack() as stack:
-        db = sqlite3.connect(archive)
-        stack.callback(db.close)
-        for (count,) in db.execute("SELECT value FROM _meta WHERE key = 'shards'"):
-            return int(count)
-    return None

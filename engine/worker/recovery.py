@@ -5,10 +5,10 @@ import threading
 
 from memfold.engine import times
 from memfold.engine.errors import StoreError
-from memfold.engine.redis import keys, log, lua
+from memfold.engine.redis import keys, log, lua, roster
 from memfold.engine.redis.connection import command, script
 from memfold.engine.redis.lease import Remembered
-from memfold.engine.redis.publisher import Relay
+from memfold.engine.worker.owned import OwnedShard
 
 _KEYS_A_CALL = 1000
 _RESTORE = b"restore"
@@ -17,20 +17,20 @@ _RESTORE = b"restore"
 class Recovery:
     """Redis keeps the signs of a fault until it is dealt with, so a recovery that is cut short starts again."""
 
-    def __init__(self, relay: Relay, stopping: threading.Event) -> None:
-        self._relay, self._stopping = relay, stopping
+    def __init__(self, owned: OwnedShard, stopping: threading.Event) -> None:
+        self._owned, self._stopping = owned, stopping
         self._running = threading.Lock()
         self._rival_reported = 0
 
     def renew(self) -> bool:
         """Renew the lease. True if `run` has work to do."""
-        acknowledged = self._relay.acknowledged  # Read first: a batch may be acknowledged during the call.
-        found = self._relay.claim()
+        acknowledged = self._owned.acknowledged  # Read first: a batch may be acknowledged during the call.
+        found = self._owned.claim()
         return bool(found.rival or found.republish or self._parted(found, acknowledged))
 
     def _parted(self, found: Remembered, acknowledged: int) -> tuple[str, str] | None:
         """The kind and text of the incident, if Redis is not as this archive left it."""
-        head = self._relay.shard.archive.head if self._relay.shard else 0
+        head = self._owned.shard.archive.head if self._owned.shard else 0
         if found.head is None:
             return "redis_lost", "Redis came back empty; events that were not yet archived are lost"
         if int(found.head) > head:
@@ -60,59 +60,61 @@ class Recovery:
 
     def reintroduce(self) -> bytes | None:
         """Report what happened, and tell Redis what the archive has. Returns the mark of what is left to republish."""
-        relay = self._relay
-        if not (shard := relay.shard):
-            found = relay.claim()
+        owned = self._owned
+        if not (shard := owned.shard):
+            found = owned.claim()
             if not found.rival:  # With no archive there is nothing to compare, and nothing to publish.
                 self._check_shards()
                 self._introduce([], "server", found.server, *(() if found.head else ("head", 0)))
-                relay.redis.run(command("HDEL", relay.keys.state, "republish"))
+                owned.redis.run(command("HDEL", owned.keys.state, "republish"))
                 return None
-            shard = relay.open()
-        with shard.lock:
+            shard = owned.open()
+        with owned.publisher.lock:
             if self._stopping.is_set():
                 return None
-            found, archive = relay.claim(), shard.archive
+            found, archive = owned.claim(), shard.archive
             if found.rival:
                 # A supervisor that keeps restarting it must not crowd out the other incidents.
-                if relay.clock() - self._rival_reported > times.HOUR:
-                    relay.report("second_worker", "a second worker asked for this shard, and was refused")
-                    self._rival_reported = relay.clock()
-                relay.redis.run(command("HDEL", relay.keys.state, "rival"))
-            if not (incident := self._parted(found, relay.acknowledged)):
+                if owned.clock() - self._rival_reported > times.HOUR:
+                    owned.report("second_worker", "a second worker asked for this shard, and was refused")
+                    self._rival_reported = owned.clock()
+                owned.redis.run(command("HDEL", owned.keys.state, "rival"))
+            if archive.note("republish"):  # Redis holds what an older release published.
+                self._introduce([], "republish", _RESTORE)
+                archive.set_note("republish", None)
+                found = owned.claim()
+            if not (incident := self._parted(found, owned.acknowledged)):
                 return found.republish
             self._check_shards()
-            relay.roster.write(archive)
+            owned.publisher.roster.write(archive)
             state: list[object] = ["server", found.server, "head", archive.head, "roster_head", archive.head]
             republish = found.republish
             # A server that was stopped together with its worker is not remembered, and has lost nothing.
             if incident[0] != "redis_changed" or found.last_server:
-                scopes = archive.scopes()
-                if scopes or incident[0] != "redis_lost":
-                    relay.report(*incident)
-                self._introduce([relay.keys.scope(scope) for scope in scopes.values()])
-                sessions = archive.db.run("SELECT scope_id, name FROM sessions")
-                while page := sessions.fetchmany(_KEYS_A_CALL):
-                    self._introduce([relay.keys.session(scopes[id], name) for id, name in page])
+                if archive.head or incident[0] != "redis_lost":
+                    owned.report(*incident)
+                known = roster.prefixes(owned.keys, archive)
+                for first in range(0, len(known), _KEYS_A_CALL):
+                    self._introduce(known[first : first + _KEYS_A_CALL])
                 # What was erased may have come back, and counting a session's events would not show it.
-                anew = republish == _RESTORE or incident[0] == "archive_behind" or archive.db.get("erasures")
+                anew = republish == _RESTORE or incident[0] == "archive_behind" or archive.last_removal()
                 republish = _RESTORE if anew else b"1"
                 state += ("republish", republish)
             self._introduce([], *state)
-            relay.acknowledged = archive.head
+            owned.acknowledged = archive.head
             return republish
 
     def _republish(self, *, restore: bool) -> None:
-        self._relay.publish_hot(restore=restore, stopping=self._stopping.is_set)
-        self._relay.redis.run(command("HDEL", self._relay.keys.state, "republish"))
+        self._owned.publisher.republish(restore=restore, stopping=self._stopping.is_set)
+        self._owned.redis.run(command("HDEL", self._owned.keys.state, "republish"))
 
     def _introduce(self, prefixes: list[str], *state: object) -> None:
         """Add sessions and scopes to the Bloom filter, and set fields of the shard's state."""
-        bits, shard = [bit for prefix in prefixes for bit in keys.seen_bits(prefix)], self._relay.keys
-        self._relay.redis.run(script(lua.INTRODUCE, (shard.state, shard.seen), json.dumps(bits), *state))
+        bits, shard = [bit for prefix in prefixes for bit in keys.seen_bits(prefix)], self._owned.keys
+        self._owned.redis.run(script(lua.INTRODUCE, (shard.state, shard.seen), json.dumps(bits), *state))
 
     def _check_shards(self) -> None:
-        redis, own = self._relay.redis, self._relay.settings.shards
+        redis, own = self._owned.redis, self._owned.settings.shards
         if (found := redis.run(log.open_store(own))) != own:
             raise StoreError(
                 f"{redis.name} was emptied, and a client has set it up for {found} shards; this store has {own}. "

@@ -48,6 +48,8 @@ class Context(Struct, frozen=True):
     omitted: int
     lag: int
     parts: dict[str, int]
+    incomplete: list[str] = []
+    """What it lacks because the worker did not answer in time: "recall"."""
 
 
 class _Layout(Struct):

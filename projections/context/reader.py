@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -36,7 +35,8 @@ class Reader:
         self._places = json.dumps(places).encode()
         self._known = [b""] * 4
         self._window = Window(session, Base(), policy, count)
-        self._scope, self._front = ScopeDigest(), Front()
+        self._scope = ScopeDigest()
+        self._front: Front | None = None
 
     @property
     def history_tokens(self) -> int:
@@ -45,12 +45,17 @@ class Reader:
 
     def context(self, ask: Asker, budget: int, query: str | None) -> Op[Context]:
         hits: list[Hit] = []
+        missing: list[str] = []
         if query is not None:
-            with suppress(Unavailable):  # A context is still useful with no worker.
+            try:
                 hits = yield from ask("recall", Query(query, RECALLED, publish=True), list[Hit])
+            except Unavailable:  # A context is still useful with no worker.
+                missing.append("recall")
         lag = yield from self._refresh(ask)
         yield from self._fill(self._window, ask, budget)
-        return assemble(self._window, budget, self._front, None if query is None else self._scope.rules, hits, lag)
+        front = self._scope.front_of(self._front, self._window.timeline.visit)
+        context = assemble(self._window, budget, front, None if query is None else self._scope.rules, hits, lag)
+        return msgspec.structs.replace(context, incomplete=missing) if missing else context
 
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
@@ -61,7 +66,8 @@ class Reader:
             window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
         hits = [] if query is None else (yield from ask("recall", Query(query, RECALLED, upto=past.upto), list[Hit]))
         yield from self._fill(window, ask, budget)
-        return assemble(window, budget, past.front, None if query is None else past.rules, hits, 0)
+        front = past.scope.front_of(past.front, window.timeline.visit)
+        return assemble(window, budget, front, None if query is None else past.scope.rules, hits, 0)
 
     def _fill(self, window: Window, ask: Asker, budget: int) -> Op[None]:
         """Fetch the bodies of large events: from Redis while they are hot, and then from the archive."""
@@ -102,7 +108,7 @@ class Reader:
                 if not self._window.system or self._window.system[0] < position:
                     self._window.offer_system(position, secrets.well_formed(codec.unpack(payload)))
             self._scope = codec.thaw(scope, ScopeDigest) if scope else ScopeDigest()
-            self._front = codec.thaw(front, Front) if front else self._scope.front
+            self._front = codec.thaw(front, Front) if front else None
         last = [b"", b""] if whole else self._known[1:3]
         for *last, packed in entries:
             self._window.add(packed, last[1], last[0])

@@ -22,7 +22,8 @@ class Window:
 
     def __init__(self, session: str, base: Base, policy: Policy, count: Counter) -> None:
         self.session, self.policy, self.count = session, base.policy or policy, count
-        self.timeline = Timeline(copy.copy(base.mark))
+        before = base.timeline or Timeline()
+        self.timeline = Timeline(copy.copy(base.mark), logged=before.logged, visit=before.visit)
         self.slots: list[Slot] = []
         self.turns = Turns()
         self.system: tuple[int, Item] | None = None

@@ -1,311 +1,212 @@
-"""The fact table: what is stated, restated, replaced, used and expired."""
+"""The facts projection. It keeps statements, and the facts that they make when taken in the log's order.
 
-import heapq
-import json
-import re
-from typing import Any, Literal
+A statement that comes in order changes the facts at once. When one comes late or goes, the facts of the statements that
+are linked to it are made again, and no others.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from memfold.engine.events import EVICT, FORGET_FACT, REMEMBER, SCOPE_SESSION, USED, Event, Source, fingerprint
-from memfold.engine.fold.projection import TIMER, Fold, Projection
+from memfold.engine.archive.interface import Removal
+from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
+from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.engine.secrets import MASK
-from memfold.engine.times import DAY, HOUR, NEVER, moment
-from memfold.projections.facts import patterns
-from memfold.projections.results import Fact
-from memfold.projections.search import index
-from memfold.projections.text import dedup
+from memfold.engine.times import HOUR, NEVER
+from memfold.projections.facts import patterns, statements, table
+from memfold.projections.facts.ledger import Ledger
+from memfold.projections.facts.statements import (
+    EVICT,
+    FORGET_FACT,
+    FOUND,
+    REMEMBER,
+    USED,
+    Found,
+    Link,
+    Mark,
+    Said,
+    Statement,
+)
 from memfold.projections.text.prose import one_line
-from memfold.projections.text.terms import terms
 from memfold.projections.work_state.notes import places, title
 
-STANDING = ("rule", "preference")
-FOUND = "memfold.found"
-"""Emitted with the statements in a model's answer."""
+FACTS_CHANGED = "memfold.facts_changed"
+"""Emitted with a dict from ids to rows, or to None for a fact that is gone."""
 
-_MOST_SOURCES = 16
-_MOST_STANDING = 40
-_MOST_RELATED = 15
-_PERSONAL = re.compile(r"\w@[\w-]+\.\w|\+\d[\d ()-]{7,20}\d|\b\d{3}[ .)-]{1,2}\d{3,4}[ .-]\d{4}\b")
+_MODEL_RANK = 1000
+"""What the model finds in an event comes after what was found with no model."""
+_FORGOTTEN = "forgotten"
 
 
-class Statement(Struct, frozen=True, array_like=True):
-    """A fact on its way in. `hearsay` is what the model found in the assistant's or a tool's words."""
+class KeptStatements(Struct):
+    """What retention keeps of a chunk: its statements, each in its place."""
 
-    text: str
-    kind: str
-    key: str | None
-    importance: float
-    source: Source
-    time: int
-    origin: Literal["remember", "record", "pattern", "model", "hearsay"]
-    uncertain: bool = False
-    sensitive: bool = False
+    statements: list[Said]
+    version: int = 1
 
 
-class Row(Struct):
-    """`confirmed` is the event time of its latest statement, and `stated` the log time."""
-
-    scope_id: int
-    id: str
-    tenant: str
-    scope: str
-    session: str
-    kind: str
-    text: str
-    key: str | None
-    importance: float
-    uncertain: int
-    sensitive: int
-    hash: str
-    likeness: str
-    version: int
-    sources: str
-    created: int
-    valid_from: int
-    valid_to: int | None
-    confirmed: int
-    stated: int
-    last_used: int | None
-    expires: int
-    replaced_by: str | None
-    document: int
-
-    def fact(self) -> Fact:
-        optional = (self.valid_to, self.last_used, self.expires if self.expires < NEVER else None)
-        ended, used, expires = (None if time is None else moment(time) for time in optional)
-        sources = [Source(*pair) for pair in json.loads(self.sources)]
-        return Fact(
-            self.id, self.text, self.kind, self.key, self.importance, bool(self.uncertain), self.version, sources,
-            moment(self.created), moment(self.valid_from), ended, used, expires, self.replaced_by,
-        )  # fmt: skip
+class _Work(Struct):
+    ledger: Ledger
+    links: set[Link] = set()
+    """Of statements whose facts `flush` must make again."""
 
 
-def rows(fold: Fold, where: str, *parameters: Any) -> list[Row]:
-    return [
-        Row(*row)
-        for row in fold.db.run(f"SELECT * FROM facts WHERE scope_id = ? AND {where}", (fold.scope_id, *parameters))
-    ]
+def statements_in(event: Event) -> Iterator[Statement]:
+    """What an event states with no model."""
 
+    def stated(text: str, kind: str, key: str | None, importance: float, origin: Any) -> Statement:
+        hidden = event.hidden if MASK in text else ""
+        return Statement(text, kind, key, importance, event.source, event.time, origin, hidden=hidden)
 
-def present(fold: Fold) -> int:
-    """Now, allowing for clocks that are a little ahead. A fact dated later does not hold yet."""
-    return fold.now + HOUR // 12
-
-
-def standing(fold: Fold, known_by: int = NEVER) -> tuple[str, ...]:
-    """The rules and preferences that a context starts with, the most important first."""
-    where = """kind IN ('rule', 'preference') AND NOT uncertain AND expires > ?2 AND created <= ?3 AND (valid_to IS NULL
-        OR (SELECT created > ?3 FROM facts newer WHERE newer.scope_id = ?1 AND newer.id = facts.replaced_by))"""
-    found = rows(
-        fold, f"{where} ORDER BY importance DESC, created DESC, id LIMIT ?4", fold.now, known_by, _MOST_STANDING
-    )
-    return tuple(one_line(row.text, 400) for row in found)
-
-
-def related(fold: Fold, text: str) -> list[Fact]:
-    """The current keyed facts that share most words with `text`."""
-    newest = rows(fold, "key IS NOT NULL AND valid_to IS NULL ORDER BY stated DESC, id LIMIT 2000")
-    words = set(terms(text))
-
-    def overlap(row: Row) -> float:
-        own = set(terms(f"{row.key} {row.text}"))
-        return len(own & words) / (len(own) + 2)
-
-    return [row.fact() for row in heapq.nlargest(_MOST_RELATED, filter(overlap, newest), key=overlap)]
+    if event.message.role == "user":
+        for kind, text, key in patterns.find(event.message.text, event.message.name):
+            yield stated(text, kind, key, 0.6, "pattern")
+    elif event.kind in ("artifact", "decision"):
+        place = places(event.data) if event.kind == "artifact" and isinstance(event.data, dict) else []
+        text = one_line(title(event.data) if event.kind == "decision" else event.message.text, 400)
+        yield stated(text, event.kind, place[0] if place else None, 0.7, "record")
+    elif event.kind == REMEMBER:
+        said = event.data
+        yield stated(said["text"], said["kind"], said["key"], said["importance"], "remember")
 
 
 class Facts(Projection):
     name = "facts"
-    schema = """
-        CREATE TABLE facts (
-            scope_id INTEGER, id TEXT, tenant TEXT, scope TEXT, session TEXT, kind TEXT, text TEXT, key TEXT,
-            importance REAL, uncertain INTEGER, sensitive INTEGER, hash TEXT, likeness TEXT, version INTEGER,
-            sources TEXT, created INTEGER, valid_from INTEGER, valid_to INTEGER, confirmed INTEGER, stated INTEGER,
-            last_used INTEGER, expires INTEGER, replaced_by TEXT, document INTEGER, UNIQUE (scope_id, id));
-        CREATE INDEX facts_by_likeness ON facts (scope_id, likeness, expires, id);
-        CREATE INDEX facts_by_hash ON facts (scope_id, hash, expires, id);
-        CREATE INDEX facts_by_key ON facts (scope_id, key, valid_from);
-        CREATE INDEX facts_by_version ON facts (scope_id, key, version);
-        CREATE INDEX facts_by_expiry ON facts (scope_id, expires);
-        CREATE TABLE forgotten (scope_id INTEGER, hash TEXT, logged INTEGER, PRIMARY KEY (scope_id, hash)) WITHOUT ROWID
-    """
+    version = 2
+    schema = f"{table.SCHEMA};{statements.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:
-        if event.message.role == "user":
-            for kind, text, key in patterns.find(event.message.text, event.message.name):
-                self._state(fold, Statement(text, kind, key, 0.6, event.source, event.time, "pattern"))
-        elif event.kind in ("artifact", "decision"):
-            place = places(event.data) if event.kind == "artifact" and isinstance(event.data, dict) else []
-            text = one_line(title(event.data) if event.kind == "decision" else event.message.text, 400)
-            self._state(
-                fold, Statement(text, event.kind, place[0] if place else None, 0.7, event.source, event.time, "record")
-            )
-        elif event.kind == REMEMBER:
-            said = event.data
-            self._state(
-                fold,
-                Statement(
-                    said["text"], said["kind"], said["key"], said["importance"], event.source, event.time, "remember"
-                ),
-            )
-        elif event.kind == FOUND:
-            for statement in event.data:
-                self._state(fold, statement)
-        elif event.kind == USED:
-            for row in rows(
-                fold, "id IN (SELECT value FROM json_each(?)) AND expires > ?", json.dumps(event.data), fold.now
-            ):
-                row.last_used = fold.now
-                row.expires = max(row.expires, min(_expiry(fold, row, fold.now), _expiry(fold, row, row.stated, 2)))
-                self._save(fold, row)
-        elif event.kind == FORGET_FACT:
-            fold.db.run("REPLACE INTO forgotten VALUES (?, ?, ?)", (fold.scope_id, event.data, fold.now))
-            self._delete(fold, rows(fold, "likeness = ?", event.data))
-            index.sweep(fold)
-        elif event.kind == EVICT:
-            self._delete(fold, rows(fold, "id IN (SELECT value FROM json_each(?))", json.dumps(event.data)))
+        if not event.id:
+            if event.kind == FOUND:
+                self._found(fold, event.data)
+        elif event.kind in (USED, EVICT, FORGET_FACT):
+            self._mark(fold, event)
         elif event.kind == TIMER:
-            self._delete(fold, rows(fold, "expires <= ?", fold.now))
-            index.sweep(fold)
-            self._arm(fold)
+            self._expire(fold)
+        elif event.kind == RETAINED:
+            for said in (fold.kept(event, KeptStatements) or KeptStatements([])).statements:
+                self._add(fold, Said(said.seq, said.rank, said.logged, event.position, None, said.statement))
+        else:
+            for rank, statement in enumerate(statements_in(event)):
+                self._add(fold, Said(event.seq, rank, event.logged, event.position, None, statement))
+
+    def _add(self, fold: Fold, said: Said) -> None:
+        id, work = said.statement.id, _work(fold)
+        marks = statements.marks_about(fold, {id, said.likeness})
+        if not said.statement.text.strip() or any(mark.kind == _FORGOTTEN for mark in marks):
+            return
+        # Only a statement of the event in hand is sure to come after everything else.
+        in_order = (said.seq, said.chunk) == (fold.seq, None) and said.seq > fold.folded
+        statements.insert(fold, said)
+        work.ledger.state(said) if in_order else work.links.update(said.links)
+
+    def _found(self, fold: Fold, found: Found) -> None:
+        where = "session = ? AND position >= ? AND chunk = ?"
+        self._remove(fold, statements.select(fold, where, found.session, found.chunk, found.chunk))
+        positions = fold.archive.positions(fold.scope_id, [statement.source for statement in found.statements])
+        for rank, statement in enumerate(found.statements, _MODEL_RANK):
+            position = positions.get(statement.source, -1)
+            for event in fold.read(found.session, position, position + 1):
+                hidden = msgspec.structs.replace(statement, hidden=event.hidden if MASK in statement.text else "")
+                self._add(fold, Said(event.seq, rank, event.logged, position, found.chunk, hidden))
+
+    def _remove(self, fold: Fold, found: list[Said]) -> None:
+        if found:
+            statements.delete(fold, found)
+            _work(fold).ledger.delete([said.statement.id for said in found])
+            _work(fold).links.update(link for said in found for link in said.links)
+
+    def _mark(self, fold: Fold, event: Event) -> None:
+        """FORGET_FACT names statements, which then count as never made. In format 1 it named a likeness."""
+        by_likeness = isinstance(event.data, str)
+        kind = _FORGOTTEN if event.kind == FORGET_FACT and not by_likeness else event.kind
+        self._remake(fold)
+        for about in [event.data] if by_likeness else event.data:
+            fold.db.run(
+                "REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", (fold.scope_id, about, event.seq, event.logged, kind)
+            )
+            if kind == _FORGOTTEN:
+                self._remove(fold, statements.select(fold, "id = ?", about))
+            else:
+                _work(fold).ledger.mark(Mark(about, event.seq, event.logged, kind))
+        if kind == EVICT:
+            self._bury(fold, event.data)
+
+    def _remake(self, fold: Fold) -> None:
+        if not (work := _work(fold)).links:
+            return
+        linked, work.links = statements.linked(fold, work.links), set()
+        work.ledger.delete([said.statement.id for said in linked])
+        marks = statements.marks_about(fold, {name for said in linked for name in (said.statement.id, said.likeness)})
+        steps: list[Said | Mark] = [*linked, *marks]
+        for step in sorted(steps, key=lambda step: step.seq):
+            if isinstance(step, Said):
+                sql = "UPDATE statements SET fact = NULL WHERE scope_id = ? AND seq = ? AND rank = ?"
+                fold.db.run(sql, (fold.scope_id, step.seq, step.rank))
+                work.ledger.state(step)
+            else:
+                work.ledger.mark(step)
+
+    def _expire(self, fold: Fold) -> None:
+        """By whole hours, so that which facts are gone does not depend on when the timer was set."""
+        self._remake(fold)
+        expired = [row.id for row in table.rows(fold, "expires <= ?", fold.clock // HOUR * HOUR)]
+        _work(fold).ledger.delete(expired)
+        self._bury(fold, expired)
+
+    def _bury(self, fold: Fold, ids: list[str]) -> None:
+        """Delete the statements of facts that are gone, once no fact is left that they bear on."""
+        for id in ids:
+            first = statements.select(fold, "id = ? LIMIT 1", id)
+            if not first or table.rows(fold, "key = ? LIMIT 1", first[0].statement.subject):
+                continue
+            linked = statements.linked(fold, first[0].links)
+            if not any(table.rows(fold, "id = ?", said.statement.id) for said in linked):
+                statements.delete(fold, linked)
+                used = [(fold.scope_id, said.statement.id, USED) for said in linked]
+                fold.db.run_many("DELETE FROM marks WHERE scope_id = ? AND about = ? AND kind = ?", used)
 
     def flush(self, fold: Fold) -> None:
-        index.flush(fold)
-
-    def _state(self, fold: Fold, said: Statement) -> None:
-        if not said.text.strip():
+        if _Work not in fold.cache:
             return
-        hash, likeness, key = dedup.exact(said.text), dedup.likeness(said.text), said.key and said.key.strip()
-        explicit = said.origin in ("remember", "record")
-        if said.origin in ("model", "hearsay"):
-            sql = "SELECT logged FROM forgotten WHERE scope_id = ? AND hash = ?"
-            if said.time <= (fold.db.value(sql, fold.scope_id, likeness) or -NEVER):
-                return
-        if key and said.kind != "artifact":
-            key = key.casefold()
-        # The newest are enough, however often a key has gone back and forth between values.
-        newest = "AND expires > ? ORDER BY expires DESC, id DESC LIMIT 8"
-        alike, similar = (
-            rows(fold, f"{by} = ? {newest}", value, fold.now) for by, value in (("hash", hash), ("likeness", likeness))
-        )
-        alike += [row for row in similar if row.hash != hash and dedup.same(row.text, said.text)]
-        twins = [row for row in alike if not (explicit and key and row.key not in (None, key))]
-        if twins and said.origin == "hearsay":  # Most likely the agent repeating what it was reminded of.
-            return
-        key = next((row.key for row in twins if row.key), key)
-        if key and said.origin in ("model", "hearsay") and not twins and not self._may_replace(fold, key, said):
-            key = None
-        loose = next((row for row in twins if row.key is None), None)
-        if loose := loose or (self._same_find(fold, said) if key and said.origin == "model" else None):
-            if not key:
-                self._renew(fold, loose, said)
-                return
-            self._delete(fold, [loose])  # It joins the key's history, with its sources.
-        self._place(fold, said, key or None, {hash, *(row.hash for row in twins)}, loose)
-
-    def _same_find(self, fold: Fold, said: Statement) -> Row | None:
-        """What a pattern found in the same words. The model's key takes it over, so that it can be replaced."""
-        source, words = json.dumps([[said.source.session, said.source.id]], ensure_ascii=False), set(terms(said.text))
-        found = rows(fold, "key IS NULL AND valid_from = ? AND sources = ? AND kind = ?", said.time, source, said.kind)
-        return next((row for row in found if len(words & set(terms(row.text))) >= 0.6 * len(words)), None)
-
-    def _may_replace(self, fold: Fold, key: str, said: Statement) -> bool:
-        """A key that a model chose may be an accident, and what tools say must not undo what the user asked for."""
-        for row in rows(fold, "key = ? AND valid_to IS NULL", key):
-            if not set(terms(row.text)) & set(terms(said.text)) - {"user"}:
-                return False
-            if row.kind in STANDING and said.origin == "hearsay":
-                return False
-        return True
-
-    def _place(self, fold: Fold, said: Statement, key: str | None, twins: set[str], loose: Row | None) -> None:
-        """Put a statement into its key's history, at its own time. `twins` are hashes of texts that say the same."""
-        before = next(
-            iter(
-                rows(fold, "key = ? AND valid_from <= ? ORDER BY valid_from DESC, version DESC LIMIT 1", key, said.time)
-            ),
-            None,
-        )
-        after = next(
-            iter(rows(fold, "key = ? AND valid_from > ? ORDER BY valid_from, version LIMIT 1", key, said.time)), None
-        )
-        if before and before.hash in twins and (before.valid_to is None or said.time < before.valid_to):
-            self._renew(fold, before, said)
-            return
-        if before and before.confirmed > said.time:  # The old value was stated again after this one, so it comes back.
-            after = msgspec.structs.replace(
-                before, id=_id(before.id, str(before.confirmed)), valid_from=before.confirmed
-            )
-            after.version, before.confirmed = self._next_version(fold, key), before.valid_from
-            self._index(fold, after)
-        if after and after.hash in twins:
-            row, after.valid_from = after, said.time
-        else:
-            row = Row(
-                fold.scope_id, _id(said.source.session, said.source.id, said.text), fold.scope.tenant, fold.scope.name,
-                said.source.session, said.kind, said.text, key, said.importance, said.uncertain,
-                said.sensitive or MASK in said.text or bool(_PERSONAL.search(said.text)), dedup.exact(said.text),
-                dedup.likeness(said.text), self._next_version(fold, key), loose.sources if loose else "[]", fold.now,
-                said.time, after.valid_from if after else None, said.time, fold.now, None, 0,
-                after.id if after else None, 0,
-            )  # fmt: skip
-            if loose and not before:
-                row.valid_from = min(row.valid_from, loose.valid_from)
-            self._index(fold, row)
-        if before and (before.valid_to is None or before.valid_to > said.time):
-            before.valid_to, before.replaced_by = said.time, row.id
-            self._save(fold, before)
-        self._renew(fold, row, said)
-
-    def _next_version(self, fold: Fold, key: str | None) -> int:
-        return 1 + (fold.db.value("SELECT max(version) FROM facts WHERE scope_id=? AND key=?", fold.scope_id, key) or 0)
-
-    def _index(self, fold: Fold, row: Row) -> None:
-        words = terms(f"{row.key or ''} {row.text}")
-        row.document = index.add(fold, index.FACTS, words, row.id, 0, row.valid_from, NEVER)
-        self._save(fold, row)
-
-    def _renew(self, fold: Fold, row: Row, said: Statement) -> None:
-        sources = json.loads(row.sources)
-        if (source := [said.source.session, said.source.id]) not in sources:
-            sources = [*sources[:1], *sources[1:][2 - _MOST_SOURCES :], source]
-        row.sources, row.stated = json.dumps(sources, ensure_ascii=False), fold.now
-        row.importance, row.uncertain = max(row.importance, said.importance), row.uncertain and said.uncertain
-        row.confirmed, row.kind = max(row.confirmed, said.time), said.kind if said.origin == "remember" else row.kind
-        row.valid_from = min(row.valid_from, said.time)
-        row.expires = max(row.expires, _expiry(fold, row, fold.now))
-        self._save(fold, row)
-        # About 40 characters of English: other scripts say as much in fewer characters, and as many bytes.
-        worth = row.importance >= fold.policy.vector_importance and len(row.text.encode()) >= 40
-        if worth and not row.uncertain and not row.sensitive:
-            fold.db.run("REPLACE INTO embedded VALUES (?, ?, ?)", (fold.scope_id, row.document, fingerprint(row.text)))
-        self._arm(fold)
-
-    def _save(self, fold: Fold, row: Row) -> None:
-        values = msgspec.structs.astuple(row)
-        fold.db.run(f"REPLACE INTO facts VALUES ({', '.join('?' * len(values))})", values)
-        if row.kind in STANDING:
+        self._remake(fold)
+        changed = {id: next(iter(table.rows(fold, "id = ?", id)), None) for id in sorted(_work(fold).ledger.changed)}
+        fold.cache.clear()
+        soonest = fold.db.value("SELECT min(expires) FROM facts WHERE scope_id = ?", fold.scope_id) or NEVER
+        fold.set_timer("expire", -(-soonest // HOUR) * HOUR) if soonest < NEVER else fold.cancel_timer("expire")
+        if changed:
+            fold.emit(FACTS_CHANGED, changed)
             fold.touched.add(SCOPE_SESSION)
 
-    def _delete(self, fold: Fold, found: list[Row]) -> None:
-        index.remove(fold, [row.document for row in found])
-        fold.db.run_many("DELETE FROM facts WHERE scope_id = ? AND id = ?", [(fold.scope_id, row.id) for row in found])
-        fold.touched.add(SCOPE_SESSION)
+    def on_removal(self, fold: Fold, removal: Removal) -> int | None:
+        if removal.session == SCOPE_SESSION and removal.positions is not None:  # No remember() depends on another.
+            for position in removal.positions:
+                self._remove(fold, statements.select(fold, "session = '' AND position = ?", position))
+            return None
+        where = "session = ? AND position >= ? AND chunk IS NULL"
+        self._remove(fold, statements.select(fold, where, removal.session, removal.start))
+        return removal.start
 
-    def _arm(self, fold: Fold) -> None:
-        soonest = fold.db.value("SELECT min(expires) FROM facts WHERE scope_id = ?", fold.scope_id)
-        if soonest and soonest < NEVER:
-            # Expiries close together are collected in one pass.
-            fold.set_timer("expire", soonest + min(HOUR, (soonest - fold.now) // 10))
+    def to_keep(self, fold: Fold, stretch: Stretch) -> KeptStatements | None:
+        where = "session = ? AND position >= ? AND position < ? ORDER BY seq, rank"
+        found = statements.select(fold, where, stretch.session, stretch.start, stretch.stop)
+        kept = [Said(said.seq, said.rank, said.logged, 0, None, said.statement) for said in found]
+        return KeptStatements(kept) if kept else None
+
+    def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
+        """Those of facts that have expired are deleted sooner or later, and bear on nothing."""
+        of_facts = "SELECT {} FROM {} s JOIN facts f ON f.scope_id = s.scope_id AND f.id = s.{} WHERE s.scope_id = ?"
+        return {
+            "statements": fold.db.run(
+                of_facts.format("s.seq, s.rank, s.id, fact", "statements", "fact"), [fold.scope_id]
+            ),
+            "marks": fold.db.run(of_facts.format("about, s.seq, s.kind", "marks", "about"), [fold.scope_id]),
+        }
 
 
-def _id(*parts: str) -> str:
-    return fingerprint(*parts).hex()
-
-
-def _expiry(fold: Fold, row: Row, since: int, factor: float | None = None) -> int:
-    if row.kind == "artifact":
-        return NEVER
-    return since + int(getattr(fold.policy.lifetimes, row.kind) * DAY * (factor or 1 + min(0.5, row.importance)))
+def _work(fold: Fold) -> _Work:
+    if _Work not in fold.cache:
+        fold.cache[_Work] = _Work(Ledger(fold))
+    return fold.cache[_Work]  # type: ignore[no-any-return]

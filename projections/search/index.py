@@ -7,16 +7,21 @@ Here a scope's documents fill numbered blocks. The last block is a list of term 
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from memfold.engine.fold import precedence
 from memfold.engine.fold.projection import Fold
 
 SCHEMA = """
     CREATE TABLE documents (
-        scope_id INTEGER, id INTEGER, name TEXT, position INTEGER, time INTEGER, expires INTEGER,
+        scope_id INTEGER, id INTEGER, name TEXT, position INTEGER, time INTEGER, expires INTEGER, length INTEGER,
         PRIMARY KEY (scope_id, id)) WITHOUT ROWID;
+    CREATE INDEX documents_by_name ON documents (scope_id, name, position);
+    CREATE TABLE lanes (
+        scope_id INTEGER, lane INTEGER, added INTEGER, live INTEGER, length INTEGER, PRIMARY KEY (scope_id, lane)
+    ) WITHOUT ROWID;
     CREATE TABLE unsealed (scope_id INTEGER, id INTEGER, length INTEGER, terms TEXT, UNIQUE (scope_id, id));
     CREATE TABLE blocks (scope_id INTEGER, block INTEGER, dirty INTEGER, PRIMARY KEY (scope_id, block)) WITHOUT ROWID;
     CREATE TABLE postings (
@@ -36,10 +41,18 @@ _MOST_POSTINGS = 20_000
 
 
 class Lane(Struct, array_like=True):
+    """How many documents it was ever given, and the number and total length of those that it has."""
+
     added: int = 0
     live: int = 0
-    length: float = 0
-    """A running mean, which follows the documents that have not expired."""
+    length: int = 0
+
+
+def lane_state(fold: Fold, lane: int) -> Lane:
+    if (state := fold.cache.get(lane)) is None:
+        sql = "SELECT added, live, length FROM lanes WHERE scope_id = ? AND lane = ?"
+        state = fold.cache[lane] = Lane(*fold.db.run(sql, (fold.scope_id, lane)).fetchone() or ())
+    return state
 
 
 def lane_of(document: int) -> int:
@@ -52,12 +65,12 @@ def bounds(lane: int) -> tuple[int, int]:
 
 def add(fold: Fold, lane: int, words: list[str], name: str, position: int, time: int, expires: int) -> int:
     """Returns the document's id. Its rows are written by `flush`."""
-    state = fold.state("index", str(lane), Lane)
+    state = lane_state(fold, lane)
     id = lane << _LANE_BITS | state.added
     state.added, state.live = state.added + 1, state.live + 1
-    state.length += (len(words) - state.length) / min(state.added, 2000)
+    state.length += len(words)
     step = min(31, round(2.5 * math.log2(len(words) or 1)))
-    fold.cache.setdefault("documents", []).append((fold.scope_id, id, name, position, time, expires))
+    fold.cache.setdefault("documents", []).append((fold.scope_id, id, name, position, time, expires, len(words)))
     fold.cache.setdefault(("unsealed", lane), []).append((id, step, Counter(words)))
     if state.added % _BLOCK == 0:
         _seal(fold, lane, id >> _BLOCK_BITS)
@@ -65,11 +78,14 @@ def add(fold: Fold, lane: int, words: list[str], name: str, position: int, time:
 
 
 def flush(fold: Fold) -> None:
-    fold.db.run_many("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?)", fold.cache.pop("documents", ()))
+    fold.db.run_many("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?)", fold.cache.pop("documents", ()))
     for lane in (EVENTS, FACTS, SUMMARIES):
         waiting = fold.cache.pop(("unsealed", lane), ())
         rows = [(fold.scope_id, id, step, _spell(counts)) for id, step, counts in waiting]
         fold.db.run_many("INSERT INTO unsealed VALUES (?, ?, ?, ?)", rows)
+        if state := fold.cache.pop(lane, None):
+            row = (fold.scope_id, lane, state.added, state.live, state.length)
+            fold.db.run("REPLACE INTO lanes VALUES (?, ?, ?, ?, ?)", row)
 
 
 def _spell(counts: Counter[str]) -> str:
@@ -98,33 +114,69 @@ def _seal(fold: Fold, lane: int, block: int) -> None:
     fold.db.run("DELETE FROM unsealed WHERE scope_id = ? AND id BETWEEN ? AND ?", span)
 
 
+def named(fold: Fold, lane: int, name: str, position: int | None = None) -> list[int]:
+    sql = "SELECT id FROM documents INDEXED BY documents_by_name WHERE scope_id = ? AND name = ?"
+    if position is None:
+        found = fold.db.run(sql, (fold.scope_id, name))
+    else:
+        found = fold.db.run(f"{sql} AND position = ?", (fold.scope_id, name, position))
+    return [id for (id,) in found if lane_of(id) == lane]
+
+
+def place_of(fold: Fold, id: int) -> tuple[str, int] | None:
+    sql = "SELECT name, position FROM documents WHERE scope_id = ? AND id = ?"
+    return fold.db.run(sql, (fold.scope_id, id)).fetchone()  # type: ignore[no-any-return]
+
+
 def remove(fold: Fold, documents: Iterable[int]) -> None:
-    """They are found no more. What a full block holds of them goes at the next `sweep`."""
-    flush(fold)
-    for id in documents:
-        key = (fold.scope_id, id)
-        if fold.db.run("DELETE FROM documents WHERE scope_id = ? AND id = ?", key).rowcount:
-            fold.state("index", str(lane_of(id)), Lane).live -= 1
-            fold.db.run("DELETE FROM embedded WHERE scope_id = ? AND id = ?", key)
-            if not fold.db.run("DELETE FROM unsealed WHERE scope_id = ? AND id = ?", key).rowcount:
-                fold.db.run(
-                    "UPDATE blocks SET dirty=1 WHERE scope_id=? AND block=?", (fold.scope_id, id >> _BLOCK_BITS)
-                )
-
-
-def sweep(fold: Fold) -> None:
+    """They are found no more. What a full block holds of them goes at the next `sweep`. Call `flush` first."""
     run = fold.db.run
-    for (block,) in run("SELECT block FROM blocks WHERE scope_id = ? AND dirty", (fold.scope_id,)).fetchall():
+    for id in documents:
+        key, state = (fold.scope_id, id), lane_state(fold, lane_of(id))
+        for (length,) in run("DELETE FROM documents WHERE scope_id = ? AND id = ? RETURNING length", key).fetchall():
+            state.live, state.length = state.live - 1, state.length - length
+            run("DELETE FROM embedded WHERE scope_id = ? AND id = ?", key)
+            if not run("DELETE FROM unsealed WHERE scope_id = ? AND id = ?", key).rowcount:
+                run("UPDATE blocks SET dirty = 1 WHERE scope_id = ? AND block = ?", (fold.scope_id, id >> _BLOCK_BITS))
+
+
+def sweep(fold: Fold, lane: int) -> None:
+    run, (low, high) = fold.db.run, bounds(lane)
+    dirty = "SELECT block FROM blocks WHERE scope_id = ? AND block BETWEEN ? AND ? AND dirty"
+    for (block,) in run(dirty, (fold.scope_id, low >> _BLOCK_BITS, high >> _BLOCK_BITS)).fetchall():
         key, first = (fold.scope_id, block), block << _BLOCK_BITS
         sql = "SELECT id FROM documents WHERE scope_id = ? AND id BETWEEN ? AND ?"
-        alive = {id - first for (id,) in run(sql, (fold.scope_id, first, first + _BLOCK - 1))}
-        old = (
-            run("SELECT term, entries FROM postings WHERE scope_id = ? AND block = ?", key).fetchall() if alive else []
-        )
-        kept = [(term, array("H", [c for c in array("H", entries) if c >> 7 in alive])) for term, entries in old]
-        run("DELETE FROM postings WHERE scope_id = ? AND block = ?", key)
-        fold.db.run_many("INSERT INTO postings VALUES (?, ?, ?, ?)", [(*key, t, c.tobytes()) for t, c in kept if c])
-        run(f"{'UPDATE blocks SET dirty = 0' if alive else 'DELETE FROM blocks'} WHERE scope_id = ? AND block = ?", key)
+        if not (alive := {id - first for (id,) in run(sql, (fold.scope_id, first, first + _BLOCK - 1))}):
+            run("DELETE FROM postings WHERE scope_id = ? AND block = ?", key)
+            run("DELETE FROM blocks WHERE scope_id = ? AND block = ?", key)
+            continue
+        dead = {place << 7 | rest for place in range(_BLOCK) if place not in alive for rest in range(128)}
+        for term, entries in run("SELECT term, entries FROM postings WHERE scope_id = ? AND block = ?", key).fetchall():
+            precedence.give_way()
+            if not dead.isdisjoint(codes := array("H", entries)):
+                run("DELETE FROM postings WHERE scope_id = ? AND block = ? AND term = ?", (*key, term))
+                if kept := array("H", [code for code in codes if code not in dead]):
+                    run("INSERT INTO postings VALUES (?, ?, ?, ?)", (*key, term, kept.tobytes()))
+        run("UPDATE blocks SET dirty = 0 WHERE scope_id = ? AND block = ?", key)
+
+
+def contents(fold: Fold) -> Iterator[tuple[object, ...]]:
+    """Each document with a sum over its terms, whichever id and block it has come to have."""
+    run, sums = fold.db.run, defaultdict[int, int](int)
+    for block, term, entries in run("SELECT block, term, entries FROM postings WHERE scope_id = ?", (fold.scope_id,)):
+        precedence.give_way()
+        first, mark = block << _BLOCK_BITS, hash(term)
+        for code in array("H", entries):
+            sums[first + (code >> 7)] += mark * ((code >> 5 & 3) + 1)
+    for id, spelt in run("SELECT id, terms FROM unsealed WHERE scope_id = ?", (fold.scope_id,)):
+        mark = 0
+        for term in spelt.split():
+            sums[id] += mark * (int(term[1]) - 1) if term[0] == "^" else (mark := hash(term))
+    sql = (
+        "SELECT id, name, position, time, expires, length, hash FROM documents LEFT JOIN embedded USING (scope_id, id)"
+    )
+    for id, *fields in run(f"{sql} WHERE scope_id = ?", (fold.scope_id,)):
+        yield lane_of(id), sums[id], *fields
 
 
 def _postings(fold: Fold, term: str, low: int, high: int) -> list[tuple[int, "array[int]"]]:
@@ -144,13 +196,23 @@ def having(fold: Fold, term: str, lane: int) -> set[int]:
     return {first + (code >> 7) for first, codes in _postings(fold, term, *bounds(lane)) for code in codes}
 
 
+def names_having(fold: Fold, term: str, lane: int) -> Iterator[str]:
+    for id in having(fold, term, lane):
+        if place := place_of(fold, id):
+            yield place[0]
+
+
+def any_having(fold: Fold, term: str, lane: int, but: set[int]) -> bool:
+    return any(place_of(fold, id) for id in having(fold, term, lane) - but)
+
+
 def score(fold: Fold, words: Iterable[str], lanes: list[int], among: set[int] | None = None) -> dict[int, float]:
     """BM25 of the documents that have any of the words. Some may have been removed since the last sweep."""
-    states = {lane: fold.peek("index", str(lane), Lane) or Lane() for lane in lanes}
+    states = {lane: lane_state(fold, lane) for lane in lanes}
     total = sum(state.live for state in states.values())
     tables = {
         lane: [
-            (n + 1) * (_K1 + 1) / (n + 1 + _K1 * (1 - _B + _B * size / (s.length or 1)))
+            (n + 1) * (_K1 + 1) / (n + 1 + _K1 * (1 - _B + _B * size * s.live / (s.length or 1)))
             for n in range(4)
             for size in _LENGTHS
         ]

@@ -1,23 +1,28 @@
 """The search projection: it indexes events and chunk summaries, and drops them when they expire."""
 
-from msgspec import Struct
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from memfold.engine.archive.interface import Removal
 from memfold.engine.events import SCOPE_SESSION, Event, fingerprint
 from memfold.engine.fold.projection import TIMER, Fold, Projection
 from memfold.engine.formats.messages import flatten
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
+from memfold.projections.facts.projection import FACTS_CHANGED
+from memfold.projections.facts.table import Row
 from memfold.projections.search import index
+from memfold.projections.settings import tuning
 from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import SUMMARISED
+from memfold.projections.summaries.tree import Node
 from memfold.projections.text.prose import spoken
 from memfold.projections.text.terms import terms
 
 _MESSAGE_CHARACTERS, _TOOL_CHARACTERS = 200_000, 20_000
-
-
-class Collection(Struct, array_like=True):
-    due: int = NEVER
+_LANES = (index.EVENTS, index.FACTS, index.SUMMARIES)
+_WORTH_EMBEDDING = 40
+"""In bytes: about as many characters of English. Other scripts say as much in fewer characters, and as many bytes."""
 
 
 def text_of(event: Event) -> str:
@@ -34,9 +39,8 @@ def text_of(event: Event) -> str:
 
 
 def expiry(event: Event, policy: Policy) -> int:
-    return event.logged + int(
-        (policy.lifetimes.tool_output if event.message.results else policy.lifetimes.message) * DAY
-    )
+    days = tuning(policy).lifetimes
+    return event.logged + int((days.tool_output if event.message.results else days.message) * DAY)
 
 
 def _ends(text: str, limit: int) -> str:
@@ -54,59 +58,101 @@ def speaker(term: str) -> str:
 
 class Search(Projection):
     name = "search"
-    schema = f"""{index.SCHEMA};
-        CREATE TABLE summary_documents (
-            scope_id INTEGER, key TEXT, id INTEGER, PRIMARY KEY (scope_id, key)) WITHOUT ROWID
-    """
+    version = 2
+    schema = index.SCHEMA
 
     def apply(self, fold: Fold, event: Event) -> None:
-        if event.kind == TIMER:
-            self._collect(fold)
+        if event.session != SCOPE_SESSION:
+            self._event(fold, event)
         elif event.kind == SUMMARISED:
-            node, expires = event.data
-            key = (fold.scope_id, node.key)
-            if (old := fold.db.value("SELECT id FROM summary_documents WHERE scope_id=? AND key=?", *key)) is not None:
-                index.remove(fold, [old])
-            text = summary_text(node.lines)
-            id = self._add(fold, index.SUMMARIES, terms(text), node.key, 0, node.span.last_time, expires)
-            fold.db.run("REPLACE INTO summary_documents VALUES (?, ?, ?)", (*key, id))
-            if text:
-                fold.db.run("INSERT INTO embedded VALUES (?, ?, ?)", (fold.scope_id, id, fingerprint(text)))
-        elif event.session != SCOPE_SESSION and event.message.role not in ("", "system"):
-            message = event.message
-            if not (words := terms(text := text_of(event))):
-                return
-            if message.name and message.role in ("user", "assistant"):
-                words += map(speaker, terms(message.name)[:3])
-            expires = expiry(event, fold.policy)
-            id = self._add(fold, index.EVENTS, words, event.session, event.position, event.time, expires)
-            if fold.policy.embed_messages and message.text and not message.results:
-                fold.db.run("INSERT INTO embedded VALUES (?, ?, ?)", (fold.scope_id, id, fingerprint(text)))
+            self._chunk(fold, *event.data)
+        elif event.kind == FACTS_CHANGED:
+            self._facts(fold, event.data)
+        elif event.kind == TIMER:
+            self._expire(fold)
+
+    def _event(self, fold: Fold, event: Event) -> None:
+        message = event.message
+        if not (words := terms(text := text_of(event))):
+            return
+        if message.name and message.role in ("user", "assistant"):
+            words += map(speaker, terms(message.name)[:3])
+        expires = expiry(event, fold.policy)
+        fold.cache["soonest"] = min(expires, fold.cache.get("soonest", NEVER))
+        id = index.add(fold, index.EVENTS, words, event.session, event.position, event.time, expires)
+        if tuning(fold.policy).embed_messages and message.text and not message.results:
+            _embed(fold, id, text)
+
+    def _chunk(self, fold: Fold, node: Node, expires: int) -> None:
+        index.flush(fold)
+        index.remove(fold, index.named(fold, index.SUMMARIES, node.key))
+        if node.span and (text := summary_text(node.lines)):
+            fold.cache["soonest"] = min(expires, fold.cache.get("soonest", NEVER))
+            _embed(fold, index.add(fold, index.SUMMARIES, terms(text), node.key, 0, node.span.last_time, expires), text)
+
+    def _facts(self, fold: Fold, changed: dict[str, Row | None]) -> None:
+        """A fact's document has, in place of a position, a hash of all that it is made from."""
+        index.flush(fold)
+        for id, row in changed.items():
+            if not row:
+                index.remove(fold, index.named(fold, index.FACTS, id))
+                fold.cache.setdefault("sweep", set()).add(index.FACTS)
+                continue
+            important = row.importance >= tuning(fold.policy_at(row.seq)).vector_importance
+            worth = important and len(row.text.encode()) >= _WORTH_EMBEDDING and not (row.uncertain or row.sensitive)
+            made_from = int.from_bytes(fingerprint(row.key or "", row.text, f"{row.valid_from} {worth}", size=6))
+            if not index.named(fold, index.FACTS, id, made_from):
+                index.remove(fold, index.named(fold, index.FACTS, id))
+                words = terms(f"{row.key or ''} {row.text}")
+                document = index.add(fold, index.FACTS, words, id, made_from, row.valid_from, NEVER)
+                if worth:
+                    _embed(fold, document, row.text)
+
+    def _expire(self, fold: Fold) -> None:
+        """By whole days, so that which documents are gone does not depend on when the timer was set."""
+        sql = "SELECT id FROM documents WHERE scope_id = ? AND expires <= ?"
+        index.remove(fold, [id for (id,) in fold.db.run(sql, (fold.scope_id, fold.clock // DAY * DAY)).fetchall()])
+        fold.cache["sweep"] = set(_LANES)
+        fold.cache["soonest"] = fold.db.value("SELECT min(expires) FROM documents WHERE scope_id = ?", fold.scope_id)
 
     def flush(self, fold: Fold) -> None:
         index.flush(fold)
+        for lane in fold.cache.pop("sweep", ()):
+            index.sweep(fold, lane)
+        if (soonest := fold.cache.pop("soonest", None) or NEVER) < NEVER:
+            fold.set_timer("expire", min(-(-soonest // DAY) * DAY, fold.timer("expire") or NEVER))
 
-    def _add(self, fold: Fold, lane: int, words: list[str], name: str, position: int, time: int, expires: int) -> int:
-        self._collect_by(fold, expires)
-        return index.add(fold, lane, words, name, position, time, expires)
+    def on_removal(self, fold: Fold, removal: Removal) -> None:
+        """No event's document depends on another's, so none is wanted again."""
+        for position in [None] if removal.positions is None else removal.positions:
+            index.remove(fold, index.named(fold, index.EVENTS, removal.session or "", position))
+        if removal.cause in ("erased", "rewritten"):  # Otherwise its terms can wait for the next expiry.
+            fold.cache["sweep"] = set(_LANES)
 
-    def _collect_by(self, fold: Fold, expires: int) -> None:
-        """At most one pass a day, unless lifetimes are shorter than that."""
-        collection, due = fold.state(self.name, "", Collection), expires + min(DAY, expires - fold.now)
-        if due < collection.due:
-            collection.due = due
-            fold.set_timer("expire", due)
-
-    def _collect(self, fold: Fold) -> None:
-        index.flush(fold)
+    def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
+        """Ids and blocks follow the order in which documents came and went, and a timer may be early."""
         run, scope_id = fold.db.run, fold.scope_id
-        expired = run("SELECT id, name FROM documents WHERE scope_id=? AND expires<=?", (scope_id, fold.now)).fetchall()
-        index.remove(fold, [id for id, _ in expired])
-        index.sweep(fold)
-        names = [(scope_id, name) for id, name in expired if index.lane_of(id) == index.SUMMARIES]
-        fold.db.run_many("DELETE FROM summary_documents WHERE scope_id = ? AND key = ?", names)
-        fold.state(self.name, "", Collection).due = NEVER
-        if (
-            soonest := fold.db.value("SELECT min(expires) FROM documents WHERE scope_id = ?", scope_id) or NEVER
-        ) < NEVER:
-            self._collect_by(fold, soonest)
+        return dict.fromkeys(("unsealed", "blocks", "postings", "embedded"), ()) | {
+            "documents": index.contents(fold),
+            "lanes": run("SELECT lane, live, length FROM lanes WHERE scope_id = ? AND live", (scope_id,)),
+            "_timers": run("SELECT * FROM _timers WHERE scope_id = ? AND projection != ?", (scope_id, self.name)),
+        }
+
+
+def _embed(fold: Fold, document: int, text: str) -> None:
+    fold.db.run("INSERT INTO embedded VALUES (?, ?, ?)", (fold.scope_id, document, fingerprint(text)))
+
+
+def size(fold: Fold) -> int:
+    return sum(index.lane_state(fold, lane).live for lane in _LANES)
+
+
+def to_embed(fold: Fold) -> dict[int, bytes]:
+    """The hash of the text of each document that should have an embedding."""
+    return dict(fold.db.run("SELECT id, hash FROM embedded WHERE scope_id = ?", (fold.scope_id,)))
+
+
+def embedding_shape(fold: Fold) -> tuple[object, ...]:
+    """It changes when `to_embed` does, and costs less."""
+    sql = "SELECT count(*), total(id), max(hash) FROM embedded WHERE scope_id = ?"
+    return tuple(fold.db.run(sql, (fold.scope_id,)).fetchone())

@@ -9,12 +9,11 @@ from datetime import timedelta
 from msgspec import Struct
 
 from memfold.engine import times
-from memfold.engine.archive.sqlite import Archive
 from memfold.engine.fold.projection import Fold
-from memfold.engine.fold.view import masked
 from memfold.engine.identifiers import identifiers
+from memfold.engine.secrets import masked
 from memfold.engine.times import DAY, NEVER
-from memfold.projections.facts import projection as facts
+from memfold.projections.facts import table as facts
 from memfold.projections.results import Hit, Query
 from memfold.projections.search import index
 from memfold.projections.search import projection as search
@@ -44,8 +43,8 @@ class _Document(Struct):
 class Recall:
     """`similar` holds the cosine of the query to embedded documents, if there is an embedder."""
 
-    def __init__(self, fold: Fold, archive: Archive, query: Query, now: int, similar: dict[int, float]) -> None:
-        self._fold, self._archive, self._query, self._now, self._similar = fold, archive, query, now, similar
+    def __init__(self, fold: Fold, query: Query, now: int, similar: dict[int, float]) -> None:
+        self._fold, self._archive, self._query, self._now, self._similar = fold, fold.archive, query, now, similar
         self._words = list(dict.fromkeys(terms(query.query)))[:_MOST_TERMS]
         self.candidates = 0
 
@@ -165,13 +164,13 @@ class Recall:
             document.score *= _OUTDATED if (document.name, document.position) in outdated else 1
         return documents
 
-    def _outdated(self) -> set[tuple[str, int | None]]:
+    def _outdated(self) -> set[tuple[str, int]]:
         """The events that stated what has since been replaced."""
         replaced = facts.rows(
             self._fold, "valid_to <= ? AND session != '' ORDER BY valid_to DESC LIMIT 50", self._query.until
         )
         sources = [source for row in replaced for source in row.fact().sources[:2]]
-        return {(source.session, self._archive.position(self._fold.scope_id, source)) for source in sources}
+        return {(source.session, at) for source, at in self._archive.positions(self._fold.scope_id, sources).items()}
 
     def _open(self, document: _Document) -> Iterator[Hit]:
         fold, query, score, at = self._fold, self._query, document.score, times.moment(document.time)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from memfold.engine.events import Source
 from memfold.engine.identifiers import identifiers
-from memfold.engine.model.endpoint import Rejected
+from memfold.engine.model.request import Rejected
 from memfold.projections.summaries import lines
 from memfold.projections.summaries.lines import Line
 from memfold.projections.text import dedup

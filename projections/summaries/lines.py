@@ -40,10 +40,15 @@ class Line(Struct, frozen=True, array_like=True):
     weight: float = 0.5
     tokens: int = 0
     origin: str = ""
+    logged: int = 0
 
 
 def line(section: str, text: str, sources: Iterable[Source], time: int, day: str, weight: float) -> Line:
     return Line(section, text, tuple(sources), time, day, float(weight), estimate(text))
+
+
+def logged_at(found: Iterable[Line], logged: int) -> list[Line]:
+    return [structs.replace(line, logged=logged) for line in found]
 
 
 def still_open(line: Line, time: int) -> Line:

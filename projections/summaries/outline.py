@@ -4,24 +4,22 @@ from memfold.engine import times
 from memfold.engine.fold.projection import Fold
 from memfold.projections.results import Summary, SummaryLine
 from memfold.projections.summaries import lines, tree
-from memfold.projections.summaries import projection as summaries
 from memfold.projections.summaries.lines import Line
+from memfold.projections.summaries.projection import open_chunk
 from memfold.projections.summaries.tree import Node
 
 _OPEN_READ = 200
 
 
 def _open_chunks(fold: Fold, level: str, key: str, most: int) -> list[Node]:
-    sql = "SELECT session, day FROM open_chunks WHERE scope_id = ? ORDER BY seq DESC"
+    where, values = "", list[str]()
+    if level in ("session", "chunk"):
+        where, values = "AND session = ?", [key.rpartition("#")[0] if level == "chunk" else key]
+    sql = f"SELECT session, day FROM open_chunks WHERE scope_id = ? {where} ORDER BY seq DESC"
     found = []
-    for session, day in fold.db.run(sql, (fold.scope_id,)).fetchall():
-        place = {"session": session, "chunk": session, "day": day, "week": tree.week_of(day), "project": "project"}[
-            level
-        ]
-        if place == (key.rpartition("#")[0] if level == "chunk" else key) and (
-            chunk := summaries.open_chunk(fold, session)
-        ):
-            found.append(Node("chunk", chunk.span.key, day, lines=summaries.extract(fold, chunk), span=chunk.span))
+    for session, day in fold.db.run(sql, (fold.scope_id, *values)):
+        if {"day": day, "week": tree.week_of(day)}.get(level, key) == key and (chunk := open_chunk(fold, session)):
+            found.append(Node("chunk", chunk.span.key, day, lines=chunk.extract(fold.policy), span=chunk.span))
             if len(found) == most:
                 break
     return found
@@ -31,7 +29,7 @@ def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
     if not opened:
         return node.lines
     merged = node.lines + [line for chunk in opened for line in chunk.lines]
-    return lines.select(merged, tree.ceiling(fold, node.level), standing=node.level in ("session", "chunk"))
+    return lines.select(merged, tree.ceiling(fold.policy, node.level), standing=node.level in ("session", "chunk"))
 
 
 def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
@@ -75,13 +73,39 @@ def _children(fold: Fold, level: str, key: str, opened: list[Node], now: int) ->
     return ["".join(p) for p in sorted(split, key=lambda p: (p[0], int(p[2]))) if level == "day" or p[0] == key]
 
 
-def briefing(fold: Fold, tokens: int, days: int, but: str | None = None) -> tuple[list[Line], list[Line]]:
-    """The best lines of the project, and of its latest days. The open chunk of the session `but` is left out."""
-    opened = [c for c in _open_chunks(fold, "project", "project", 3) if c.span and c.span.session != but][:2]
+def briefing(fold: Fold, tokens: int, days: int) -> tuple[list[Line], list[Line]]:
+    """The best lines of the project, and of its latest days."""
+    opened = _open_chunks(fold, "project", "project", 2)
     sql = "SELECT key FROM summaries WHERE scope_id = ? AND level = 'day' AND key <= ? ORDER BY key DESC LIMIT ?"
     today = times.local_day(fold.now + times.SKEW, fold.policy.timezone).isoformat()
-    latest = [tree.load(fold, "day", key) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()]
+    latest = [
+        tree.load(fold, "day", key, fold.now) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()
+    ]
     recent = lines.select([line for node in (*latest, *opened) if node for line in node.lines], tokens // 2)
     said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
     older = [line for line in project.lines if line.text not in said] if project else []
     return lines.select(older, tokens - lines.size(recent)), recent
+
+
+def statuses(fold: Fold) -> dict[str, int]:
+    """How many of the scope's chunks, days, weeks and projects have each."""
+    sql = "SELECT status, count(*) FROM summaries WHERE scope_id = ? AND level != 'session' AND expires > ? GROUP BY 1"
+    return dict(fold.db.run(sql, (fold.scope_id, fold.now)))
+
+
+def degraded(fold: Fold) -> int:
+    """In the whole view."""
+    return int(fold.db.value("SELECT count(*) FROM summaries WHERE status = 'degraded' AND level != 'session'"))
+
+
+def unanswered(fold: Fold) -> int:
+    """The chunks of the whole view that wait for the model."""
+    return int(fold.db.value("SELECT count(*) FROM summaries WHERE level = 'chunk' AND status = 'pending'"))
+
+
+def unsettled(fold: Fold) -> list[tuple[int, str, str]]:
+    """The scope id, level and key of each period of the whole view that waits to be condensed."""
+    sql = """SELECT scope_id, level, key FROM summaries s WHERE level IN ('day', 'week', 'project')
+        AND (status = 'pending' OR EXISTS (SELECT 1 FROM _timers t WHERE t.scope_id = s.scope_id
+            AND projection = 'summaries' AND name = s.level || ':' || s.key))"""
+    return fold.db.run(sql).fetchall()

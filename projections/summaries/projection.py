@@ -1,282 +1,288 @@
-"""The summaries projection: it cuts sessions into chunks, and keeps the tree above them up to date."""
+"""The summaries projection: it cuts sessions into chunks, and keeps the tree above them up to date.
 
-import zlib
-from datetime import timedelta
+Its rows do not depend on when a timer fired or an answer came, so one session can be folded again by itself.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from memfold.engine import codec, times
-from memfold.engine.events import END, RETRY, SCOPE_SESSION, Event, Source
-from memfold.engine.fold.projection import TIMER, Fold, Job, Outcome, Projection, Reader, Work
-from memfold.engine.times import DAY, HOUR, SECOND
-from memfold.projections.facts.projection import FOUND
-from memfold.projections.summaries import lines, summariser, tree
-from memfold.projections.summaries.lines import Line
-from memfold.projections.summaries.summariser import ChunkJob, RollupJob, Summarised
-from memfold.projections.summaries.tree import Node, Span
-from memfold.projections.work_state import projection as work_state
-from memfold.projections.work_state.notes import Note
+from memfold.engine import codec
+from memfold.engine.archive.interface import Archive, Removal
+from memfold.engine.events import END, OUTCOME, RETAINED, SCOPE_SESSION, Event
+from memfold.engine.fold.projection import TIMER, Fold, Job, Projection, Stretch, Work, job_key
+from memfold.projections.facts.statements import FOUND, Found
+from memfold.projections.settings import tuning
+from memfold.projections.summaries import chunks, format_1, jobs, lines, rollups, summariser, tree
+from memfold.projections.summaries.chunks import Open
+from memfold.projections.summaries.jobs import ChunkJob, KeptChunk, RollupJob, Summarised
+from memfold.projections.summaries.tree import OF_SESSION, Node, Story
+from memfold.projections.work_state.projection import NOTED, Noted
 
+RETRY = "memfold.retry"
+"""Logged when outcomes have been deleted from the archive, so that they are looked for again."""
 SUMMARISED = "memfold.summarised"
-"""Emitted with a chunk's node and expiry whenever its lines change."""
-SESSION_SUMMARISED = "memfold.session_summarised"
-"""Emitted with a session's name and the summary that the model gave it."""
+"""Emitted with a chunk's node and expiry whenever its lines change. One that is gone has none."""
 
-_NOTES_A_SECTION = 12
-_WORTH_A_LINE = 0.2
-_REMAKE_EVERY = 6
-_REMAKE_FROM = 24
-_SETTLED_AFTER = {"day": HOUR, "week": 6 * HOUR, "project": 6 * HOUR}
-
-
-class Open(Struct, array_like=True):
-    """A chunk that is still growing. Its day runs from `dawn` to `dusk`."""
-
-    span: Span
-    dawn: int
-    dusk: int
-    logged: int = 0
-    tokens: int = 0
-    notes: dict[str, dict[str, Note]] = {}
+_PENDING_SHOWN = 24
+"""A session's summary takes in this many of the chunks that wait for the model."""
 
 
 class Track(Struct, array_like=True):
-    """A session's chunks. The model takes those in `queue` one at a time, each with the summary of those before."""
+    """A session's open chunk, which ends at `stop` if that was recorded; its `next` position; and its model `job`."""
 
     open: Open | None = None
-    queue: list[int] = []
-    before: list[Line] = []
-    latest: int = -times.NEVER
-    answered: int = 0
+    stop: int | None = None
+    next: int = 0
+    job: str = ""
+
+
+class _Changes(Struct):
+    """What `flush` has to bring up to date."""
+
+    tracks: dict[str, Track] = {}
+    sessions: set[str] = set()
+    periods: set[tuple[str, str]] = set()
 
 
 class Summaries(Projection):
     name = "summaries"
+    version = 2
     schema = f"""{tree.SCHEMA};
         CREATE TABLE open_chunks (
-            scope_id INTEGER, session TEXT, day TEXT, seq INTEGER, PRIMARY KEY (scope_id, session)) WITHOUT ROWID
+            scope_id INTEGER, session TEXT, day TEXT, seq INTEGER, PRIMARY KEY (scope_id, session)) WITHOUT ROWID;
+        CREATE INDEX open_chunks_by_seq ON open_chunks (scope_id, seq);
+        CREATE TABLE idle_chunks (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session))
     """
 
     def apply(self, fold: Fold, event: Event) -> None:
-        if event.kind == TIMER:
-            self._on_timer(fold, *event.data.partition(":")[::2])
-        elif isinstance(event.data, Outcome):
-            self._on_outcome(fold, event.data)
+        if event.kind == NOTED:
+            self._follow(fold, event.data)
+        elif event.session != SCOPE_SESSION:
+            return
+        elif event.kind == TIMER:
+            kind, _, key = event.data.partition(":")
+            self._rest(fold, key) if kind == "idle" else _changes(fold).periods.add((kind, key))
+        elif event.kind == OUTCOME:
+            job: ChunkJob | RollupJob = event.data.job.open(ChunkJob | RollupJob)
+            if isinstance(job, ChunkJob):
+                _changes(fold).sessions.add(job.session)
+            else:
+                _changes(fold).periods.add((job.level, job.key))
         elif event.kind == RETRY:
             self._retry(fold)
-        elif event.kind == END:
-            self._close(fold, self._track(fold, event.session))
-        elif event.session != SCOPE_SESSION and event.message.role not in ("", "system"):
-            self._add(fold, event)
-
-    def prepare(self, fold: Fold, job: Job, read: Reader) -> Work:
-        return summariser.prepare(fold, codec.thaw(job.payload, ChunkJob | RollupJob), read)  # type: ignore[arg-type]
 
     def _track(self, fold: Fold, session: str) -> Track:
-        return fold.state(self.name, session, Track)
+        track = _changes(fold).tracks[session] = fold.state(self.name, session, Track)
+        return track
 
-    def _add(self, fold: Fold, event: Event) -> None:
-        track, policy = self._track(fold, event.session), fold.policy
-        chunk, weight = track.open, summariser.weight(event, policy.chunk_tokens)
-        if chunk and (
-            not chunk.dawn <= event.time < chunk.dusk
-            or (not event.postdated and event.time - chunk.span.last_time >= policy.chunk_idle * SECOND)
-            or chunk.tokens + weight > policy.chunk_tokens * 1.25
-        ):
+    def _follow(self, fold: Fold, noted: Noted) -> None:
+        event, policy = noted.event, fold.policy
+        track = self._track(fold, event.session)
+        if event.position < track.next:  # The work state is folded again from further back than this.
+            return
+        track.next = event.position + 1
+        if chunks.belongs(event):
+            chunk = self._chunk_for(fold, track, event)
+            chunk.add(noted, policy)
+            if track.stop is None and chunk.tokens >= tuning(policy).chunk_tokens:
+                self._close(fold, track)
+        elif event.kind in (END, RETAINED):
             self._close(fold, track)
-        chunk = track.open = track.open or self._start(fold, event)
-        span = chunk.span
-        span.stop = event.position + 1
-        span.last_time = max(span.last_time, work_state.progress_of(fold, event.session).state.time_of(event))
-        span.check = zlib.crc32(f"{event.id} {event.size}".encode(), span.check)
-        chunk.logged, chunk.tokens = fold.now, chunk.tokens + weight
-        if event.message.role == "user":
-            chunk.notes.pop("questions", None)
-        for note in work_state.notes_of(fold):
-            kept = chunk.notes.setdefault(note.section, {})
-            kept[note.key or note.text] = note
-            if len(kept) > _NOTES_A_SECTION:
-                del kept[min(kept, key=lambda key: kept[key].weight)]
-        if chunk.tokens >= policy.chunk_tokens:
+            self._take_idle(fold, event.session)
+            if event.kind == RETAINED and (kept := fold.kept(event, KeptChunk)):
+                self._restore(fold, kept)
+        if track.stop is not None and track.next >= track.stop:
             self._close(fold, track)
 
-    def _start(self, fold: Fold, event: Event) -> Open:
-        day = times.local_day(event.time, fold.policy.timezone)
-        dawn, dusk = (times.dawn(day + timedelta(n), fold.policy.timezone) for n in (0, 1))
-        row = (fold.scope_id, event.session, day.isoformat(), fold.seq)
-        fold.db.run("REPLACE INTO open_chunks VALUES (?, ?, ?, ?)", row)
-        fold.set_timer(f"idle:{event.session}", fold.now + int(fold.policy.chunk_idle * SECOND))
-        return Open(Span(event.session, event.position, event.position, day.isoformat(), -times.NEVER), dawn, dusk)
+    def _chunk_for(self, fold: Fold, track: Track, event: Event) -> Open:
+        if not track.open and (idle := self._take_idle(fold, event.session)):
+            stop = fold.boundary(event.session, idle.span.start, idle.rule)
+            if event.position < stop if stop else not idle.ends_before(event, fold.policy):
+                self._delete(fold, event.session, idle.span.start)  # The event was logged before the chunk fell idle.
+                track.open, track.stop = idle, stop
+        elif track.open and track.stop is None and track.open.ends_before(event, fold.policy):
+            self._close(fold, track)
+        if not track.open:
+            track.open = chunks.start(fold, event)
+            track.stop = fold.boundary(event.session, event.position, track.open.rule)
+        return track.open
+
+    def _rest(self, fold: Fold, session: str) -> None:
+        if chunk := (track := self._track(fold, session)).open:
+            fold.db.run("REPLACE INTO idle_chunks VALUES (?, ?, ?)", (fold.scope_id, session, codec.freeze(chunk)))
+            self._close(fold, track)
+
+    def _take_idle(self, fold: Fold, session: str) -> Open | None:
+        sql = "DELETE FROM idle_chunks WHERE scope_id = ? AND session = ? RETURNING data"
+        found = fold.db.run(sql, (fold.scope_id, session)).fetchall()
+        return codec.thaw(found[0][0], Open) if found else None
 
     def _close(self, fold: Fold, track: Track) -> None:
-        if not (chunk := track.open):
-            return
-        track.open, span = None, chunk.span
-        fold.db.run("DELETE FROM open_chunks WHERE scope_id = ? AND session = ?", (fold.scope_id, span.session))
-        fold.cancel_timer(f"idle:{span.session}")
-        node = Node("chunk", span.key, span.day, lines=extract(fold, chunk), span=span)
-        session = tree.load(fold, "session", span.session) or Node("session", span.session)
-        if fold.policy.model:
-            node.status = session.status = "pending"
-            if not track.queue:
-                track.before = session.lines
-            track.queue.append(span.start)
-        tree.absorb(fold, session, span.key, node.lines)
-        self._save(fold, session)
-        self._changed(fold, node)
-        if len(track.queue) == 1 and fold.policy.model:
-            self._ask_next(fold, span.session, track)
+        chunk, track.open, track.stop = track.open, None, None
+        if chunk:
+            policy, span = fold.policy_at(chunk.seq), chunk.span
+            node = Node("chunk", span.key, span.day, "pending" if policy.model else "extractive", span=span)
+            node.lines, node.logged, node.seq = chunk.extract(policy), chunk.logged, chunk.seq
+            self._save_chunk(fold, node)
 
-    def _save(self, fold: Fold, node: Node) -> int:
-        expires = tree.save(fold, node)
-        if not fold.has_timer("expire"):
-            fold.set_timer("expire", fold.now + DAY)
-        return expires
+    def _restore(self, fold: Fold, kept: KeptChunk) -> None:
+        node = Node("chunk", kept.span.key, kept.span.day, kept.status, span=kept.span, kept=True, story=kept.story)
+        node.lines, node.logged, node.seq = lines.logged_at(kept.lines, fold.now), fold.now, fold.seq
+        self._save_chunk(fold, node)
 
-    def _changed(self, fold: Fold, node: Node) -> None:
-        """Save a node and update its ancestors."""
-        expires = self._save(fold, node)
-        fold.touched.add(SCOPE_SESSION)
-        if node.level == "chunk":
-            fold.emit(SUMMARISED, (node, expires))
-        if level := tree.ABOVE.get(node.level):
-            parent = tree.load(fold, level, node.parent) or self._revive(fold, level, node.parent)
-            tree.absorb(fold, parent, node.key, node.lines)
-            fold.withdraw(parent.job)
-            parent.status, parent.job = "extractive", ""
-            if lines.size(parent.pool) > tree.ceiling(fold, level):
-                fold.set_timer(f"{level}:{parent.key}", fold.now + _SETTLED_AFTER[level])
-            self._changed(fold, parent)
+    def _save_chunk(self, fold: Fold, node: Node, story: Story | None = None) -> None:
+        assert node.span
+        node.mark = tree.chunk_mark(node.span, by_model=node.status == "model")
+        tree.save(fold, node, story)
+        _changes(fold).sessions.add(node.span.session)
+        _changes(fold).periods.add(("day", node.parent))
+        fold.emit(SUMMARISED, (node, tree.expiry(fold, node)))
 
-    def _revive(self, fold: Fold, level: str, key: str) -> Node:
-        """A day that has expired is made again from its chunks, or a late event would wipe it from its week."""
-        node = tree.blank(level, key)
-        sql = "SELECT data FROM summaries WHERE scope_id = ? AND parent = ? ORDER BY key"
-        for (stored,) in fold.db.run(sql, (fold.scope_id, key)).fetchall():
-            child = codec.thaw(stored, Node)
-            tree.absorb(fold, node, child.key, child.lines)
-        return node
-
-    def _ask_next(self, fold: Fold, session: str, track: Track) -> None:
-        while track.queue:
-            node = tree.load(fold, "chunk", f"{session}#{track.queue[0]}")
-            if node and node.span and fold.policy.model:
-                before = [line for line in track.before if line.origin != node.key]
-                if track.answered % _REMAKE_EVERY == _REMAKE_EVERY - 1:
-                    before = self._remade(fold, node.span, before)
-                fold.request(summariser.chunk_job(fold, node.span, before, node.lines), awaited=True)
-                return
-            if node:
-                node.status, node.reason = "degraded", "no model was set"
-                self._save(fold, node)
-            del track.queue[0]
-        track.before = []
-
-    def _remade(self, fold: Fold, span: Span, before: list[Line]) -> list[Line]:
-        """The session so far from its chunks' own summaries, so that the errors of rewriting do not pile up."""
-        sql = "SELECT data FROM summaries WHERE scope_id = ? AND level = 'chunk' AND key BETWEEN ? AND ?"
-        found = (
-            codec.thaw(row[0], Node)
-            for row in fold.db.run(sql, (fold.scope_id, f"{span.session}#", f"{span.session}#:"))
-        )
-        earlier = [n for n in found if n.span and n.span.session == span.session and n.span.start < span.start]
-        earlier.sort(key=lambda node: node.span.start if node.span else 0)
-        recent = earlier[-_REMAKE_FROM:]
-        since = min((line.time for node in recent for line in node.lines), default=0)
-        # Only the session summary knows which goals and constraints have ended, so those come from it.
-        kept = [line for line in before if line.section in lines.STANDING or line.time < since]
-        fresh = [line for node in recent for line in node.lines if line.section not in lines.STANDING]
-        return lines.select(kept + fresh, 2 * tree.ceiling(fold, "session"), standing=True)
-
-    def _on_outcome(self, fold: Fold, outcome: Outcome) -> None:
-        job: ChunkJob | RollupJob = codec.thaw(outcome.job.payload, ChunkJob | RollupJob)  # type: ignore[arg-type]
-        answer = msgspec.convert(outcome.answer, Summarised | None)
-        node = tree.load(fold, *(("chunk", job.span.key) if isinstance(job, ChunkJob) else (job.level, job.key)))
-        if node:
-            node.status, node.reason, node.job = "model" if answer else "degraded", outcome.reason, ""
-            node.lines = answer.lines if answer else node.lines
-            self._changed(fold, node)
-        if isinstance(job, ChunkJob):
-            if answer:
-                fold.emit(FOUND, answer.facts)
-            self._advance_session(fold, job.span, node.lines if node else [], answer)
-
-    def _advance_session(self, fold: Fold, span: Span, found: list[Line], answer: Summarised | None) -> None:
-        track = self._track(fold, span.session)
-        session = Node("session", span.session, status="model" if answer else "degraded", lines=track.before)
-        if answer and span.last_time >= track.latest:
-            session.lines, track.answered = answer.session, track.answered + 1
-        else:  # An older chunk adds to the summary, and never replaces what came after it.
-            tree.absorb(fold, session, span.key, found)
-        track.before, track.latest = session.lines, max(track.latest, span.last_time)
-        del track.queue[:1]
-        for start in track.queue[-_REMAKE_FROM:]:
-            if waiting := tree.load(fold, "chunk", f"{span.session}#{start}"):
-                tree.absorb(fold, session, waiting.key, waiting.lines)
-                session.status = "pending"
-        self._save(fold, session)
-        if answer:
-            fold.emit(SESSION_SUMMARISED, (span.session, track.before))
-        self._ask_next(fold, span.session, track)
-
-    def _condense(self, fold: Fold, node: Node | None) -> None:
-        if node and node.pool and fold.policy.model:
-            node.status, node.job = "pending", fold.request(summariser.rollup_job(fold, node), awaited=False)
-            self._save(fold, node)
+    def _delete(self, fold: Fold, session: str, start: int) -> None:
+        """The session's chunks from that position on."""
+        for node in tree.nodes(fold, f"{OF_SESSION} AND start >= ?", session, start):
+            assert node.span
+            tree.delete(fold, "chunk", node.key)
+            _changes(fold).sessions.add(session)
+            _changes(fold).periods.add(("day", node.parent))
+            fold.emit(SUMMARISED, (msgspec.structs.replace(node, lines=[]), 0))
+            fold.emit(FOUND, Found(session, node.span.start, []))
 
     def _retry(self, fold: Fold) -> None:
-        sql = (
-            "SELECT data FROM summaries WHERE scope_id = ? AND status = 'degraded' AND level != 'session' ORDER BY key"
-        )
-        nodes = [codec.thaw(stored, Node) for (stored,) in fold.db.run(sql, (fold.scope_id,))]
-        for node in sorted(nodes, key=lambda node: node.span.start if node.span else 0) if fold.policy.model else ():
+        for node in tree.nodes(fold, "scope_id = ? AND status IN ('degraded', 'model') AND level != 'session'"):
             if not node.span:
-                self._condense(fold, node)
-                continue
-            node.status, name = "pending", node.span.session
-            self._save(fold, node)
-            track = self._track(fold, name)
-            track.queue.append(node.span.start)
-            if len(track.queue) == 1:
-                track.before = (tree.load(fold, "session", name) or Node("", "")).lines
-                self._ask_next(fold, name, track)
+                _changes(fold).periods.add((node.level, node.key))
+            elif node.status == "degraded" and not node.kept:
+                sql = f"UPDATE summaries SET story = NULL WHERE {OF_SESSION} AND start >= ?"
+                fold.db.run(sql, (fold.scope_id, node.span.session, node.span.start))
+                _changes(fold).sessions.add(node.span.session)
 
-    def _on_timer(self, fold: Fold, kind: str, key: str) -> None:
-        if kind == "idle":
-            track = self._track(fold, key)
-            if track.open and (due := track.open.logged + int(fold.policy.chunk_idle * SECOND)) > fold.now:
-                fold.set_timer(f"idle:{key}", due)
-            else:
-                self._close(fold, track)
-        elif kind == "expire":
-            fold.db.run("DELETE FROM summaries WHERE scope_id = ? AND expires <= ?", (fold.scope_id, fold.now))
-            soonest = fold.db.value("SELECT min(expires) FROM summaries WHERE scope_id = ?", fold.scope_id)
-            if soonest and soonest < times.NEVER:
-                fold.set_timer("expire", max(min(soonest, fold.now + 7 * DAY), fold.now + HOUR))
+    def flush(self, fold: Fold) -> None:
+        changes = _changes(fold)
+        for session in sorted(changes.sessions):
+            self._settle(fold, session)
+        for session, track in changes.tracks.items():
+            self._note_open(fold, session, track.open)
+        for level in rollups.SETTLED_AFTER:
+            for key in sorted(key for each, key in changes.periods if each == level):
+                rollups.update(fold, level, key)
+                changes.periods.add((tree.ABOVE.get(level, ""), tree.parent_of(level, key)))
+                fold.touched.add(SCOPE_SESSION)
+        fold.cache.clear()
+
+    def _note_open(self, fold: Fold, session: str, chunk: Open | None) -> None:
+        if chunk:
+            fold.db.run(
+                "REPLACE INTO open_chunks VALUES (?, ?, ?, ?)", (fold.scope_id, session, chunk.span.day, chunk.seq)
+            )
+            fold.set_timer(f"idle:{session}", chunk.idle_at(fold.policy_at(chunk.seq)))
         else:
-            self._condense(fold, tree.load(fold, kind, key))
+            fold.db.run("DELETE FROM open_chunks WHERE scope_id = ? AND session = ?", (fold.scope_id, session))
+            fold.cancel_timer(f"idle:{session}")
+
+    def _settle(self, fold: Fold, session: str) -> None:
+        """Carry the session's story through its chunks in turn, up to the first that waits for the model."""
+        track, waiting = fold.peek(self.name, session, Track), f"{OF_SESSION} AND story IS NULL ORDER BY start"
+        job, story = None, None
+        while not job and (found := tree.nodes(fold, f"{waiting} LIMIT 1", session)):
+            (node,) = found
+            assert node.span
+            job, story = self._settle_chunk(fold, node, story or tree.story_before(fold, session, node.span.start))
+        if track and track.job != (key := job_key(self.name, job) if job else ""):
+            fold.withdraw(track.job)
+            self._track(fold, session).job = key
+        if job:
+            fold.request(job)
+        if not (last := tree.nodes(fold, f"{OF_SESSION} ORDER BY start DESC LIMIT 1", session)):
+            return tree.delete(fold, "session", session)
+        story = story or tree.story_before(fold, session)
+        for node in reversed(tree.nodes(fold, f"{waiting} DESC LIMIT {_PENDING_SHOWN}", session)):
+            story = story.with_lines(node.key, node.lines, fold.policy_at(node.seq))
+        status = "pending" if job else story.status
+        tree.save(fold, Node("session", session, "", status, story.lines, logged=last[0].logged, seq=last[0].seq))
+
+    def _settle_chunk(self, fold: Fold, node: Node, before: Story) -> tuple[ChunkJob | None, Story]:
+        """Returns the job that it waits for, and the story so far."""
+        assert node.span
+        policy, span, status, answer = fold.policy_at(node.seq), node.span, node.status, None
+        if policy.model and not node.kept:
+            if not (outcome := fold.recorded(job := jobs.of_chunk(policy, span))):
+                if node.status != "pending":
+                    self._save_chunk(fold, msgspec.structs.replace(node, status="pending", reason=""))
+                return job, before
+            answer = msgspec.convert(outcome.answer, Summarised | None)
+            node.status, node.reason, node.answered_at = "model" if answer else "degraded", outcome.reason, outcome.seq
+        if answer:
+            node.lines = lines.logged_at(answer.lines, node.logged)
+            fold.emit(FOUND, Found(span.session, span.start, answer.facts))
+            fold.touched.add(span.session)
+        if answer and span.last_time >= before.latest:
+            story = Story(answer.session, answered=before.answered + 1)
+        else:  # An older chunk adds to the story, and never replaces what came after it.
+            story = node.story or before.with_lines(node.key, node.lines, policy)
+        story = Story(story.lines, node.status, max(before.latest, span.last_time), story.answered)
+        self._save_chunk(fold, node, story) if node.status != status else tree.save(fold, node, story)
+        return None, story
+
+    def prepare(self, fold: Fold, job: Job) -> Work:
+        return summariser.prepare(fold, job.open(ChunkJob | RollupJob))  # type: ignore[arg-type]
+
+    def on_removal(self, fold: Fold, removal: Removal) -> int | None:
+        if not (session := removal.session):
+            return None
+        track = self._track(fold, session)
+        # The chunk before the removed event may have ended because of it.
+        sql = f"SELECT max(start) FROM summaries WHERE {OF_SESSION} AND start < ?"
+        start: int = fold.db.value(sql, fold.scope_id, session, removal.start) or 0
+        if track.open and track.open.span.start < removal.start:
+            start = track.open.span.start
+        self._delete(fold, session, start)
+        self._take_idle(fold, session)
+        track.open, track.stop, track.next = None, None, start
+        if removal.positions is None:
+            fold.withdraw(track.job)
+            fold.drop(self.name, session)
+        return start
+
+    def to_keep(self, fold: Fold, stretch: Stretch) -> KeptChunk | None:
+        found = tree.nodes(
+            fold, f"{OF_SESSION} AND start < ? ORDER BY start DESC LIMIT 1", stretch.session, stretch.stop
+        )
+        if not found or not (span := (node := found[0]).span) or span.stop != stretch.stop:
+            return None
+        kept = node.lines
+        if tree.expiry(fold, node) <= fold.now:  # The project does not expire, so what it says stays.
+            project = tree.load(fold, "project", "project") or Node("", "")
+            cited = {source for line in project.lines for source in line.sources}
+            if not (kept := [line for line in kept if not cited.isdisjoint(line.sources)]):
+                return None
+        told = stretch.last and tree.load(fold, "session", span.session, fold.now)
+        return KeptChunk(span, kept, node.status, tree.story_before(fold, span.session, span.stop) if told else None)
+
+    def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
+        return {"idle_chunks": ()}  # A recorded boundary ends a chunk before it can fall idle.
+
+    def upgrade(self, archive: Archive, scope_id: int, old_format: int) -> None:
+        format_1.upgrade(archive, scope_id)
 
 
-def extract(fold: Fold, chunk: Open) -> list[Line]:
-    """A chunk's summary with no model: its notes, and what its session still has to do."""
-    span, state = chunk.span, work_state.progress_of(fold, chunk.span.session).state
-    unresolved = {note.key for note in state.notes.get("failures", ())}
-    found = []
-    for note in (note for kept in chunk.notes.values() for note in kept.values()):
-        mended = note.section == "failures" and note.key and note.key not in unresolved
-        at = span.last_time if note.section == "questions" else note.time
-        sources = [Source(span.session, id) for id in (note.event, note.request) if id]
-        if mended or note.weight < _WORTH_A_LINE:  # The work state needs these, and a report does not.
-            continue
-        found.append(lines.line(note.section, note.text, sources, at, span.day, note.weight))
-    if state.todos_time <= span.last_time:  # Otherwise they belong to a later chunk.
-        for rank, todo in enumerate(state.todos[:8]):
-            source = Source(span.session, todo.event)
-            found.append(lines.line("todos", todo.text, [source], span.last_time, span.day, 0.8 - rank / 100))
-    return lines.select(found, tree.ceiling(fold, "chunk"), standing=True)
+def _changes(fold: Fold) -> _Changes:
+    changes: _Changes | None = fold.cache.get(_Changes)
+    return changes or fold.cache.setdefault(_Changes, _Changes())
 
 
 def open_chunk(fold: Fold, session: str) -> Open | None:
     track = fold.peek(Summaries.name, session, Track)
     return track.open if track else None
+
+
+def told_by_model(fold: Fold, session: str, upto: int) -> list[lines.Line]:
+    """The session's summary as of the model's last answer that was recorded before that seq."""
+    sql = f"SELECT data, story FROM summaries WHERE {OF_SESSION} AND status = 'model' AND story IS NOT NULL"
+    for node, story in fold.db.run(f"{sql} ORDER BY start DESC", (fold.scope_id, session)):
+        if codec.thaw(node, Node).answered_at < upto:
+            return codec.thaw(story, Story).lines
+    return []

@@ -7,22 +7,27 @@ from msgspec import Struct
 
 from memfold.engine import codec
 from memfold.engine.fold.projection import Fold
+from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
+from memfold.projections.settings import tuning
 from memfold.projections.summaries import lines
 from memfold.projections.summaries.lines import Line
 
 SCHEMA = """
     CREATE TABLE summaries (
-        scope_id INTEGER, level TEXT, key TEXT, parent TEXT, status TEXT, expires INTEGER, data BLOB,
-        UNIQUE (scope_id, level, key));
-    CREATE INDEX summaries_by_parent ON summaries (scope_id, parent)
+        scope_id INTEGER, level TEXT, key TEXT, parent TEXT, status TEXT, expires INTEGER, logged INTEGER, seq INTEGER,
+        mark INTEGER, weight REAL, session TEXT, start INTEGER, data BLOB, story BLOB, UNIQUE (scope_id, level, key));
+    CREATE INDEX summaries_by_parent ON summaries (scope_id, parent, seq, weight, logged, mark, status);
+    CREATE INDEX summaries_by_status ON summaries (scope_id, status, level, expires);
+    CREATE INDEX chunks_by_session ON summaries (scope_id, session, start) WHERE level = 'chunk';
+    CREATE INDEX chunks_waiting ON summaries (scope_id, session, start) WHERE level = 'chunk' AND story IS NULL
 """
 ABOVE = {"chunk": "day", "day": "week", "week": "project"}
-_POOL = 3
+OF_SESSION = "scope_id = ? AND level = 'chunk' AND session = ?"
 
 
 class Span(Struct, array_like=True):
-    """The events of a chunk. `check` is a running checksum of them."""
+    """The events of a chunk. `check` is a running checksum of their ids and contents."""
 
     session: str
     start: int
@@ -36,11 +41,25 @@ class Span(Struct, array_like=True):
         return f"{self.session}#{self.start}"
 
 
-class Node(Struct, array_like=True):
-    """`status` is extractive, pending, model or degraded.
+class Story(Struct, array_like=True):
+    """A session up to the end of a chunk. `answered` counts the model's answers in it, and `latest` is an event time."""
 
-    Above a chunk, `pool` holds the best lines of the children. A changed child is merged into it, so an update reads
-    one child however many there are, and the model never sees more than the pool.
+    lines: list[Line] = []
+    status: str = "extractive"
+    latest: int = -NEVER
+    answered: int = 0
+
+    def with_lines(self, child: str, found: list[Line], policy: Policy) -> "Story":
+        """With a chunk that the model did not write into it."""
+        merged = lines.select(self.lines + from_child(child, found), ceiling(policy, "session"), standing=True)
+        return msgspec.structs.replace(self, lines=merged)
+
+
+class Node(Struct, array_like=True):
+    """`status` is extractive, pending, model or degraded. `logged` and `seq` are those of the newest event under it.
+
+    `mark` stands for the events under it, and for which chunks the model has written. It is a sum, so that it does not
+    depend on how lines are chosen. A chunk whose events retention has dropped is `kept`, perhaps with its `story`.
     """
 
     level: str
@@ -48,10 +67,19 @@ class Node(Struct, array_like=True):
     parent: str = ""
     status: str = "extractive"
     lines: list[Line] = []
-    pool: list[Line] = []
     span: Span | None = None
     job: str = ""
     reason: str = ""
+    logged: int = 0
+    seq: int = 0
+    mark: int = 0
+    answered_at: int = 0
+    kept: bool = False
+    story: Story | None = None
+
+
+def chunk_mark(span: Span, *, by_model: bool) -> int:
+    return 2 * span.check + by_model
 
 
 def week_of(day: str) -> str:
@@ -59,38 +87,56 @@ def week_of(day: str) -> str:
     return f"{year}-W{week:02}"
 
 
-def blank(level: str, key: str) -> Node:
-    return Node(level, key, week_of(key) if level == "day" else "project" if level == "week" else "")
+def parent_of(level: str, key: str) -> str:
+    return week_of(key) if level == "day" else "project" if level == "week" else ""
 
 
-def load(fold: Fold, level: str, key: str, now: int = 0) -> Node | None:
+def load(fold: Fold, level: str, key: str, now: int = -NEVER) -> Node | None:
+    """A node stays when it expires, since the nodes above it are made from it. With `now` it is then not found."""
     sql = "SELECT data FROM summaries WHERE scope_id = ? AND level = ? AND key = ? AND expires > ?"
-    stored = fold.db.value(sql, fold.scope_id, level, key, now or fold.now)
+    stored = fold.db.value(sql, fold.scope_id, level, key, now)
     return codec.thaw(stored, Node) if stored else None
 
 
-def save(fold: Fold, node: Node) -> int:
-    """Returns when it expires."""
-    days = fold.policy.lifetimes
+def nodes(fold: Fold, where: str, *parameters: object) -> list[Node]:
+    """`where` starts with the scope's id."""
+    found = fold.db.run(f"SELECT data FROM summaries WHERE {where}", (fold.scope_id, *parameters))
+    return [codec.thaw(stored, Node) for (stored,) in found]
+
+
+def story_before(fold: Fold, session: str, start: int = NEVER) -> Story:
+    """That of the last chunk before `start` which waits for nothing."""
+    sql = f"SELECT story FROM summaries WHERE {OF_SESSION} AND start < ? AND story IS NOT NULL ORDER BY start DESC"
+    stored = fold.db.value(f"{sql} LIMIT 1", fold.scope_id, session, start)
+    return codec.thaw(stored, Story) if stored else Story()
+
+
+def expiry(fold: Fold, node: Node) -> int:
+    days = tuning(fold.policy_at(node.seq)).lifetimes
     lifetime = {"chunk": days.week, "session": days.session, "day": days.day, "week": days.week}.get(node.level)
-    expires = fold.now + int(lifetime * DAY) if lifetime else NEVER
-    row = (fold.scope_id, node.level, node.key, node.parent, node.status, expires, codec.freeze(node))
-    fold.db.run("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-    return expires
+    return node.logged + int(lifetime * DAY) if lifetime else NEVER
 
 
-def ceiling(fold: Fold, level: str) -> int:
-    return getattr(fold.policy.ceilings, level)  # type: ignore[no-any-return]
+def save(fold: Fold, node: Node, story: Story | None = None) -> None:
+    weight, place = max((line.weight for line in node.lines), default=0), node.span
+    fold.db.run(
+        "REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *(fold.scope_id, node.level, node.key, node.parent, node.status),
+            *(expiry(fold, node), node.logged, node.seq, node.mark, weight),
+            *((place.session, place.start) if place else (None, None)),
+            *(codec.freeze(node), story and codec.freeze(story)),
+        ),
+    )
+
+
+def delete(fold: Fold, level: str, key: str) -> None:
+    fold.db.run("DELETE FROM summaries WHERE scope_id = ? AND level = ? AND key = ?", (fold.scope_id, level, key))
+
+
+def ceiling(policy: Policy, level: str) -> int:
+    return getattr(tuning(policy).ceilings, level)  # type: ignore[no-any-return]
 
 
 def from_child(key: str, found: list[Line]) -> list[Line]:
     return [msgspec.structs.replace(line, origin=key) for line in found]
-
-
-def absorb(fold: Fold, node: Node, child: str, found: list[Line]) -> None:
-    """Put a child's lines in place of those it gave before."""
-    limit = ceiling(fold, node.level)
-    merged = [line for line in node.pool or node.lines if line.origin != child] + from_child(child, found)
-    pooled = fold.policy.model and node.level != "session"
-    node.pool = lines.select(merged, limit * _POOL) if pooled else []
-    node.lines = lines.select(node.pool or merged, limit, standing=node.level == "session")

@@ -1,59 +1,134 @@
-"""The work-state projection: each session's state now, and at the start of each block that a context may need."""
+"""The work-state projection: each session's state now, and at the start of each block of its events."""
 
 from msgspec import Struct, field
 
-from memfold.engine import codec
-from memfold.engine.events import SCOPE_SESSION, Event
-from memfold.engine.fold.projection import Fold, Projection
+from memfold.engine import codec, times
+from memfold.engine.archive.interface import Removal
+from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
+from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
+from memfold.projections.settings import tuning
 from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Base, Timeline, hot_form
 
-_CHECKPOINT_EVERY = 1000
+NOTED = "memfold.noted"
+"""Emitted with a `Noted` for every event of a session."""
+
+
+class Noted(Struct):
+    """`state` is as the event has left it, and changes with the next."""
+
+    event: Event
+    notes: list[Note]
+    state: WorkState
+
+
+class Kept(Struct):
+    """What retention keeps: the state after the last event that it has dropped."""
+
+    state: WorkState
+    version: int = 1
 
 
 class Progress(Struct, array_like=True):
+    """Before position `fresh_from`, the state has expired."""
+
     timeline: Timeline = field(default_factory=Timeline)
     state: WorkState = field(default_factory=WorkState)
     system: int | None = None
-    checkpoint: int = 0
+    fresh_from: int = 0
+    expires: int = times.NEVER
 
 
 class WorkStates(Projection):
     name = "work_state"
+    version = 2
     schema = """
         CREATE TABLE bases (
-            scope_id INTEGER, session TEXT, position INTEGER, checkpoint INTEGER, data BLOB,
+            scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
             UNIQUE (scope_id, session, position))
     """
 
     def apply(self, fold: Fold, event: Event) -> None:
-        if event.session == SCOPE_SESSION:
-            return
-        progress = fold.state(self.name, event.session, Progress)
-        event, floor = hot_form(event, fold.policy), progress.timeline.floor.position
-        if (mark := progress.timeline.add(event, fold.policy)) and mark.position:
-            # A few bases outlive their block, so that time travel need not start from the first event.
-            if checkpoint := mark.position - progress.checkpoint >= _CHECKPOINT_EVERY:
-                progress.checkpoint = mark.position
-            base = codec.freeze(Base(mark, progress.state, progress.system))
-            fold.db.run(
-                "INSERT INTO bases VALUES (?,?,?,?,?)", (fold.scope_id, event.session, mark.position, checkpoint, base)
-            )
-        if progress.timeline.floor.position > floor:
-            fold.db.run(
-                "DELETE FROM bases WHERE scope_id=? AND session=? AND position>=? AND position<? AND NOT checkpoint",
-                (fold.scope_id, event.session, floor, progress.timeline.floor.position),
-            )
-        if event.message.role == "system":
+        if event.session != SCOPE_SESSION:
+            self._add(fold, event)
+        elif event.kind == TIMER:
+            self._expire(fold, event.data, fold.state(self.name, event.data, Progress))
+
+    def _add(self, fold: Fold, event: Event) -> None:
+        progress, hot = fold.state(self.name, event.session, Progress), hot_form(event, fold.policy)
+        if event.logged >= progress.expires:
+            self._expire(fold, event.session, progress)
+        timeline = progress.timeline
+        if timeline.starts_block(hot, fold.policy) and timeline.end.position:
+            base = Base(timeline.next_mark(hot), progress.state, progress.system, timeline=timeline)
+            row = (fold.scope_id, event.session, base.mark.position, progress.fresh_from, codec.freeze(base))
+            fold.db.run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", row)
+        timeline.add(hot, fold.policy)
+        if hot.message.role == "system":
             progress.system = event.position
-        fold.cache["notes"] = (fold.seq, progress.state.update(event))
+        if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
+            progress.state = kept.state
+        progress.expires = event.logged + int(tuning(fold.policy).lifetimes.session * times.DAY)
+        fold.cache[event.session] = progress
+        fold.emit(NOTED, Noted(event, progress.state.update(hot), progress.state))
+
+    def flush(self, fold: Fold) -> None:
+        for session, progress in fold.cache.items():
+            if progress.expires < times.NEVER:
+                fold.set_timer(session, progress.expires)
+        fold.cache.clear()
+
+    def _expire(self, fold: Fold, session: str, progress: Progress) -> None:
+        """The events stay as they are. Only the marks of the hot blocks are left, to find them by."""
+        progress.state, progress.fresh_from, progress.expires = WorkState(), progress.timeline.end.position, times.NEVER
+        key, run = (fold.scope_id, session), fold.db.run
+        sql = "SELECT position, data FROM bases WHERE scope_id = ? AND session = ? AND position >= ?"
+        hot = run(sql, (*key, progress.timeline.floor.position)).fetchall()
+        run("DELETE FROM bases WHERE scope_id = ? AND session = ?", key)
+        for position, stored in hot:
+            base = codec.thaw(stored, Base)
+            base.state = WorkState()
+            run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", (*key, position, progress.fresh_from, codec.freeze(base)))
+        fold.touched.add(session)
+
+    def on_removal(self, fold: Fold, removal: Removal) -> int | None:
+        if not (session := removal.session):
+            return None
+        base, fresh_from = _checkpoint(fold, session, -1 if removal.positions is None else removal.start)
+        sql = "DELETE FROM bases WHERE scope_id = ? AND session = ? AND position >= ?"
+        fold.db.run(sql, (fold.scope_id, session, base.mark.position))
+        fold.cancel_timer(session)
+        if base.timeline:
+            fold.replace(self.name, session, Progress(base.timeline, base.state, base.system, fresh_from))
+        else:
+            fold.drop(self.name, session)
+        return base.mark.position
+
+    def to_keep(self, fold: Fold, stretch: Stretch) -> Kept | None:
+        progress = progress_of(fold, stretch.session)
+        if not stretch.last or progress.fresh_from >= stretch.stop:
+            return None
+        base, fresh_from = _checkpoint(fold, stretch.session, stretch.stop)
+        state, start = base.state, base.mark.position
+        if fresh_from < progress.fresh_from:
+            state, start = WorkState(), progress.fresh_from
+        for event in fold.read(stretch.session, start, stretch.stop):
+            if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
+                state = kept.state
+            state.update(hot_form(event, fold.policy))
+        return Kept(state)
 
 
-def notes_of(fold: Fold) -> list[Note]:
-    """What the work state noted of the event being applied."""
-    seq, notes = fold.cache.get("notes", (0, []))
-    return notes if seq == fold.seq else []
+def _checkpoint(fold: Fold, session: str, position: int) -> tuple[Base, int]:
+    """The newest base from which the fold can go on to `position`, and the position from which it is fresh."""
+    sql = """SELECT data, fresh_from FROM bases WHERE scope_id = ? AND session = ? AND position <= ?
+        AND position >= fresh_from ORDER BY position DESC LIMIT 1"""
+    for stored, fresh_from in fold.db.run(sql, (fold.scope_id, session, position)):
+        # One at the very start of a fresh state is there only if the event after the pause still is.
+        if (base := codec.thaw(stored, Base)).mark.position > fresh_from or position > fresh_from:
+            return base, fresh_from
+    return Base(), 0
 
 
 def progress_of(fold: Fold, session: str) -> Progress:
@@ -62,6 +137,9 @@ def progress_of(fold: Fold, session: str) -> Progress:
 
 def base_at(fold: Fold, session: str, position: int) -> Base:
     """The newest base that is not after `position`."""
+    progress = progress_of(fold, session)
+    if position >= progress.timeline.end.position:
+        return Base(progress.timeline.end, progress.state, progress.system, timeline=progress.timeline)
     sql = "SELECT data FROM bases WHERE scope_id = ? AND session = ? AND position <= ? ORDER BY position DESC LIMIT 1"
     stored = fold.db.value(sql, fold.scope_id, session, position)
     return codec.thaw(stored, Base) if stored else Base()

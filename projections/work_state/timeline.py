@@ -3,13 +3,16 @@
 from msgspec import Struct, field
 
 from memfold.engine import codec
-from memfold.engine.events import Event
+from memfold.engine.events import RETAINED, Event
 from memfold.engine.formats import previews
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
+from memfold.projections.settings import tuning
 from memfold.projections.work_state.state import WorkState
 
 _BLOCKS = 10
+_LONGEST_BLOCK = 0.4
+"""As a share of the stream, where no turn ends sooner."""
 _ENTRY_OVERHEAD = 48
 
 
@@ -29,6 +32,7 @@ class Base(Struct, array_like=True):
     state: WorkState = field(default_factory=WorkState)
     system: int | None = None
     policy: Policy | None = None
+    timeline: "Timeline | None" = None
 
 
 class Timeline(Struct, array_like=True):
@@ -37,24 +41,34 @@ class Timeline(Struct, array_like=True):
     end: Mark = field(default_factory=Mark)
     marks: list[Mark] = []
     last_role: str = ""
+    logged: int | None = None
+    visit: int | None = None
+    """The log time of the first event, or of the first after a pause in which any prompt cache has expired."""
 
     @property
     def floor(self) -> Mark:
         return self.marks[0] if self.marks else self.end
 
-    def add(self, event: Event, policy: Policy) -> Mark | None:
-        """Take the next event in its hot form. Returns a mark if a block starts with it."""
-        end, role, mark = self.end, event.message.role, None
-        age = policy.stream_max_age * SECOND
-        if self.marks:
-            last = self.marks[-1]
-            full = max(
-                (end.position - last.position) / policy.stream_events, (end.size - last.size) / policy.stream_bytes
-            )
-            between_turns = role == "user" or (role != "tool" and self.last_role != "assistant")
-            starts = full >= (1 / _BLOCKS if between_turns else 0.4) or event.logged - last.logged > age / _BLOCKS
-        if not self.marks or starts:
-            self.marks.append(mark := Mark(end.position, end.size, end.offset, event.logged))
+    def starts_block(self, event: Event, policy: Policy) -> bool:
+        if not self.marks:
+            return True
+        end, last, role = self.end, self.marks[-1], event.message.role
+        full = max((end.position - last.position) / policy.stream_events, (end.size - last.size) / policy.stream_bytes)
+        between_turns = role == "user" or (role != "tool" and self.last_role != "assistant")
+        old = event.logged - last.logged > policy.stream_max_age * SECOND / _BLOCKS
+        return old or full >= (1 / _BLOCKS if between_turns else _LONGEST_BLOCK)
+
+    def next_mark(self, event: Event) -> Mark:
+        return Mark(self.end.position, self.end.size, self.end.offset, event.logged)
+
+    def add(self, event: Event, policy: Policy) -> None:
+        """Take the next event in its hot form."""
+        end, role, age = self.end, event.message.role, policy.stream_max_age * SECOND
+        if self.starts_block(event, policy):
+            self.marks.append(self.next_mark(event))
+        if self.logged is None or event.logged - self.logged >= tuning(policy).chunk_idle * SECOND:
+            self.visit = event.logged
+        self.logged = event.logged
         large = event.size > policy.inline_bytes
         end.position = event.position + 1
         end.size += (len(codec.pack(event.data)) if large else event.size) + len(event.id) + _ENTRY_OVERHEAD
@@ -66,7 +80,8 @@ class Timeline(Struct, array_like=True):
             or event.logged - self.marks[0].logged > age * (1 - 1 / _BLOCKS)
         ):
             del self.marks[0]
-        return mark
+        if event.kind == RETAINED:  # A reader cannot fold past it, since what it stands for is in the archive.
+            self.marks = []
 
 
 def hot_form(event: Event, policy: Policy) -> Event:

@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from memfold.engine.errors import MemfoldError, Unavailable
 from memfold.engine.fold.projection import Job, Work
-from memfold.engine.model.endpoint import Endpoint, Failed, ModelError, Overflow, Paused, Rejected, Request
+from memfold.engine.model.endpoint import Endpoint
+from memfold.engine.model.request import Failed, ModelError, Overflow, Paused, Rejected, Request
 from memfold.engine.settings import Settings
 
 _LONGEST_WAIT = 60

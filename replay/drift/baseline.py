@@ -7,10 +7,11 @@ from msgspec import Struct
 
 from memfold.engine import codec
 from memfold.engine.events import Source
+from memfold.engine.fold.file import tables as tables_of
 from memfold.engine.fold.projection import Fold
 from memfold.engine.fold.shard import MAIN, Generation
 from memfold.engine.tokens import estimate
-from memfold.projections.facts import projection as facts
+from memfold.projections.facts import table as facts
 from memfold.projections.summaries import lines, outline, tree
 from memfold.projections.summaries.tree import Node
 
@@ -81,8 +82,13 @@ def of_facts(fold: Fold, *, current: bool = True) -> Place:
 
 def take(generation: Generation, scope_id: int, now: int) -> Snapshot:
     """Summaries are as a reader gets them: with what is still open, and without what has expired."""
-    fold = generation.views[MAIN].fold(scope_id)
-    fold.now = now
+    with generation.views[MAIN].reading(scope_id) as fold:
+        fold.now = now
+        return Snapshot(_places(fold), _tables(generation, scope_id))
+
+
+def _places(fold: Fold) -> dict[str, Place]:
+    scope_id, now = fold.scope_id, fold.now
     keys = {(node.level, node.key) for node in (codec.thaw(data, Node) for data in stored_nodes(fold))}
     for session, day in fold.db.run("SELECT session, day FROM open_chunks WHERE scope_id = ?", (scope_id,)).fetchall():
         keys |= {("session", session), ("day", day), ("week", tree.week_of(day)), ("project", "project")}
@@ -91,18 +97,19 @@ def take(generation: Generation, scope_id: int, now: int) -> Snapshot:
         if summary := outline.read(fold, level, key, now):
             said = [Said(line.section, line.text, tuple(line.sources)) for line in summary.lines]
             places[name_of(level, key)] = Place(said, estimate(summary.text), summary.status)
-    return Snapshot({name: places[name] for name in in_order(places)}, _tables(generation, scope_id))
+    return {name: places[name] for name in in_order(places)}
 
 
 def _tables(generation: Generation, scope_id: int) -> dict[str, list[list[Any]]]:
     tables = {}
     for name, view in generation.views.items():
-        for table in ["dead_letters"] if name == MAIN else [t for t in view.tables() if not t.startswith("_")]:
-            left_out = ("scope_id", "seq") if table == "dead_letters" else ("scope_id",)
-            cursor = view.db.run(f'SELECT * FROM "{table}" WHERE scope_id = ?', (scope_id,))
-            kept = [index for index, column in enumerate(cursor.description) if column[0] not in left_out]
-            if rows := [[_plain(row[index]) for index in kept] for row in cursor]:
-                tables[f"{name.removeprefix('view-')}.{table}"] = sorted(rows, key=repr)
+        with view.reading(scope_id) as fold:
+            for table in ["dead_letters"] if name == MAIN else [t for t in tables_of(fold.db) if not t.startswith("_")]:
+                left_out = ("scope_id", "seq", "position") if table == "dead_letters" else ("scope_id",)
+                cursor = fold.db.run(f'SELECT * FROM "{table}" WHERE scope_id = ?', (scope_id,))
+                kept = [index for index, column in enumerate(cursor.description) if column[0] not in left_out]
+                if rows := [[_plain(row[index]) for index in kept] for row in cursor]:
+                    tables[f"{view.name}.{table}"] = sorted(rows, key=repr)
     return tables
 
 

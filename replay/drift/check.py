@@ -1,6 +1,5 @@
 """The drift check of one fixture: replay it, and compare the result with its baseline and its expectations."""
 
-import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -8,11 +7,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from memfold.engine import settings
 from memfold.engine.errors import InvalidInput, MemfoldError
 from memfold.engine.events import Source
-from memfold.engine.fold.view import masked
+from memfold.engine.secrets import masked
 from memfold.engine.settings import Policy, Settings
+from memfold.projections import settings
 from memfold.replay.drift import comparison, expectations, fixture
 from memfold.replay.drift.answers import Answers, Budget, Exchange, Live, Recorded, Unrecorded
 from memfold.replay.drift.comparison import Report
@@ -44,8 +43,7 @@ class Options(Struct, frozen=True):
 def configured_options(*, live: bool, update: bool, runs: int = RUNS, most_calls: int = MOST_CALLS) -> Options:
     """With the user's own configuration. A setting counts once it is named there, even with its default value."""
     configured = settings.load()
-    in_file = settings._from_file(Path(os.environ.get("MEMFOLD_CONFIG") or "memfold.toml"))
-    named = frozenset(in_file | settings._from_environment())
+    named = frozenset(settings.named())
     return Options(configured, Budget(configured, most_calls) if live else None, runs, update, named)
 
 
@@ -96,9 +94,10 @@ def _check(case: Fixture, options: Options, report: Report) -> None:
 
 def _configured(log: Log, options: Options, report: Report) -> Log:
     """The log with the user's settings in place of the fixture's."""
-    own = options.settings
-    named = [name for name in Policy.__struct_fields__ if name in options.named]
-    changed = {name: getattr(own, name) for name in named if getattr(own, name) != getattr(log.policy, name)}
+    own, theirs = options.settings, log.policy.flat()
+    changed = {
+        name: value for name, value in own.policy.flat().items() if name in options.named and value != theirs[name]
+    }
     projections = own.projections if "projections" in options.named else log.projections
     replaced = list(changed)
     if projections != log.projections:
@@ -107,7 +106,7 @@ def _configured(log: Log, options: Options, report: Report) -> Log:
         report.notes.append(f"Your configuration replaces the fixture's {' and '.join(replaced)}.")
     if left_out := [name for name in _NOT_REPLAYED if name in options.named]:
         report.notes.append(f"A replay does not apply your {' or '.join(left_out)}.")
-    return msgspec.structs.replace(log, policy=msgspec.structs.replace(log.policy, **changed), projections=projections)
+    return msgspec.structs.replace(log, policy=Policy.of(theirs | changed), projections=projections)
 
 
 def events_of(log: Log) -> Callable[[Source], str]:

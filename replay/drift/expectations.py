@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from memfold.engine.settings import Policy
+from memfold.projections.summaries import tree
 from memfold.replay.drift.baseline import FACTS, LEVELS, SUPERSEDED, Place, Said, Snapshot, level_of
 from memfold.replay.drift.comparison import NOWHERE, Retention, Trace
 from memfold.replay.drift.detector import Finding, holds
@@ -36,7 +37,7 @@ def propose(final: Snapshot, policy: Policy) -> Expectations:
     ]
     ended = dict.fromkeys(s.text for s in superseded if not holds(Said("", s.text), current, _SAID_AGAIN))
     never = [Expectation(text, (FACTS,)) for text in ended if any(map(str.isalnum, text))]
-    return Expectations(keep[:_MOST_PROPOSED], never[:_MOST_PROPOSED], {n: getattr(policy.ceilings, n) for n in LEVELS})
+    return Expectations(keep[:_MOST_PROPOSED], never[:_MOST_PROPOSED], {n: tree.ceiling(policy, n) for n in LEVELS})
 
 
 def _wanted(text: str, where: str, baseline: Snapshot) -> Said:

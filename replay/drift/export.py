@@ -10,7 +10,7 @@ from msgspec import Struct
 from memfold.engine import codec, times
 from memfold.engine.errors import NotFound
 from memfold.engine.events import SCOPE_SESSION, TIMEZONE, Record
-from memfold.engine.fold.view import masked
+from memfold.engine.secrets import masked
 from memfold.engine.settings import Policy
 from memfold.replay.drift import check as drift
 from memfold.replay.drift import expectations, fixture

@@ -11,12 +11,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from memfold.engine import codec, settings, times
+from memfold.engine import codec, times
 from memfold.engine.errors import InvalidInput, MemfoldError
 from memfold.engine.events import Record, fingerprint
-from memfold.engine.settings import Policy
-from memfold.projections import built_in
-from memfold.projections.summaries.summariser import Summarised
+from memfold.projections import built_in, settings
+from memfold.projections.summaries.jobs import Summarised
 from memfold.replay.drift.answers import Exchange
 from memfold.replay.drift.baseline import FACTS, LEVELS, Snapshot, level_of
 from memfold.replay.drift.playback import Log
@@ -135,7 +134,7 @@ def load(folder: Path, *, complete: bool = True) -> Fixture:
         records = _records(folder / EVENTS)
     return Fixture(
         folder,
-        read(SETTINGS, tomllib.loads, lambda values: _log(records, values)) or Log(records, Policy()),
+        read(SETTINGS, tomllib.loads, lambda values: _log(records, values)) or _log(records, {}),
         read(ANSWERS, json.loads, _exchanges) or [],
         read(BASELINE, json.loads, lambda values: msgspec.convert(values, Baseline)),
         read(EXPECTATIONS, tomllib.loads, lambda values: msgspec.convert(values, Expectations)),
@@ -169,7 +168,7 @@ def _records(path: Path) -> list[Record]:
 def _log(records: list[Record], values: dict[str, Any]) -> Log:
     until = values.pop("until", None)
     parsed = settings.parse(values)
-    for name in sorted(values.keys() - {*Policy.__struct_fields__, "projections"}):
+    for name in sorted(values.keys() - {*parsed.policy.flat(), "projections"}):
         raise InvalidInput(f"the setting {name!r} has no bearing on a replay; remove it")
     built_in.layout(parsed.projections)
     return Log(records, parsed.policy, parsed.projections, None if until is None else times.micros(until))
@@ -205,8 +204,8 @@ def write_events(folder: Path, records: Iterable[Record]) -> None:
 
 def write_settings(folder: Path, log: Log) -> None:
     """Only what is not a default is written, so that a fixture also meets the defaults of a new release."""
-    default = msgspec.to_builtins(Policy()) | {"projections": (), "until": None}
-    values = msgspec.to_builtins(log.policy) | {"projections": log.projections}
+    default = settings.parse({}).policy.flat() | {"projections": (), "until": None}
+    values = log.policy.flat() | {"projections": log.projections}
     values["until"] = log.until and times.moment(log.until).isoformat()
     changed = {name: value for name, value in values.items() if value != default[name]}
     _write(folder / SETTINGS, _assignments({"format": FORMAT} | changed))

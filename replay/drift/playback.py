@@ -9,14 +9,18 @@ from pathlib import Path
 from msgspec import Struct
 
 from memfold.engine import codec, times
+from memfold.engine.archive.intake import Arrival
+from memfold.engine.archive.sqlite import FILE, SqliteArchive
 from memfold.engine.events import Record, Scope, digest
-from memfold.engine.fold.projection import Job
-from memfold.engine.fold.shard import Arrival, Shard
-from memfold.engine.model.endpoint import ModelError
+from memfold.engine.fold.projection import Fold, Job
+from memfold.engine.fold.shard import Shard
+from memfold.engine.model import answers as jobs
+from memfold.engine.model.request import ModelError
 from memfold.engine.settings import Policy
 from memfold.projections import built_in
+from memfold.projections.settings import tuning
+from memfold.projections.summaries.jobs import ChunkJob, RollupJob
 from memfold.projections.summaries.projection import Summaries
-from memfold.projections.summaries.summariser import ChunkJob, RollupJob
 from memfold.projections.summaries.tree import Node
 from memfold.replay.drift import baseline as snapshot
 from memfold.replay.drift.answers import Answers
@@ -50,17 +54,15 @@ class Run(Struct, frozen=True):
 
 def settled(log: Log) -> int:
     """By when the last chunk has closed, and its day, its week and the project have been condensed."""
-    return max(record.logged for record in log.records) + int(log.policy.chunk_idle * times.SECOND) + times.DAY
+    return max(record.logged for record in log.records) + int(tuning(log.policy).chunk_idle * times.SECOND) + times.DAY
 
 
 def play(log: Log, answers: Answers) -> Run:
     layout = built_in.layout(log.projections)
     with (
         tempfile.TemporaryDirectory(prefix="memfold-replay-") as folder,
-        closing(Shard(Path(folder), layout, log.policy)) as shard,
+        closing(Shard(Path(folder), SqliteArchive(Path(folder) / FILE, durable=False), layout, log.policy)) as shard,
     ):
-        for db in shard.databases():
-            db.run("PRAGMA synchronous = OFF")
         player = _Player(shard, answers)
         for record in log.records:
             player.wait_until(record.logged)
@@ -89,22 +91,24 @@ class _Player:
 
     def work(self) -> None:
         shard, about = self._shard, ""
-        while job := next(iter(shard.jobs().values()), None):
+        shard.catch_up()
+        while job := next(iter(jobs.waiting(shard).values()), None):
             if about:
                 self._note(about)
-            work, about = shard.prepare(job), _about(job)
-            assert work
+            prepared, about = jobs.prepare(shard, job), _about(job)
+            assert prepared
             try:
-                answer, reason = self._answers.answer(about, job, work), ""
+                answer, reason = self._answers.answer(about, job, prepared.work), ""
             except ModelError as error:
                 answer, reason = None, error.reason
-            shard.finish(job, work, answer, reason, self._now)
+            jobs.finish(shard, prepared, answer, reason, self._now)
+            shard.catch_up()
         if shard.main.touched:
             self._note(about)
 
     def _note(self, about: str) -> None:
         self._shard.main.touched.clear()
-        fold = self._shard.main.fold(self._shard.archive.scope_id(_SCOPE))
+        fold = Fold(self._shard.main.db, self._shard.archive, self._shard.archive.scope_id(_SCOPE))
         fold.now, stored = self._now, set(snapshot.stored_nodes(fold))
         nodes = [codec.thaw(data, Node) for data in stored - self._stored]
         self._stored = stored
@@ -131,5 +135,7 @@ def _shown(last: Snapshot) -> dict[str, Place]:
 def _about(job: Job) -> str:
     if job.projection != Summaries.name:
         return f"a job of {job.projection}"
-    asked: ChunkJob | RollupJob = codec.thaw(job.payload, ChunkJob | RollupJob)  # type: ignore[arg-type]
-    return snapshot.name_of(*(("chunk", asked.span.key) if isinstance(asked, ChunkJob) else (asked.level, asked.key)))
+    asked: ChunkJob | RollupJob = job.open(ChunkJob | RollupJob)  # type: ignore[arg-type]
+    if isinstance(asked, ChunkJob):
+        return snapshot.name_of("chunk", f"{asked.session}#{asked.start}")
+    return snapshot.name_of(asked.level, asked.key)

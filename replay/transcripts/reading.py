@@ -12,9 +12,10 @@ from msgspec import Struct
 
 from memfold.engine import times
 from memfold.engine.errors import InvalidInput
-from memfold.engine.events import END, FORGET_FACT, INTERNAL, MESSAGE, REMEMBER, TIMEZONE, Event
+from memfold.engine.events import END, INTERNAL, MESSAGE, TIMEZONE, Event
 from memfold.engine.redis.log import Draft
 from memfold.engine.settings import MIB
+from memfold.projections.facts.statements import FORGET_FACT, REMEMBER
 from memfold.projections.results import FACT_KINDS
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")

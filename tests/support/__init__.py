@@ -11,7 +11,8 @@ from click.testing import CliRunner
 
 from memfold import cli
 from memfold import worker as service
-from memfold.engine import settings, times
+from memfold.engine import times
+from memfold.projections import settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,14 +42,15 @@ class RunningWorker:
     @property
     def shard(self):
         """The one shard that has events."""
-        (shard,) = [relay.shard for relay in self.worker.relays if relay.shard]
+        (shard,) = [owned.shard for owned in self.worker.shards if owned.shard]
         return shard
 
     def tick(self):
         """Fire the timers that the clock has made due."""
-        with self.shard.lock:
-            while self.shard.next_timer() <= self.worker.clock():
-                self.shard.tick(self.worker.clock())
+        self.shard.catch_up()
+        while self.shard.next_timer() <= self.worker.clock():
+            self.shard.tick(self.worker.clock())
+            self.shard.catch_up()
         self.worker.announce()
 
     def stop(self):

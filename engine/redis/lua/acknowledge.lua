@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
--- Drops feed pointers whose events the archive has committed, and frees their share of the backlog.
--- KEYS: feed, shard state
--- ARGV: the worker's token, the archive's head at the last call and now, the archive's group, the groups that have
---       caught up (JSON), then id, pointer pairs
+-- Marks entries as archived, drops their feed pointers, and frees their share of the backlog.
+-- KEYS: feed, shard state, then session and stream for each span
+-- ARGV: the worker's token, the archive's head at the last call and now, the archive's group, then as JSON the stream
+--       id and log time of each span's last entry, then id, pointer pairs
 -- Returns nil to a worker that no longer has the shard.
 local feed, state = unpack(KEYS)
 local worker, head, roster_head = unpack(redis.call('HMGET', state, 'worker', 'head', 'roster_head'))
@@ -10,8 +10,20 @@ if worker ~= ARGV[1] then return false end
 -- A head that has gone back stays as it is, for the worker to find.
 if head and tonumber(head) >= tonumber(ARGV[2]) then
   redis.call('HSET', state, 'head', ARGV[3])
-  -- The batch's sessions joined the roster when they were settled, so one that was whole still is.
+  -- The batch's sessions join the roster before they get a TTL, so one that was whole still is.
   if head == (roster_head or '0') then redis.call('HSET', state, 'roster_head', ARGV[3]) end
+end
+
+for i, seen in ipairs(cjson.decode(ARGV[5])) do
+  local session, stream, id, logged = KEYS[2 * i + 1], KEYS[2 * i + 2], seen[1], seen[2]
+  local epoch, last, archived = unpack(redis.call('HMGET', session, 'epoch', 'last', 'archived'))
+  local entry = redis.pcall('XRANGE', stream, id, id)[1]
+  local seen_epoch, number = string.match(id, '(%d+)-(%d+)')
+  -- After a failover, Redis may no longer hold what the worker saw.
+  local same = not entry or logged == '' or entry[2][2] == logged
+  if seen_epoch == epoch and same and tonumber(number) <= tonumber(last) and tonumber(number) > tonumber(archived) then
+    redis.call('HSET', session, 'archived', number)
+  end
 end
 
 local held, done, freed = {}, {}, {}
@@ -38,5 +50,4 @@ if redis.call('XLEN', feed) == 0 and redis.call('HEXISTS', state, 'backlog') == 
     if string.sub(field, 1, 7) == 'backlog' then redis.call('HDEL', state, field) end
   end
 end
-for _, group in ipairs(cjson.decode(ARGV[5])) do redis.pcall('XGROUP', 'SETID', feed, group, done[#done]) end
 return 1

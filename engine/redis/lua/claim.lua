@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 -- Takes or renews a shard for one worker, and tells it what Redis remembers of the shard.
--- KEYS: owner, shard state, feed
+-- KEYS: owner, shard state, feed, archived
 -- ARGV: token ("folder:start time"), lease in ms (0 only asks whether it could be had), the archive's identity or "",
---       the archive's head, or "" at a worker's start, then the consumer groups
-local owner, state, feed = unpack(KEYS)
+--       the archive's head, or "" at a worker's start, then the archive's group and those of the views
+local owner, state, feed, archived = unpack(KEYS)
 local token, lease, identity, own_head = unpack(ARGV)
 local registered, worker, head = unpack(redis.call('HMGET', state, 'archive', 'worker', 'head'))
 local holder = redis.call('GET', owner)
@@ -29,13 +29,19 @@ if worker ~= token then
 end
 if identity ~= '' and not registered then redis.call('HSET', state, 'archive', identity) end
 -- A CREATE that fails would count as an error in the server's statistics at each renewal.
-local groups = {}
-for _, group in ipairs(redis.call('EXISTS', feed) == 1 and redis.call('XINFO', 'GROUPS', feed) or {}) do
-  groups[group[2]] = true
+local function keep_groups(stream, wanted)
+  local found = {}
+  for _, group in ipairs(redis.call('EXISTS', stream) == 1 and redis.call('XINFO', 'GROUPS', stream) or {}) do
+    found[group[2]] = true
+  end
+  for _, name in ipairs(wanted) do
+    if not found[name] then redis.call('XGROUP', 'CREATE', stream, name, '0', 'MKSTREAM') end
+    found[name] = nil
+  end
+  for name in pairs(found) do redis.call('XGROUP', 'DESTROY', stream, name) end
 end
-for i = 5, #ARGV do
-  if not groups[ARGV[i]] then redis.call('XGROUP', 'CREATE', feed, ARGV[i], '0', 'MKSTREAM') end
-end
+keep_groups(feed, {ARGV[5]})
+keep_groups(archived, {unpack(ARGV, 6)})
 local info = redis.pcall('INFO', 'server')  -- An ACL may deny it.
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
 return {'ok', server, unpack(redis.call('HMGET', state, 'server', 'head', 'rival', 'republish'))}

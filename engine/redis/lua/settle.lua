@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 -- Publishes sessions' digests, and only then applies MAXLEN, the byte cap and the TTL, to archived entries alone.
 -- KEYS: shard state, roster, then for each session: session, stream, ids, bodies
--- ARGV: the worker's token, then for each session: plan (JSON), the log time of the entry that the worker saw, names,
---       base, system, front ("" leaves a digest as it is), id marks, and to restore the session from the archive, log
+-- ARGV: the worker's token, then for each session: plan (JSON), names,
+--       base, recent, system, front ("" leaves a digest as it is), id marks, and to restore the session from the archive, log
 --       time and entry for each event from the floor on
--- Returns nil to a worker that no longer has the shard. Else for each session: 'ok', 'moved' if Redis no longer holds
--- what the worker saw, or 'stale' if it must be restored.
+-- Returns nil to a worker that no longer has the shard. Else for each session: 'ok', 'moved' if it is to be left
+-- for now, or 'stale' if it must be restored.
 if redis.call('HGET', KEYS[1], 'worker') ~= ARGV[1] then return false end
 local time = redis.call('TIME')
 local stamp, now = time[1] .. string.format('%06d', time[2]), time[1] * 1000 + math.floor(time[2] / 1000)
@@ -16,17 +16,10 @@ local function enrol(bucket, mark)
 end
 
 local function settle(plan, at, session, stream, ids, bodies)
-  local seen_at, names, base, system, front, archived_marks = unpack(ARGV, at + 1, at + 6)
+  local names, base, recent, system, front, archived_marks = unpack(ARGV, at + 1, at + 6)
   local epoch, last, archived, floor, length, cold = unpack(redis.call('HMGET', session,
     'epoch', 'last', 'archived', 'floor', 'length', 'cold'))
 
-  if plan.seen then
-    local entry = redis.pcall('XRANGE', stream, plan.seen, plan.seen)[1]
-    if not epoch or (entry and (entry[2][2] or '') ~= seen_at) then return 'moved' end
-    local seen_epoch, number = string.match(plan.seen, '(%d+)-(%d+)')
-    if seen_epoch ~= epoch or tonumber(number) > tonumber(last) then return 'moved' end
-    archived = math.max(archived, number)
-  end
   local waiting = epoch and last - archived or 0
 
   if not plan.floor then
@@ -46,7 +39,7 @@ local function settle(plan, at, session, stream, ids, bodies)
     for _, entry in ipairs(kept) do redis.call('XADD', stream, entry[1], unpack(entry[2])) end
     local marks = waiting > 0 and string.sub(redis.call('GET', ids) or '', -12 * waiting) or ''
     redis.call('SET', ids, archived_marks .. marks)
-    redis.call('HDEL', session, 'base', 'system', 'front')
+    redis.call('HDEL', session, 'base', 'recent', 'system', 'front')
     redis.call('HSET', session, 'version', stamp, 'cold', 0, 'floor', plan.floor)
   else
     if not epoch then return 'moved' end
@@ -55,10 +48,8 @@ local function settle(plan, at, session, stream, ids, bodies)
     -- If it was last settled with no digests, its readers must start again to get them.
     local settled, old_base = redis.call('HEXISTS', session, 'ttl'), redis.call('HEXISTS', session, 'base')
     if parted or (settled == 1 and old_base == 0) then
-      -- The archive may already hold what is waiting. The pointer to it settles the session.
-      if waiting > 0 and not plan.seen then return 'moved' end
-      redis.call('HSET', session, 'archived', archived)
-      return 'stale'
+      -- After a crash the archive may already hold what is waiting. The pointer to it settles the session.
+      return waiting > 0 and not plan.in_step and 'moved' or 'stale'
     end
     if plan.floor > tonumber(floor) then
       redis.call('XTRIM', stream, 'MAXLEN', held - (plan.floor - floor))
@@ -67,7 +58,7 @@ local function settle(plan, at, session, stream, ids, bodies)
     if cold == '1' then redis.call('HSET', session, 'cold', 0) end
   end
 
-  for field, digest in pairs({base = base, system = system, front = front}) do
+  for field, digest in pairs({base = base, recent = recent, system = system, front = front}) do
     if digest ~= '' and digest ~= redis.call('HGET', session, field) then
       redis.call('HSET', session, field, digest, 'stamp', stamp)
     end

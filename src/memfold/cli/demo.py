@@ -24,7 +24,7 @@ from memfold.demo_log import playing, story
 from memfold.engine import codec
 from memfold.engine.events import MESSAGE, Record
 from memfold.engine.formats.messages import CLOSE, OPEN, cost
-from memfold.engine.settings import Ceilings, Policy, Settings
+from memfold.projections import Settings
 from memfold.replay.drift import check as drift
 from memfold.replay.drift import fixture, terminal
 from memfold.replay.drift.playback import Log

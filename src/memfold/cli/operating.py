@@ -11,8 +11,8 @@ from rich.filesize import decimal
 
 from memfold import InvalidInput, MemfoldError, Memory
 from memfold.cli.common import count, json_option, print_json, say, store_option, with_memory
-from memfold.engine import settings
 from memfold.engine.redis.connection import SCHEMES
+from memfold.projections import settings
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:

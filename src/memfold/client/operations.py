@@ -5,16 +5,17 @@ from datetime import date, datetime
 from os import urandom
 from typing import Any
 
+from msgspec.structs import replace
+
 from memfold.client.store import LONG, Store
 from memfold.client.usage import Usage
-from memfold.engine import needle, secrets, times
+from memfold.engine import codec, needle, secrets, times
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import (
     END,
     INTERNAL,
     MESSAGE,
     PATTERNS,
-    REMEMBER,
     SCOPE_SESSION,
     TIMEZONE,
     Event,
@@ -30,6 +31,7 @@ from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
 from memfold.engine.times import NEVER, When
 from memfold.projections.context.assembly import Context
+from memfold.projections.facts.statements import REMEMBER
 from memfold.projections.results import FACT_KINDS, Erasure, Fact, Hit, Match, Query, SessionInfo, Summary
 
 _LONGEST_FACT = 4000
@@ -208,8 +210,25 @@ class ScopeOperations:
         }
         if not tenant:
             return (yield from self.ask("forget", arguments, Erasure, LONG))  # type: ignore[no-any-return]
-        found = yield from self.store.ask_all("forget_tenant", {"dry_run": bool(dry_run)}, Erasure, self.scope.tenant)
-        return Erasure.of_all(list(found.values()))
+        return (yield from self._forget_tenant(bool(dry_run)))
+
+    def _forget_tenant(self, dry_run: bool) -> Op[Erasure]:
+        ask_all, tenant = self.store.ask_all, self.scope.tenant
+        receipt = Erasure.of_all(
+            list((yield from ask_all("erase_tenant", {"dry_run": dry_run}, Erasure, tenant)).values())
+        )
+        if dry_run:
+            return receipt
+        found = yield from ask_all("finish_erasing", {}, list[str] | None, tenant)
+        lists = [names for names in found.values() if names is not None]
+        checked = [name for name in lists[0] if all(name in names for names in lists)] if lists else []
+        return replace(receipt, checked=checked)
+
+    def query(self, projection: str, /, **arguments: Any) -> Op[Any]:
+        """Call `query(view, **arguments)` of one of your own projections, in the worker. Both ways it is JSON data."""
+        _, packed = accept(Draft("query", arguments), replace(self.store.settings, redact="off"))
+        question = {"name": check_name("a projection", projection), "arguments": packed}
+        return codec.unpack((yield from self.ask("query", question, bytes)))
 
     def sync(self, timeout: float = 30) -> Op[None]:
         """Wait until what was appended so far is in every view, with this scope's model work for closed chunks."""

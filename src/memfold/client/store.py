@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from memfold.embedded import Embedded
-from memfold.engine import settings
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import Scope
-from memfold.engine.redis import keys, log
+from memfold.engine.redis import keys, log, questions
 from memfold.engine.redis.connection import SCHEMES, AsyncConnection, Connection, Op, without_password
 from memfold.engine.settings import CLIENT_SETTINGS
 from memfold.engine.tokens import Counter, estimate, with_flat_media
+from memfold.projections import settings
 from memfold.projections.context.reader import Reader
 
 T = TypeVar("T")
@@ -69,7 +69,9 @@ class Store:
     ) -> Op[T]:
         # An embedded worker that is not there is on its way back.
         patient = name == "sync" or self.embedded is not None
-        return log.ask(keys.ShardKeys(number), scope, name, arguments, kind, timeout or self.settings.timeout, patient)
+        return questions.ask(
+            keys.ShardKeys(number), scope, name, arguments, kind, timeout or self.settings.timeout, patient
+        )
 
     def take_reader(self, number: int, scope: Scope, session: str) -> Reader:
         """It leaves the cache while in use, so two threads or tasks never share one."""

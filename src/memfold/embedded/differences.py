@@ -3,13 +3,19 @@
 from msgspec.structs import astuple
 
 from memfold.engine.settings import CLIENT_SETTINGS, Settings
+from memfold.projections import settings
+from memfold.projections.settings import tuning
 
-_WORKERS = [name for name in Settings.__struct_fields__ if name not in CLIENT_SETTINGS or name == "redact"]
+_WORKERS = [name for name in settings.NAMES if name not in CLIENT_SETTINGS or name == "redact"]
+
+
+def _value(given: Settings, name: str) -> object:
+    return getattr(given if name in Settings.__struct_fields__ else tuning(given), name)
 
 
 def differing(wanted: Settings, running: Settings) -> list[str]:
     """Of the settings that the worker reads."""
-    return [name for name in _WORKERS if getattr(wanted, name) != getattr(running, name)]
+    return [name for name in _WORKERS if _value(wanted, name) != _value(running, name)]
 
 
 def harms(wanted: Settings, running: Settings) -> list[str]:
@@ -29,7 +35,8 @@ def surprises(wanted: Settings, running: Settings) -> list[str]:
     for name in ("model", "embedding_model"):
         if (model := getattr(running, name)) and model != getattr(wanted, name):
             found.append(f"{name}={model!r}, which is sent what you write")
-    if any(theirs < own for theirs, own in zip(astuple(running.lifetimes), astuple(wanted.lifetimes), strict=True)):
+    lifetimes = zip(astuple(tuning(running).lifetimes), astuple(tuning(wanted).lifetimes), strict=True)
+    if any(theirs < own for theirs, own in lifetimes):
         found.append("shorter lifetimes")
     if (facts := running.quota_of(wanted.tenant).facts) and facts != wanted.quota_of(wanted.tenant).facts:
         found.append(f"a quota of {facts:,} facts")
@@ -41,4 +48,4 @@ def surprises(wanted: Settings, running: Settings) -> list[str]:
 def _asks_for(wanted: Settings, name: str) -> bool:
     if name == "redact":
         return wanted.redact == "off"  # Only this needs the worker to agree.
-    return bool(getattr(wanted, name) != getattr(Settings(), name))
+    return _value(wanted, name) != _value(Settings(), name)

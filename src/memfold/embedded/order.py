@@ -16,6 +16,7 @@ from memfold.engine import errors
 from memfold.engine.errors import StoreError
 from memfold.engine.redis.connection import without_password
 from memfold.engine.settings import Settings
+from memfold.projections.settings import parse
 
 LOG = "worker.log"
 
@@ -53,7 +54,7 @@ def last_order(folder: Path) -> Order | None:
         text = (folder / RUNNING).read_bytes()
         if "settings" in json.loads(text):
             return msgspec.json.decode(text, type=Order)
-        return Order(msgspec.json.decode(text, type=Settings), endpoint=_own_endpoint())  # An older memfold's.
+        return Order(parse(json.loads(text)), endpoint=_own_endpoint())  # An older memfold's.
     except (FileNotFoundError, ValueError):
         return None
 

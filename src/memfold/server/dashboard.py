@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from memfold import Event, Source
-from memfold.engine.events import MESSAGE, REMEMBER
+from memfold.engine.events import MESSAGE
 from memfold.engine.formats.messages import OPEN, flatten
+from memfold.projections.facts.statements import REMEMBER
 from memfold.server import arguments
 from memfold.server.api import Memories, read_events
 from memfold.server.replies import reply

@@ -15,20 +15,22 @@ from prometheus_client import CollectorRegistry
 
 from memfold.engine import times
 from memfold.engine.settings import Settings
+from memfold.engine.worker.owned import Projections
 from memfold.engine.worker.process import Blueprint, Worker
 from memfold.projections import built_in
 from memfold.projections.context.digests import Digests
-from memfold.worker import changes, metrics, reads, replays, shards, stats
+from memfold.worker import changes, erasing, metrics, reads, replays, shards, stats
 from memfold.worker.quotas import Quotas
 from memfold.worker.recalls import Recalls
 from memfold.worker.request import answer
 from memfold.worker.retention import Retention
 from memfold.worker.schedule import in_turn
-from memfold.worker.vectors import Vectors
+from memfold.worker.vectors import Vectors, drop_unused
 
 
-class _Measured(Worker):
+class ShippedWorker(Worker):
     registry: CollectorRegistry
+    vectors: Vectors | None
 
     async def run(self, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         with metrics.served(self, self.registry):
@@ -37,7 +39,7 @@ class _Measured(Worker):
 
 def make_worker(
     settings: Settings, data: Path, numbers: Sequence[int] | None = None, clock: Callable[[], int] = times.now
-) -> Worker:
+) -> ShippedWorker:
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
     registry = CollectorRegistry()
     measured = Recalls(registry)
@@ -45,6 +47,7 @@ def make_worker(
     handlers = [
         *reads.HANDLERS,
         *changes.HANDLERS,
+        *erasing.HANDLERS,
         *shards.HANDLERS,
         *stats.HANDLERS,
         *replays.HANDLERS,
@@ -53,15 +56,16 @@ def make_worker(
     answers = {handler.__name__: partial(answer, handler, vectors) for handler in handlers}
     chores = [in_turn(Quotas().keep, measured.keep), in_turn(Retention().keep, stats.Sampler().keep)]
     chores += [vectors.catch_up] if vectors else []
-    blueprint = Blueprint(built_in.layout(settings.projections), Digests(), answers, chores)
-    worker = _Measured(settings, data, blueprint, numbers, clock)
-    worker.registry = registry
+    blueprint = Blueprint(Projections(built_in.layout(settings.projections), Digests(), drop_unused), answers, chores)
+    worker = ShippedWorker(settings, data, blueprint, numbers, clock)
+    worker.registry, worker.vectors = registry, vectors
     return worker
 
 
 def own_process() -> None:
     """Set up a process that is only a worker. It logs for a person at a terminal, and as JSON lines otherwise."""
     os.nice(5)  # On a shared machine, agents and Redis come first.
+    sys.setswitchinterval(0.001)  # Else a question that arrives during a fold waits 5 ms at each step of its way.
     gc.set_threshold(20_000)  # A batch makes many objects and few cycles, so the default collects far too often.
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(

@@ -8,7 +8,7 @@ from memfold.engine.events import Scope
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import script
 from memfold.engine.redis.lua import Script
-from memfold.engine.redis.publisher import Relay
+from memfold.engine.worker.owned import OwnedShard
 
 _MEASURE = Script("measure")
 
@@ -20,9 +20,9 @@ class Footprint(NamedTuple):
     unarchived: int
 
 
-def of_sessions(relay: Relay, sessions: Iterable[tuple[Scope, str]]) -> list[Footprint]:
+def of_sessions(owned: OwnedShard, sessions: Iterable[tuple[Scope, str]]) -> list[Footprint]:
     found: list[Footprint] = []
     rest = iter(sessions)
-    while names := [key for each in islice(rest, 200) for key in keys.session_keys(relay.keys.session(*each))]:
-        found += map(Footprint._make, relay.redis.run(script(_MEASURE, names)))
+    while names := [key for each in islice(rest, 200) for key in keys.session_keys(owned.keys.session(*each))]:
+        found += map(Footprint._make, owned.redis.run(script(_MEASURE, names)))
     return found

@@ -4,43 +4,49 @@ import shutil
 from typing import Any
 
 from memfold.engine import times
-from memfold.engine.fold.shard import Shard
-from memfold.engine.sqlite import database
+from memfold.engine.fold.view import View
+from memfold.engine.worker.owned import OwnedShard
+from memfold.engine.worker.process import Worker
+from memfold.projections.facts import table
+from memfold.projections.summaries import outline
 
 
-def _size(dbs: list[database.Database]) -> int:
-    return sum(file.stat().st_size for db in dbs for file in database.files_of(db.path)[:2] if file.exists())
+def dead_letters(view: View, where: str = "1", *parameters: Any) -> list[Any]:
+    """Scope id, projection, session, event and error of each, newest first."""
+    with view.reading(0) as fold:
+        sql = f"SELECT scope_id, projection, session, event, error FROM dead_letters WHERE {where} ORDER BY seq DESC"
+        return fold.db.run(sql, parameters).fetchall()
 
 
-def figures(shard: Shard, now: int) -> dict[str, Any]:
-    """Call it under the shard's lock."""
-    archive, main, views = shard.archive.db, shard.main.db, shard.live.views.values()
-    sql = "SELECT total(name != ''), total(events), total(bytes) FROM sessions"
-    sessions, events, event_bytes = map(int, archive.run(sql).fetchone())
-    scopes, stored = archive.run("SELECT count(*), total(stored) FROM scopes").fetchone()
-    horizon, dropped = archive.run("SELECT max(time), total(dropped) FROM horizons").fetchone()
-    expiries = [main.value(f"SELECT min(expires) FROM {table}") or now for table in ("facts", "summaries", "documents")]
-    parked = "SELECT count(*) FROM dead_letters WHERE projection = ?"
-    disk = shutil.disk_usage(shard.folder)
+def _groups(view: View) -> dict[str, dict[str, int]]:
+    lag = view.lag
+    with view.reading(0) as fold:
+        parked = dict(fold.db.run("SELECT projection, count(*) FROM dead_letters GROUP BY 1"))
+    return {each.name: {"lag": lag, "dead_letters": parked.get(each.name, 0)} for each in view.projections}
+
+
+def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
+    shard, now = owned.open(), worker.clock()
+    scopes, views = shard.archive.scopes(), shard.live.views.values()
+    horizon = max((stored.horizon_time or 0 for stored in scopes), default=0)
+    with shard.main.reading(0) as fold:
+        facts, degraded = sum(table.counts_by_scope(fold).values()), outline.degraded(fold)
+        jobs, due = fold.db.value("SELECT count(*) FROM _jobs"), fold.db.value("SELECT min(due) FROM _timers")
     return {
-        "scopes": scopes,
-        "sessions": sessions,
-        "events": events,
-        "event_bytes": event_bytes,
-        "stored_bytes": int(stored),
-        "archive_bytes": _size([archive]),
-        "view_bytes": _size([view.db for view in views]),
-        "disk_free_bytes": disk.free,
-        "facts": main.value("SELECT count(*) FROM facts"),
-        "horizon": horizon and times.moment(horizon).isoformat(),
-        "dropped_events": int(dropped),
-        "expiry_delay_seconds": max(now - min(expiries), 0) / times.SECOND,
-        "erasure_pending": any(archive.get(step) for step in ("unfinished", "unwiped", "old pages")),
-        "groups": {
-            p.name: {"lag": view.lag, "dead_letters": view.db.value(parked, p.name)}
-            for view in views
-            for p in view.projections
-        },
-        "model_jobs": main.value("SELECT count(*) FROM _jobs"),
-        "degraded": main.value("SELECT count(*) FROM summaries WHERE status = 'degraded' AND level != 'session'"),
+        "scopes": len(scopes),
+        "sessions": sum(stored.sessions for stored in scopes),
+        "events": sum(stored.events for stored in scopes),
+        "event_bytes": sum(stored.bytes for stored in scopes),
+        "stored_bytes": sum(stored.stored for stored in scopes),
+        "archive_bytes": shard.archive.size(),
+        "view_bytes": sum(view.db.bytes for view in views),
+        "disk_free_bytes": shutil.disk_usage(shard.folder).free,
+        "facts": facts,
+        "horizon": times.moment(horizon).isoformat() if horizon else None,
+        "dropped_events": sum(stored.dropped for stored in scopes),
+        "expiry_delay_seconds": max(now - (due or now), 0) / times.SECOND,
+        "erasure_pending": worker.removals[owned].pending(),
+        "groups": {name: group for view in views for name, group in _groups(view).items()},
+        "model_jobs": jobs,
+        "degraded": degraded,
     }

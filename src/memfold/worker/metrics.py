@@ -13,10 +13,9 @@ from memfold.engine.errors import MemfoldError, StoreError
 from memfold.engine.model import spending
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.redis.publisher import Relay
+from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
 from memfold.worker import health, quotas
-from memfold.worker.schedule import holding
 
 MOST_TENANTS = 50
 OTHERS = "(others)"
@@ -39,7 +38,7 @@ GAUGES = {
     "erasure_pending": ("shard", "1 while an erasure is unfinished"),
     "model_jobs": ("shard", "Model work that is waiting"),
     "degraded": ("shard", "Summaries that the model failed to write"),
-    "incidents_last_hour": ("shard kind", "Gaps, conflicts and losses of Redis"),
+    "incidents_last_hour": ("shard kind", "Gaps, conflicts, parked events and losses of Redis"),
     "lag_events": ("shard group", "Archived events that a projection has yet to fold"),
     "dead_letters": ("shard group", "Events that a projection has parked"),
     "tenant_facts": ("tenant", "Facts, with replaced ones"),
@@ -68,12 +67,11 @@ class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         values: _Values = defaultdict(lambda: defaultdict(float))
         stored, facts = Counter[str](), Counter[str]()
-        for relay in self._worker.relays:
-            with holding(self._worker, relay) as shard:
-                if shard:
-                    self._of_files(relay, values)
-                    stored.update(quotas.bytes_by_tenant(shard))
-                    facts.update(quotas.facts_by_tenant(shard))
+        for owned in self._worker.shards:
+            if shard := owned.shard:
+                self._of_files(owned, values)
+                stored.update(quotas.bytes_by_tenant(shard))
+                facts.update(quotas.facts_by_tenant(shard))
         for tenant, size in stored.most_common():
             values["tenant_stored_bytes"][self._label(tenant),] += size
             values["tenant_facts"][self._label(tenant),] += facts[tenant]
@@ -94,30 +92,30 @@ class Gauges(Collector):
             self._named.add(tenant)
         return tenant if tenant in self._named else OTHERS
 
-    def _of_files(self, relay: Relay, values: _Values) -> None:
-        shard, number, now = relay.open(), str(relay.number), self._worker.clock()
-        found = health.figures(shard, now)
+    def _of_files(self, owned: OwnedShard, values: _Values) -> None:
+        shard, number, now = owned.open(), str(owned.number), self._worker.clock()
+        found = health.figures(self._worker, owned)
         for name in found.keys() & GAUGES.keys():
             values[name][number,] = found[name]
         for name, group in found["groups"].items():
             values["lag_events"][number, name] = group["lag"]
             values["dead_letters"][number, name] = group["dead_letters"]
-        sql = "SELECT kind, count(*) FROM incidents WHERE time > ? GROUP BY 1"
-        for kind, count in shard.archive.db.run(sql, (now - times.HOUR,)):
-            values["incidents_last_hour"][number, kind] = count
+        for incident in shard.archive.incidents():
+            if incident.time > now - times.HOUR:
+                values["incidents_last_hour"][number, incident.kind] += 1
 
     def _of_backlogs(self, values: _Values) -> None:
         run, now = self._worker.redis.run, times.now() / times.SECOND
-        for relay in self._worker.relays:
-            key, ages = (str(relay.number),), [now - int(id.partition(b"-")[0]) / 1000 for id, _ in relay.unfinished()]
-            values["backlog_bytes"][key] = int(run(command("HGET", relay.keys.state, "backlog")) or 0)
-            values["backlog_appends"][key] = run(command("XLEN", relay.keys.feed))
+        for owned in self._worker.shards:
+            key, ages = (str(owned.number),), [now - int(id.partition(b"-")[0]) / 1000 for id, _ in owned.unarchived()]
+            values["backlog_bytes"][key] = int(run(command("HGET", owned.keys.state, "backlog")) or 0)
+            values["backlog_appends"][key] = run(command("XLEN", owned.keys.feed))
             values["backlog_age_seconds"][key] = max([0, *ages])
 
     def _of_tenants(self, tenants: list[str], values: _Values) -> None:
         """These span shards. Only the owner of a tenant's lowest shard reports them, so sums over workers are right."""
         worker, usage = self._worker, quotas.published(self._worker)
-        own, (stored, facts) = {relay.number for relay in worker.relays}, quotas.totals(worker)
+        own, (stored, facts) = {owned.number for owned in worker.shards}, quotas.totals(worker)
         for tenant in tenants:
             tag, label = keys.tenant_tag(tenant), self._label(tenant)
             if min((n for n, each in usage.items() if tag in each.archive_bytes), default=min(own)) not in own:

@@ -6,17 +6,18 @@ from collections import Counter, defaultdict
 import msgspec
 from msgspec import Struct
 
-from memfold.engine.events import EVICT
+from memfold.engine import batches
 from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.redis.publisher import Relay
 from memfold.engine.settings import Settings
+from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
-from memfold.worker.schedule import Pace, holding
+from memfold.projections.facts import table
+from memfold.projections.facts.statements import EVICT
+from memfold.worker.schedule import Pace
 
 _BUSY, _IDLE = 0.5, 5
-_LEAST_WANTED = "valid_to IS NULL, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
 
 
 class Usage(Struct, array_like=True):
@@ -27,22 +28,27 @@ class Usage(Struct, array_like=True):
 
 
 def facts_by_tenant(shard: Shard) -> Counter[str]:
-    scopes, found = shard.archive.scopes(), Counter[str]()
-    for scope_id, count in shard.main.db.run("SELECT scope_id, count(*) FROM facts GROUP BY 1"):
-        if scope_id in scopes:
-            found[scopes[scope_id].tenant] += count
+    with shard.main.reading(0) as fold:
+        counts = table.counts_by_scope(fold)
+    found = Counter[str]()
+    for stored in shard.archive.scopes() if counts else ():
+        found[stored.tenant] += counts.get(stored.id, 0)
     return found
 
 
 def bytes_by_tenant(shard: Shard) -> Counter[str]:
-    return Counter(dict(shard.archive.db.run("SELECT tenant, sum(stored) FROM scopes GROUP BY 1")))
+    return Counter(shard.archive.stored_by_tenant())
 
 
-def publish(relay: Relay, shard: Shard) -> None:
-    """Call it under the shard's lock, so that an older count never replaces a newer one."""
+def publish(owned: OwnedShard, shard: Shard) -> None:
+    with owned.publisher.lock:  # So that an older count never replaces a newer one.
+        _publish(owned, shard)
+
+
+def _publish(owned: OwnedShard, shard: Shard) -> None:
     parts = (bytes_by_tenant(shard), facts_by_tenant(shard))
     usage = Usage(*({keys.tenant_tag(tenant): amount for tenant, amount in part.items()} for part in parts))
-    relay.redis.run(command("HSET", keys.USAGE, relay.number, msgspec.msgpack.encode(usage)))
+    owned.redis.run(command("HSET", keys.USAGE, owned.number, msgspec.msgpack.encode(usage)))
 
 
 def published(worker: Worker) -> dict[int, Usage]:
@@ -85,18 +91,18 @@ def gate(worker: Worker) -> None:
         for tag, size in totals(worker)[0].items():
             if (limit := own.get(tag, common)) and size >= limit:
                 wanted[f"full:{tag}"] = 1
-    for relay in worker.relays:
-        state = {name.decode(): value for name, value in worker.redis.run(command("HGETALL", relay.keys.state)).items()}
+    for owned in worker.shards:
+        state = {name.decode(): value for name, value in worker.redis.run(command("HGETALL", owned.keys.state)).items()}
         if lifted := [name for name in state.keys() - wanted if name.startswith(("limit", "full:"))]:
-            worker.redis.run(command("HDEL", relay.keys.state, *lifted))
+            worker.redis.run(command("HDEL", owned.keys.state, *lifted))
         if changed := [word for pair in wanted.items() if state.get(pair[0]) != b"%d" % pair[1] for word in pair]:
-            worker.redis.run(command("HSET", relay.keys.state, *changed))
+            worker.redis.run(command("HSET", owned.keys.state, *changed))
 
 
 class Quotas:
     def __init__(self) -> None:
         self._pace = Pace()
-        self._published: dict[int, tuple[int, int]] = {}
+        self._published: dict[int, tuple[int, ...]] = {}
         self._tenants: dict[int, Counter[str]] = {}
 
     def keep(self, worker: Worker) -> None:
@@ -109,18 +115,20 @@ class Quotas:
                     self._evict(worker)
 
     def _changed(self, worker: Worker) -> bool:
-        return any(r.shard and self._published.get(r.number, (0, 0))[0] != r.shard.archive.head for r in worker.relays)
+        return any(
+            each.shard and self._published.get(each.number, (0, 0))[1] != each.shard.archive.head
+            for each in worker.shards
+        )
 
     def _publish(self, worker: Worker) -> None:
         known = {int(number) for number in worker.redis.run(command("HKEYS", keys.USAGE))}
-        for relay in worker.relays:
-            with holding(worker, relay) as shard:
-                if not shard or shard.main.lag:
-                    continue
-                version = (shard.archive.head, shard.archive.db.conn.total_changes)
-                if relay.number not in known or self._published.get(relay.number) != version:
-                    publish(relay, shard)
-                    self._published[relay.number], self._tenants[relay.number] = version, facts_by_tenant(shard)
+        for owned in worker.shards:
+            if not (shard := owned.shard) or shard.main.lag > batches.BATCH:
+                continue
+            version = (shard.archive.head, shard.main.backlog.reached(), shard.archive.size())
+            if owned.number not in known or self._published.get(owned.number) != version:
+                publish(owned, shard)
+                self._published[owned.number], self._tenants[owned.number] = version, facts_by_tenant(shard)
 
     def _evict(self, worker: Worker) -> None:
         """Each worker takes its share of a tenant's excess, from all its shards at once."""
@@ -134,18 +142,16 @@ class Quotas:
 
 def _expire(worker: Worker, tenant: str, count: int) -> None:
     candidates = []
-    for index, relay in enumerate(worker.relays):
-        with holding(worker, relay) as shard:
-            if shard and shard.main.lag:
-                return  # Its facts are not all known yet, and they may be the least wanted.
-            if shard:
-                sql = f"SELECT {_LEAST_WANTED}, scope_id FROM facts WHERE tenant = ? ORDER BY {_LEAST_WANTED} LIMIT ?"
-                candidates += [(*row, index) for row in shard.main.db.run(sql, (tenant, count))]
+    for index, owned in enumerate(worker.shards):
+        if owned.shard and owned.shard.main.lag > batches.BATCH:
+            return  # Its facts are not all known yet, and they may be the least wanted.
+        if owned.shard:
+            with owned.shard.main.reading(0) as fold:
+                candidates += [(*row, index) for row in table.least_wanted(fold, tenant, count)]
     chosen = defaultdict(list)
     for *_, id, scope_id, index in heapq.nsmallest(count, candidates):
         chosen[index, scope_id].append(id)
     for (index, scope_id), ids in chosen.items():
-        with holding(worker, relay := worker.relays[index]) as shard:
-            if shard and (scope := shard.archive.scope(scope_id)).name:
-                shard.log(scope, EVICT, ids, worker.clock())
-                relay.publish(scope_id)
+        shard = worker.shards[index].open()
+        shard.log(shard.archive.scope(scope_id).scope, EVICT, ids, worker.clock())
+        shard.main.catch_up(scope_id)  # Or the next count would have them still.

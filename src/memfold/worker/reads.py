@@ -1,19 +1,23 @@
 """The questions that read one scope."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from memfold.engine import codec, needle, secrets, times
-from memfold.engine.errors import NotFound, Unavailable
-from memfold.engine.events import INTERNAL, REMEMBER, RETRACTED, SCOPE_SESSION, USED, Record, Source
+from memfold.engine import batches, codec, needle, secrets, times
+from memfold.engine.archive import intake
+from memfold.engine.errors import InvalidInput, MemfoldError, NotFound
+from memfold.engine.events import INTERNAL, RETRACTED, SCOPE_SESSION, Record, Source
 from memfold.engine.fold.projection import Fold
-from memfold.engine.fold.view import BATCH
+from memfold.engine.parking import PARKED
 from memfold.engine.redis.log import encode, make_entry
 from memfold.engine.settings import MIB
 from memfold.projections.context import digests
-from memfold.projections.facts import projection as fact_table
-from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary
+from memfold.projections.context import history as published
+from memfold.projections.facts import table
+from memfold.projections.facts.statements import REMEMBER, USED
+from memfold.projections.results import Fact, Hit, Match, Past, Query, ScopeDigest, SessionInfo, Summary
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
 from memfold.projections.work_state import projection as work_state
@@ -24,34 +28,30 @@ _COUNTED_AS_USED = 10
 
 
 def sync(request: Request, model_work: bool) -> None:
+    request.wait(request.asked.unarchived)
+    shard, tenant, vectors = request.shard, request.scope.tenant, request.vectors
+    head, scope_id = shard.archive.head, shard.archive.scope_id(request.scope)
+
     def blocker() -> str | None:
-        if behind := request.asked.unarchived():
-            return behind
-        with (shard := request.shard).lock:
-            if lagging := [view.projections[0].name for view in shard.live.views.values() if view.lag]:
-                return f"the view {lagging[0]!r}"
-            scope_id, tenant = shard.archive.scope_id(request.scope), request.scope.tenant
-            if model_work and shard.main.db.value("SELECT 1 FROM _jobs WHERE scope_id = ? AND awaited", scope_id):
-                pause = request.worker.calls.pause_of(tenant)
-                return "the model's summaries" + (f", which are paused: {pause}" if pause else "")
-            if (
-                model_work
-                and request.vectors
-                and not request.vectors.pause_of(tenant)
-                and request.vectors.missing(shard, scope_id)
-            ):
-                return "the embeddings"
+        own = shard.archive.scope(scope_id).head if model_work else 0
+        for view in shard.live.views.values():
+            if view.backlog.reached() < head or view.backlog.position(scope_id) < own:
+                return f"the view {view.name!r}"
+            with view.reading(scope_id) as fold:
+                if model_work and fold.db.value("SELECT 1 FROM _jobs WHERE scope_id = ? AND awaited", scope_id):
+                    pause = request.worker.calls.pause_of(tenant)
+                    return "the model's summaries" + (f", which are paused: {pause}" if pause else "")
+                if model_work and vectors and view is shard.main and not vectors.pause_of(tenant):
+                    if vectors.missing(fold):
+                        return "the embeddings"
         return None
 
-    if waiting := request.asked.wait(blocker):
-        raise Unavailable(f"sync timed out waiting for {waiting}")
-    with request.caught_up():
-        request.relay.publish(*request.relay.stale_scopes)
-        if request.shard.archive.db.log_bytes > MIB // 4:
-            request.shard.tidy()
+    request.wait(blocker)
+    request.owned.publisher.settle()
+    request.owned.publisher.publish(list(request.owned.publisher.stale_scopes))
 
 
-def _page(records: Any) -> list[Record]:
+def _page(records: Iterable[Record]) -> list[Record]:
     page, size = [], 0
     for record in records:
         page.append(record)
@@ -62,24 +62,23 @@ def _page(records: Any) -> list[Record]:
 
 def events(request: Request, session: str, start: int, last: int | None, limit: int) -> tuple[list[Record], int]:
     """A page of events from position `start` on, or from the `last` few; and the session's length."""
-    with request.caught_up() as fold:
-        archive = request.shard.archive
-        length = stored.length if (stored := archive.session(fold.scope_id, session)) else 0
-        if last is not None:
-            start = length
-            while last > 0 and start:
-                stop, start = start, max(start - last, 0)
-                last -= sum(not r.kind.startswith(INTERNAL) for r in archive.read(fold.scope_id, session, start, stop))
-        return _page(archive.read(fold.scope_id, session, start, min(start + limit, length))), length
+    scope_id, archive = request.archived(), request.archive
+    length = stored.length if (stored := archive.session(scope_id, session)) else 0
+    if last is not None:
+        start = length
+        while last > 0 and start:
+            stop, start = start, max(start - last, 0)
+            last -= sum(not r.kind.startswith(INTERNAL) for r in archive.read(scope_id, session, start, stop))
+    return _page(archive.read(scope_id, session, start, min(start + limit, length))), length
 
 
 def history(request: Request, after: int) -> tuple[list[Record], int | None]:
     """A page of the scope's log in its order, and where the next one starts."""
-    with request.caught_up() as fold:
-        archive, upto = request.shard.archive, after + BATCH
-        page = _page(record for _, record in archive.segments.in_order(after, upto, fold.scope_id))
-        reached = page[-1].seq if page else upto
-        return page, reached if reached < archive.head else None
+    scope_id = request.archived()
+    records, reached = request.archive.read_scope(scope_id, after, batches.BATCH)
+    if len(page := _page(records)) < len(records):
+        reached = page[-1].seq
+    return page, reached if reached < request.archive.scope(scope_id).head else None
 
 
 def scan(request: Request, needles: list[Any], after: int) -> tuple[list[Match], int | None]:
@@ -87,120 +86,119 @@ def scan(request: Request, needles: list[Any], after: int) -> tuple[list[Match],
     page, reached = history(request, after)
     wanted, found = msgspec.convert(needles, list[needle.Needle]), []
     for record in page:
-        event, popped = record.open(), record.kind == RETRACTED
-        kind, data = (event.data["kind"], event.data["data"]) if popped else (event.kind, event.data)
+        event, wrapped = record.open(), record.kind in (RETRACTED, PARKED)
+        kind, data = (event.data["kind"], event.data["data"]) if wrapped else (event.kind, event.data)
         if (kind == REMEMBER or not kind.startswith(INTERNAL)) and needle.holds([event.id, data], wanted):
-            found.append(Match(event.session, event.id, event.at, kind.removeprefix(INTERNAL), popped))
+            found.append(Match(event.session, event.id, event.at, kind.removeprefix(INTERNAL), wrapped))
     return found, reached
 
 
-def _find(request: Request, fold: Fold, session: str, id: str) -> Record:
-    if not (record := request.shard.archive.find(fold.scope_id, Source(session, id))):
+def event(request: Request, session: str, id: str) -> Record:
+    if not (record := request.archive.find(request.archived(), Source(session, id))):
         raise NotFound(f"session {session!r} has no event {id!r}")
     return record
 
 
-def event(request: Request, session: str, id: str) -> Record:
-    with request.caught_up() as fold:
-        return _find(request, fold, session, id)
-
-
 def payload(request: Request, session: str, id: str) -> bytes | None:
-    with request.caught_up(exactly=False) as fold:
-        record = request.shard.archive.find(fold.scope_id, Source(session, id))
-        return codec.squeeze(record.payload) if record else None
+    record = request.archive.find(request.archive.scope_id(request.scope), Source(session, id))
+    return codec.squeeze(record.payload) if record else None
 
 
 def judge(request: Request, session: str, marks: list[tuple[str, bytes]]) -> list[str]:
-    with request.caught_up():
-        return list(request.shard.archive.judge(request.scope, session, marks))
+    request.archived()
+    return list(intake.judge(request.archive, request.scope, session, marks))
 
 
 def restore(request: Request, session: str | None) -> None:
-    with request.caught_up() as fold:
-        if request.shard.main.lag:
-            raise Unavailable("its views are being rebuilt; try again shortly")
-        if session is not None:
-            request.relay.settle(request.scope, session, restore=True)
-        request.relay.publish(fold.scope_id)
+    with request.reading() as fold:
+        scope_id = fold.scope_id
+    request.owned.publisher.restore(request.scope, scope_id, session)
 
 
 def past(request: Request, session: str, id: str) -> Past:
-    with request.caught_up() as fold:
-        archive, target = request.shard.archive, _find(request, fold, session, id)
+    target = event(request, session, id)
+    with request.reading() as fold:
+        archive, entries, system = fold.archive, [], None
         base = work_state.base_at(fold, session, target.position + 1 - fold.policy.stream_events)
-        base.policy, entries, system = fold.policy, [], None
         for record in archive.read(fold.scope_id, session, base.mark.position, target.position + 1):
             entry = make_entry(record.id, record.kind, record.time, record.open().data, record.payload, fold.policy)
             entries.append((record.logged, encode(entry)))
-        for record in (
-            archive.read(fold.scope_id, session, base.system, base.system + 1) if base.system is not None else ()
-        ):
-            system = (record.position, record.payload)
+        if base.system is not None and (prompt := archive.at(fold.scope_id, session, base.system)):
+            system = (prompt.position, prompt.payload)
         # A caught-up engine has also done the model work that the event set off, which is logged before the next one.
-        following = next(archive.read(fold.scope_id, session, target.position + 1), None)
-        front = digests.front_at(fold, session, following.seq - 1 if following else times.NEVER)
-        fold.now = target.logged
-        rules = fact_table.standing(fold, target.logged)
-        return Past(codec.freeze(base), entries, system, front, rules, (target.seq, target.logged))
+        following = archive.at(fold.scope_id, session, target.position + 1)
+        front = digests.front_at(fold, session, following.seq if following else times.NEVER)
+        fold.now, since = target.logged, (base.timeline and base.timeline.visit) or entries[0][0]
+        scope = ScopeDigest(
+            rules=table.standing(fold, target.logged), history=published.since(archive, fold.scope_id, since)
+        )
+        return Past(digests.with_policy(fold, base), entries, system, front, scope, (target.seq, target.logged))
 
 
 def summary(request: Request, level: str, key: str | None) -> Summary | None:
     """The key of a day or week is a date in it, and None is today."""
-    with request.caught_up(exactly=False) as fold:
+    with request.reading() as fold:
         key = key or times.local_day(fold.now, fold.policy.timezone).isoformat()
         return outline.read(fold, level, tree.week_of(key) if level == "week" and "W" not in key else key, fold.now)
 
 
 def facts(request: Request, kind: str | None, key: str | None, as_of: int | None, history: bool) -> list[Fact]:
-    where = "expires > ?2 AND (?3 IS NULL OR kind = ?3) AND (?4 IS NULL OR key IN (?4, ?5))"
-    where += " AND (?7 OR valid_from <= ?6 AND coalesce(valid_to > ?6, 1))"
-    with request.caught_up(exactly=False) as fold:
-        parameters = (
-            fold.now,
-            kind,
-            key,
-            key and key.casefold(),
-            fact_table.present(fold) if as_of is None else as_of,
-            history,
-        )
-        return [
-            row.fact() for row in fact_table.rows(fold, f"{where} ORDER BY valid_from, version, document", *parameters)
-        ]
+    with request.reading() as fold:
+        return table.listed(fold, kind, key, as_of, history)
 
 
 def recall(request: Request, **arguments: Any) -> list[Hit]:
-    query, vectors, shard = msgspec.convert(arguments, Query), request.vectors, request.shard
+    query, vectors = msgspec.convert(arguments, Query), request.vectors
     masked = secrets.masker(request.worker.settings).text(query.query)
     vector = vectors.of_query(request.worker, request.scope.tenant, masked) if vectors else None
-    with request.caught_up(exactly=False) as fold:
-        similar = vectors.similar(shard, fold.scope_id, vector) if vectors and vector is not None else {}
-        finder = Recall(fold, shard.archive, query, fold.now, similar)
+    with request.reading() as fold:
+        similar = vectors.similar(fold, vector) if vectors and vector is not None else {}
+        finder = Recall(fold, query, fold.now, similar)
         hits, request.candidates = finder.hits(), finder.candidates
-        if query.upto[0] == times.NEVER:
-            _log_use(request, fold, [hit.fact for hit in hits[:_COUNTED_AS_USED] if hit.fact])
-        if query.publish and fold.scope_id in request.relay.stale_scopes:
-            request.relay.publish(fold.scope_id)
-        return hits
-
-
-def _log_use(request: Request, fold: Fold, ids: list[str]) -> None:
-    """Use extends a fact's life. One event an hour is enough for that."""
-    found = [row for id in ids for row in fact_table.rows(fold, "id = ?", id)]
-    if used := [row.id for row in found if (row.last_used or 0) < fold.now - times.HOUR]:
+        used = _newly_used(fold, hits) if query.upto[0] == times.NEVER else []
+    if used:
         request.shard.log(request.scope, USED, used, fold.now)
+    if query.publish and fold.scope_id in request.owned.publisher.stale_scopes:
+        request.owned.publisher.publish([fold.scope_id])
+    return hits
+
+
+def _newly_used(fold: Fold, hits: list[Hit]) -> list[str]:
+    """Use extends a fact's life. One event an hour is enough for that."""
+    found = [row for hit in hits[:_COUNTED_AS_USED] if hit.fact for row in table.rows(fold, "id = ?", hit.fact)]
+    return [row.id for row in found if (row.last_used or 0) < fold.now - times.HOUR]
+
+
+def query(request: Request, name: str, arguments: bytes) -> bytes:
+    """A user's projection reads its own view."""
+    view = request.shard.live.views.get(f"view-{name}")
+    if not view or not (method := getattr(view.projections[0], "query", None)):
+        cause = "has no `query` method" if view else "is not among the worker's `projections`"
+        raise NotFound(f"the projection {name!r} {cause}")
+    with request.reading(view, quick=False) as fold:
+        fold.owner = name
+        try:
+            result = method(fold, **codec.unpack(arguments))
+            codec.check(result, request.worker.settings.event_depth, request.worker.settings.event_values)
+        except InvalidInput as error:
+            raise InvalidInput(f"the query of {name!r}: {error}") from None
+        except MemfoldError:
+            raise
+        except Exception as error:
+            cause = secrets.well_formed(secrets.Masker().text(f"{type(error).__name__}: {error}"))
+            raise InvalidInput(f"the query of {name!r} raised {cause:.300}") from None
+        return codec.pack(result)
 
 
 def sessions(request: Request) -> list[SessionInfo]:
-    sql = "SELECT name, events, bytes, first_time, last_time, ended FROM sessions WHERE scope_id = ? AND name != ?"
-    with request.caught_up() as fold:
-        rows = request.shard.archive.db.run(f"{sql} ORDER BY first_time, id", (fold.scope_id, SCOPE_SESSION))
-        return [
-            SessionInfo(row[0], row[1], row[2], times.moment(row[3]), times.moment(row[4]), bool(row[5]))
-            for row in rows
-        ]
+    found = sorted(request.archive.sessions(request.archived()), key=lambda each: each.first_time)
+    return [
+        SessionInfo(s.name, s.events, s.bytes, times.moment(s.first_time), times.moment(s.last_time), bool(s.ended))
+        for s in found
+        if s.name != SCOPE_SESSION
+    ]
 
 
 HANDLERS: list[Handler] = [
-    sync, events, history, scan, event, payload, judge, restore, past, summary, facts, recall, sessions,
+    sync, events, history, scan, event, payload, judge, restore, past, summary, facts, recall, query, sessions,
 ]  # fmt: skip

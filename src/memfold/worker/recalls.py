@@ -12,13 +12,13 @@ from prometheus_client import Counter as Total
 from memfold.engine.events import MESSAGE, Scope
 from memfold.engine.fold.shard import Shard
 from memfold.engine.model import spending
-from memfold.engine.redis.publisher import Relay
+from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
 from memfold.projections.results import Hit
 from memfold.projections.text.terms import terms
 from memfold.worker import reads
 from memfold.worker.request import Request
-from memfold.worker.schedule import Pace, holding
+from memfold.worker.schedule import Pace
 
 _WATCHED, _HITS, _CHARACTERS, _EVENTS = 500, 10, 400, 2000
 _SHARED_WORDS = 2
@@ -26,7 +26,7 @@ _REPLY_WITHIN = 600
 
 
 class _Watch(Struct):
-    relay: Relay
+    owned: OwnedShard
     seq: int
     until: float
     query: str
@@ -52,7 +52,7 @@ class Recalls:
         }
         self._totals = {name: Total(f"memfold_{name}", text, registry=registry) for name, text in described.items()}
         self._lock, self._pace = threading.Lock(), Pace()
-        self._tallies: dict[str, Counter[str]] = defaultdict(Counter)
+        self._counts_of: dict[str, Counter[str]] = defaultdict(Counter)
         self._watches: OrderedDict[Scope, _Watch] = OrderedDict()
 
     def recall(self, request: Request, **arguments: Any) -> list[Hit]:
@@ -66,13 +66,13 @@ class Recalls:
             with self._lock:
                 # One a scope at a time, so under load this is a sample.
                 if len(self._watches) < _WATCHED:
-                    watch = _Watch(request.relay, request.shard.archive.head, started + _REPLY_WITHIN, query, texts)
+                    watch = _Watch(request.owned, request.shard.archive.head, started + _REPLY_WITHIN, query, texts)
                     self._watches.setdefault(request.scope, watch)
         return hits
 
     def _count(self, tenant: str, **amounts: int) -> None:
         with self._lock:
-            self._tallies[tenant].update(amounts)
+            self._counts_of[tenant].update(amounts)
         for name in amounts.keys() & self._totals.keys():
             self._totals[name].inc(amounts[name])
 
@@ -82,25 +82,20 @@ class Recalls:
             return
         with self._pace.running():
             for scope, watch in list(self._watches.items()):
-                with holding(worker, watch.relay) as shard:
-                    reply = shard and _next_reply(shard, scope, watch)
-                if reply:
+                if reply := _next_reply(watch.owned.open(), scope, watch):
                     drawing = int(draws_on(reply, watch.query, watch.texts))
                     self._count(scope.tenant, recall_replies=1, recall_replies_drawing=drawing)
                 if reply or time.monotonic() > watch.until:
                     del self._watches[scope]
             with self._lock:
-                tallies, self._tallies = self._tallies, defaultdict(Counter)
-            for tenant, tally in tallies.items():
-                worker.redis.run(spending.count(tenant, worker.clock(), **tally))
+                counts_of, self._counts_of = self._counts_of, defaultdict(Counter)
+            for tenant, counts in counts_of.items():
+                worker.redis.run(spending.count(tenant, worker.clock(), **counts))
 
 
 def _next_reply(shard: Shard, scope: Scope, watch: _Watch) -> str | None:
-    archive, after = shard.archive, watch.seq
-    if after < archive.head:
-        watch.seq = archive.head
-        for read in archive.segments.of_scope(archive.scope_id(scope), after, archive.head, _EVENTS):
-            for message in (record.open().message for _, record in read() if record.kind == MESSAGE):
-                if message.role == "assistant" and message.text:
-                    return message.text[: 50 * _CHARACTERS]
+    records, watch.seq = shard.archive.read_scope(shard.archive.scope_id(scope), watch.seq, _EVENTS)
+    for message in (record.open().message for record in records if record.kind == MESSAGE):
+        if message.role == "assistant" and message.text:
+            return message.text[: 50 * _CHARACTERS]
     return None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from memfold.engine import codec
 from memfold.engine.fold.shard import MAIN
 from memfold.engine.settings import Policy
 from memfold.replay import rebuild
@@ -11,29 +12,26 @@ from memfold.worker.request import Handler, Request
 
 def fixture_settings(request: Request) -> tuple[Policy, tuple[str, ...]]:
     """The scope's policy, and the users' projections that the worker runs."""
-    with request.caught_up() as fold:
+    with request.reading() as fold:
         return fold.policy, request.worker.settings.projections
 
 
 def recorded_answer(request: Request, key: str) -> dict[str, Any] | None:
-    with request.caught_up(exactly=False) as fold:
-        return request.shard.archive.answer(fold.scope_id, key)  # type: ignore[no-any-return]
+    item = request.archive.item("answers", request.archive.scope_id(request.scope), key)
+    return codec.thaw(item.data, dict[str, Any]) if item else None
 
 
 def rebuild_outdated(request: Request, name: str) -> bool:
     """Whether the rebuild was started under other settings than the worker now has."""
-    if not (shard := request.relay.shard):
-        return False
-    with shard.lock:
-        generation = shard.aside.get(name)
-        return bool(generation and generation.rebase and generation.rebase.policy != shard.policy)
+    generation = request.owned.shard and request.shard.aside.get(name)
+    return bool(generation and generation.rebase and not generation.rebase.has(request.shard.policy))
 
 
 def rebuild_pause(request: Request, name: str) -> str | None:
     """Why the rebuild's model work is waiting, if it is."""
-    with (shard := request.shard).lock:
-        waiting = rebuild.staged(shard, name).views[MAIN].db.run("SELECT DISTINCT scope_id FROM _jobs WHERE awaited")
-        tenants = {shard.archive.scope(scope_id).tenant for (scope_id,) in waiting.fetchall()}
+    with rebuild.staged(request.shard, name).views[MAIN].reading(0) as fold:
+        waiting = fold.db.run("SELECT DISTINCT scope_id FROM _jobs WHERE awaited").fetchall()
+    tenants = {request.archive.scope(scope_id).tenant for (scope_id,) in waiting}
     return next(filter(None, map(request.worker.calls.pause_of, tenants)), None)
 
 

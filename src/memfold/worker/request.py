@@ -1,14 +1,19 @@
 """What a handler of a question works with."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import msgspec
 
+from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import Unavailable
+from memfold.engine.fold import precedence
 from memfold.engine.fold.projection import Fold
 from memfold.engine.fold.shard import Shard
+from memfold.engine.fold.view import View
+from memfold.engine.redis import keys
+from memfold.engine.redis.connection import command
 from memfold.engine.worker.process import Asked
 from memfold.worker.vectors import Vectors
 
@@ -20,27 +25,58 @@ class Request:
         self.asked, self.vectors = asked, vectors
         self.candidates = 0
         """How many documents a recall scored, for the metrics."""
-        self.worker, self.relay, self.scope = asked.worker, asked.relay, asked.question.scope
+        self.worker, self.owned, self.scope = asked.worker, asked.owned, asked.question.scope
 
     @property
     def shard(self) -> Shard:
-        return self.relay.open()
+        return self.owned.open()
+
+    @property
+    def archive(self) -> Archive:
+        return self.shard.archive
+
+    def wait(self, blocker: Callable[[], str | None]) -> None:
+        if behind := self.asked.wait(blocker):
+            raise Unavailable(f"timed out waiting for {behind}; see `memfold status`")
+
+    def _tenants_backlog(self) -> str | None:
+        """Another tenant's appends are not waited for."""
+        if behind := self.asked.unarchived():
+            field = f"backlog:{keys.tenant_tag(self.scope.tenant)}"
+            return behind if self.worker.redis.run(command("HEXISTS", self.owned.keys.state, field)) else None
+        return None
+
+    def archived(self) -> int:
+        """The scope's id, once the archive has all that was appended to it before the question."""
+        self.wait(self._tenants_backlog)
+        return self.archive.scope_id(self.scope)
+
+    def folded(self, view: View, scope_id: int) -> None:
+        """Wait until a view has all that the archive now has of a scope."""
+        head = self.archive.scope(scope_id).head
+
+        def blocker() -> str | None:
+            behind = view.backlog.position(scope_id) < head and self.archive.scope(scope_id).name
+            return f"the view {view.name!r}, which is behind" if behind else None
+
+        if blocker():
+            with view.backlog.wanting(scope_id):
+                self.wait(blocker)
 
     @contextmanager
-    def caught_up(self, *, exactly: bool = True) -> Iterator[Fold]:
-        """The scope's view, under the shard's lock, once it has all that was appended before the question.
-
-        If not `exactly`, a long backlog is not waited for.
-        """
-        behind = self.asked.wait(self.asked.unarchived, *(() if exactly else (1,)))
-        if behind and exactly:
-            raise Unavailable(f"timed out waiting for {behind}; see `memfold status`")
-        with self.shard.lock:
-            if self.worker.stopping.is_set():
-                raise InterruptedError
-            fold = self.shard.main.fold(self.shard.archive.scope_id(self.scope))
-            fold.now = self.worker.clock()
-            yield fold
+    def reading(self, view: View | None = None, *, quick: bool = True) -> Iterator[Fold]:
+        """The scope's rows, with all that was appended before the question. Folding gives way to a `quick` read."""
+        view, scope_id = view or self.shard.main, self.archived()
+        while True:
+            head = self.archive.scope(scope_id).head
+            self.folded(view, scope_id)
+            with precedence.urgent() if quick else nullcontext(), view.reading(scope_id) as fold:
+                if fold.folded >= head and view.steady(fold):
+                    fold.now = self.worker.clock()
+                    yield fold
+                    return
+            scope_id = self.archive.scope_id(self.scope)  # Something was removed meanwhile, perhaps the scope.
+            self.wait(lambda: "a removal" if view.removal < self.archive.last_removal() else None)
 
 
 def answer(handler: Handler, vectors: Vectors | None, asked: Asked) -> Any:

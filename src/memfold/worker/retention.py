@@ -1,28 +1,44 @@
-"""Dropping old raw events once they are summarised, and moving each scope's snapshot up to them."""
+"""Dropping old raw events once they are summarised. The archive keeps what the projections made of each chunk."""
 
-from collections import defaultdict
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
 
 from memfold.engine import codec, times
 from memfold.engine.archive import erasure
-from memfold.engine.events import EVICT, INTERNAL, OUTCOME, POLICY, RETRACTED, TICK, USED, Record
-from memfold.engine.fold.projection import Fold
-from memfold.engine.fold.shard import MAIN, Arrival, Shard
-from memfold.engine.fold.view import BATCH, Scratch
-from memfold.engine.redis.publisher import Relay
+from memfold.engine.archive.interface import Item, StoredSession
+from memfold.engine.errors import Unavailable
+from memfold.engine.events import INTERNAL, RETRACTED, SCOPE_SESSION, TICK, Source
+from memfold.engine.fold import precedence, snapshot
+from memfold.engine.fold.projection import Fold, Stretch, kept_key
+from memfold.engine.fold.shard import Shard
+from memfold.engine.fold.view import View
+from memfold.engine.parking import PARKED
+from memfold.engine.sqlite.database import IN_MEMORY
+from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
-from memfold.projections.search import index
+from memfold.projections.context import history
 from memfold.projections.summaries import tree
 from memfold.projections.summaries.projection import open_chunk
 from memfold.projections.work_state import projection as work_state
-from memfold.worker.schedule import Pace, holding
+from memfold.worker.schedule import Pace
 
-HORIZON = "memfold.horizon"
-"""Logged in an idle session, so that its work state covers the events that are about to go."""
-
-_ENGINES_OWN = (TICK, OUTCOME, POLICY, USED, EVICT, HORIZON)
 _PASSES = 10
-"""A scope is looked at this often in one retention period, since each drop folds what is kept again."""
+"""A scope is looked at this often in one retention period, since each drop folds the rest of a session again."""
+_SCOPES_A_ROUND = 100
+_SESSIONS_AT_ONCE = 20
+"""Reads of the scope wait while these are folded again."""
+
+
+class _Drop(Struct):
+    """What goes of one session: events at `positions`, up to `seq`. `kept` is what has changed, with None for gone."""
+
+    session: str
+    positions: list[int] = []
+    chunks: list[range] = []
+    seq: int = 0
+    kept: dict[str, tuple[int, Item | None]] = {}
 
 
 class Retention:
@@ -33,97 +49,119 @@ class Retention:
         period = int((worker.settings.retention_days or 0) * times.DAY)
         if period and self._pace.due(0.5, 0.005 if self._idle else 0.2):
             with self._pace.running():
-                self._idle = not sum(self._pass(worker, relay, period) for relay in worker.relays)
+                self._idle = not sum(self._pass(worker, owned, period) for owned in worker.shards)
 
-    def _pass(self, worker: Worker, relay: Relay, period: int) -> int:
-        sql = "SELECT id FROM scopes LEFT JOIN horizons ON id = scope_id WHERE coalesce(checked, 0) < ? LIMIT 100"
-        with holding(worker, relay) as shard:
-            due = shard.archive.db.run(sql, (worker.clock() - period // _PASSES,)).fetchall() if shard else []
-        for (scope_id,) in due:
-            with holding(worker, relay) as shard:
-                if shard and not shard.main.lag and shard.archive.scope(scope_id).name:
-                    drop(relay, scope_id, worker.clock(), period)
+    def _pass(self, worker: Worker, owned: OwnedShard, period: int) -> int:
+        scopes, now = owned.shard.archive.scopes() if owned.shard else [], worker.clock()
+        due = [stored.id for stored in scopes if stored.checked < now - period // _PASSES][:_SCOPES_A_ROUND]
+        for scope_id in due:
+            drop(worker, owned, scope_id, now, period)
         return len(due)
 
 
-def drop(relay: Relay, scope_id: int, now: int, period: int) -> None:
-    shard = relay.open()
-    archive, scope = shard.archive, shard.archive.scope(scope_id)
-    seq, old = _old_events(shard, scope_id, now - period)
-    with ExitStack() as stack:
-        views = shard.live.views.items() if old else ()
-        at_horizon = {name: Scratch(view, scope_id, seq) for name, view in views}
-        for view in at_horizon.values():
-            stack.enter_context(closing(view.db))
-        chosen = {name: found for name in old if (found := _summarised(shard, at_horizon[MAIN], name, old[name]))}
-        live = shard.main.fold(scope_id)
-        hot = [
-            name for name in chosen if max(chosen[name]) >= work_state.progress_of(live, name).timeline.floor.position
-        ]
-        with archive.writing():
-            archive.db.run(
-                "INSERT INTO horizons (scope_id, checked) VALUES (?, ?2) ON CONFLICT DO UPDATE SET checked = ?2",
-                (scope_id, now),
-            )
-            if not chosen:
-                return
-            markers = [Arrival(scope, Record("", HORIZON, codec.pack(None), now, now, name)) for name in hot]
-            shard.ingest(markers, fold=False)
-            _unindex(at_horizon[MAIN].fold(scope_id), chosen)
-            archive.db.run("DELETE FROM snapshots WHERE scope_id = ?", (scope_id,))
-            for view in at_horizon.values():
-                view.save()
-            for name, positions in chosen.items():
-                session_id = archive.db.value("SELECT id FROM sessions WHERE scope_id = ? AND name = ?", scope_id, name)
-                erasure.replace(shard, scope_id, session_id, min(positions), lambda r: r.position in positions)  # noqa: B023
-            archive.segments.drop_unused_payloads(scope_id)
-            sql = "UPDATE horizons SET seq = ?, time = ?, dropped = dropped + ? WHERE scope_id = ?"
-            archive.db.run(sql, (seq, now - period, sum(map(len, chosen.values())), scope_id))
-            erasure.note(shard, scope_id, scope, hot, seq, wipe=False)
-    erasure.resume(relay)
-    erasure.drop_unused_embeddings(shard, scope_id)
+def drop(worker: Worker, owned: OwnedShard, scope_id: int, now: int, period: int) -> None:
+    shard, removals = owned.open(), worker.removals[owned]
+    sessions = [each for each in shard.archive.sessions(scope_id) if each.name != SCOPE_SESSION]
+    for first in range(0, len(sessions), _SESSIONS_AT_ONCE):
+        if worker.stopping.is_set() or not shard.main.backlog.keeps_up(scope_id):
+            return
+        shard.main.catch_up(scope_id)
+        with shard.main.reading(scope_id) as fold:
+            fold.now = now
+            planned = (_plan(shard, fold, each, now - period) for each in sessions[first : first + _SESSIONS_AT_ONCE])
+            if not (drops := [each for each in planned if each.positions or each.kept]):
+                continue
+            if not _commit(shard, fold, drops, now - period):
+                return  # Something was removed meanwhile. The next pass plans again.
+        removals.follow(scope_id)
+        with suppress(Unavailable):
+            removals.drop_done(patience=0)
+    history.drop_before(shard.archive, scope_id, min(now, times.now()) - period)
+    shard.archive.update_scope(scope_id, checked=now)
 
 
-def _old_events(shard: Shard, scope_id: int, cutoff: int) -> tuple[int, dict[str, set[int]]]:
-    """The new horizon, which is just before the first event that is too young; and each session's events up to it.
-
-    The engine's own events do not hold it back, so the timer that closed an old chunk is behind it however late it was.
-    """
-    archive, old = shard.archive, defaultdict(set)
-    seq = archive.horizon(scope_id)
-    sql = "SELECT name FROM sessions WHERE scope_id = ? AND name != '' AND events"
-    for read in archive.segments.of_scope(scope_id, seq, archive.head, BATCH):
-        if young := next((r for _, r in read() if r.logged > cutoff and r.kind not in _ENGINES_OWN), None):
-            seq = young.seq - 1
+def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Drop:
+    """Not the system prompt in force, nor a chunk that is open or young, or that the model has yet to do."""
+    name, plan = session.name, _Drop(session.name)
+    staying = {work_state.progress_of(fold, name).system}
+    waiting = {node.key for node in tree.nodes(fold, f"{tree.OF_SESSION} AND story IS NULL", name)}
+    for node in tree.nodes(fold, f"{tree.OF_SESSION} ORDER BY start", name):
+        if node.span and not node.kept:
+            span = range(node.span.start, node.span.stop)
+            done = node.logged <= cutoff and node.status != "degraded" and node.key not in waiting
+            plan.chunks.append(span) if done else staying.update(span)
+    stop = chunk.span.start if (chunk := open_chunk(fold, name)) else times.NEVER
+    for record in fold.archive.read(fold.scope_id, name, 0, stop):
+        precedence.give_way()
+        if record.seq > fold.folded:
             break
-        seq = max([seq, *(record.seq for _, record in read())])
-    if seq > archive.horizon(scope_id):
-        for (name,) in archive.db.run(sql, (scope_id,)).fetchall():
-            for record in archive.read(scope_id, name):
-                if record.seq > seq:
-                    break
-                if record.logged <= cutoff and (record.kind == RETRACTED or not record.kind.startswith(INTERNAL)):
-                    old[name].add(record.position)
-    return seq, old
+        raw = record.kind in (RETRACTED, PARKED) or not record.kind.startswith(INTERNAL)
+        if raw and record.logged <= cutoff and record.position not in staying:
+            plan.positions.append(record.position)
+            plan.seq = record.seq
+    plan.kept = dict(_kept(shard, fold, plan))
+    return plan
 
 
-def _summarised(shard: Shard, at_horizon: Scratch, session: str, positions: set[int]) -> set[int]:
-    """Without the system prompt in force, and without chunks that are open or that the model has yet to do."""
-    fold, live = at_horizon.fold(at_horizon.scope_id), shard.main.fold(at_horizon.scope_id)
-    sql = (
-        "SELECT data FROM summaries WHERE scope_id = ? AND level = 'chunk' AND key BETWEEN ? AND ? AND status IN (?,?)"
-    )
-    waiting = fold.db.run(sql, (fold.scope_id, f"{session}#", f"{session}#:", "pending", "degraded"))
-    spans = [span for (data,) in waiting if (span := codec.thaw(data, tree.Node).span) and span.session == session]
-    kept = {position for span in spans for position in range(span.start, span.stop)}
-    stop = chunk.span.start if (chunk := open_chunk(fold, session)) else times.NEVER
-    prompts = {work_state.progress_of(each, session).system for each in (fold, live)}
-    return {position for position in positions - kept - prompts if position < stop}
+def _kept(shard: Shard, fold: Fold, plan: _Drop) -> Iterator[tuple[str, tuple[int, Item | None]]]:
+    """What was kept before is asked for again, since some of it may have expired."""
+    archive, session = fold.archive, plan.session
+    earlier = {item.key: item for item in archive.items("kept", fold.scope_id, session=session)}
+    spans = {range(item.position, item.position + 1) for item in earlier.values()} | set(plan.chunks)
+    answers, last = archive.items("answers", fold.scope_id, session=session), max((s.stop for s in spans), default=0)
+    for view in [view for view in shard.live.views.values() if view.by_session] if spans else ():
+        view.catch_up(fold.scope_id)
+        with view.reading(fold.scope_id) as own:
+            own.now = fold.now
+            for span, projection in ((span, each) for span in spans for each in view.projections):
+                precedence.give_way()
+                own.owner, marker = projection.name, span.stop - 1
+                kept = projection.to_keep(own, Stretch(session, span.start, span.stop, span.stop == last))
+                key, data = kept_key(projection.name, session, marker), kept and codec.freeze(kept)
+                if data != (old.data if (old := earlier.get(key)) else None):
+                    shown = old.sources if old else _shown([each for each in answers if each.position in span])
+                    item = Item(key, data, session, marker, archive.head, projection.name, shown) if data else None
+                    yield key, (marker, item)
 
 
-def _unindex(fold: Fold, chosen: dict[str, set[int]]) -> None:
-    sql = "SELECT id, name, position FROM documents WHERE scope_id = ? AND id <= ?"
-    documents = fold.db.run(sql, (fold.scope_id, index.bounds(index.EVENTS)[1])).fetchall()
-    index.remove(fold, [id for id, name, position in documents if position in chosen.get(name, ())])
-    index.sweep(fold)
-    fold.save()
+def _shown(answers: list[Item]) -> bytes | None:
+    """What the model had before it from other sessions, for an erasure to follow. None if it wrote nothing."""
+    sources = {source for item in answers if item.sources for source in codec.thaw(item.sources, list[Source])}
+    return codec.freeze(sorted(sources)) if answers else None
+
+
+def _snapshots(shard: Shard, scope_id: int, horizon: int) -> list[Item]:
+    items = []
+    for view in [view for view in shard.live.views.values() if not view.by_session]:
+        scratch = View(IN_MEMORY, view.projections, shard.archive, view.rebase)
+        try:
+            scratch.catch_up(scope_id, upto=horizon)
+            items += snapshot.take(scope_id, view.projections[0], scratch.db)
+        finally:
+            scratch.close()
+    return items
+
+
+def _commit(shard: Shard, fold: Fold, drops: list[_Drop], cutoff: int) -> bool:
+    archive, scope_id, horizon = shard.archive, fold.scope_id, max(each.seq for each in drops)
+    moves = horizon > archive.scope(scope_id).horizon
+    snapshots = _snapshots(shard, scope_id, horizon) if moves else []
+    with archive.writing():
+        if not shard.main.steady(fold) or archive.last_removal() != fold.db.get("removal"):
+            return False
+        stored = archive.scope(scope_id)
+        if moves:
+            archive.delete("snapshots", scope_id, archive.keys("snapshots", scope_id))
+            archive.put("snapshots", scope_id, snapshots)
+            archive.update_scope(scope_id, horizon=horizon, horizon_time=cutoff)
+        archive.update_scope(scope_id, dropped=stored.dropped + sum(len(each.positions) for each in drops))
+        for each in drops:
+            archive.delete("kept", scope_id, each.kept)
+            archive.put("kept", scope_id, [item for _, item in each.kept.values() if item])
+            for shelf in ("answers", "failures", "boundaries"):
+                found = archive.items(shelf, scope_id, session=each.session)
+                archive.delete(shelf, scope_id, [i.key for i in found if any(i.position in c for c in each.chunks)])
+            start = min([*each.positions, *(marker for marker, _ in each.kept.values())])
+            erasure.drop(archive, stored, each.session, start, each.positions, [span[-1] for span in each.chunks])
+        shard.log(stored.scope, TICK, None, fold.now)
+    return True

@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from memfold.engine.fold.shard import Shard
-from memfold.engine.redis.publisher import Relay
 from memfold.engine.worker.process import Worker
 
 
@@ -36,13 +34,3 @@ class Pace:
             yield
         finally:
             self._ended, self._took = time.monotonic(), time.thread_time() - started
-
-
-@contextmanager
-def holding(worker: Worker, relay: Relay) -> Iterator[Shard | None]:
-    """The shard under its lock, or None if it has no files or they may have been closed."""
-    if not (shard := relay.shard):
-        yield None
-        return
-    with shard.lock:
-        yield None if worker.stopping.is_set() else shard

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from memfold.engine import times
-from memfold.engine.errors import InvalidInput, Unavailable
-from memfold.engine.model.endpoint import Endpoint, ModelError, Rejected
-from memfold.engine.model.endpoint import Request as ModelRequest
+from memfold.engine.errors import InvalidInput
+from memfold.engine.model.endpoint import Endpoint
+from memfold.engine.model.request import ModelError, Rejected
+from memfold.engine.model.request import Request as ModelRequest
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.replay import rebuild
@@ -26,45 +27,38 @@ _PROBE_SCHEMA = {
 
 
 def status(request: Request) -> dict[str, Any]:
-    request.asked.wait(request.asked.unarchived, 0.5)
-    if not (shard := request.relay.shard):
+    request.asked.wait(lambda: request.asked.unarchived() or _unfolded(request), 0.5)
+    if not (shard := request.owned.shard):
         return {}
-    with shard.lock:
-        archive, views = shard.archive, shard.live.views.values()
-        scopes = archive.scopes()
+    scopes = {stored.id: stored.scope for stored in shard.archive.scopes()}
 
-        def placed(scope_id: int) -> dict[str, str]:
-            return {"tenant": scope.tenant, "scope": scope.name} if (scope := scopes.get(scope_id)) else {}
+    def placed(scope_id: int) -> dict[str, str]:
+        return {"tenant": scope.tenant, "scope": scope.name} if (scope := scopes.get(scope_id)) else {}
 
-        tenants, facts = quotas.bytes_by_tenant(shard), quotas.facts_by_tenant(shard)
-        sessions = archive.db.run("SELECT scope_id, name, events, bytes FROM sessions").fetchall()
-        incidents = archive.db.run(f"SELECT * FROM incidents ORDER BY id DESC LIMIT {_LISTED}")
-        parked = [
-            row
-            for view in views
-            for row in view.db.run(f"SELECT * FROM dead_letters ORDER BY seq DESC LIMIT {_LISTED}")
-        ]
-        found = health.figures(shard, request.worker.clock()) | {
-            "paused": {tenant: why for tenant in tenants if (why := stats.pause_of(request, tenant))},
-            "staged": sorted(shard.aside),
-            "incidents": [
-                {
-                    "at": times.moment(time).isoformat(),
-                    "kind": kind,
-                    **placed(scope_id),
-                    "session": session,
-                    "detail": detail,
-                }
-                for _, time, kind, scope_id, session, detail in incidents
-            ],
-            "dead_letters": [
-                {"projection": name, **placed(scope_id), "session": session, "event": event, "error": error}
-                for scope_id, name, _, session, event, error in parked
-            ],
-        }
-    footprints = footprint.of_sessions(request.relay, [(scopes[row[0]], row[1]) for row in sessions])
+    tenants, facts = quotas.bytes_by_tenant(shard), quotas.facts_by_tenant(shard)
+    sessions = [(s.scope_id, s.name, s.events, s.bytes) for s in shard.archive.sessions() if s.scope_id in scopes]
+    found = health.figures(request.worker, request.owned) | {
+        "paused": {tenant: why for tenant in tenants if (why := stats.pause_of(request, tenant))},
+        "staged": sorted(shard.aside),
+        "incidents": [
+            {
+                "at": times.moment(each.time).isoformat(),
+                "kind": each.kind,
+                **placed(each.scope_id),
+                "session": each.session,
+                "detail": each.detail,
+            }
+            for each in shard.archive.incidents()[:_LISTED]
+        ],
+        "dead_letters": [
+            {"projection": name, **placed(scope_id), "session": session, "event": event, "error": error}
+            for view in shard.live.views.values()
+            for scope_id, name, session, event, error in health.dead_letters(view)[:_LISTED]
+        ],
+    }
+    footprints = footprint.of_sessions(request.owned, [(scopes[row[0]], row[1]) for row in sessions])
     hot = [(each, row) for each, row in zip(footprints, sessions, strict=True) if each.keys and row[1]]
-    state = request.worker.redis.run(command("HGETALL", request.relay.keys.state))
+    state = request.worker.redis.run(command("HGETALL", request.owned.keys.state))
     return found | {
         "full": [tenant for tenant in tenants if f"full:{keys.tenant_tag(tenant)}".encode() in state],
         "tenants": {name: {"stored_bytes": size, "facts": facts[name]} for name, size in tenants.most_common(_LISTED)},
@@ -84,6 +78,10 @@ def status(request: Request) -> dict[str, Any]:
             for each, (scope_id, name, events, size) in heapq.nlargest(_LISTED, hot, key=lambda pair: pair[0].bytes)
         ],
     }
+
+
+def _unfolded(request: Request) -> str | None:
+    return "the views" if request.owned.shard and request.owned.shard.live.lag else None
 
 
 def location(request: Request) -> tuple[str, bytes] | None:
@@ -112,14 +110,12 @@ def scopes(request: Request) -> list[str]:
     """The names of the asking tenant's scopes."""
     if not _has_files(request):
         return []
-    with request.shard.lock:
-        return [scope.name for scope in request.shard.archive.scopes().values() if scope.tenant == request.scope.tenant]
+    return [stored.name for stored in request.archive.scopes() if stored.tenant == request.scope.tenant]
 
 
 def _has_files(request: Request) -> bool:
-    if behind := request.asked.wait(request.asked.unarchived):
-        raise Unavailable(f"timed out waiting for {behind}; see `memfold status`")
-    return request.relay.shard is not None
+    request.wait(request.asked.unarchived)
+    return request.owned.shard is not None
 
 
 def rebuild_start(request: Request, name: str, new_settings: bool) -> bool:
@@ -142,17 +138,16 @@ def rebuild_step(request: Request, name: str, follow: bool) -> Progress:
 
 
 def rebuild_compare(request: Request, name: str) -> dict[str, int]:
-    return rebuild.compare(request.shard, name)
+    return rebuild.compare(request.shard, name, request.worker.clock)
 
 
 def rebuild_finish(request: Request, name: str, promote: bool) -> None:
-    if not (shard := request.relay.shard):
+    if not (shard := request.owned.shard):
         return
-    with shard.lock:
-        if promote and name in shard.aside:
-            shard.promote(name)
-            request.relay.publish_hot()
-        shard.discard(name)
+    if promote and name in shard.aside:
+        shard.promote(name)
+        request.owned.publisher.republish()
+    shard.discard(name)
 
 
 HANDLERS: list[Handler] = [

@@ -5,20 +5,29 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from memfold.engine import times
+from memfold.engine.archive.interface import Item, StoredScope
+from memfold.engine.fold.projection import Fold
+from memfold.engine.fold.shard import Shard
 from memfold.engine.model import spending
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.redis.publisher import Relay
+from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
-from memfold.worker import footprint, quotas
+from memfold.projections.facts import table
+from memfold.projections.summaries import outline
+from memfold.worker import footprint, health, quotas
 from memfold.worker.request import Handler, Request
-from memfold.worker.schedule import Pace, holding
+from memfold.worker.schedule import Pace
 
 MOST_SAMPLES = 300
 _SAMPLE_EVERY = 300
 _SCOPES_A_ROUND = 200
+_MEASURED = 32
+"""Sessions whose keys are measured. Each costs Redis about 20 microseconds."""
+_PATIENCE = 1
 
 
 class Sample(Struct, array_like=True):
@@ -35,35 +44,44 @@ class Sample(Struct, array_like=True):
     facts: int
 
 
-def _sample(relay: Relay, scope_id: int, now: int) -> Sample:
+def _redis_use(owned: OwnedShard, stored: StoredScope) -> tuple[int, int]:
+    """The bytes and the unarchived events of a scope's sessions. With many, it is worked out from some of them."""
+    sessions = owned.open().archive.some_sessions(stored.id, _MEASURED)
+    hot = footprint.of_sessions(owned, [(stored.scope, session.name) for session in sessions])
+    scale = max(stored.sessions / max(len(sessions), 1), 1)
+    digest = owned.redis.run(command("HSTRLEN", owned.keys.scope(stored.scope), "digest"))
+    return round(sum(each.bytes for each in hot) * scale) + digest, round(sum(each.unarchived for each in hot) * scale)
+
+
+def _unfolded(shard: Shard, stored: StoredScope) -> int:
+    """At most as many as the scope has, or as the shard has had since."""
+    position = min(view.backlog.position(stored.id) for view in shard.live.views.values())
+    return min(max(stored.head - position, 0), stored.length)
+
+
+def _sample(owned: OwnedShard, fold: Fold) -> Sample:
     """Measure a scope, and keep the result if it differs from the last."""
-    shard = relay.open()
-    db, scope = shard.archive.db, shard.archive.scope(scope_id)
-    sessions = db.run("SELECT name, events, bytes FROM sessions WHERE scope_id = ?", (scope_id,)).fetchall()
-    hot = footprint.of_sessions(relay, [(scope, name) for name, _, _ in sessions])
-    digest = relay.redis.run(command("HSTRLEN", relay.keys.scope(scope), "digest"))
-    spent = relay.redis.run(spending.spent(scope.tenant, now)) if scope_id else {}
-    current = "SELECT count(*) FROM facts WHERE scope_id = ? AND valid_to IS NULL AND expires > ?"
-    unfolded = "SELECT total(min(count, last_seq - ?1)) FROM segments WHERE last_seq > ?1 AND scope_id = ?2"
-    position = min(view.position for view in shard.live.views.values())
+    archive, now, stored = fold.archive, fold.now, fold.archive.scope(fold.scope_id)
+    redis_bytes, unarchived = _redis_use(owned, stored)
+    spent = owned.redis.run(spending.spent(stored.tenant, now)) if stored.name else {}
     sample = Sample(
-        sum(row[1] for row in sessions),
-        sum(row[2] for row in sessions),
-        sum(each.bytes for each in hot) + digest,
-        sum(each.unarchived for each in hot) + int(db.value(unfolded, position, scope_id)),
-        spent.get("context_tokens", 0),
-        spent.get("history_tokens", 0),
-        spent.get("model_tokens", 0),
-        spending.cost(spent, relay.settings),
-        shard.main.db.value(current, scope_id, now),
+        events=stored.events,
+        event_bytes=stored.bytes,
+        redis_bytes=redis_bytes,
+        lag=unarchived + _unfolded(owned.open(), stored),
+        context_tokens=spent.get("context_tokens", 0),
+        history_tokens=spent.get("history_tokens", 0),
+        model_tokens=spent.get("model_tokens", 0),
+        cost=spending.cost(spent, owned.settings),
+        facts=table.count(fold, current=True),
     )
-    packed = msgspec.msgpack.encode(sample)
-    if scope_id and packed != db.value("SELECT data FROM samples WHERE scope_id = ? ORDER BY time DESC", scope_id):
-        with db.transaction():
-            db.run("REPLACE INTO samples VALUES (?, ?, ?)", (scope_id, now, packed))
-            kept = [time for (time,) in db.run("SELECT time FROM samples WHERE scope_id = ? ORDER BY 1", (scope_id,))]
-            if len(kept) > MOST_SAMPLES:
-                db.run("DELETE FROM samples WHERE scope_id = ? AND time = ?", (scope_id, _most_crowded(kept)))
+    kept, packed = sorted(map(int, archive.keys("samples", stored.id))), msgspec.msgpack.encode(sample)
+    if not (kept and (last := archive.item("samples", stored.id, str(kept[-1]))) and last.data == packed):
+        with archive.writing():
+            if archive.scope(stored.id).name:
+                archive.put("samples", stored.id, [Item(str(now), packed, seq=now)])
+            if len(kept) >= MOST_SAMPLES:
+                archive.delete("samples", stored.id, [str(_most_crowded([*kept, now]))])
     return sample
 
 
@@ -82,27 +100,24 @@ class Sampler:
     def keep(self, worker: Worker) -> None:
         if self._pace.due(_SAMPLE_EVERY, 0.005):
             with self._pace.running():
-                for relay in worker.relays:
-                    self._sample_changed(worker, relay)
+                for owned in worker.shards:
+                    self._sample_changed(worker, owned)
 
-    def _sample_changed(self, worker: Worker, relay: Relay) -> None:
-        with holding(worker, relay) as shard:
-            since = self._heads.setdefault(relay.number, shard.archive.head if shard else 0)
-            sql = "SELECT scope_id, max(last_seq) FROM segments WHERE last_seq > ? GROUP BY 1 ORDER BY 2 LIMIT ?"
-            changed = shard.archive.db.run(sql, (since, _SCOPES_A_ROUND)).fetchall() if shard else []
-        for scope_id, seq in changed:
-            with holding(worker, relay) as shard:
-                if shard and shard.archive.scope(scope_id).name:
-                    _sample(relay, scope_id, worker.clock())
-            self._heads[relay.number] = seq
+    def _sample_changed(self, worker: Worker, owned: OwnedShard) -> None:
+        since = self._heads.setdefault(owned.number, owned.shard.archive.head if owned.shard else 0)
+        for stored in owned.shard.archive.scopes(since)[:_SCOPES_A_ROUND] if owned.shard else ():
+            with owned.open().main.reading(stored.id) as fold:
+                fold.now = worker.clock()
+                _sample(owned, fold)
+            self._heads[owned.number] = stored.head
 
 
 def _quotas(request: Request, spent: dict[str, int]) -> dict[str, dict[str, int | None]]:
     tenant, worker = request.scope.tenant, request.worker
-    tag, (stored, facts) = keys.tenant_tag(tenant), quotas.totals(worker, but=request.relay.number)
+    tag, (stored, facts) = keys.tenant_tag(tenant), quotas.totals(worker, but=request.owned.number)
     stored[tag] += quotas.bytes_by_tenant(request.shard)[tenant]
     facts[tag] += quotas.facts_by_tenant(request.shard)[tenant]
-    backlog = int(worker.redis.run(command("HGET", request.relay.keys.state, f"backlog:{tag}")) or 0)
+    backlog = int(worker.redis.run(command("HGET", request.owned.keys.state, f"backlog:{tag}")) or 0)
     used = {"backlog_bytes": backlog, **quotas.used(stored[tag], facts[tag], spent)}
     return {name: {"used": n, "limit": getattr(worker.settings.quota_of(tenant), name)} for name, n in used.items()}
 
@@ -112,38 +127,45 @@ def pause_of(request: Request, tenant: str) -> str | None:
 
 
 def stats(request: Request, history: bool) -> dict[str, Any]:
-    with request.caught_up(exactly=False) as fold:
-        archive, scope_id, tenant = request.shard.archive.db, fold.scope_id, request.scope.tenant
-        sample = _sample(request.relay, scope_id, fold.now)
-        spent = request.worker.redis.run(spending.spent(tenant, fold.now))
-        statuses = "SELECT status, count(*) FROM summaries WHERE scope_id = ? AND level != 'session' GROUP BY 1"
-        parked = "SELECT count(*) FROM dead_letters WHERE scope_id = ?"
-        horizon = archive.value("SELECT time FROM horizons WHERE scope_id = ? AND seq", scope_id)
-        found = {
-            "tenant": tenant,
-            "scope": request.scope.name,
-            "shard": request.relay.number,
-            "sessions": archive.value("SELECT count(*) FROM sessions WHERE scope_id = ? AND name != ''", scope_id),
-            "events": sample.events,
-            "event_bytes": sample.event_bytes,
-            "archive_bytes": archive.value("SELECT stored FROM scopes WHERE id = ?", scope_id) or 0,
-            "redis_bytes": sample.redis_bytes,
-            "lag": sample.lag,
-            "facts": sample.facts,
-            "summaries": dict(fold.db.run(statuses, (scope_id,))),
-            "dead_letters": sum(each.db.value(parked, scope_id) for each in request.shard.live.views.values()),
-            "horizon": horizon and times.moment(horizon).isoformat(),
-            "model_paused": pause_of(request, tenant),
-            "spent_today": spent,
-            "cost_today": spending.cost(spent, request.worker.settings),
-            "quotas": _quotas(request, spent),
-        }
-        if history:
-            found["history"] = [
-                {"at": times.moment(time).isoformat(), **msgspec.structs.asdict(msgspec.msgpack.decode(d, type=Sample))}
-                for time, d in archive.run("SELECT time, data FROM samples WHERE scope_id = ? ORDER BY 1", (scope_id,))
-            ]
-        return found
+    """It reports a backlog, and so does not wait long for one."""
+    shard, tenant = request.shard, request.scope.tenant
+
+    def behind() -> str | None:
+        stored = shard.archive.scope(shard.archive.scope_id(request.scope))
+        return request.asked.unarchived() or (
+            "the views" if shard.main.backlog.position(stored.id) < stored.head else None
+        )
+
+    request.asked.wait(behind, _PATIENCE)
+    with shard.main.reading(scope_id := shard.archive.scope_id(request.scope)) as fold:
+        fold.now = request.worker.clock()
+        sample, summaries, stored = _sample(request.owned, fold), outline.statuses(fold), shard.archive.scope(scope_id)
+    spent = request.worker.redis.run(spending.spent(tenant, fold.now))
+    found = {
+        "tenant": tenant,
+        "scope": request.scope.name,
+        "shard": request.owned.number,
+        "sessions": stored.sessions,
+        "events": sample.events,
+        "event_bytes": sample.event_bytes,
+        "archive_bytes": stored.stored,
+        "redis_bytes": sample.redis_bytes,
+        "lag": sample.lag,
+        "facts": sample.facts,
+        "summaries": summaries,
+        "dead_letters": sum(len(health.dead_letters(v, "scope_id = ?", scope_id)) for v in shard.live.views.values()),
+        "horizon": stored.horizon_time and times.moment(stored.horizon_time).isoformat(),
+        "model_paused": pause_of(request, tenant),
+        "spent_today": spent,
+        "cost_today": spending.cost(spent, request.worker.settings),
+        "quotas": _quotas(request, spent),
+    }
+    if history:
+        found["history"] = [
+            {"at": times.moment(item.seq).isoformat(), **asdict(msgspec.msgpack.decode(item.data, type=Sample))}
+            for item in shard.archive.items("samples", scope_id)
+        ]
+    return found
 
 
 HANDLERS: list[Handler] = [stats]

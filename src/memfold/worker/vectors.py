@@ -3,21 +3,23 @@
 import os
 import time
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import structlog
 from platformdirs import user_cache_path
 
-from memfold.engine.archive import erasure
+from memfold.engine.archive.interface import Item, StoredScope
 from memfold.engine.errors import InvalidInput
-from memfold.engine.fold.shard import Shard
-from memfold.engine.fold.view import masked
+from memfold.engine.events import fingerprint
+from memfold.engine.fold.projection import Fold
+from memfold.engine.fold.shard import MAIN, Shard
 from memfold.engine.model import spending
-from memfold.engine.model.endpoint import Endpoint, ModelError, Paused
+from memfold.engine.model.endpoint import Endpoint
+from memfold.engine.model.request import ModelError, Paused
 from memfold.engine.tokens import estimate
-from memfold.projections.facts import projection as facts
+from memfold.projections.facts import table
 from memfold.projections.search import index
 from memfold.projections.search import projection as search
 from memfold.projections.summaries import tree
@@ -29,6 +31,7 @@ logger = structlog.get_logger()
 
 LOCAL = "local:"
 _BATCH = 64
+_MATRICES = 8
 _LONGEST = 2000
 _RETRY_AFTER = 10
 _QUERY_TIMEOUT = 2
@@ -62,60 +65,73 @@ class Vectors:
                 raise InvalidInput(f"{model} needs an extra. In memfold's checkout, run: pip install '.[local]'")
             self._embed = self._embed_query = partial(embed_locally, model.removeprefix(LOCAL))
         self._paused: dict[str, tuple[float, str]] = {}
-        self._done: dict[Shard, tuple[Any, ...]] = {}
+        self._done: dict[Shard, int] = {}
+        self._shapes: dict[tuple[Shard, int], object] = {}
         self._refused: set[bytes] = set()
-        self._matrix = lru_cache(maxsize=8)(self._load)
+        self._matrices: dict[object, tuple[object, list[int], Any]] = {}
         self._writes = 0
 
     def pause_of(self, tenant: str) -> str | None:
         pauses = (self._paused.get(name, (0, "")) for name in ("", tenant))
         return next((reason for until, reason in pauses if until > time.monotonic()), None)
 
-    def missing(self, shard: Shard, scope_id: int) -> list[int]:
-        """Documents that should have an embedding and have none."""
-        sql = "SELECT hash FROM embeddings WHERE scope_id = ? AND model = ?"
-        have = {hash for (hash,) in shard.archive.db.run(sql, (scope_id, self.model))} | self._refused
-        wanted = shard.main.db.run("SELECT hash, id FROM embedded WHERE scope_id = ?", (scope_id,))
-        return list({hash: id for hash, id in wanted if hash not in have}.values())
+    def _key(self, hash: bytes) -> str:
+        return f"{hash.hex()} {self.model}"
+
+    def missing(self, fold: Fold) -> dict[bytes, int]:
+        """By the hash of its text, a document for each embedding that should be there and is not."""
+        have = set(fold.archive.keys("embeddings", fold.scope_id))
+        wanted = search.to_embed(fold).items()
+        return {hash: id for id, hash in wanted if self._key(hash) not in have and hash not in self._refused}
+
+    def waiting(self, shard: Shard) -> bool:
+        """Whether some scope has changed since it was embedded, and is not paused."""
+        changed = shard.archive.scopes(self._done.get(shard, 0))
+        return any(not self.pause_of(stored.tenant) for stored in changed)
 
     def catch_up(self, worker: "Worker") -> bool:
         """In each scope that has changed, embed what is missing and drop what is no longer wanted."""
-        for shard in [relay.shard for relay in worker.relays if relay.shard]:
-            with shard.lock:
-                sql = "SELECT scope_id, count(*), max(id), total(id) FROM embedded GROUP BY 1"
-                if worker.stopping.is_set() or self._done.get(shard, (None,))[0] == shard.main.db.conn.total_changes:
+        for shard in [owned.shard for owned in worker.shards if owned.shard]:
+            reached, complete = shard.main.backlog.reached(), True
+            for stored in shard.archive.scopes(self._done.get(shard, 0)):
+                if worker.stopping.is_set() or not shard.main.backlog.keeps_up(stored.id):
+                    complete = False
                     continue
-                changes, states = shard.main.db.conn.total_changes, set(shard.main.db.run(sql))
-                earlier = self._done.get(shard, (None, set()))[1]
-                for scope_id in {state[0] for state in earlier - states}:
-                    erasure.drop_unused_embeddings(shard, scope_id)
-            known = earlier & states
-            known |= {state for state in states - known if self._embed_scope(worker, shard, state[0])}
-            self._done[shard] = (changes if known == states else None, known)
+                with shard.main.reading(stored.id) as fold:
+                    shape = search.embedding_shape(fold)
+                if self._shapes.get((shard, stored.id)) != shape:
+                    drop_unused(shard, stored.id)
+                    if self._embed_scope(worker, shard, stored):
+                        self._shapes[shard, stored.id] = shape
+                    else:
+                        complete = False
+            if complete:
+                self._done[shard] = reached
         return False
 
-    def _embed_scope(self, worker: "Worker", shard: Shard, scope_id: int) -> bool:
-        with shard.lock:
-            tenant = shard.archive.scope(scope_id).tenant
-            if self.pause_of(tenant):
-                return False
-            ids = self.missing(shard, scope_id)
-        for start in range(0, len(ids), _BATCH):
-            with shard.lock:
-                texts = {id: text for id in ids[start : start + _BATCH] if (text := _text(shard, scope_id, id))}
-            vectors = self._call(worker, tenant, list(texts.values()), self._embed) if texts else []
+    def _embed_scope(self, worker: "Worker", shard: Shard, stored: StoredScope) -> bool:
+        if self.pause_of(stored.tenant):
+            return False
+        with shard.main.reading(stored.id) as fold:
+            missing = list(self.missing(fold).items())
+        for start in range(0, len(missing), _BATCH):
+            with shard.main.reading(stored.id) as fold:
+                if not shard.main.steady(fold):
+                    return False
+                erasures = shard.archive.scope(stored.id).erasures
+                found = ((hash, _text(fold, id)) for hash, id in missing[start : start + _BATCH])
+                texts = {hash: text for hash, text in found if fingerprint(text) == hash}
+            vectors = self._call(worker, stored.tenant, list(texts.values()), self._embed) if texts else []
             if vectors is None:
                 return False
-            with shard.lock, shard.archive.db.transaction():
-                for id, vector in zip(texts, vectors, strict=False):
-                    # Read again, since it may have been erased while the embedder worked.
-                    hash = shard.main.db.value("SELECT hash FROM embedded WHERE scope_id = ? AND id = ?", scope_id, id)
-                    if hash and vector is None:
-                        self._refused.add(hash)
-                    elif hash and _text(shard, scope_id, id) == texts[id]:
-                        row = (scope_id, self.model, hash, vector.astype("<f2").tobytes())
-                        shard.archive.db.run("INSERT OR IGNORE INTO embeddings VALUES (?, ?, ?, ?)", row)
-                self._writes += 1
+            made = dict(zip(texts, vectors, strict=False))
+            self._refused.update(hash for hash, vector in made.items() if vector is None)
+            items = [Item(self._key(hash), v.astype("<f2").tobytes()) for hash, v in made.items() if v is not None]
+            with shard.archive.writing():
+                if not (now := shard.archive.scope(stored.id)).name or now.erasures != erasures:
+                    return False  # It may have been erased while the embedder worked.
+                shard.archive.put("embeddings", stored.id, items)
+            self._writes += 1
             worker.announce()
             if len(vectors) < len(texts):
                 return False
@@ -176,30 +192,46 @@ class Vectors:
             return None
         return next(iter(self._call(worker, tenant, [query], self._embed_query) or ()), None)
 
-    def similar(self, shard: Shard, scope_id: int, query: Any) -> dict[int, float]:
-        shape = shard.main.db.run("SELECT count(*), total(id) FROM embedded WHERE scope_id = ?", (scope_id,)).fetchone()
-        ids, matrix = self._matrix(shard, scope_id, len(query), (shape, self._writes, shard.archive.db.get("erasures")))
+    def similar(self, fold: Fold, query: Any) -> dict[int, float]:
+        key, version = (fold.archive, fold.scope_id, len(query)), (search.embedding_shape(fold), self._writes)
+        cached = self._matrices.pop(key, None)
+        if not cached or cached[0] != version:
+            cached = (version, *self._load(fold, len(query)))
+        _, ids, matrix = self._matrices[key] = cached
+        for old in list(self._matrices)[:-_MATRICES]:
+            self._matrices.pop(old, None)
         return dict(zip(ids, (matrix @ query).tolist(), strict=True)) if ids else {}
 
-    def _load(self, shard: Shard, scope_id: int, width: int, version: Any) -> tuple[list[int], Any]:
+    def _load(self, fold: Fold, width: int) -> tuple[list[int], Any]:
         import numpy
 
-        sql = "SELECT hash, vector FROM embeddings WHERE scope_id = ? AND model = ? AND length(vector) = ?"
-        stored = dict(shard.archive.db.run(sql, (scope_id, self.model, 2 * width)))
-        wanted = shard.main.db.run("SELECT id, hash FROM embedded WHERE scope_id = ?", (scope_id,))
-        found = {id: stored[hash] for id, hash in wanted if hash in stored}
+        wanted = {id: self._key(hash) for id, hash in search.to_embed(fold).items()}
+        stored = fold.archive.get("embeddings", fold.scope_id, set(wanted.values()))
+        found = {id: stored[key].data for id, key in wanted.items() if key in stored}
+        found = {id: vector for id, vector in found.items() if len(vector) == 2 * width}
         return list(found), numpy.frombuffer(b"".join(found.values()), "<f2").reshape(-1, width).astype("float32")
 
 
-def _text(shard: Shard, scope_id: int, id: int) -> str:
-    fold = shard.main.fold(scope_id)
-    for name, position in fold.db.run(
-        "SELECT name, position FROM documents WHERE scope_id=? AND id=?", (scope_id, id)
-    ).fetchall():
-        if index.lane_of(id) == index.FACTS:
-            return "".join(row.text for row in facts.rows(fold, "id = ?", name))
-        if index.lane_of(id) == index.SUMMARIES:
-            return search.summary_text(node.lines) if (node := tree.load(fold, "chunk", name)) else ""
-        records = shard.archive.read(scope_id, name, position, position + 1)
-        return "".join(search.text_of(masked(record, fold.policy)) for record in records)
-    return ""
+def drop_unused(shard: Shard, scope_id: int) -> None:
+    """Delete the embeddings whose text no generation of views holds."""
+    if not (stored := shard.archive.keys("embeddings", scope_id)):
+        return
+    wanted: set[str] = set()
+    for view in [generation.views[MAIN] for generation in (shard.live, *shard.aside.values())]:
+        with view.reading(scope_id) as fold:
+            if view is shard.main and not view.steady(fold):
+                return
+            if view.steady(fold):
+                wanted.update(hash.hex() for hash in search.to_embed(fold).values())
+    shard.archive.delete("embeddings", scope_id, [key for key in stored if key.partition(" ")[0] not in wanted])
+
+
+def _text(fold: Fold, id: int) -> str:
+    if not (place := index.place_of(fold, id)):
+        return ""
+    name, position = place
+    if index.lane_of(id) == index.FACTS:
+        return "".join(row.text for row in table.rows(fold, "id = ?", name))
+    if index.lane_of(id) == index.SUMMARIES:
+        return search.summary_text(node.lines) if (node := tree.load(fold, "chunk", name)) else ""
+    return "".join(map(search.text_of, fold.read(name, position, position + 1)))

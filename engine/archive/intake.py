@@ -1,0 +1,95 @@
+"""Which events an archive takes, and in what order. It is written once, for every kind of archive."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from memfold.engine import codec
+from memfold.engine.archive.interface import Archive, Incident
+from memfold.engine.events import POLICY, SCOPE_SESSION, TAKEN, WORKERS_OWN, Record, Scope, Verdict, fingerprint
+from memfold.engine.settings import Policy
+
+
+class Arrival(Struct):
+    """An event for the archive. With no digest it is the worker's own, and is never a duplicate."""
+
+    scope: Scope
+    record: Record
+    digest: bytes = b""
+
+
+def own_event(scope: Scope, kind: str, data: object, now: int) -> Arrival:
+    return Arrival(scope, Record("", kind, codec.pack(data), now, now, SCOPE_SESSION))
+
+
+def tombstone(scope: Scope, session: str, id_hash: bytes, digest: bytes = b"") -> bytes:
+    """Stands for an erased event, or with no digest for its id, without holding its names or its words."""
+    return fingerprint(scope.tenant, scope.name, session, id_hash + digest)
+
+
+def judge(archive: Archive, scope: Scope, session: str, marks: list[tuple[str, bytes]]) -> list[Verdict]:
+    """For each id and digest, whether the archive would take it."""
+    hashed = [(fingerprint(id), digest) for id, digest in marks]
+    known = {mark.hash: mark.digest for mark in archive.marks(archive.scope_id(scope), session, dict(hashed))}
+    graves: set[bytes] = set()
+    if archive.any_buried():
+        graves = archive.buried([tombstone(scope, session, hash, d) for hash, digest in hashed for d in (digest, b"")])
+    verdicts: list[Verdict] = []
+    for hash, digest in hashed:
+        if hash in known:
+            verdicts.append("duplicate" if known[hash] == digest else "conflict")
+            continue
+        if graves and tombstone(scope, session, hash, digest) in graves:
+            verdicts.append("erased")
+        elif graves and tombstone(scope, session, hash) in graves:
+            verdicts.append("reused")
+        else:
+            verdicts.append("new")
+        known[hash] = digest
+    return verdicts
+
+
+def ingest(archive: Archive, arrivals: list[Arrival], policy: Policy) -> set[tuple[Scope, str]]:
+    """Archive events in the order given. Returns the sessions of which some were not taken.
+
+    Where `policy` is not the one that a scope last had, it is logged first.
+    """
+    with archive.writing():
+        refused = _refused(archive, arrivals)
+        scope_ids: dict[Scope, int] = {}
+        taken: dict[tuple[int, str], list[Arrival]] = defaultdict(list)
+        for arrival in arrivals:
+            if id(arrival) in refused:
+                continue
+            announced: list[Arrival] = []
+            if arrival.scope not in scope_ids:
+                scope_id = scope_ids[arrival.scope] = archive.scope_id(arrival.scope, create=True)
+                if archive.scope(scope_id).policy != policy.frozen:
+                    archive.update_scope(scope_id, policy=policy.frozen)
+                    announced.append(own_event(arrival.scope, POLICY, policy.flat(), arrival.record.logged))
+            for each in (*announced, arrival):
+                archive.head += 1
+                each.record.seq = archive.head
+                each.record.id = each.record.id or f"{WORKERS_OWN}{archive.head}"
+                taken[scope_ids[each.scope], each.record.session].append(each)
+        for (scope_id, session), span in taken.items():
+            archive.add(scope_id, session, [a.record for a in span], [a.digest for a in span])
+    return {(arrival.scope, arrival.record.session) for arrival in refused.values()}
+
+
+def _refused(archive: Archive, arrivals: list[Arrival]) -> dict[int, Arrival]:
+    """By the identity of each arrival."""
+    spans = defaultdict(list)
+    for arrival in arrivals:
+        if arrival.digest:
+            spans[arrival.scope, arrival.record.session].append(arrival)
+    refused = {}
+    for (scope, session), span in spans.items():
+        verdicts = judge(archive, scope, session, [(arrival.record.id, arrival.digest) for arrival in span])
+        for arrival, verdict in zip(span, verdicts, strict=True):
+            if verdict not in TAKEN:
+                refused[id(arrival)] = arrival
+            if verdict == "conflict":
+                record = arrival.record
+                archive.report(Incident(record.logged, verdict, archive.scope_id(scope), session, record.id))
+    return refused

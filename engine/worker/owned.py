@@ -1,0 +1,136 @@
+"""A shard that this worker owns: its lease, its files, and what the threads that serve it share."""
+
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import structlog
+from msgspec import Struct
+
+from memfold.engine import faults
+from memfold.engine.archive import sqlite
+from memfold.engine.archive.interface import Incident
+from memfold.engine.errors import MemfoldError
+from memfold.engine.events import Scope
+from memfold.engine.fold.shard import MAIN, Layout, Shard
+from memfold.engine.redis import feed, keys, lua
+from memfold.engine.redis.connection import Connection, command, script
+from memfold.engine.redis.lease import Lease, Remembered
+from memfold.engine.redis.publisher import Digests, Publisher
+from memfold.engine.settings import Settings
+
+logger = structlog.get_logger()
+
+ARCHIVE_GROUP = "archive"
+BLOCK = 8.0
+"""The longest that the worker blocks on Redis, in seconds."""
+QUIET = 1.0
+"""In seconds: how often housekeeping is done, and how long after the last batch a shard counts as idle."""
+
+
+class Projections(Struct, frozen=True):
+    """What the engine is not to know. `after_removal` deletes what else a scope holds of removed events."""
+
+    layout: Layout
+    digests: Digests
+    after_removal: Callable[[Shard, int], None]
+
+
+class OwnedShard:
+    """The shard's files are made with its first event, so an unused shard costs nothing."""
+
+    def __init__(
+        self,
+        number: int,
+        data: Path,
+        settings: Settings,
+        redis: Connection,
+        projections: Projections,
+        token: str,
+        clock: Callable[[], int],
+    ) -> None:
+        self.number, self.settings, self.redis, self.clock = number, settings, redis, clock
+        self.keys, self.folder, self.projections = keys.ShardKeys(number), data / f"shard-{number:02}", projections
+        self.groups = {name: "built-in" if name == MAIN else name.removeprefix("view-") for name in projections.layout}
+        self.lease = Lease(number, self.folder, redis, token, [ARCHIVE_GROUP, *self.groups.values()])
+        self.publisher = Publisher(
+            self.open, self.keys, settings, redis, self.lease, projections.digests, clock, self.park
+        )
+        self._claiming = threading.RLock()
+        self._reported: set[tuple[str, Scope, str]] = set()
+        self.wanted = threading.Event()
+        """Set when a question is waiting for the feed."""
+        self.shard = self._open_files() if (self.folder / sqlite.FILE).exists() else None
+        self.acknowledged: int = self.shard.archive.note("acknowledged", 0) if self.shard else 0
+        """The archive's head as Redis was last told it."""
+
+    def _open_files(self) -> Shard:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        archive = sqlite.SqliteArchive(self.folder / sqlite.FILE)
+        shard = Shard(self.folder, archive, self.projections.layout, self.settings.policy)
+        shard.changed = self.notify
+        return shard
+
+    def open(self) -> Shard:
+        if self.shard:
+            return self.shard
+        with self._claiming:
+            if not self.shard:
+                self.lease.check(None)
+                shard = self._open_files()
+                shard.archive.set_note("shards", self.settings.shards)
+                self.shard = shard
+                self.claim()
+            return self.shard
+
+    def claim(self) -> Remembered:
+        with self._claiming:
+            return self.lease.claim(self.shard.archive if self.shard else None)
+
+    def unarchived(self, upto: str = "+", count: int = 1) -> list[Any]:
+        return self.redis.run(feed.pointers(self.keys, upto, count))
+
+    def notify(self) -> None:
+        """Wake the views' consumers. While Redis is away they look by themselves."""
+        with suppress(MemfoldError):
+            self.redis.run(script(lua.NOTIFY, [self.keys.archived], self.open().archive.head))
+
+    def report(self, kind: str, detail: str, names: tuple[Scope, str] | None = None) -> None:
+        """Tell the operator, in `status` and in the log."""
+        archive = self.open().archive
+        scope_id, session = (archive.scope_id(names[0]), names[1]) if names else (0, "")
+        archive.report(Incident(self.clock(), kind, scope_id, session, detail))
+        logger.error(detail, incident=kind, shard=self.number)
+
+    def park(self, error: Exception, what: str, scope: Scope, session: str) -> None:
+        """Report, once, that `what` is left undone so that the shard can go on. An error that will pass is raised."""
+        if faults.of_surroundings(error):
+            raise error
+        if (what, scope, session) not in self._reported:
+            self.report("parked", f"{what}: {faults.describe(error)}", (scope, session))
+            self._reported.add((what, scope, session))
+
+    def close(self) -> None:
+        with self.publisher.lock:
+            try:
+                # If this fails the shard is not released, which tells the next worker to publish it all again.
+                if self.redis.checked:
+                    self._hand_over()
+            except (MemfoldError, sqlite3.Error):
+                self.redis.checked = False  # Redis is away. The leases run out by themselves.
+            if self.shard:
+                with suppress(sqlite3.Error):
+                    self.shard.archive.set_note("acknowledged", self.acknowledged)
+                    self.shard.tidy(thoroughly=True)
+                self.shard.close()
+
+    def _hand_over(self) -> None:
+        if self.shard and (self.publisher.unsettled or self.publisher.stale_scopes or self.shard.main.touched):
+            self.publisher.settle()
+            self.publisher.publish(list(self.publisher.stale_scopes))
+            if self.publisher.unsettled or self.publisher.stale_scopes:
+                self.redis.run(command("HSETNX", self.keys.state, "republish", 1))
+        self.lease.release(server_stops=self.settings.rewrite_aof)

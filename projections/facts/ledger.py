@@ -1,0 +1,197 @@
+"""How one statement or mark changes the fact table. It reads only facts of statements that are linked to it.
+
+What has expired by the statement's own log time counts for nothing, whether or not a timer has deleted it yet.
+"""
+
+import json
+import re
+
+import msgspec
+
+from memfold.engine.fold.projection import Fold
+from memfold.engine.secrets import MASK
+from memfold.engine.times import DAY, NEVER
+from memfold.projections.facts import table
+from memfold.projections.facts.statements import EVICT, USED, Mark, Said
+from memfold.projections.facts.table import STANDING, Row
+from memfold.projections.settings import tuning
+from memfold.projections.text import dedup
+from memfold.projections.text.terms import terms
+
+_MOST_SOURCES = 16
+_MOST_TWINS = 8
+"""The newest are enough, however often a key has gone back and forth between values."""
+_SAME_FIND = 0.6
+"""The share of a model's words that a sentence must have for the two to be one statement."""
+_PERSONAL = re.compile(r"\w@[\w-]+\.\w|\+\d[\d ()-]{7,20}\d|\b\d{3}[ .)-]{1,2}\d{3,4}[ .-]\d{4}\b")
+
+
+class Ledger:
+    def __init__(self, fold: Fold) -> None:
+        self._fold, self._now, self._seq = fold, 0, 0
+        self.changed: set[str] = set()
+        """The ids of the facts that were saved or deleted."""
+
+    def _rows(self, where: str, *parameters: object) -> list[Row]:
+        return table.rows(self._fold, f"+expires > ? AND {where}", self._now, *parameters)
+
+    def _row(self, where: str, *parameters: object) -> Row | None:
+        return next(iter(self._rows(f"{where} LIMIT 1", *parameters)), None)
+
+    def mark(self, mark: Mark) -> None:
+        self._now, self._seq = mark.logged, mark.seq
+        if mark.kind == USED:
+            if row := self._row("id = ?", mark.about):
+                row.last_used = mark.logged
+                row.expires = max(row.expires, min(self._expiry(row, mark.logged), self._expiry(row, row.stated, 2)))
+                self._save(row)
+        elif mark.kind == EVICT:
+            self.delete([mark.about])
+        else:  # Format 1 forgot a fact by its likeness.
+            self.delete([row.id for row in self._rows("likeness = ?", mark.about)])
+
+    def state(self, said: Said) -> None:
+        self._now, self._seq = said.logged, said.seq
+        statement, key = said.statement, said.statement.subject
+        explicit, by_model = statement.origin in ("remember", "record"), statement.origin in ("model", "hearsay")
+        twins = [row for row in self._alike(said) if not (explicit and key and row.key not in (None, key))]
+        if twins and statement.origin == "hearsay":  # Most likely the agent repeating what it was reminded of.
+            return
+        key = next((row.key for row in twins if row.key), key)
+        if key and by_model and not twins and not self._may_replace(key, said):
+            key = None
+        loose = next((row for row in twins if row.key is None), None)
+        if not loose and key and statement.origin == "model":
+            loose = self._same_find(said)
+        if loose and not key:
+            return self._renew(loose, said)
+        if loose:
+            self.delete([loose.id])  # It joins the key's history, with its sources.
+        row = self._place(said, key, {said.hash, *(row.hash for row in twins)}, loose)
+        if loose:
+            self._reassign("fact = ?", loose.id, to=row.id)
+
+    def _alike(self, said: Said) -> list[Row]:
+        newest, text = f"ORDER BY expires DESC, id DESC LIMIT {_MOST_TWINS}", said.statement.text
+        similar = self._rows(f"likeness = ? AND hidden = ? {newest}", said.likeness, said.statement.hidden)
+        reworded = [row for row in similar if row.hash != said.hash and dedup.same(row.text, text)]
+        return self._rows(f"hash = ? {newest}", said.hash) + reworded
+
+    def _same_find(self, said: Said) -> Row | None:
+        """What a pattern found in the same words. The model's key takes it over, so that it can be replaced."""
+        statement, words = said.statement, set(terms(said.statement.text))
+        source = json.dumps([[statement.source.session, statement.source.id]], ensure_ascii=False)
+        found = self._rows(
+            "key IS NULL AND valid_from=? AND sources=? AND kind=?", statement.time, source, statement.kind
+        )
+        found.sort(key=lambda row: row.rank)
+        return next((row for row in found if len(words & set(terms(row.text))) >= _SAME_FIND * len(words)), None)
+
+    def _may_replace(self, key: str, said: Said) -> bool:
+        """A key that a model chose may be an accident, and what tools say must not undo what the user asked for."""
+        for row in self._rows("key = ? AND +valid_to IS NULL", key):
+            if not set(terms(row.text)) & set(terms(said.statement.text)) - {"user"}:
+                return False
+            if row.kind in STANDING and said.statement.origin == "hearsay":
+                return False
+        return True
+
+    def _place(self, said: Said, key: str | None, twins: set[str], loose: Row | None) -> Row:
+        """Put a statement into its key's history, at its own time. `twins` are hashes of texts that say the same."""
+        time = said.statement.time
+        before = key and self._row("key = ? AND valid_from <= ? ORDER BY valid_from DESC, version DESC", key, time)
+        after = key and self._row("key = ? AND valid_from > ? ORDER BY valid_from, version", key, time)
+        if before and before.hash in twins and (before.valid_to is None or time < before.valid_to):
+            self._renew(before, said)
+            return before
+        if before and before.confirmed > time:  # The old value was stated again after this one, so it comes back.
+            after = self._split(before)
+        if after and after.hash in twins:
+            row, after.valid_from = after, time
+        else:
+            row = self._new(said, key)
+            if after:
+                row.valid_to, row.replaced_by = after.valid_from, after.id
+            if loose:
+                row.sources = loose.sources
+                row.valid_from = row.valid_from if before else min(row.valid_from, loose.valid_from)
+        if before and (before.valid_to is None or before.valid_to > time):
+            before.valid_to, before.replaced_by = time, row.id
+            self._save(before)
+        self._renew(row, said)
+        return row
+
+    def _split(self, row: Row) -> Row:
+        """Its latest statement becomes a version of its own."""
+        later = msgspec.structs.replace(row, id=row.confirmed_by, valid_from=row.confirmed)
+        later.version, row.confirmed, row.confirmed_by = self._next_version(row.key), row.valid_from, row.id
+        self._reassign("id = ?", later.id, to=later.id)
+        self._save(later)
+        return later
+
+    def _new(self, said: Said, key: str | None) -> Row:
+        statement, scope = said.statement, self._fold.scope
+        return Row(
+            scope_id=self._fold.scope_id,
+            id=statement.id,
+            tenant=scope.tenant,
+            scope=scope.name,
+            session=statement.source.session,
+            kind=statement.kind,
+            text=statement.text,
+            key=key,
+            importance=statement.importance,
+            uncertain=statement.uncertain,
+            sensitive=statement.sensitive or MASK in statement.text or bool(_PERSONAL.search(statement.text)),
+            hash=said.hash,
+            likeness=said.likeness,
+            hidden=statement.hidden,
+            seq=said.seq,
+            rank=said.rank,
+            created=said.logged,
+            valid_from=statement.time,
+            confirmed=statement.time,
+            confirmed_by=statement.id,
+            stated=said.logged,
+            version=self._next_version(key),
+        )
+
+    def _next_version(self, key: str | None) -> int:
+        newest = key and self._row("key = ? ORDER BY version DESC", key)
+        return newest.version + 1 if newest else 1
+
+    def _renew(self, row: Row, said: Said) -> None:
+        statement, sources = said.statement, json.loads(row.sources)
+        if (source := [statement.source.session, statement.source.id]) not in sources:
+            sources = [*sources[:1], *sources[1:][2 - _MOST_SOURCES :], source]
+        row.sources, row.stated = json.dumps(sources, ensure_ascii=False), said.logged
+        row.importance, row.uncertain = max(row.importance, statement.importance), row.uncertain and statement.uncertain
+        if statement.time > row.confirmed:
+            row.confirmed, row.confirmed_by = statement.time, statement.id
+        if statement.origin == "remember":
+            row.kind = statement.kind
+        row.valid_from = min(row.valid_from, statement.time)
+        # One that is dated in the future lives from its date.
+        row.expires = max(row.expires, self._expiry(row, max(said.logged, statement.time)))
+        self._save(row)
+        self._reassign("seq = ? AND rank = ?", said.seq, said.rank, to=row.id)
+
+    def _expiry(self, row: Row, since: int, factor: float | None = None) -> int:
+        if row.kind == "artifact":
+            return NEVER
+        days = getattr(tuning(self._fold.policy_at(self._seq)).lifetimes, row.kind)
+        return min(since + int(days * DAY * (factor or 1 + min(0.5, row.importance))), NEVER)
+
+    def _reassign(self, where: str, *parameters: object, to: str) -> None:
+        sql = f"UPDATE statements SET fact = ? WHERE scope_id = ? AND {where}"
+        self._fold.db.run(sql, (to, self._fold.scope_id, *parameters))
+
+    def _save(self, row: Row) -> None:
+        values = msgspec.structs.astuple(row)
+        self._fold.db.run(f"REPLACE INTO facts VALUES ({', '.join('?' * len(values))})", values)
+        self.changed.add(row.id)
+
+    def delete(self, ids: list[str]) -> None:
+        for id in ids:
+            if self._fold.db.run("DELETE FROM facts WHERE scope_id = ? AND id = ?", (self._fold.scope_id, id)).rowcount:
+                self.changed.add(id)

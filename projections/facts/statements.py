@@ -1,0 +1,138 @@
+"""Statements: what was said, by whom and when. Facts are made from them, and can be made again."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from memfold.engine import codec
+from memfold.engine.events import Source, fingerprint
+from memfold.engine.fold.projection import Fold
+from memfold.projections.text import dedup
+
+REMEMBER = "memfold.remember"
+USED = "memfold.used"
+EVICT = "memfold.evict"
+FORGET_FACT = "memfold.forget_fact"
+FOUND = "memfold.found"
+"""Emitted with a `Found` whenever a chunk's answer comes or goes."""
+
+SCHEMA = """
+    CREATE TABLE statements (
+        scope_id INTEGER, seq INTEGER, rank INTEGER, id TEXT, logged INTEGER, session TEXT, position INTEGER,
+        chunk INTEGER, key TEXT, hash TEXT, likeness TEXT, fact TEXT, data BLOB, UNIQUE (scope_id, seq, rank));
+    CREATE INDEX statements_by_id ON statements (scope_id, id);
+    CREATE INDEX statements_by_fact ON statements (scope_id, fact);
+    CREATE INDEX statements_by_place ON statements (scope_id, session, position);
+    CREATE INDEX statements_by_key ON statements (scope_id, key) WHERE key IS NOT NULL;
+    CREATE INDEX statements_by_hash ON statements (scope_id, hash);
+    CREATE INDEX statements_by_likeness ON statements (scope_id, likeness);
+    CREATE TABLE marks (
+        scope_id INTEGER, about TEXT, seq INTEGER, logged INTEGER, kind TEXT, PRIMARY KEY (scope_id, about, seq)
+    ) WITHOUT ROWID
+"""
+
+Link = tuple[str, object]
+"""A column of `statements` and a value. Statements that share one may bear on each other."""
+
+
+class Statement(Struct, frozen=True, array_like=True):
+    """`hearsay` is what the model found in the assistant's or a tool's words. Archives hold it, so it only grows."""
+
+    text: str
+    kind: str
+    key: str | None
+    importance: float
+    source: Source
+    time: int
+    origin: Literal["remember", "record", "pattern", "model", "hearsay"]
+    uncertain: bool = False
+    sensitive: bool = False
+    hidden: str = ""
+
+    @property
+    def id(self) -> str:
+        """A fact has that of its first statement."""
+        return fingerprint(self.source.session, self.source.id, self.text).hex()
+
+    @property
+    def subject(self) -> str | None:
+        key = (self.key or "").strip()
+        return (key if self.kind == "artifact" else key.casefold()) or None
+
+
+class Found(Struct):
+    """All that the model has found in the chunk of a session that starts at this position."""
+
+    session: str
+    chunk: int
+    statements: list[Statement]
+
+
+class Said(Struct):
+    """A statement in its place: that of its event, where it has a `rank`. `chunk` is set if the model found it."""
+
+    seq: int
+    rank: int
+    logged: int
+    position: int
+    chunk: int | None
+    statement: Statement
+    hash: str = ""
+    likeness: str = ""
+    fact: str | None = None
+
+    def __post_init__(self) -> None:
+        self.hash = self.hash or dedup.exact(self.statement.text) + self.statement.hidden
+        self.likeness = self.likeness or dedup.likeness(self.statement.text)
+
+    @property
+    def links(self) -> set[Link]:
+        links: set[Link] = {("seq", self.seq), ("hash", self.hash), ("likeness", self.likeness)}
+        return links | {("key", subject)} if (subject := self.statement.subject) else links
+
+
+class Mark(Struct):
+    """What befell the fact with the id `about`. `kind` is that of the event."""
+
+    about: str
+    seq: int
+    logged: int
+    kind: str
+
+
+def select(fold: Fold, where: str, *parameters: object) -> list[Said]:
+    sql = "SELECT seq, rank, logged, position, chunk, data, hash, likeness, fact FROM statements WHERE scope_id = ?"
+    found = fold.db.run(f"{sql} AND {where}", (fold.scope_id, *parameters))
+    return [
+        Said(seq, rank, logged, position, chunk, codec.thaw(data, Statement), hash, likeness, fact)
+        for seq, rank, logged, position, chunk, data, hash, likeness, fact in found
+    ]
+
+
+def insert(fold: Fold, said: Said) -> None:
+    statement = said.statement
+    place = (fold.scope_id, said.seq, said.rank, statement.id, said.logged, statement.source.session, said.position)
+    row = (*place, said.chunk, statement.subject, said.hash, said.likeness, None, codec.freeze(statement))
+    fold.db.run("REPLACE INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def delete(fold: Fold, found: list[Said]) -> None:
+    sql = "DELETE FROM statements WHERE scope_id = ? AND seq = ? AND rank = ?"
+    fold.db.run_many(sql, [(fold.scope_id, said.seq, said.rank) for said in found])
+
+
+def marks_about(fold: Fold, names: set[str]) -> list[Mark]:
+    sql = "SELECT about, seq, logged, kind FROM marks WHERE scope_id = ? AND about = ?"
+    return [Mark(*row) for name in names for row in fold.db.run(sql, (fold.scope_id, name))]
+
+
+def linked(fold: Fold, links: set[Link]) -> list[Said]:
+    """Every statement that those links lead to, however indirectly, in the log's order. No other bears on them."""
+    found: dict[tuple[int, int], Said] = {}
+    waiting, followed = set(links), set[Link]()
+    while waiting:
+        followed.add(link := waiting.pop())
+        for said in select(fold, f"{link[0]} = ?", link[1]):
+            found[said.seq, said.rank] = said
+            waiting |= said.links - followed
+    return [found[place] for place in sorted(found)]

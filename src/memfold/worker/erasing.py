@@ -1,0 +1,203 @@
+"""The questions that erase: what goes, and what is then checked."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from memfold.engine.archive import erasure
+from memfold.engine.archive.intake import tombstone
+from memfold.engine.archive.interface import Mark, Removal, StoredScope
+from memfold.engine.errors import NotFound, Unavailable
+from memfold.engine.events import SCOPE_SESSION, TICK, Source, fingerprint
+from memfold.engine.fold.projection import Fold
+from memfold.engine.redis import keys
+from memfold.engine.redis.connection import command
+from memfold.engine.redis.log import decode_entry
+from memfold.engine.times import NEVER
+from memfold.projections.facts import naming, statements, table
+from memfold.projections.facts.statements import FORGET_FACT
+from memfold.projections.results import MOST_NAMED, Erasure
+from memfold.projections.search import projection as search
+from memfold.projections.summaries import outline
+from memfold.projections.summaries.projection import RETRY
+from memfold.worker import quotas
+from memfold.worker.echoes import Echoes
+from memfold.worker.request import Handler, Request
+
+_COUNTED = ("events", "summaries", "facts", "search_documents", "answers", "embeddings")
+
+
+class _Target(Struct):
+    """Some `events` of a session, or with None all of them; or with no session, the scope.
+
+    Of a fact, the `remember()` events go, and its other statements count as never made.
+    """
+
+    session: str | None
+    events: list[str] | None = None
+    statements: list[str] = []
+    still_in: list[Source] = []
+    grave: bytes = b""
+    """Tells a fact that was forgotten from one that never was, when the question is asked again."""
+
+
+def forget(request: Request, session: str | None, event: str | None, fact: str | None, dry_run: bool) -> Erasure:
+    with request.reading(quick=False) as fold:
+        target = _of_fact(fold, fact) if fact else _Target(session, None if event is None else [event])
+        planned, before = _plan(fold, target), _counts(fold)
+        if dry_run:
+            return planned
+        _erase(request, fold, target)
+    checked = _complete(request, [(fold.scope_id, target)])
+    with request.reading() as fold:
+        after = _counts(fold)
+    removed = {name: max(count - after[name], 0) for name, count in before.items()}
+    return msgspec.structs.replace(planned, removed=planned.removed | removed, checked=checked)
+
+
+def erase_tenant(request: Request, dry_run: bool) -> Erasure:
+    """The first half of it. `finish_erasing` follows once every shard is this far, so that they share Redis's rewrite."""
+    request.wait(request.asked.unarchived)
+    receipts = [Erasure(dict.fromkeys(_COUNTED, 0), [], [])]
+    if not (shard := request.owned.shard):
+        return receipts[0]
+    for stored in [each for each in shard.archive.scopes() if each.tenant == request.scope.tenant]:
+        request.folded(shard.main, stored.id)
+        with shard.main.reading(stored.id) as fold:
+            fold.now, target = request.worker.clock(), _Target(None)
+            planned = _plan(fold, target)
+            receipts.append(msgspec.structs.replace(planned, removed=planned.removed | _counts(fold)))
+            if not dry_run:
+                _erase(request, fold, target)
+    request.worker.removals[request.owned].follow()
+    return Erasure.of_all(receipts)
+
+
+def finish_erasing(request: Request) -> list[str] | None:
+    """None if the shard has no files."""
+    if not request.owned.shard:
+        return None
+    if request.scope.tenant in request.archive.stored_by_tenant():
+        raise Unavailable("the tenant was written to during its erasure; ask again")
+    return _complete(request, [])
+
+
+def _of_fact(fold: Fold, id: str) -> _Target:
+    grave = tombstone(fold.scope, SCOPE_SESSION, fingerprint(id), b"fact")
+    if not (found := naming.statements_of(fold, id)) and not fold.archive.buried([grave]):
+        raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
+    remembered = [each.source.id for each in found if each.origin == "remember"]
+    said = [each for each in found if each.origin != "remember"]
+    still_in = list(dict.fromkeys(each.source for each in said))
+    return _Target(SCOPE_SESSION, remembered, [each.id for each in said], still_in, grave)
+
+
+def _marks(fold: Fold, target: _Target) -> list[Mark]:
+    assert target.session is not None
+    hashes = None if target.events is None else [fingerprint(id) for id in target.events]
+    return fold.archive.marks(fold.scope_id, target.session, hashes)
+
+
+def _plan(fold: Fold, target: _Target) -> Erasure:
+    archive, session = fold.archive, target.session
+    if session is None:
+        count = archive.scope(fold.scope_id).events + len(archive.marks(fold.scope_id, SCOPE_SESSION))
+        ids = [row.id for row in table.rows(fold, "1 LIMIT ?", MOST_NAMED)]
+        return Erasure({"events": count, "facts": table.count(fold)}, [], [], [], ids)
+    if target.events is None:
+        stored, going = archive.session(fold.scope_id, session), statements.select(fold, "session = ?", session)
+        named = naming.first_events(fold, session, MOST_NAMED)
+        count = stored.events or len(named) if stored else 0
+    else:
+        named = list(archive.positions(fold.scope_id, [Source(session, id) for id in target.events]))
+        count, going = len(named), naming.made_in(fold, named)
+        going += [said for id in target.statements for said in statements.select(fold, "id = ?", id)]
+    facts = naming.resting_on(fold, going)
+    return Erasure({"events": count, "facts": len(facts)}, [], target.still_in, named[:MOST_NAMED], facts[:MOST_NAMED])
+
+
+def _counts(fold: Fold) -> dict[str, int]:
+    return {
+        "summaries": sum(outline.statuses(fold).values()),
+        "facts": table.count(fold),
+        "search_documents": search.size(fold),
+        "answers": fold.archive.count("answers", fold.scope_id),
+        "embeddings": fold.archive.count("embeddings", fold.scope_id),
+    }
+
+
+def _erase(request: Request, fold: Fold, target: _Target) -> None:
+    archive, shard, session = request.archive, request.shard, target.session
+    with request.owned.publisher.lock, archive.writing():
+        if not (stored := archive.scope(fold.scope_id)).name:
+            return
+        if session is None:
+            return erasure.erase_scope(archive, stored)
+        marks, whole = _marks(fold, target), target.events is None
+        if not (marks or target.statements or (whole and archive.session(stored.id, session))):
+            return
+        archive.update_scope(stored.id, erasures=stored.erasures + 1)
+        if Echoes(fold, session, target.events, target.statements).remove():
+            shard.log(stored.scope, RETRY, None, fold.now)
+        if whole:
+            erasure.erase_session(archive, stored, session)
+        elif marks:
+            erasure.erase_events(archive, stored, session, marks)
+        _forget_statements(request, stored, target)
+        shard.log(stored.scope, TICK, None, fold.now)  # Timers that the fold sets again fire at once.
+
+
+def _forget_statements(request: Request, stored: StoredScope, target: _Target) -> None:
+    if target.grave:
+        request.archive.bury([target.grave])
+    if target.statements:
+        request.shard.log(stored.scope, FORGET_FACT, target.statements, request.worker.clock())
+        request.archive.add_removal(Removal(stored.id, stored.scope, "erased", SCOPE_SESSION, NEVER, []))
+
+
+def _complete(request: Request, erased: list[tuple[int, _Target]]) -> list[str]:
+    """Follow the erasure everywhere. Then look again, and name the stores in which nothing was found."""
+    removals, archive = request.worker.removals[request.owned], request.archive
+    last = archive.last_removal()
+    removals.follow()
+    removals.drop_done()
+    if any(number <= last for number in archive.removals()) or any(_in_archive(request, *each) for each in erased):
+        raise Unavailable("the erasure is not complete; it is resumed in the background, so ask again")
+    checked = ["archive", "views"]
+    if removals.wipe():
+        checked.append("files")
+    if request.worker.settings.rewrite_aof:
+        checked.append("aof")
+    # Of a whole scope or tenant, the keys that were not deleted are those that were appended to meanwhile.
+    appended = all(target.session is None for _, target in erased) and removals.lingering(request.scope.tenant)
+    if not appended and not any(_in_redis(request, target) for _, target in erased):
+        checked.append("redis")
+    quotas.publish(request.owned, request.shard)
+    quotas.gate(request.worker)
+    return checked
+
+
+def _in_archive(request: Request, scope_id: int, target: _Target) -> bool:
+    if target.session is None:
+        return bool(request.archive.scope(scope_id).name)
+    if target.events is None:
+        return bool(request.archive.session(scope_id, target.session))
+    return bool(request.archive.positions(scope_id, [Source(target.session, id) for id in target.events]))
+
+
+def _in_redis(request: Request, target: _Target) -> bool:
+    run, shard_keys = request.worker.redis.run, request.owned.keys
+    if target.session is None:
+        return bool(run(command("EXISTS", shard_keys.scope(request.scope))))
+    names = keys.session_keys(shard_keys.session(request.scope, target.session))
+    if target.events is None:
+        return bool(run(command("EXISTS", *names)))
+    for _, fields in run(command("XRANGE", names[1], "-", "+")):
+        with suppress(msgspec.DecodeError):
+            if decode_entry(fields.get(b"e", b"")).id in target.events:
+                return True
+    return False
+
+
+HANDLERS: list[Handler] = [forget, erase_tenant, finish_erasing]
