@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import click
+import msgspec
 import redis
 from msgspec import Struct
 from rich.console import Console
@@ -185,7 +186,8 @@ def _show_drift(console: Console, folder: Path, events: list[Event]) -> list[str
     fixture.write_events(folder, records)
     drift.check(folder, drift.Options(Settings(), update=True))
     statuses = []
-    for label, policy in (("as it was", Policy()), (f"with {_TIGHT.day}-token summaries", Policy(ceilings=_TIGHT))):
+    tight = settings.parse({"ceilings": msgspec.to_builtins(_TIGHT)}).policy
+    for label, policy in (("as it was", settings.parse({}).policy), (f"with {_TIGHT.day}-token summaries", tight)):
         fixture.write_settings(folder, Log(records, policy))
         report = drift.check(folder, drift.Options(Settings()))
         statuses.append(report.status)
