@@ -51,13 +51,13 @@ _OPTIONS = pytest.StashKey[Any]()
 
 class Drift(pytest.Item):
     def runtest(self) -> None:
-        from memfold.replay.drift import check as drift
         from memfold.replay.drift import terminal
+        from memfold.replay.drift.check import check, configured_options
 
         if _OPTIONS not in self.config.stash:  # One budget serves the whole run.
             live, update = self.config.getoption("memfold_live"), self.config.getoption("memfold_update")
-            self.config.stash[_OPTIONS] = drift.configured_options(live=live, update=update)
-        report = drift.check(self.path.parent, self.config.stash[_OPTIONS])
+            self.config.stash[_OPTIONS] = configured_options(live=live, update=update)
+        report = check(self.path.parent, self.config.stash[_OPTIONS])
         if report.failed:
             pytest.fail("\n".join(text for text, _ in terminal.lines(report)), pytrace=False)
 

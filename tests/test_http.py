@@ -84,6 +84,54 @@ def test_an_agent_gets_what_the_library_gives(http, memory):
     assert memory.sessions() == []
 
 
+def test_a_scan_finds_a_masked_key_and_a_dry_run_leaves_it(http, memory):
+    key = "sk-" + "a1B2c3D4" * 5
+    post(http, "append", session="s", messages=[user("hello"), user(f"Use {key}")], ids=["hello", "leak"])
+    (match,) = post(http, "scan", text=key)
+    assert (match["session"], match["id"], match["popped"]) == ("s", "leak", False)
+    assert post(http, "scan", scope="other", text=key) == []
+
+    planned = post(http, "forget", session="s", event="leak", dry_run=True)
+    assert planned["events"] == [{"session": "s", "id": "leak"}] and planned["checked"] == []
+    for whole in ("scope", "tenant"):
+        assert post(http, "forget", whole=whole, dry_run=True)["removed"]["events"] == 2
+    assert post(http, "scan", text=key) == [match]
+
+    assert post(http, "forget", session="s", event="leak")["events"] == planned["events"]
+    assert post(http, "scan", text=key) == []
+
+
+SPEND = """
+from memfold import Projection
+
+class Spend(Projection):
+    name = "spend"
+    schema = "CREATE TABLE spend (scope_id INTEGER, vendor TEXT, cents INTEGER)"
+
+    def apply(self, fold, event):
+        if event.kind == "purchase":
+            fold.db.run("INSERT INTO spend VALUES (?, ?, ?)", (fold.scope_id, event.data["vendor"], event.data["cents"]))
+
+    def query(self, view, vendor):
+        sql = "SELECT total(cents) FROM spend WHERE scope_id = ? AND vendor = ?"
+        return {"cents": view.db.value(sql, view.scope_id, vendor)}
+"""
+
+
+def test_a_query_is_answered_by_the_projection_for_one_scope(tmp_path, monkeypatch):
+    (tmp_path / "spend_over_http.py").write_text(SPEND)
+    monkeypatch.syspath_prepend(tmp_path)
+    paper = {"projection": "spend", "arguments": {"vendor": "paper"}}
+    with serving(tmp_path / "store", projections=["spend_over_http:Spend"]) as http:
+        for cents in (1200, 300):
+            post(http, "record", session="s", kind="purchase", data={"vendor": "paper", "cents": cents})
+        assert post(http, "query", **paper) == {"cents": 1500}
+        assert post(http, "query", scope="other", **paper) == {"cents": 0}
+        assert post(http, "query", status=404, projection="absent")["error"] == "NotFound"
+        for wrong in ({}, {"self": 1}, {"projection": "paper"}):
+            assert post(http, "query", status=422, projection="spend", arguments=wrong)["error"] == "InvalidInput"
+
+
 def test_pages_of_events_are_cut_by_size_and_miss_nothing(http, memory):
     session, pages, start = memory.session("s"), [], 0
     ids = [session.record("blob", "x" * 1_500_000).id for _ in range(4)]

@@ -17,7 +17,7 @@ from memfold.replay.drift.answers import Answers, Budget, Exchange, Live, Record
 from memfold.replay.drift.comparison import Report
 from memfold.replay.drift.detector import Finding
 from memfold.replay.drift.fixture import Baseline, Expectations, Fixture
-from memfold.replay.drift.playback import Log, Run, play
+from memfold.replay.drift.playback import Recording, Run, play
 
 RUNS = 3
 MOST_CALLS = 300
@@ -92,7 +92,7 @@ def _check(case: Fixture, options: Options, report: Report) -> None:
         _accept(case, log, sources[0].used, runs[0], expected, report)
 
 
-def _configured(log: Log, options: Options, report: Report) -> Log:
+def _configured(log: Recording, options: Options, report: Report) -> Recording:
     """The log with the user's settings in place of the fixture's."""
     own, theirs = options.settings, log.policy.flat()
     changed = {
@@ -109,12 +109,12 @@ def _configured(log: Log, options: Options, report: Report) -> Log:
     return msgspec.structs.replace(log, policy=Policy.of(theirs | changed), projections=projections)
 
 
-def events_of(log: Log) -> Callable[[Source], str]:
+def events_of(log: Recording) -> Callable[[Source], str]:
     records = {Source(record.session, record.id): record for record in log.records}
     return cache(lambda source: comparison.evidence(masked(records[source], log.policy)) if source in records else "")
 
 
-def baseline_of(log: Log, run: Run) -> Baseline:
+def baseline_of(log: Recording, run: Run) -> Baseline:
     return Baseline(run.final.places, run.final.tables, events=len(log.records))
 
 
@@ -144,7 +144,7 @@ def _vote(runs: list[list[Finding]]) -> list[Finding]:
 
 
 def _accept(
-    case: Fixture, log: Log, used: Iterable[Exchange], run: Run, expected: Expectations, report: Report
+    case: Fixture, log: Recording, used: Iterable[Exchange], run: Run, expected: Expectations, report: Report
 ) -> None:
     if log != case.log or not (case.folder / fixture.SETTINGS).exists():
         fixture.write_settings(case.folder, log)

@@ -12,12 +12,12 @@ from memfold.engine.errors import NotFound
 from memfold.engine.events import SCOPE_SESSION, TIMEZONE, Record
 from memfold.engine.secrets import masked
 from memfold.engine.settings import Policy
-from memfold.replay.drift import check as drift
 from memfold.replay.drift import expectations, fixture
 from memfold.replay.drift.answers import Archived, Recorded
+from memfold.replay.drift.check import baseline_of
 from memfold.replay.drift.fixture import FixtureError
-from memfold.replay.drift.playback import Log, play, settled
-from memfold.replay.transcripts import reading as transcripts
+from memfold.replay.drift.playback import Recording, play, settled
+from memfold.replay.transcripts import reading
 
 
 class Exported(Struct, frozen=True):
@@ -30,14 +30,16 @@ class Exported(Struct, frozen=True):
     expectations: int
 
 
-def export(folder: Path, whole: Log, session: str | None, find: Callable[[str], dict[str, Any] | None]) -> Exported:
+def export(
+    folder: Path, whole: Recording, session: str | None, find: Callable[[str], dict[str, Any] | None]
+) -> Exported:
     """`whole` holds the scope's log with the engine's own events, and `find` gives the answer under a job's key."""
     if taken := [name for name in fixture.FILES if (folder / name).exists()]:
         raise FixtureError(f"{folder / taken[0]} exists; export to a new folder, or use `memfold drift --update`")
     # The engine's events in a session hold the places of erased ones, which the keys of jobs depend on.
-    own = [r for r in whole.records if r.session != SCOPE_SESSION or transcripts.exportable(r.kind)]
+    own = [r for r in whole.records if r.session != SCOPE_SESSION or reading.exportable(r.kind)]
     own = [r for r in own if session in (None, r.session) or r.kind == TIMEZONE]
-    if not any(transcripts.exportable(record.kind) and record.kind != TIMEZONE for record in own):
+    if not any(reading.exportable(record.kind) and record.kind != TIMEZONE for record in own):
         raise NotFound("there are no events to make a fixture of")
     log = msgspec.structs.replace(whole, records=own)
     reached = max(record.logged for record in whole.records) + times.SECOND
@@ -48,14 +50,14 @@ def export(folder: Path, whole: Log, session: str | None, find: Callable[[str], 
     if log.policy.model or log.projections:
         play(log, archived)
     masking = msgspec.structs.replace(log.policy, redact="views")
-    safe = [_masked(record, masking) for record in own if transcripts.exportable(record.kind)]
+    safe = [_masked(record, masking) for record in own if reading.exportable(record.kind)]
     fixture.write_events(folder, safe)
     fixture.write_settings(folder, log)
     log, answers = fixture.load(folder, complete=False).log, Recorded(archived.used, strict=False)
     run = play(log, answers)
     expected = expectations.propose(run.final, log.policy)
     fixture.write_expectations(folder, expected)
-    fixture.write_results(folder, answers.used, drift.baseline_of(log, run))
+    fixture.write_results(folder, answers.used, baseline_of(log, run))
     unanswered = sum(each.failure is not None for each in answers.used)
     proposed = len(expected.keep) + len(expected.never)
     return Exported(len(safe), len(run.steps), len(answers.used) - unanswered, unanswered, proposed)

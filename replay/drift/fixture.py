@@ -18,8 +18,8 @@ from memfold.projections import built_in, settings
 from memfold.projections.summaries.jobs import Summarised
 from memfold.replay.drift.answers import Exchange
 from memfold.replay.drift.baseline import FACTS, LEVELS, Snapshot, level_of
-from memfold.replay.drift.playback import Log
-from memfold.replay.transcripts import reading as transcripts
+from memfold.replay.drift.playback import Recording
+from memfold.replay.transcripts import reading
 
 FORMAT = 1
 EVENTS, SETTINGS, EXPECTATIONS = "events.jsonl", "settings.toml", "expectations.toml"
@@ -72,7 +72,7 @@ class Fixture(Struct):
     """With no baseline or no expectations, it is new: `--update` makes them."""
 
     folder: Path
-    log: Log
+    log: Recording
     exchanges: list[Exchange]
     baseline: Baseline | None
     expectations: Expectations | None
@@ -143,13 +143,13 @@ def load(folder: Path, *, complete: bool = True) -> Fixture:
 
 def _records(path: Path) -> list[Record]:
     """An event's log time is its `logged`, or else its own time. Log time never goes back."""
-    with transcripts.open_text(path) as file:
+    with reading.open_text(path) as file:
         rows = ["", *file]
         file.seek(0)
-        found = list(transcripts.read(file, "session"))
+        found = list(reading.read(file, "session"))
     records: list[Record] = []
     for each in found:
-        if isinstance(each, transcripts.Problem):
+        if isinstance(each, reading.Problem):
             raise ValueError(f"line {each.line}: {each.cause}" if each.line else each.cause)
         draft, last = each.draft, records[-1].logged if records else -times.NEVER
         time = draft.time if draft.time is not None else last if records else _UNDATED
@@ -165,13 +165,13 @@ def _records(path: Path) -> list[Record]:
     return records
 
 
-def _log(records: list[Record], values: dict[str, Any]) -> Log:
+def _log(records: list[Record], values: dict[str, Any]) -> Recording:
     until = values.pop("until", None)
     parsed = settings.parse(values)
     for name in sorted(values.keys() - {*parsed.policy.flat(), "projections"}):
         raise InvalidInput(f"the setting {name!r} has no bearing on a replay; remove it")
     built_in.layout(parsed.projections)
-    return Log(records, parsed.policy, parsed.projections, None if until is None else times.micros(until))
+    return Recording(records, parsed.policy, parsed.projections, None if until is None else times.micros(until))
 
 
 class _Answers(Struct, forbid_unknown_fields=True):
@@ -194,7 +194,7 @@ def _exchanges(values: dict[str, Any]) -> list[Exchange]:
 def write_events(folder: Path, records: Iterable[Record]) -> None:
     rows, last = [], -times.NEVER
     for record in records:
-        row = transcripts.export_line(record.open())
+        row = reading.export_line(record.open())
         if record.logged != max(last, record.time):
             row = f'{row[:-1]}, "logged": "{times.moment(record.logged).isoformat()}"}}'
         rows.append(row)
@@ -202,7 +202,7 @@ def write_events(folder: Path, records: Iterable[Record]) -> None:
     _write(folder / EVENTS, "\n".join(rows))
 
 
-def write_settings(folder: Path, log: Log) -> None:
+def write_settings(folder: Path, log: Recording) -> None:
     """Only what is not a default is written, so that a fixture also meets the defaults of a new release."""
     default = settings.parse({}).policy.flat() | {"projections": (), "until": None}
     values = log.policy.flat() | {"projections": log.projections}

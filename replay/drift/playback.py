@@ -14,7 +14,7 @@ from memfold.engine.archive.sqlite import FILE, SqliteArchive
 from memfold.engine.events import Record, Scope, digest
 from memfold.engine.fold.projection import Fold, Job
 from memfold.engine.fold.shard import Shard
-from memfold.engine.model import answers as jobs
+from memfold.engine.model.answers import finish, prepare, waiting
 from memfold.engine.model.request import ModelError
 from memfold.engine.settings import Policy
 from memfold.projections import built_in
@@ -22,14 +22,14 @@ from memfold.projections.settings import tuning
 from memfold.projections.summaries.jobs import ChunkJob, RollupJob
 from memfold.projections.summaries.projection import Summaries
 from memfold.projections.summaries.tree import Node
-from memfold.replay.drift import baseline as snapshot
+from memfold.replay.drift import baseline
 from memfold.replay.drift.answers import Answers
 from memfold.replay.drift.baseline import FACTS, Place, Snapshot
 
 _SCOPE = Scope("default", "default")
 
 
-class Log(Struct, frozen=True):
+class Recording(Struct, frozen=True):
     """All that decides a replay but the model. Log time runs on to `until` after the last event."""
 
     records: Sequence[Record]
@@ -52,12 +52,12 @@ class Run(Struct, frozen=True):
     steps: list[Step]
 
 
-def settled(log: Log) -> int:
+def settled(log: Recording) -> int:
     """By when the last chunk has closed, and its day, its week and the project have been condensed."""
     return max(record.logged for record in log.records) + int(tuning(log.policy).chunk_idle * times.SECOND) + times.DAY
 
 
-def play(log: Log, answers: Answers) -> Run:
+def play(log: Recording, answers: Answers) -> Run:
     layout = built_in.layout(log.projections)
     with (
         tempfile.TemporaryDirectory(prefix="memfold-replay-") as folder,
@@ -92,16 +92,16 @@ class _Player:
     def work(self) -> None:
         shard, about = self._shard, ""
         shard.catch_up()
-        while job := next(iter(jobs.waiting(shard).values()), None):
+        while job := next(iter(waiting(shard).values()), None):
             if about:
                 self._note(about)
-            prepared, about = jobs.prepare(shard, job), _about(job)
+            prepared, about = prepare(shard, job), _about(job)
             assert prepared
             try:
                 answer, reason = self._answers.answer(about, job, prepared.work), ""
             except ModelError as error:
                 answer, reason = None, error.reason
-            jobs.finish(shard, prepared, answer, reason, self._now)
+            finish(shard, prepared, answer, reason, self._now)
             shard.catch_up()
         if shard.main.touched:
             self._note(about)
@@ -109,12 +109,12 @@ class _Player:
     def _note(self, about: str) -> None:
         self._shard.main.touched.clear()
         fold = Fold(self._shard.main.db, self._shard.archive, self._shard.archive.scope_id(_SCOPE))
-        fold.now, stored = self._now, set(snapshot.stored_nodes(fold))
+        fold.now, stored = self._now, set(baseline.stored_nodes(fold))
         nodes = [codec.thaw(data, Node) for data in stored - self._stored]
         self._stored = stored
-        found = {snapshot.name_of(node.level, node.key): snapshot.of_node(node) for node in nodes}
+        found = {baseline.name_of(node.level, node.key): baseline.of_node(node) for node in nodes}
         if any(self._places.get(name) != place for name, place in found.items()):
-            self._step(about or snapshot.in_order(found)[0], found | {FACTS: snapshot.of_facts(fold)})
+            self._step(about or baseline.in_order(found)[0], found | {FACTS: baseline.of_facts(fold)})
 
     def _step(self, label: str, found: dict[str, Place]) -> None:
         if changed := {name: place for name, place in found.items() if self._places.get(name) != place}:
@@ -122,14 +122,14 @@ class _Player:
             self._steps.append(Step(label, changed))
 
     def result(self) -> Run:
-        last = snapshot.take(self._shard.live, self._shard.archive.scope_id(_SCOPE), self._now)
+        last = baseline.take(self._shard.live, self._shard.archive.scope_id(_SCOPE), self._now)
         self._step("the end of the log", _shown(last))
         places = self._places | last.places
-        return Run(Snapshot({name: places[name] for name in snapshot.in_order(places)}, last.tables), self._steps)
+        return Run(Snapshot({name: places[name] for name in baseline.in_order(places)}, last.tables), self._steps)
 
 
 def _shown(last: Snapshot) -> dict[str, Place]:
-    return {name: place for name, place in last.places.items() if name != snapshot.SUPERSEDED}
+    return {name: place for name, place in last.places.items() if name != baseline.SUPERSEDED}
 
 
 def _about(job: Job) -> str:
@@ -137,5 +137,5 @@ def _about(job: Job) -> str:
         return f"a job of {job.projection}"
     asked: ChunkJob | RollupJob = job.open(ChunkJob | RollupJob)  # type: ignore[arg-type]
     if isinstance(asked, ChunkJob):
-        return snapshot.name_of("chunk", f"{asked.session}#{asked.start}")
-    return snapshot.name_of(asked.level, asked.key)
+        return baseline.name_of("chunk", f"{asked.session}#{asked.start}")
+    return baseline.name_of(asked.level, asked.key)

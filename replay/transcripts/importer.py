@@ -12,7 +12,7 @@ from msgspec import Struct
 from memfold.engine.errors import BacklogFull, Conflict, InvalidInput
 from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerprint
 from memfold.engine.redis.log import Draft, Receipt
-from memfold.replay.transcripts import reading as transcripts
+from memfold.replay.transcripts import reading
 from memfold.replay.transcripts.reading import Found, Problem
 
 _BATCH_EVENTS, _BATCH_BYTES = 500, 2_000_000
@@ -27,7 +27,7 @@ class Target(Protocol):
     def write(self, session: str, drafts: list[Draft]) -> list[Receipt]: ...
 
 
-class Report(Struct):
+class Imported(Struct):
     files: int = 0
     sessions: int = 0
     added: int = 0
@@ -40,7 +40,7 @@ class Report(Struct):
 def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
     """Each file, with the name for a session that it does not name itself."""
     for path in paths:
-        found = [file for file in path.rglob("*") if file.suffix.lower() in transcripts.SUFFIXES and not file.is_dir()]
+        found = [file for file in path.rglob("*") if file.suffix.lower() in reading.SUFFIXES and not file.is_dir()]
         # Names that start with ._ are macOS's notes on other files.
         for file in sorted(file for file in found if not file.name.startswith("._")) if path.is_dir() else [path]:
             yield file, file.stem
@@ -61,7 +61,7 @@ class Importer:
 
     def __init__(self, target: Target, progress: Callable[[int], None] = lambda _: None) -> None:
         self._target, self._progress = target, progress
-        self.report = Report()
+        self.report = Imported()
         self._sessions: set[str] = set()
 
     def file(self, path: Path, name: str) -> None:
@@ -70,9 +70,9 @@ class Importer:
         self._ends: dict[str, Draft] = {}
         batch: list[Found] = []
         try:
-            with transcripts.open_text(path) as file:
+            with reading.open_text(path) as file:
                 offset, item = 0, None
-                for item in transcripts.read(file, name[-200:]):
+                for item in reading.read(file, name[-200:]):
                     if isinstance(item, Problem):
                         self._problem(item.line, item.cause)
                         continue
@@ -130,9 +130,9 @@ class Importer:
         added = [f for f, receipt in zip(new, receipts, strict=True) if not receipt.duplicate]
         counted = sum(found.draft.kind != END for found in added)
         self.report.added += counted
-        tally = Counter(verdict for f, verdict in zip(batch, verdicts, strict=True) if f.draft.kind != END)
-        self.report.erased += tally["erased"]
-        self.report.known += tally.total() - tally["erased"] - tally["conflict"] - counted
+        by_verdict = Counter(verdict for f, verdict in zip(batch, verdicts, strict=True) if f.draft.kind != END)
+        self.report.erased += by_verdict["erased"]
+        self.report.known += by_verdict.total() - by_verdict["erased"] - by_verdict["conflict"] - counted
         self._sessions |= {session} - {SCOPE_SESSION}
         self.report.sessions = len(self._sessions)
         if added and not added[-1].exported:

@@ -8,13 +8,14 @@ from rich.filesize import decimal
 
 from memfold import InvalidInput, Memory, StoreError
 from memfold.cli.common import count, json_option, print_json, say, store_option
+from memfold.client.operator import Operator
 from memfold.engine.archive.backup import ARCHIVE, copy
 
 
 def _folders_of(store: str | None) -> list[Path]:
     """The shards' folders, once all that was appended so far is in them."""
     with Memory(store) as memory:
-        found = memory._run(memory._store.ask_all("location", {}, tuple[str, bytes] | None))
+        found = Operator(memory).ask_shards("location", tuple[str, bytes] | None)
     shards = [(host, Path(os.fsdecode(folder))) for host, folder in filter(None, found.values())]
     for host, folder in shards:
         if host != os.uname().nodename or not os.access(folder / ARCHIVE, os.R_OK):

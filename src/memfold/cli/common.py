@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from memfold import Event, Memory, Source
+from memfold.client.operator import Operator
 from memfold.engine.formats.messages import flatten
 
 Command = Callable[..., None]
@@ -32,8 +33,8 @@ def with_memory(command: Command) -> Command:
     @wraps(command)
     def opened(store: str | None, tenant: str | None, scope: str | None, **options: Any) -> None:
         with Memory(store, tenant, scope) as memory:
-            if (embedded := memory._store.embedded) and embedded.new:
-                say(f"Made a new store in {embedded.folder}", err=True)
+            if folder := Operator(memory).new_folder:
+                say(f"Made a new store in {folder}", err=True)
             command(memory, **options)
 
     return opened

@@ -21,14 +21,17 @@ from rich.text import Text
 from memfold import Context, Event, Fact, Hit, InvalidInput, Memory, Summary
 from memfold.cli.common import count, describe, json_option, print_json
 from memfold.cli.rebuilding import verified
+from memfold.client.operator import Operator
 from memfold.demo_log import playing, story
 from memfold.engine import codec
 from memfold.engine.events import MESSAGE, Record
 from memfold.engine.formats.messages import CLOSE, OPEN, cost
-from memfold.projections import Settings
-from memfold.replay.drift import check as drift
+from memfold.engine.settings import Settings
+from memfold.projections import settings
+from memfold.projections.settings import Ceilings
 from memfold.replay.drift import fixture, terminal
-from memfold.replay.drift.playback import Log
+from memfold.replay.drift.check import Options, check
+from memfold.replay.drift.playback import Recording
 
 _BUDGET = 2000
 _SAMPLES_A_DAY = 4
@@ -45,7 +48,7 @@ class Sample(Struct, frozen=True):
     context_tokens: int
 
 
-class Report(Struct, frozen=True):
+class Shown(Struct, frozen=True):
     store: str
     samples: list[Sample]
     context: Context
@@ -92,7 +95,7 @@ def demo(store: str | None, as_json: bool) -> None:
     _heading(console, "See it in the dashboard", "needs the 'server' extra")
     console.print(f"  memfold serve --store {shlex.quote(str(folder))}", soft_wrap=True)
     if as_json:
-        print_json(Report(str(folder), samples, context, week, facts, recalled, events, differences, statuses))
+        print_json(Shown(str(folder), samples, context, week, facts, recalled, events, differences, statuses))
     if differences:
         raise SystemExit(1)
 
@@ -130,7 +133,7 @@ def _play(memory: Memory, monday: date) -> Iterator[Sample]:
 
 def _redis_bytes(memory: Memory) -> int:
     """Of every key in the server, as the server counts them."""
-    with redis.Redis.from_url(memory._store.url) as client:
+    with redis.Redis.from_url(Operator(memory).url) as client:
         return sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter())
 
 
@@ -184,12 +187,12 @@ def _show_drift(console: Console, folder: Path, events: list[Event]) -> list[str
     _heading(console, "A replay catches a change that loses memory", "memfold drift")
     records = [Record(e.id, e.kind, codec.pack(e.data), e.time, e.time, e.session) for e in events]
     fixture.write_events(folder, records)
-    drift.check(folder, drift.Options(Settings(), update=True))
+    check(folder, Options(Settings(), update=True))
     statuses = []
     tight = settings.parse({"ceilings": msgspec.to_builtins(_TIGHT)}).policy
     for label, policy in (("as it was", settings.parse({}).policy), (f"with {_TIGHT.day}-token summaries", tight)):
-        fixture.write_settings(folder, Log(records, policy))
-        report = drift.check(folder, drift.Options(Settings()))
+        fixture.write_settings(folder, Recording(records, policy))
+        report = check(folder, Options(Settings()))
         statuses.append(report.status)
         _indented(console, f"Monday, replayed {label}: {report.status}", "red" if report.failed else "green")
         for text, _ in itertools.islice(terminal.lines(report), 1, 3 if report.failed else 1):

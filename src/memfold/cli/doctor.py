@@ -4,7 +4,8 @@ import click
 
 from memfold import Memory, StoreError, Unavailable
 from memfold.cli.common import json_option, print_json, say, store_option
-from memfold.client.doctor import Finding, examine
+from memfold.client.doctor import Finding
+from memfold.client.operator import Operator
 
 
 @click.command()
@@ -20,7 +21,7 @@ def doctor(store: str | None, as_json: bool) -> None:
     findings: list[Finding] = []
     try:
         with Memory(store) as memory:
-            findings.extend(examine(memory._store, memory._connection))
+            findings.extend(Operator(memory).examine())
     except (Unavailable, StoreError) as error:
         remedy = "check --store, and that Redis runs" if isinstance(error, Unavailable) else "see docs/operations.md"
         findings.append(Finding("store", "failure", str(error), remedy))

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from memfold import InvalidInput, MemfoldError, Memory
 from memfold.cli.common import count, json_option, print_json, say, store_option, with_memory
+from memfold.client.operator import Operator
 from memfold.engine.redis.connection import SCHEMES
 from memfold.projections import settings
 
@@ -36,13 +37,13 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[in
 @store_option
 def worker(data: Path, shards: list[int] | None, store: str | None) -> None:
     """Archive and fold what agents append to a Redis, until SIGTERM."""
-    from memfold import worker as service
+    from memfold.worker import make_worker, own_process
 
     chosen = settings.load(**{"store": store} if store else {})
     if not chosen.store.lower().startswith(SCHEMES):
         raise InvalidInput("a worker needs a Redis URL in --store or MEMFOLD_STORE; a folder runs its own worker")
-    service.own_process()
-    running = service.make_worker(chosen, data, shards)
+    own_process()
+    running = make_worker(chosen, data, shards)
 
     async def until_signal() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -62,7 +63,7 @@ def worker(data: Path, shards: list[int] | None, store: str | None) -> None:
 @json_option
 def status(memory: Memory, as_json: bool) -> None:
     """Show sizes, lag, and whatever needs attention."""
-    found = memory._run(memory._store.status())
+    found = Operator(memory).status()
     if as_json:
         return print_json(found)
     shards: list[dict[str, Any]] = found["shards"]

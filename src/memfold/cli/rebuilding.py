@@ -10,6 +10,7 @@ import click
 from memfold import MemfoldError, Memory, Unavailable
 from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
 from memfold.cli.drift import html_option, show, verbose_option, write_page
+from memfold.client.operator import Operator
 from memfold.replay.drift.comparison import Report
 from memfold.replay.rebuild import Progress, total
 
@@ -20,14 +21,11 @@ class Rebuild:
     """One generation of views on every shard that has events."""
 
     def __init__(self, memory: Memory, name: str) -> None:
-        self._memory, self._name = memory, name
+        self._operator, self._name = Operator(memory), name
         self._shards: list[int] | None = None
 
     def _ask(self, question: str, kind: Any, **arguments: Any) -> dict[int, Any]:
-        op = self._memory._store.ask_all(
-            f"rebuild_{question}", {"name": self._name, **arguments}, kind, among=self._shards
-        )
-        return self._memory._run(op)  # type: ignore[no-any-return]
+        return self._operator.ask_shards(f"rebuild_{question}", kind, self._shards, name=self._name, **arguments)
 
     def build(self, *, new_settings: bool = False) -> Progress:
         self._shards = [
@@ -131,14 +129,15 @@ def rebuild(memory: Memory, html: Path | None, verbose: bool, as_json: bool, **s
     built = aside.build(new_settings=bool(chosen))
     events, reports = count(built.total, "record"), []
     if chosen:
-        later = f", and {built.rollups:,} or more later for days, weeks and projects" * bool(built.rollups)
+        later = f", and {built.rollups:,} or more later for days, weeks and projects" if built.rollups else ""
         say(f"Folded {events} aside. It needs about {count(built.calls, 'model call')}{later}.", err=as_json)
     if chosen - {"estimate"}:
         aside.summarise()
     if "compare" in chosen:
         reports = aside.reports()
-        for report in () if as_json else reports:
-            show(report, verbose)
+        if not as_json:
+            for report in reports:
+                show(report, verbose)
         if html:
             write_page(html, reports)
     drifted = any(report.failed for report in reports)

@@ -12,35 +12,22 @@ import click
 from memfold import Event, Memory, NotFound, Unavailable
 from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
 from memfold.cli.reading import existing
-from memfold.client.operations import SessionOperations
-from memfold.client.store import LONG
+from memfold.client.operator import Operator
 from memfold.engine.events import Record
-from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.settings import Policy
-from memfold.replay.transcripts import reading as transcripts
-from memfold.replay.transcripts.importer import Importer, Report, files_in
+from memfold.replay.transcripts import reading
+from memfold.replay.transcripts.importer import Imported, Importer, files_in
 
 _SHOWN_PROBLEMS = 50
 
 
-class _Target:
-    def __init__(self, memory: Memory) -> None:
-        self._run, self._scope = memory._run, memory._operations
-
-    def judge(self, session: str, drafts: list[Draft]) -> list[str]:
-        return self._run(SessionOperations(self._scope, session).judge(drafts))  # type: ignore[no-any-return]
-
-    def write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
-        return self._run(SessionOperations(self._scope, session).write(drafts))  # type: ignore[no-any-return]
-
-
-def import_files(memory: Memory, paths: list[Path]) -> Report:
+def import_files(memory: Memory, paths: list[Path]) -> Imported:
     files = list(files_in(paths))
     if not files:
-        raise NotFound(f"there is no {', '.join(transcripts.SUFFIXES)} file in {', '.join(map(str, paths))}")
+        raise NotFound(f"there is no {', '.join(reading.SUFFIXES)} file in {', '.join(map(str, paths))}")
     with progress_bar("Importing") as update:
         update(total=sum(path.stat().st_size for path, _ in files if path.exists()))
-        importer = Importer(_Target(memory), lambda size: update(advance=size))
+        importer = Importer(Operator(memory), lambda size: update(advance=size))
         for path, name in files:
             importer.file(path, name)
     return importer.report
@@ -64,7 +51,7 @@ def import_(memory: Memory, paths: tuple[Path, ...], as_json: bool) -> None:
     It reads OpenAI chat and Responses items, Claude Code and Codex transcripts, and memfold's own export.
     """
     report = import_files(memory, list(paths))
-    if memory._store.embedded:
+    if Operator(memory).embedded:
         _wait_for_views(memory)
     for line in (*report.notes, *report.problems[:_SHOWN_PROBLEMS]):
         say(line, err=True)
@@ -87,12 +74,8 @@ def _records(memory: Memory) -> Iterator[Record]:
     """Every event of the scope, in the archive's order, the engine's own too."""
     after: int | None = 0
     while after is not None:
-        page, after = _ask(memory, "history", tuple[list[Record], int | None], after=after)
+        page, after = Operator(memory).ask("history", tuple[list[Record], int | None], after=after)
         yield from page
-
-
-def _ask(memory: Memory, question: str, kind: Any, **arguments: Any) -> Any:
-    return memory._run(memory._operations.ask(question, arguments, kind, LONG))
 
 
 def scope_log(memory: Memory, session: str | None = None) -> Iterator[Event]:
@@ -101,14 +84,14 @@ def scope_log(memory: Memory, session: str | None = None) -> Iterator[Event]:
 
 def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: bool) -> None:
     from memfold.replay.drift.export import export
-    from memfold.replay.drift.playback import Log
+    from memfold.replay.drift.playback import Recording
 
-    if memory._store.embedded:
+    if Operator(memory).embedded:
         _wait_for_views(memory)
-    policy, projections = _ask(memory, "fixture_settings", tuple[Policy, tuple[str, ...]])
-    log = Log(list(_records(memory)), policy, projections)
+    policy, projections = Operator(memory).ask("fixture_settings", tuple[Policy, tuple[str, ...]])
+    log = Recording(list(_records(memory)), policy, projections)
     with redirect_stdout(sys.stderr):
-        made = export(folder, log, session, lambda key: _ask(memory, "recorded_answer", Any, key=key))
+        made = export(folder, log, session, lambda key: Operator(memory).ask("recorded_answer", Any, key=key))
     if made.unanswered:
         advice = f"those summaries are extractive until you run `memfold drift {folder} --live --update`"
         say(f"The archive has no answer to {count(made.unanswered, 'request')}; {advice}.", err=True)
@@ -140,8 +123,8 @@ def export(memory: Memory, session: str | None, output: str | None, fixture: Pat
         existing(memory, session)
     if fixture:
         return _export_fixture(memory, fixture, session, as_json)
-    events = (event for event in scope_log(memory, session) if transcripts.exportable(event.kind))
-    lines = (transcripts.export_line(event) + "\n" for event in events)
+    events = (event for event in scope_log(memory, session) if reading.exportable(event.kind))
+    lines = (reading.export_line(event) + "\n" for event in events)
     if not output or output == "-":
         return click.open_file("-", "w", encoding="utf-8").writelines(lines)
     with TemporaryFile("w+", encoding="utf-8") as whole:  # An export that fails must not replace an earlier one.

@@ -3,6 +3,7 @@
 from typing import Any
 
 from memfold import AsyncMemory, BudgetTooSmall, InvalidInput, Memory
+from memfold.client.operator import token_counter
 from memfold.engine.formats.messages import cost
 
 
@@ -14,7 +15,7 @@ def checked(budget: int) -> int:
 
 def left_after(system: Any, budget: int, memory: Memory | AsyncMemory) -> int:
     """`system` is the prompt's content, or None."""
-    taken = cost({"content": system}, memory._store.count) if system else 0
+    taken = cost({"content": system}, token_counter(memory)) if system else 0
     if taken >= budget:
         raise BudgetTooSmall(f"the system prompt alone takes {taken:,} tokens, and the budget is {budget:,}")
     return budget - taken

@@ -118,6 +118,12 @@ async def scan(memory: Memories, given: arguments.Scan) -> Response:
     return reply(await memory(given.scope).scan(given.text))
 
 
+@router.post("/query", responses=_gives(Any))
+async def query(memory: Memories, given: arguments.QueryProjection) -> Response:
+    """Whatever the `query` method of one of your own projections returns."""
+    return reply(await memory(given.scope).query(given.projection, **given.arguments))
+
+
 @router.post("/sync", responses=_gives(None))
 async def sync(memory: Memories, given: arguments.Sync) -> Response:
     """Wait until what was appended so far is in every view."""

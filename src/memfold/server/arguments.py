@@ -77,6 +77,11 @@ class Scan(InScope):
     text: str = Field(min_length=3, description="Exactly as it was written.", examples=["ORD-1042"])
 
 
+class QueryProjection(InScope):
+    projection: Name = Field(description="The name of one of the worker's `projections`.", examples=["spend"])
+    arguments: dict[str, Any] = Field({}, description="For its `query` method.", examples=[{"vendor": "paper"}])
+
+
 class Sync(InScope):
     timeout: float = Field(30, ge=1, le=300, description="In seconds.")
 

@@ -1,0 +1,60 @@
+"""What the commands do to a store beyond the public API."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from memfold.client import doctor
+from memfold.client.memory import AsyncMemory, Memory
+from memfold.client.operations import SessionOperations
+from memfold.client.store import LONG
+from memfold.engine.redis.log import Draft, Receipt
+from memfold.engine.tokens import Counter
+
+
+class Operator:
+    """It uses the connection of an open `Memory`, and has nothing of its own to close."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._store, self._scope, self._connection = memory._store, memory._operations, memory._connection
+
+    @property
+    def url(self) -> str:
+        return self._store.url
+
+    @property
+    def embedded(self) -> bool:
+        return self._store.embedded is not None
+
+    @property
+    def new_folder(self) -> Path | None:
+        """The folder of an embedded store that was made just now."""
+        embedded = self._store.embedded
+        return embedded.folder if embedded and embedded.new else None
+
+    def status(self) -> dict[str, Any]:
+        return self._connection.run(self._store.status())
+
+    def examine(self) -> Iterator[doctor.Finding]:
+        return doctor.examine(self._store, self._connection)
+
+    def ask(self, question: str, kind: Any, **arguments: Any) -> Any:
+        """Ask the worker about the memory's scope. The answer is of type `kind`."""
+        return self._connection.run(self._scope.ask(question, arguments, kind, LONG))
+
+    def ask_shards(self, question: str, kind: Any, among: list[int] | None = None, **arguments: Any) -> dict[int, Any]:
+        """The answer of each shard's worker, by the shard's number."""
+        return self._connection.run(self._store.ask_all(question, arguments, kind, among=among))
+
+    def judge(self, session: str, drafts: list[Draft]) -> list[str]:
+        """Whether the archive would take each draft."""
+        return self._connection.run(SessionOperations(self._scope, session).judge(drafts))
+
+    def write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
+        """Log events of any kind, the engine's own too."""
+        return self._connection.run(SessionOperations(self._scope, session).write(drafts))
+
+
+def token_counter(memory: Memory | AsyncMemory) -> Counter:
+    """The one that its contexts are counted with."""
+    return memory._store.count
