@@ -9,7 +9,8 @@ from support import ROOT, run
 
 import memfold
 from memfold import cli
-from memfold.engine.settings import Settings
+from memfold.projections import settings
+from memfold.server import api
 
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.S | re.M)
 PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -23,12 +24,21 @@ def test_the_code_on_a_page_runs(page, tmp_path):
 
 
 def test_every_setting_name_and_command_is_documented():
-    assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in PAGES["settings.md"]] == []
+    assert [name for name in settings.NAMES if f"`{name}`" not in PAGES["settings.md"]] == []
     methods = [name for kind in (memfold.Memory, memfold.Session) for name in vars(kind) if not name.startswith("_")]
     assert [name for name in (*memfold.__all__, *methods) if name not in PAGES["api.md"]] == []
     for command in cli.main.list_commands(None):
         flags = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(command, "--help").stdout, re.M)) - {"--help"}
         assert [word for word in (f"memfold {command}", *flags) if word not in PAGES["cli.md"]] == []
+
+
+def test_every_route_is_documented():
+    assert [route.path for route in api.router.routes if f" {route.path}`" not in PAGES["http.md"]] == []
+
+
+def test_the_source_files_that_pages_name_exist():
+    named = re.findall(r"`((?:engine|projections|replay|src)/[\w./]*)`", "".join(PAGES.values()))
+    assert named and [path for path in named if not (ROOT / path).exists()] == []
 
 
 def test_links_between_pages_lead_somewhere():

@@ -110,7 +110,8 @@ class Spend(Projection):
 
     def apply(self, fold, event):
         if event.kind == "purchase":
-            fold.db.run("INSERT INTO spend VALUES (?, ?, ?)", (fold.scope_id, event.data["vendor"], event.data["cents"]))
+            row = (fold.scope_id, event.data["vendor"], event.data["cents"])
+            fold.db.run("INSERT INTO spend VALUES (?, ?, ?)", row)
 
     def query(self, view, vendor):
         sql = "SELECT total(cents) FROM spend WHERE scope_id = ? AND vendor = ?"
