@@ -10,7 +10,7 @@ from support import ROOT, conversation, run, stored, text_of, user
 
 from memfold import Memory, StoreError
 from memfold.engine import codec, times
-from memfold.engine.archive import sqlite as archive
+from memfold.engine.archive import schema
 from memfold.projections.summaries.summariser import Summarised
 from memfold.replay import rebuild
 
@@ -71,9 +71,9 @@ def test_a_failed_backup_leaves_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
 
-@pytest.mark.parametrize("number", range(1, archive.FORMAT + 1))
-def test_a_store_of_each_format_opens_whole(open_memory, model, clock, url, tmp_path, number):
-    data = shutil.copytree(ROOT / "fixtures" / f"store-{number}", tmp_path / "data")
+@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "fixtures").glob("store-*")))
+def test_a_store_of_each_released_format_opens_whole(open_memory, model, clock, url, tmp_path, name):
+    data = shutil.copytree(ROOT / "fixtures" / name, tmp_path / "data")
     expected = json.loads((data / "expected.json").read_text(encoding="utf-8"))
     clock.skipped = expected["made"] - times.now()
     memory = open_memory(**stored.SETTINGS)
@@ -102,6 +102,6 @@ def test_a_store_of_each_format_opens_whole(open_memory, model, clock, url, tmp_
 def test_a_newer_format_is_refused(start_worker, tmp_path):
     for path in shutil.copytree(ROOT / "fixtures" / "store-1", tmp_path / "data").glob("*/archive.db"):
         with closing(sqlite3.connect(path)) as db, db:
-            db.execute("UPDATE _meta SET value = ? WHERE key = 'format'", (str(archive.FORMAT + 1),))
+            db.execute("UPDATE _meta SET value = ? WHERE key = 'format'", (str(schema.FORMAT + 1),))
     with pytest.raises(StoreError, match="upgrade memfold"):
         start_worker()

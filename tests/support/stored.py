@@ -17,8 +17,7 @@ import msgspec
 from memfold import Memory
 from memfold.embedded.server import Server, find_server
 from memfold.engine import times
-from memfold.engine.archive import backup
-from memfold.engine.archive import sqlite as archive
+from memfold.engine.archive import backup, schema
 from support import ROOT, Clock, RunningWorker, assistant, conversation, eventually, user
 from support.model import FakeModel
 
@@ -89,4 +88,4 @@ def make(target):
 
 
 if __name__ == "__main__":
-    make(ROOT.resolve() / "fixtures" / f"store-{archive.FORMAT}")
+    make(ROOT.resolve() / "fixtures" / f"store-{schema.FORMAT}")
