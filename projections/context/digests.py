@@ -39,6 +39,7 @@ class Digests:
             size=end.size - floor.size,
             oldest=floor.logged,
             base=with_policy(fold, base),
+            recent=work_state.recent_bases(fold, session, progress),
             front=codec.freeze(front_at(fold, session)),
             system=progress.system,
         )

@@ -14,6 +14,7 @@ from memfold.engine.redis.connection import Op, script
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter
 from memfold.projections.context.assembly import Context, assemble
+from memfold.projections.context.turns import OutOfReach
 from memfold.projections.context.window import Window
 from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
 from memfold.projections.work_state.timeline import Base, Mark
@@ -22,6 +23,9 @@ Asker = Callable[[str, Any, Any], Op[Any]]
 """Asks the scope's worker: a question's name, its arguments and the type of its answer."""
 
 RECALLED = 40
+_FIRST_REACH = 1.0
+"""How many budgets' worth of events a new reader fetches, before the newest base. Too few cost a second read."""
+_FURTHER = 4
 
 
 class Reader:
@@ -51,11 +55,22 @@ class Reader:
                 hits = yield from ask("recall", Query(query, RECALLED, publish=True), list[Hit])
             except Unavailable:  # A context is still useful with no worker.
                 missing.append("recall")
-        lag = yield from self._refresh(ask)
+        reach = max(int(budget * _FIRST_REACH), 1)
+        while True:
+            try:
+                context = yield from self._context(ask, budget, query, hits, reach)
+            except OutOfReach:
+                reach *= _FURTHER
+                self._known[1] = b""  # With no last entry, the stream is read anew.
+            else:
+                return msgspec.structs.replace(context, incomplete=missing) if missing else context
+
+    def _context(self, ask: Asker, budget: int, query: str | None, hits: list[Hit], reach: int) -> Op[Context]:
+        lag = yield from self._refresh(ask, reach)
+        self._window.check_reach()
         yield from self._fill(self._window, ask, budget)
         front = self._scope.front_of(self._front, self._window.timeline.visit)
-        context = assemble(self._window, budget, front, None if query is None else self._scope.rules, hits, lag)
-        return msgspec.structs.replace(context, incomplete=missing) if missing else context
+        return assemble(self._window, budget, front, None if query is None else self._scope.rules, hits, lag)
 
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
@@ -82,8 +97,8 @@ class Reader:
             if body is not None:
                 window.fill(slot, body)
 
-    def _refresh(self, ask: Asker, restored: int = 0) -> Op[int]:
-        reply = yield from script(lua.READ, self._keys, *self._known, self._places)
+    def _refresh(self, ask: Asker, reach: int, restored: int = 0) -> Op[int]:
+        reply = yield from script(lua.READ, self._keys, *self._known, self._places, reach)
         if isinstance(reply, int):
             return reply
         if reply is None or (not restored and reply[4] and reply[4][5]):
@@ -96,13 +111,13 @@ class Reader:
                     raise Unavailable(
                         f"session {self._session!r} has left Redis and is in the archive: {error}"
                     ) from None
-            return (yield from self._refresh(ask, restored + 1))
-        lag, version, stamps, whole, digests, entries = reply
+            return (yield from self._refresh(ask, reach, restored + 1))
+        lag, version, stamps, whole, digests, entries, recent, start = reply
         if digests:
             floor, base, system, front, scope, _ = digests
             if whole:
-                start = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
-                self._window = Window(self._session, start, self._policy, self._count)
+                at_floor = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
+                self._window = Window(self._session, at_floor, self._policy, self._count, recent, start)
             if system:
                 position, payload = msgspec.msgpack.decode(system)
                 if not self._window.system or self._window.system[0] < position:

@@ -16,6 +16,10 @@ _NO_RESULT = "[no result was recorded for this call]"
 _LATE_RESULT_REACH = 6
 
 
+class OutOfReach(Exception):
+    """The context depends on hot events from before those that were read."""
+
+
 class Slot:
     """A hot event. `shown` is as it was given and `masked` is for the work state; if large, both are previews."""
 
@@ -110,9 +114,21 @@ class Turn:
         return None
 
 
+class _Edge(Turn):
+    """The first turn of a stream that was read in part. It may have begun earlier, and others come before it."""
+
+    def _items(self, data_of: Any) -> list[Item]:
+        raise OutOfReach
+
+
 class Turns(list[Turn]):
     revision = 0
     """Counts the changes to turns other than the last."""
+    lacks_call = False
+    """A result may answer a call from before the events that were read."""
+
+    def __init__(self, partial: bool = False) -> None:
+        self._partial = partial
 
     def add(self, slot: Slot, count: Counter) -> None:
         message = slot.shown.message
@@ -126,7 +142,10 @@ class Turns(list[Turn]):
             turn.said.append(slot)
             turn.unanswered += [(call.id, slot.shown.data) for call in message.calls]
         else:
-            self.append(turn := Turn(slot, count, aside=message.role in ("tool", "record")))
+            if self._partial and message.results and sum(not each.aside for each in self) <= _LATE_RESULT_REACH:
+                self.lacks_call = True
+            kind = _Edge if self._partial and not self else Turn
+            self.append(turn := kind(slot, count, aside=message.role in ("tool", "record")))
         turn.changed()
 
     def _caller(self, ids: list[str]) -> Turn | None:

@@ -12,20 +12,32 @@ from memfold.engine.formats.messages import Item
 from memfold.engine.redis.log import Entry, decode_entry
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter, estimate
-from memfold.projections.context.turns import Slot, Turns
+from memfold.projections.context.turns import OutOfReach, Slot, Turns
+from memfold.projections.work_state.recent import RecentBases
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Base, Timeline
 
 
 class Window:
-    """It trims itself by the worker's own rule, so what it holds does not depend on when the worker last ran."""
+    """It trims itself by the worker's own rule, so what it holds does not depend on when the worker last ran.
 
-    def __init__(self, session: str, base: Base, policy: Policy, count: Counter) -> None:
+    `base` is at the stream's floor. With `start`, the position of one of the `recent` bases, the window lacks the
+    events before that, and whatever would depend on them raises `OutOfReach`.
+    """
+
+    def __init__(
+        self, session: str, base: Base, policy: Policy, count: Counter, recent: bytes | None = None, start: int = 0
+    ) -> None:
         self.session, self.policy, self.count = session, base.policy or policy, count
         before = base.timeline or Timeline()
         self.timeline = Timeline(copy.copy(base.mark), logged=before.logged, visit=before.visit)
+        self._recent = RecentBases.unpack(recent)
+        if (later := self._recent.newest(base.mark.position, start)) and later.timeline:
+            base, self.timeline = later, later.timeline
+        self._start = base.mark.position
+        """The position of the first slot."""
         self.slots: list[Slot] = []
-        self.turns = Turns()
+        self.turns = Turns(self._partial)
         self.system: tuple[int, Item] | None = None
         """The newest system prompt, and its position."""
         self.memo: dict[Any, Any] = {}
@@ -37,6 +49,14 @@ class Window:
     @property
     def floor(self) -> int:
         return self.timeline.floor.position
+
+    @property
+    def _partial(self) -> bool:
+        return self._start > self.floor
+
+    def check_reach(self) -> None:
+        if self._partial and (self.turns.lacks_call or not self.turns):
+            raise OutOfReach
 
     def add(self, packed: bytes, logged: bytes | int, stream_id: bytes = b"") -> None:
         floor = self.floor
@@ -52,16 +72,18 @@ class Window:
             self.offer_system(slot.shown.position, None if slot.large else slot.shown.data)
         elif slot.large:
             self._large.append(slot)
-        if dropped := self.floor - floor:
+        if self.floor > floor:
+            dropped = max(self.floor - self._start, 0)
+            self._start += dropped
             self._trimmed += self.slots[:dropped]
             del self.slots[:dropped]
             self._large = [kept for kept in self._large if kept.shown.position >= self.floor]
-            self.turns = Turns()
+            self.turns = Turns(self._partial)
             for kept in self.slots:
                 self.turns.add(kept, self.count)
             self.memo.clear()
             if len(self._trimmed) > self.policy.stream_events:
-                self.state_at(self.floor)
+                self._fold_trimmed()
 
     def _slot(self, entry: Entry, logged: int, stream_id: bytes) -> Slot:
         """Read an entry, and put it on the timeline."""
@@ -100,15 +122,23 @@ class Window:
                 turn.changed()
         self.turns.revision += 1
 
-    def state_at(self, position: int) -> WorkState:
-        """The work state just before `position`. It is only good until the next call."""
+    def _fold_trimmed(self) -> None:
         for slot in self._trimmed:
             _update(self._base, slot.masked)
         self._trimmed = []
+
+    def state_at(self, position: int) -> WorkState:
+        """The work state just before `position`. It is only good until the next call."""
+        if position < self._start:
+            raise OutOfReach
         reached, state = self._ahead
-        if not self.floor <= reached <= position:
-            reached, state = self.floor, codec.thaw(codec.freeze(self._base), WorkState)
-        for slot in self.slots[reached - self.floor : position - self.floor]:
+        usable = self._start <= reached <= position
+        if nearer := self._recent.newest(reached if usable else self._start, position):
+            reached, state = nearer.mark.position, nearer.state
+        elif not usable:
+            self._fold_trimmed()
+            reached, state = self._start, codec.thaw(codec.freeze(self._base), WorkState)
+        for slot in self.slots[reached - self._start : position - self._start]:
             _update(state, slot.masked)
         self._ahead = (position, state)
         return state

@@ -1,5 +1,8 @@
 """The work-state projection: each session's state now, and at the start of each block of its events."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 from msgspec import Struct, field
 
 from memfold.engine import codec, times
@@ -8,6 +11,7 @@ from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.projections.settings import tuning
 from memfold.projections.work_state.notes import Note
+from memfold.projections.work_state.recent import RecentBases, may_start_at
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Base, Timeline, hot_form
 
@@ -46,7 +50,8 @@ class WorkStates(Projection):
     schema = """
         CREATE TABLE bases (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
-            UNIQUE (scope_id, session, position))
+            UNIQUE (scope_id, session, position));
+        CREATE TABLE recent_bases (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session))
     """
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -64,19 +69,24 @@ class WorkStates(Projection):
             base = Base(timeline.next_mark(hot), progress.state, progress.system, timeline=timeline)
             row = (fold.scope_id, event.session, base.mark.position, progress.fresh_from, codec.freeze(base))
             fold.db.run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", row)
+        if may_start_at(hot, timeline) and (recent := _recent(fold, event.session)).due(timeline.end.offset):
+            recent.add(Base(timeline.next_mark(hot), progress.state, timeline=timeline), timeline.floor.position)
         timeline.add(hot, fold.policy)
         if hot.message.role == "system":
             progress.system = event.position
         if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
             progress.state = kept.state
         progress.expires = event.logged + int(tuning(fold.policy).lifetimes.session * times.DAY)
-        fold.cache[event.session] = progress
+        fold.cache.setdefault("progress", {})[event.session] = progress
         fold.emit(NOTED, Noted(event, progress.state.update(hot), progress.state))
 
     def flush(self, fold: Fold) -> None:
-        for session, progress in fold.cache.items():
+        for session, progress in fold.cache.get("progress", {}).items():
             if progress.expires < times.NEVER:
                 fold.set_timer(session, progress.expires)
+        for session, recent in fold.cache.get("recent", {}).items():
+            if recent.changed:
+                _save_recent(fold, session, recent)
         fold.cache.clear()
 
     def _expire(self, fold: Fold, session: str, progress: Progress) -> None:
@@ -90,6 +100,7 @@ class WorkStates(Projection):
             base = codec.thaw(stored, Base)
             base.state = WorkState()
             run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", (*key, position, progress.fresh_from, codec.freeze(base)))
+        _drop_recent(fold, session, 0)
         fold.touched.add(session)
 
     def on_removal(self, fold: Fold, removal: Removal) -> int | None:
@@ -98,6 +109,7 @@ class WorkStates(Projection):
         base, fresh_from = _checkpoint(fold, session, -1 if removal.positions is None else removal.start)
         sql = "DELETE FROM bases WHERE scope_id = ? AND session = ? AND position >= ?"
         fold.db.run(sql, (fold.scope_id, session, base.mark.position))
+        _drop_recent(fold, session, base.mark.position)
         fold.cancel_timer(session)
         if base.timeline:
             fold.replace(self.name, session, Progress(base.timeline, base.state, base.system, fresh_from))
@@ -118,6 +130,40 @@ class WorkStates(Projection):
                 state = kept.state
             state.update(hot_form(event, fold.policy))
         return Kept(state)
+
+    def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
+        return {"recent_bases": ()}  # Which of them are left depends on what was removed, and when.
+
+
+def _stored_recent(fold: Fold, session: str) -> bytes | None:
+    sql = "SELECT data FROM recent_bases WHERE scope_id = ? AND session = ?"
+    return fold.db.value(sql, fold.scope_id, session)  # type: ignore[no-any-return]
+
+
+def _recent(fold: Fold, session: str) -> RecentBases:
+    opened: dict[str, RecentBases] = fold.cache.setdefault("recent", {})
+    if session not in opened:
+        opened[session] = RecentBases.unpack(_stored_recent(fold, session))
+    return opened[session]
+
+
+def _save_recent(fold: Fold, session: str, recent: RecentBases) -> None:
+    if recent:
+        fold.db.run("REPLACE INTO recent_bases VALUES (?, ?, ?)", (fold.scope_id, session, recent.pack()))
+    else:
+        fold.db.run("DELETE FROM recent_bases WHERE scope_id = ? AND session = ?", (fold.scope_id, session))
+
+
+def _drop_recent(fold: Fold, session: str, start: int) -> None:
+    recent = _recent(fold, session)
+    recent.keep(0, start)
+    _save_recent(fold, session, fold.cache["recent"].pop(session))
+
+
+def recent_bases(fold: Fold, session: str, progress: Progress) -> bytes:
+    """Packed. There are none while hot events are from before an expiry, since a reader folds those too."""
+    usable = progress.fresh_from <= progress.timeline.floor.position
+    return (usable and _stored_recent(fold, session)) or RecentBases([]).pack()
 
 
 def _checkpoint(fold: Fold, session: str, position: int) -> tuple[Base, int]:

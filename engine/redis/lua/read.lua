@@ -2,7 +2,8 @@
 -- Reads what a context needs, less what the caller already has, and renews the session's TTL.
 -- KEYS: session, stream, ids, bodies, scope, seen, owner, shard state, roster
 -- ARGV: the version, last stream id, its log time and the digest stamps that the caller has; then as JSON, for the
---       session and for the scope: bucket and mark in the roster, and Bloom bits
+--       session and for the scope: bucket and mark in the roster, and Bloom bits; then how many tokens
+--       before the newest recent base a caller that starts anew wants to start
 -- Returns nil if the session must be restored, and only the count of unarchived events if nothing is new.
 local session, stream, ids, bodies, scope, seen, owner, state, roster = unpack(KEYS)
 local version, length, cold, last, archived, ttl, deadline, stamp = unpack(redis.call('HMGET', session,
@@ -34,7 +35,24 @@ if not whole then
   local mine = table.remove(entries, 1)
   whole = not mine or mine[1] ~= ARGV[2] or mine[2][2] ~= ARGV[3]
 end
-if whole then entries = redis.call('XRANGE', stream, '-', '+') end
+local recent, start = false, 0
+if whole then
+  local floor
+  floor, recent = unpack(redis.call('HMGET', session, 'floor', 'recent'))
+  local places = recent and cjson.decode(string.sub(recent, 1, string.find(recent, '\n', 1, true))) or {}
+  for _, place in ipairs(places) do
+    local position, offset = unpack(place)
+    if position > tonumber(floor) and places[#places][2] - offset >= tonumber(ARGV[6]) then start = position end
+  end
+  if start == 0 then
+    entries = redis.call('XRANGE', stream, '-', '+')
+  else
+    -- An entry's id does not tell its position, so they are counted from the end.
+    local newest_first = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', floor + length - start)
+    entries = {}
+    for i = #newest_first, 1, -1 do entries[#entries + 1] = newest_first[i] end
+  end
+end
 for i, entry in ipairs(entries) do entries[i] = {entry[1], entry[2][2] or '0', entry[2][4] or ''} end
 
 local scope_stamp = redis.call('HGET', scope, 'stamp')
@@ -55,4 +73,4 @@ if ttl and last == archived then
 end
 local lag = version and last - archived or 0
 if #entries == 0 and not digests then return lag end
-return {lag, version or '', stamps, whole and 1 or 0, digests, entries}
+return {lag, version or '', stamps, whole and 1 or 0, digests, entries, recent, start}
