@@ -119,15 +119,17 @@ class Spend(Projection):
 """
 
 
-def test_a_query_is_answered_by_the_projection_for_one_scope(tmp_path, monkeypatch):
+def test_a_query_is_answered_by_the_projection_for_one_scope_of_one_tenant(tmp_path, monkeypatch):
     (tmp_path / "spend_over_http.py").write_text(SPEND)
     monkeypatch.syspath_prepend(tmp_path)
     paper = {"projection": "spend", "arguments": {"vendor": "paper"}}
-    with serving(tmp_path / "store", projections=["spend_over_http:Spend"]) as http:
+    with serving(tmp_path / "store", TOKENS, projections=["spend_over_http:Spend"]) as http:
+        http.headers.update(bearer("acme"))
         for cents in (1200, 300):
             post(http, "record", session="s", kind="purchase", data={"vendor": "paper", "cents": cents})
         assert post(http, "query", **paper) == {"cents": 1500}
         assert post(http, "query", scope="other", **paper) == {"cents": 0}
+        assert post(http, "query", bearer("globex"), **paper) == {"cents": 0}
         assert post(http, "query", status=404, projection="absent")["error"] == "NotFound"
         for wrong in ({}, {"self": 1}, {"projection": "paper"}):
             assert post(http, "query", status=422, projection="spend", arguments=wrong)["error"] == "InvalidInput"
@@ -269,6 +271,7 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
     reads = {
         "/v1/context": step | {"query": "launch"},
         "/v1/recall": place | {"query": "launch"},
+        "/v1/scan": place | {"text": "hello"},
         "/v1/scopes": {},
         "/v1/sessions": place,
         "/v1/events": step,
@@ -280,7 +283,7 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
         "/dashboard/context": step | {"as_of": "1"},
     }
     methods = {route.path: min(route.methods) for route in (*api.router.routes, *dashboard.router.routes)}
-    others = {f"/v1/{name}" for name in ("append", "record", "end", "remember", "forget", "sync", "stats")}
+    others = {f"/v1/{name}" for name in ("append", "record", "end", "remember", "forget", "sync", "stats", "query")}
     assert methods.keys() == reads.keys() | others, "a new route needs a case here"
 
     def seen(headers):
