@@ -12,7 +12,7 @@ from support import eventually, run, text_of, user
 from support.model import bag_of_words
 
 from memfold import Conflict, Memory, NotFound
-from memfold.engine import times
+from memfold.engine import codec, times
 
 STORES = ("model", "retention", "projection", "removals", "unarchived", "backup")
 
@@ -154,6 +154,20 @@ def test_a_fact_is_forgotten_by_the_id_that_the_release_gave_it(copy_of, url, na
     run("verify", store=url)
 
 
+@pytest.mark.parametrize("name", ["model", "retention"])
+def test_a_session_is_forgotten_with_what_the_model_wrote_of_it(copy_of, url, name):
+    memory = copy_of(name).open(with_model=False)
+
+    def shown():
+        return " ".join(each.text for each in (*memory.facts(history=True), *contents.summaries(memory).values()))
+
+    assert "Halvorsen" in shown()
+    memory.forget(session="onboarding")
+    memory.sync()
+    assert "Halvorsen" not in shown()
+    run("verify", store=url)
+
+
 def test_a_degraded_chunk_can_still_be_retried(copy_of):
     memory = copy_of("model").open()
     assert memory.retry() == 1
@@ -187,6 +201,19 @@ def test_contexts_are_read_from_released_keys_before_a_worker_starts_and_after(c
         for name, released in expected["contexts"].items():
             eventually(lambda name=name: memory.session(name).context(8000).lag == 0, 10)
             assert released["messages"][-1] in memory.session(name).context(8000).messages
+
+
+def test_no_session_key_keeps_a_released_briefing(copy_of, client):
+    """It quotes other sessions, and an erasure of those would not look there."""
+
+    def briefings():
+        fronts = [client.hget(key, "front") for key in client.scan_iter("memfold:*:s:*", _type="hash")]
+        return [line for front in fronts if front for part in codec.thaw(front, list)[:2] for line in part]
+
+    store = copy_of("unarchived")
+    assert briefings()
+    store.open()
+    eventually(lambda: not briefings(), 10)
 
 
 def test_appends_join_released_keys_before_a_worker_starts(copy_of, url):
