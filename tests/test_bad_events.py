@@ -8,13 +8,12 @@ from support import assistant, call, conversation, eventually, result, run, text
 
 from memfold import Memory, Projection
 from memfold.engine import batches, codec, secrets
-from memfold.engine.archive.sqlite import Archive
+from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.events import Scope
-from memfold.engine.fold.shard import Shard
-from memfold.engine.fold.view import View
-from memfold.engine.redis import keys, log
-from memfold.engine.redis import publisher as relay
+from memfold.engine.fold.delivery import Delivery
+from memfold.engine.redis import keys, log, publisher
 from memfold.projections.context.digests import Digests
+from memfold.projections.summaries.projection import Summaries
 from memfold.projections.work_state.state import WorkState
 
 SCOPE = Scope("default", "default")
@@ -153,7 +152,7 @@ def test_a_full_disk_parks_nothing(agent, start_worker, monkeypatch, url):
         error.sqlite_errorcode = sqlite3.SQLITE_FULL
         return error
 
-    for owner, name in ((Archive, "add"), (WorkState, "update"), (Digests, "session")):
+    for owner, name in ((SqliteArchive, "add"), (WorkState, "update"), (Digests, "session")):
         failures = [True] * 2
         raise_in(monkeypatch, owner, name, lambda *_, left=failures: left and left.pop(), full)
     session = write_three(agent)
@@ -204,7 +203,7 @@ def test_an_event_whose_state_cannot_be_saved_is_parked(open_memory, client, url
 def test_an_event_that_cannot_be_restored_leaves_a_notice(memory, client, url, monkeypatch):
     session = write_three(memory)
     memory.sync()
-    raise_in(monkeypatch, relay, "make_entry", lambda id, *_: id == "bad")
+    raise_in(monkeypatch, publisher, "make_entry", lambda id, *_: id == "bad")
     for _ in range(2):
         client.delete(STATE, STREAM, IDS)
         before, notice, after = session.context().messages[-3:]
@@ -240,7 +239,7 @@ def test_a_digest_that_cannot_be_made_stops_neither_trimming_nor_erasure(open_me
 def test_model_work_that_raises_is_degraded_and_holds_up_no_other(open_memory, model, monkeypatch):
     memory = open_memory(model="any")
     with monkeypatch.context() as patch:
-        raise_in(patch, Shard, "prepare", lambda *_: True)
+        raise_in(patch, Summaries, "prepare", lambda *_: True)
         memory.session("s").extend(conversation(3))
         memory.session("s").end()
         memory.sync()
@@ -265,8 +264,8 @@ def test_a_message_that_was_taken_back_reaches_a_projection_masked(open_memory, 
     session.append(user(f"Use {KEY} for ACME-4711"))
     getattr(session, take_back)()
     memory.sync()
-    with (shard := memory.worker.shard).lock:
-        copies = str(shard.live.views["view-copies"].db.run("SELECT data FROM copies").fetchall())
+    with (view := memory.worker.shard.live.views["view-copies"]).lock:
+        copies = str(view.db.run("SELECT data FROM copies").fetchall())
     assert "Use [REDACTED] for [REDACTED]" in copies
     assert KEY not in copies
 
@@ -275,14 +274,14 @@ def test_a_message_that_was_taken_back_reaches_a_projection_masked(open_memory, 
 @pytest.mark.parametrize("appends", ["one", "many"])
 def test_a_batch_is_limited_by_its_expanded_size(agent, start_worker, client, url, monkeypatch, appends, output_bytes):
     """Small outputs are inside the archive's segments, and large ones apart."""
-    limit, sizes, fold = 200_000, [], View._fold
+    limit, sizes, fold = 200_000, [], Delivery.fold
 
-    def measured(view, batch):
-        sizes.append(sum(len(record.payload) for _, record in batch[:-1]))
-        fold(view, batch)
+    def measured(delivery, batch):
+        sizes.append(sum(len(record.payload) for record in batch[:-1]))
+        return fold(delivery, batch)
 
     monkeypatch.setattr(batches, "BATCH_BYTES", limit)
-    monkeypatch.setattr(View, "_fold", measured)
+    monkeypatch.setattr(Delivery, "fold", measured)
     outputs = [result(f"c{number}", f"{number} " + "la " * (output_bytes // 3)) for number in range(30)]
     if appends == "one":
         agent.session("s").extend(outputs)

@@ -93,7 +93,7 @@ def test_an_idle_session_leaves_no_key_and_the_worker_brings_it_back(agent, star
     worker.stop()
     eventually(lambda: not client.keys("*:[sc]:*"))
     lasting = {key.decode().rpartition(":")[2] for key in client.keys("*") if client.ttl(key) == -1}
-    assert lasting <= {"store", "feed", "state", "seen", "roster", "usage"}
+    assert lasting <= {"store", "feed", "archived", "state", "seen", "roster", "usage"}
     with pytest.raises(Unavailable, match=r"has left Redis.*memfold worker"):
         agent.session("s").context()
     assert agent.session("new").context().messages == []
@@ -284,7 +284,7 @@ def test_a_locked_shard_takes_few_threads_and_holds_up_no_other_shard(memory):
     other = next(name for name in "abcdefgh" if keys.shard_of(Scope("default", name), 2) != keys.shard_of(SCOPE, 2))
     callers = 3 * answering.MOST_THREADS
     with ThreadPoolExecutor(callers) as pool:
-        with memory.worker.shard.lock:
+        with memory.worker.shard.archive.writing():
             asked = [pool.submit(memory.sessions) for _ in range(callers)]
             eventually(lambda: len(memory.worker.worker._answering) == callers)
             eventually(lambda: answering_threads() == answering.MOST_THREADS)
@@ -317,7 +317,7 @@ def test_a_worker_that_was_overtaken_trims_nothing(agent, start_worker, client, 
     old = start_worker()
     names = write(agent, 0, 3)
     agent.sync()
-    with old.shard.lock:  # As good as paused.
+    with old.owned.publisher.lock, old.shard.main.lock, old.shard.archive.writing():  # As good as paused.
         shutil.copytree(tmp_path / "data", tmp_path / "copy")
         client.hset(SHARD.state, "worker", "another:1")
         client.set(SHARD.owner, "another:1")
@@ -393,15 +393,16 @@ def test_a_clean_restart_reports_nothing(memory, start_worker, url):
     assert incidents(url) == {}
 
 
-@pytest.mark.parametrize("group", ["archive", "search"])
-def test_a_lost_consumer_group_loses_nothing(memory, client, group):
+@pytest.mark.parametrize(("stream", "group"), [(SHARD.feed, "archive"), (SHARD.archived, "built-in")])
+def test_a_lost_consumer_group_loses_nothing(memory, client, stream, group):
     names = write(memory, 0, 3)
-    groups = {each["name"] for each in client.xinfo_groups(SHARD.feed)}
-    assert client.xgroup_destroy(SHARD.feed, group)
+    groups = {each["name"] for each in client.xinfo_groups(stream)}
+    assert client.xgroup_destroy(stream, group)
     names += write(memory, 3, 6)
     assert archived(memory) == names
-    eventually(lambda: {each["name"] for each in client.xinfo_groups(SHARD.feed)} == groups)
-    assert client.xpending(SHARD.feed, "archive")["pending"] == 0
+    eventually(lambda: {each["name"] for each in client.xinfo_groups(stream)} == groups)
+    assert memory.recall("e5")
+    eventually(lambda: client.xpending(stream, group)["pending"] == 0)
 
 
 @pytest.mark.parametrize("damage", [{"t": "1", "e": "junk"}, {"t": b"\xff", "e": ""}, {"other": "1"}, None])
@@ -415,6 +416,7 @@ def test_a_damaged_entry_is_reported_and_costs_only_itself(agent, start_worker, 
             client.xadd(STREAM, fields, id)
     del names[place]
     start_worker()
+    agent.sync()
     assert archived(agent) == names
     assert agent.session("s").context().messages[-2:] == [user(f"note {name}") for name in names]
     assert incidents(url)["gap"].startswith("1 events")

@@ -65,13 +65,13 @@ class Removals:
             if any(removal.cause == "erased" for removal in removals.values()):
                 self._in_aof = time.monotonic()
 
-    def drop_done(self, patience: float = _VIEW_PATIENCE) -> None:
+    def drop_done(self, patience: float | None = None) -> None:
         """Have every view deal with the removals, and then forget them. A view that hangs makes this raise."""
         shard = self._owned.open()
         shard.drop_unrun_views()
         for view in shard.views():
             if view.removal < shard.archive.last_removal():
-                with view.locked(patience):
+                with view.locked(_VIEW_PATIENCE if patience is None else patience):
                     view.take_removals()
         with self._dropping, shard.archive.writing():
             dealt_with = min(view.removal for view in shard.views())

@@ -40,10 +40,14 @@ class RunningWorker:
             self._stack = stack.pop_all()
 
     @property
-    def shard(self):
+    def owned(self):
         """The one shard that has events."""
-        (shard,) = [owned.shard for owned in self.worker.shards if owned.shard]
-        return shard
+        (owned,) = [owned for owned in self.worker.shards if owned.shard]
+        return owned
+
+    @property
+    def shard(self):
+        return self.owned.shard
 
     def tick(self):
         """Fire the timers that the clock has made due."""

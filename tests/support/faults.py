@@ -9,7 +9,9 @@ import sqlite3
 import threading
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -20,13 +22,14 @@ from memfold.engine.events import Scope
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.log import decode_entry
 from memfold.engine.sqlite import database
-from support import assistant, eventually, user
+from support import assistant, eventually, text_of, user
 from support.model import FakeModel, Raw, faithful
 from support.processes import LOOPBACK, Cluster, Node, Proxy, WorkerProcess, paused
 
 SHARDS, TIMEOUT = 4, 1.0
 _WRITERS, _SCOPES, _SESSION_EVENTS = 2, 12, 400
 _LOSSES = ("redis_lost", "redis_rolled_back", "redis_changed", "gap")
+_ERASED = "quokka"
 _WORDS = "order parcel depot route invoice driver customs pallet label refund delay scan weight zone".split()  # noqa: SIM905
 
 # Rewrites a stream with its newest entry cut short, if that is not archived. Returns the entry as it was.
@@ -104,7 +107,7 @@ class Driver(ExitStack):
 
     FAULTS = (
         "kill_worker", "pause_worker", "full_disk", "delete_view", "corrupt_view", "corrupt_entry", "model_outage",
-        "pause_redis", "maxmemory_noeviction", "maxmemory_volatile_lru",
+        "pause_redis", "maxmemory_noeviction", "maxmemory_volatile_lru", "kill_while_removing",
     )  # fmt: skip
 
     def __init__(self, folder, seed, mutation=None):
@@ -112,6 +115,8 @@ class Driver(ExitStack):
         self.rng, self._seed, self._folder = random.Random(seed), seed, folder
         self._module = ("support.mutants", mutation) if mutation else ("memfold",)
         self._destroyed, self._fault = {}, None
+        self._left = {}
+        """By scope and session, the ids that removals should have left."""
 
     def drive(self, faults, events=0, kinds=None):
         """Each kind of fault comes once before any comes again."""
@@ -187,6 +192,28 @@ class Driver(ExitStack):
     def kill_worker(self):
         (worker := self.rng.choice(self.workers)).kill()
         worker.start()
+
+    def kill_while_removing(self):
+        """Pops, clears and erasures beside the agents' sessions. The worker dies during the last."""
+        worker, prefix = self.rng.choice(self.workers), f"removed-{len(self._left)}"
+        scope = self.rng.choice(_scopes_of(worker))
+        with Memory(self.url, shards=SHARDS, timeout=120) as whole, ThreadPoolExecutor(1) as pool:
+            memory, ids = whole.scoped(scope), ["first", "erased", "last"]
+            popped, cleared, thinned, gone = sessions = [memory.session(f"{prefix}-{number}") for number in range(4)]
+            for session in sessions:
+                _patiently(session.extend, [message("first"), user(_ERASED), message("last")], ids)
+            _patiently(memory.sessions)
+            popped.pop()
+            popped.pop()
+            cleared.clear()
+            _patiently(partial(memory.forget, session=thinned.id, event="erased"))
+            erasing = pool.submit(_patiently, partial(memory.forget, session=gone.id))
+            time.sleep(self.rng.uniform(0, 0.05))
+            worker.kill()
+            worker.start()
+            erasing.result()
+        for session, left in zip(sessions, (["first"], [], ["first", "last"], []), strict=True):
+            self._left[scope, session.id] = left
 
     def pause_worker(self):
         """It wakes to find its lease gone, as after a pause of more than ten seconds."""
@@ -275,6 +302,12 @@ class Driver(ExitStack):
                 _patiently(memory.scoped(f"scope-{number}").sync, 600)
             if differences := _patiently(verified, memory)[1]:
                 problems.append(f"verify fails: {differences}")
+            for (scope, name), left in self._left.items():
+                session = memory.scoped(scope).session(name)
+                if [event.id for event in session.events()] != left or _ERASED in text_of(session.context()):
+                    problems.append(f"{scope}/{name}: a removal was undone, or took too much")
+                if any(_ERASED in hit.text for hit in memory.scoped(scope).recall(_ERASED)):
+                    problems.append(f"{scope}: recall finds what was removed")
             incidents = self._incidents()
             sessions = [each for writer in self.writers for each in writer.acknowledged.items()]
             for (scope, name), acknowledged in sessions:
@@ -408,9 +441,8 @@ class OneServer(Driver):
 
     def _settled(self, worker):
         with self._agents_waiting(), Memory(self.url, shards=SHARDS, timeout=300) as memory:
-            for scope in (f"scope-{number}" for number in range(_SCOPES)):
-                if keys.shard_of(Scope("default", scope), SHARDS) in worker.shards:
-                    _patiently(memory.scoped(scope).sessions)
+            for scope in _scopes_of(worker):
+                _patiently(memory.scoped(scope).facts)
 
 
 class ThreeMasters(Driver):
@@ -435,6 +467,11 @@ class ThreeMasters(Driver):
         self.until_refused()
         node.start()
         self.cluster.agree()
+
+
+def _scopes_of(worker):
+    names = (f"scope-{number}" for number in range(_SCOPES))
+    return [name for name in names if keys.shard_of(Scope("default", name), SHARDS) in worker.shards]
 
 
 def _ids(entries):

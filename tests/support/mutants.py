@@ -8,13 +8,8 @@ from memfold.engine.redis import feed
 
 
 def no_compare_and_set():
-    advance = View.advance
-
-    def blindly(view, *arguments):
-        view.db.put("position", view.position)  # So the comparison always holds.
-        advance(view, *arguments)
-
-    View.advance = blindly
+    """A view goes on from where this process left it, and not from where its file is."""
+    View._position = lambda view, scope_id: view.backlog.position(scope_id)
 
 
 def trim_before_archiving():
