@@ -10,6 +10,9 @@ from memfold.engine.worker.process import Worker
 from memfold.projections.facts import table
 from memfold.projections.summaries import outline
 
+_EXPIRIES = ("SELECT min(due) FROM _timers", "SELECT min(expires) FROM facts")
+"""Facts are collected by the hour, so one may have expired before its timer is due."""
+
 
 def dead_letters(view: View, where: str = "1", *parameters: Any) -> list[Any]:
     """Scope id, projection, session, event and error of each, newest first."""
@@ -31,7 +34,8 @@ def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
     horizon = max((stored.horizon_time or 0 for stored in scopes), default=0)
     with shard.main.reading(0) as fold:
         facts, degraded = sum(table.counts_by_scope(fold).values()), outline.degraded(fold)
-        jobs, due = fold.db.value("SELECT count(*) FROM _jobs"), fold.db.value("SELECT min(due) FROM _timers")
+        jobs = fold.db.value("SELECT count(*) FROM _jobs")
+        due = min(fold.db.value(sql) or now for sql in _EXPIRIES)
     return {
         "scopes": len(scopes),
         "sessions": sum(stored.sessions for stored in scopes),
@@ -44,7 +48,7 @@ def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
         "facts": facts,
         "horizon": times.moment(horizon).isoformat() if horizon else None,
         "dropped_events": sum(stored.dropped for stored in scopes),
-        "expiry_delay_seconds": max(now - (due or now), 0) / times.SECOND,
+        "expiry_delay_seconds": max(now - due, 0) / times.SECOND,
         "erasure_pending": worker.removals[owned].pending(),
         "groups": {name: group for view in views for name, group in _groups(view).items()},
         "model_jobs": jobs,
