@@ -10,6 +10,7 @@ from msgspec import Struct
 from support import eventually, run, user
 
 from memfold import InvalidInput, Job, Memory, NotFound, Outcome, Projection, Request, Source, Unavailable, Work
+from memfold.engine.archive import erasure
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys
 from memfold.engine.sqlite import database
@@ -162,6 +163,29 @@ def test_an_erasure_names_a_hung_projection_and_completes_once_it_is_released(hu
     assert not [path for path in hung.worker.data.glob("*/*") if b"canary" in path.read_bytes()]
 
 
+def test_an_erasure_that_ends_during_anothers_wipe_gets_one_of_its_own(noted, monkeypatch):
+    noted.session("secret").append(user("the canary sings"))
+    noted.sync()
+    archive, following = noted.worker.shard.archive, noted.worker.worker.removals[noted.worker.owned]
+    stored, wipe = archive.scope(archive.scope_id(SCOPE)), archive.wipe
+
+    def follow():
+        following.follow()
+        following.drop_done()
+
+    monkeypatch.setattr(removals, "_GRACE", 600)
+    follow()
+    erasure.erase_session(archive, stored, "s")
+    follow()
+    erasure.erase_session(archive, stored, "secret")
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "wipe", lambda: follow() or wipe())  # The views have been wiped by then.
+        eventually(following.wipe)
+    assert following.pending()
+    eventually(following.wipe)
+    assert not following.pending()
+
+
 def test_a_worker_stops_though_a_projection_hangs(hung, client, start_worker):
     hung.worker.stop()
     assert not client.exists(SHARD.owner)
@@ -186,7 +210,7 @@ def test_consumers_survive_what_redis_loses(noted, client, loss):
 
 
 @pytest.mark.parametrize("name", ["views", "view-notes"])
-@pytest.mark.parametrize("table", [None, "_scopes", "_timers_by_due"])
+@pytest.mark.parametrize("table", [None, "_meta", "_scopes", "sqlite_autoindex__replays_1", "_timers_by_due"])
 def test_a_damaged_view_is_built_again(noted, start_worker, url, name, table):
     """Its header is overwritten, or the first page of one table."""
     noted.sync()

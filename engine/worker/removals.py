@@ -15,7 +15,7 @@ from memfold.engine.redis.keys import tenant_tag
 from memfold.engine.worker.owned import OwnedShard
 
 UNWIPED = "unwiped"
-"""The note that stands in for erasures once they are dropped, since they name what was erased."""
+"""The note that stands in for erasures once they are dropped, since they name what was erased. Each changes it."""
 
 _VIEW_PATIENCE = 10
 """In seconds: how long an erasure waits for a projection that is busy with one event."""
@@ -44,7 +44,9 @@ class Removals:
 
     def follow(self, scope_id: int | None = None) -> None:
         """Take what was removed out of the main view and Redis, in one scope or in all."""
-        shard, publisher, self._asked = self._owned.open(), self._owned.publisher, time.monotonic()
+        shard, publisher = self._owned.open(), self._owned.publisher
+        if scope_id is None:  # Frequent pops must not put off for good what an erasure has left undone.
+            self._asked = time.monotonic()
         shard.changed()
         by_scope: dict[int, dict[int, Removal]] = {}
         for number, removal in shard.archive.removals().items():
@@ -81,15 +83,14 @@ class Removals:
                 shard.archive.drop_removals(number)
                 self._out_of_redis.discard(number)
                 if removal.cause == "erased":
-                    shard.archive.set_note(UNWIPED, True)
+                    shard.archive.set_note(UNWIPED, f"removal {number}")
 
     def wipe(self) -> bool:
         """Leave no erased byte in any file. False if someone who is reading one keeps its old pages alive."""
         shard = self._owned.open()
         with self._wiping:
-            if not shard.archive.note(UNWIPED):
+            if not (unwiped := shard.archive.note(UNWIPED)):
                 return True
-            last = shard.archive.last_removal()
             if self._owned.settings.rewrite_aof:
                 self._rewrite_aof()
             for view in shard.views():
@@ -102,7 +103,8 @@ class Removals:
             if not shard.archive.wipe():
                 return False
             with shard.archive.writing():
-                shard.archive.set_note(UNWIPED, last != shard.archive.last_removal())
+                if shard.archive.note(UNWIPED) == unwiped:  # Else an erasure reached the views after they were wiped.
+                    shard.archive.set_note(UNWIPED, None)
             return True
 
     def lingering(self, tenant: str) -> bool:
