@@ -11,7 +11,7 @@ import msgspec
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import MASK
 from memfold.engine.times import DAY, NEVER
-from memfold.projections.facts import table
+from memfold.projections.facts import statements, table
 from memfold.projections.facts.statements import EVICT, USED, Mark, Said
 from memfold.projections.facts.table import STANDING, Row
 from memfold.projections.settings import tuning
@@ -124,6 +124,13 @@ class Ledger:
     def _split(self, row: Row) -> Row:
         """Its latest statement becomes a version of its own."""
         later = msgspec.structs.replace(row, id=row.confirmed_by, valid_from=row.confirmed)
+        if later.id == row.id:  # The latest came first, so it is the earlier version that needs another id.
+            own = [said.statement for said in statements.select(self._fold, "fact = ? ORDER BY seq, rank", row.id)]
+            row.id = min(own, key=lambda statement: statement.time).id
+            self._reassign("fact = ?", later.id, to=row.id)
+            for previous in self._rows("key = ? AND replaced_by = ?", row.key, later.id):
+                previous.replaced_by = row.id
+                self._save(previous)
         later.version, row.confirmed, row.confirmed_by = self._next_version(row.key), row.valid_from, row.id
         self._reassign("id = ?", later.id, to=later.id)
         self._save(later)

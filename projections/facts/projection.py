@@ -14,7 +14,7 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.engine.secrets import MASK
-from memfold.engine.times import HOUR, NEVER
+from memfold.engine.times import DAY, HOUR, NEVER
 from memfold.projections.facts import patterns, statements, table
 from memfold.projections.facts.ledger import Ledger
 from memfold.projections.facts.statements import (
@@ -29,6 +29,7 @@ from memfold.projections.facts.statements import (
     Said,
     Statement,
 )
+from memfold.projections.settings import tuning
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state.notes import places, title
 
@@ -38,6 +39,8 @@ FACTS_CHANGED = "memfold.facts_changed"
 _MODEL_RANK = 1000
 """What the model finds in an event comes after what was found with no model."""
 _FORGOTTEN = "forgotten"
+_EVICTED = "evicted:"
+"""With the seq of an eviction, it names the timer for when those facts would have expired anyway."""
 
 
 class KeptStatements(Struct):
@@ -78,11 +81,15 @@ class Facts(Projection):
     schema = f"{table.SCHEMA};{statements.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:
-        if not event.id:
+        if not event.id and event.kind != RETAINED:
             if event.kind == FOUND:
                 self._found(fold, event.data)
         elif event.kind in (USED, EVICT, FORGET_FACT):
             self._mark(fold, event)
+        elif event.kind == TIMER and event.data.startswith(_EVICTED):
+            self._remake(fold)
+            sql, seq = "SELECT about FROM marks WHERE scope_id = ? AND seq = ?", int(event.data.removeprefix(_EVICTED))
+            self._bury(fold, [id for (id,) in fold.db.run(sql, (fold.scope_id, seq))])
         elif event.kind == TIMER:
             self._expire(fold)
         elif event.kind == RETAINED:
@@ -131,8 +138,10 @@ class Facts(Projection):
                 self._remove(fold, statements.select(fold, "id = ?", about))
             else:
                 _work(fold).ledger.mark(Mark(about, event.seq, event.logged, kind))
-        if kind == EVICT:
-            self._bury(fold, event.data)
+        if kind == EVICT:  # Without its statements, a late answer or a replay would bring the fact back.
+            days = tuning(fold.policy).lifetimes
+            longest = 2 * max(days.fact, days.decision, days.preference, days.rule)
+            fold.set_timer(f"{_EVICTED}{event.seq}", min(event.logged + int(longest * DAY), NEVER))
 
     def _remake(self, fold: Fold) -> None:
         if not (work := _work(fold)).links:

@@ -126,7 +126,22 @@ class Summaries(Projection):
             policy, span = fold.policy_at(chunk.seq), chunk.span
             node = Node("chunk", span.key, span.day, "pending" if policy.model else "extractive", span=span)
             node.lines, node.logged, node.seq = chunk.extract(policy), chunk.logged, chunk.seq
+            self._take_outcome(fold, node)
             self._save_chunk(fold, node)
+
+    def _take_outcome(self, fold: Fold, node: Node) -> Summarised | None:
+        """A chunk has its own lines and facts even while an earlier one waits for the model. Only the story waits."""
+        assert node.span
+        if node.kept or not (policy := fold.policy_at(node.seq)).model:
+            return None
+        if not (outcome := fold.recorded(jobs.of_chunk(policy, node.span))):
+            node.status, node.reason, node.answered_at = "pending", "", 0
+            return None
+        if (answer := msgspec.convert(outcome.answer, Summarised | None)) and node.status != "model":
+            node.lines = lines.logged_at(answer.lines, node.logged)
+            fold.emit(FOUND, Found(node.span.session, node.span.start, answer.facts))
+        node.status, node.reason, node.answered_at = "model" if answer else "degraded", outcome.reason, outcome.seq
+        return answer  # type: ignore[no-any-return]
 
     def _restore(self, fold: Fold, kept: KeptChunk) -> None:
         node = Node("chunk", kept.span.key, kept.span.day, kept.status, span=kept.span, kept=True, story=kept.story)
@@ -158,7 +173,8 @@ class Summaries(Projection):
             elif node.status == "degraded" and not node.kept:
                 sql = f"UPDATE summaries SET story = NULL WHERE {OF_SESSION} AND start >= ?"
                 fold.db.run(sql, (fold.scope_id, node.span.session, node.span.start))
-                _changes(fold).sessions.add(node.span.session)
+                self._take_outcome(fold, node)
+                self._save_chunk(fold, node)
 
     def flush(self, fold: Fold) -> None:
         changes = _changes(fold)
@@ -207,17 +223,13 @@ class Summaries(Projection):
     def _settle_chunk(self, fold: Fold, node: Node, before: Story) -> tuple[ChunkJob | None, Story]:
         """Returns the job that it waits for, and the story so far."""
         assert node.span
-        policy, span, status, answer = fold.policy_at(node.seq), node.span, node.status, None
-        if policy.model and not node.kept:
-            if not (outcome := fold.recorded(job := jobs.of_chunk(policy, span))):
-                if node.status != "pending":
-                    self._save_chunk(fold, msgspec.structs.replace(node, status="pending", reason=""))
-                return job, before
-            answer = msgspec.convert(outcome.answer, Summarised | None)
-            node.status, node.reason, node.answered_at = "model" if answer else "degraded", outcome.reason, outcome.seq
+        policy, span, status = fold.policy_at(node.seq), node.span, node.status
+        answer = self._take_outcome(fold, node)
+        if node.status == "pending":
+            if status != "pending":
+                self._save_chunk(fold, node)
+            return jobs.of_chunk(policy, span), before
         if answer:
-            node.lines = lines.logged_at(answer.lines, node.logged)
-            fold.emit(FOUND, Found(span.session, span.start, answer.facts))
             fold.touched.add(span.session)
         if answer and span.last_time >= before.latest:
             story = Story(answer.session, answered=before.answered + 1)
