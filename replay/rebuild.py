@@ -17,8 +17,7 @@ from memfold.engine.fold.shard import MAIN, Generation, Shard
 from memfold.engine.fold.view import View
 from memfold.engine.secrets import masked
 from memfold.projections.summaries import outline
-from memfold.replay.drift import baseline as snapshot
-from memfold.replay.drift import comparison
+from memfold.replay.drift import baseline, comparison
 from memfold.replay.drift.comparison import Report
 
 _STEP_SECONDS = 0.5
@@ -84,10 +83,10 @@ def _report(shard: Shard, name: str, scope_id: int, scope: Scope, now: int) -> R
     generation = staged(shard, name)
     for view in (*shard.live.views.values(), *generation.views.values()):
         view.catch_up(scope_id)
-    before, after = (snapshot.take(each, scope_id, now) for each in (shard.live, generation))
+    before, after = (baseline.take(each, scope_id, now) for each in (shard.live, generation))
     with generation.views[MAIN].reading(scope_id) as fold:
         policy = fold.policy
-        waiting = {snapshot.name_of(level, key) for id, level, key in outline.unsettled(fold) if id == scope_id}
+        waiting = {baseline.name_of(level, key) for id, level, key in outline.unsettled(fold) if id == scope_id}
 
     @cache
     def event(source: Source) -> str:
@@ -100,7 +99,7 @@ def _report(shard: Shard, name: str, scope_id: int, scope: Scope, now: int) -> R
     for finding in report.findings:
         finding.weight = "minor" if finding.place in early else finding.weight
     if early:
-        report.notes.append(f"Not condensed yet, so differences count as minor: {', '.join(snapshot.in_order(early))}")
+        report.notes.append(f"Not condensed yet, so differences count as minor: {', '.join(baseline.in_order(early))}")
     return report.conclude()
 
 

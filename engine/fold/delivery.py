@@ -25,7 +25,7 @@ class Rebase(Struct, frozen=True):
     policy: dict[str, Any]
 
     def has(self, policy: Policy) -> bool:
-        return Policy.of(self.policy).frozen == policy.frozen
+        return Policy.of(self.policy).frozen == Policy.of(policy.flat()).frozen  # A default may be 1 for 1.0.
 
 
 class _Poison(Exception):

@@ -28,6 +28,8 @@ Layout = Mapping[str, Sequence[Projection]]
 """The projections of each view, by the name of its file."""
 
 _SCOPES_A_TICK = 200
+_CLOSING_PATIENCE = 2
+"""In seconds. A view that is busy for longer is left open, which loses nothing."""
 
 
 class Generation:
@@ -165,5 +167,5 @@ class Shard:
     def close(self) -> None:
         for view in self.views():
             with suppress(Unavailable):
-                view.close()
+                view.close(_CLOSING_PATIENCE)
         self.archive.close()

@@ -36,6 +36,7 @@ _SHORTEST_TURN = 0.005
 """In seconds. A scope gives up its turn to one that is waited for, but not so soon that commits take all the time."""
 _WHOLE_VIEW = 0
 """Stands for a scope's id where the lock itself is waited for."""
+_POSITIONS = "SELECT scope_id, position FROM _scopes WHERE scope_id NOT IN (SELECT scope_id FROM _replays)"
 
 
 class View:
@@ -67,14 +68,14 @@ class View:
             self._file.create(self.projections, removal=self.archive.last_removal(), signature=signature)
         self.removal: int = self.db.get("removal")
         """The number of the last one that it has dealt with."""
-        sql = "SELECT scope_id, position FROM _scopes WHERE scope_id NOT IN (SELECT scope_id FROM _replays)"
-        self.backlog.start_from(dict(self.db.run(sql)))
+        self.backlog.start_from(dict(self.db.run(_POSITIONS)))
 
     def _usable(self, signature: list[object]) -> bool:
         """Not if it is of other code or another archive, ahead of the archive, or has missed a removal."""
         try:
             if self.db.get("signature") != signature:
                 return False
+            self.db.run(_POSITIONS).fetchall()  # Damage here must be met now.
             newest, last = self.db.value("SELECT max(position) FROM _scopes") or 0, self.archive.last_removal()
             return newest <= self.archive.head and last - len(self.archive.removals()) <= self.db.get("removal") <= last
         except sqlite3.DatabaseError as error:
@@ -286,6 +287,6 @@ class View:
                     break
         return found
 
-    def close(self) -> None:
-        with self.locked():
+    def close(self, patience: float = 30) -> None:
+        with self.locked(patience):
             self._file.close()

@@ -141,7 +141,7 @@ class Summaries(Projection):
             node.lines = lines.logged_at(answer.lines, node.logged)
             fold.emit(FOUND, Found(node.span.session, node.span.start, answer.facts))
         node.status, node.reason, node.answered_at = "model" if answer else "degraded", outcome.reason, outcome.seq
-        return answer  # type: ignore[no-any-return]
+        return answer
 
     def _restore(self, fold: Fold, kept: KeptChunk) -> None:
         node = Node("chunk", kept.span.key, kept.span.day, kept.status, span=kept.span, kept=True, story=kept.story)
