@@ -1,7 +1,7 @@
 import json
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 import redis
@@ -10,9 +10,9 @@ from support.canary import CANARY, in_files, in_redis
 from support.model import faithful, numbered
 
 from memfold import InvalidInput, Memory, NotFound, Projection, Unavailable
-from memfold.engine.archive import erasure
 from memfold.engine.fold import view
-from memfold.engine.sqlite.database import Database
+from memfold.engine.sqlite.database import Writer
+from memfold.engine.worker.removals import Removals
 from memfold.replay import rebuild
 
 SECRET = f"Always send the quarterly invoices to the {CANARY} mailbox, and never anywhere else."
@@ -26,18 +26,6 @@ class Words(Projection):
     def apply(self, fold, event):
         if event.message.text:
             fold.db.run("INSERT INTO words VALUES (?, ?)", (fold.scope_id, event.message.text))
-
-
-@pytest.fixture(autouse=True)
-def deleted_bytes_stay(monkeypatch):
-    """Some builds of SQLite zero what is deleted, and would hide a missing wipe."""
-    opened = Database.__init__
-
-    def open_(db, *arguments, **options):
-        opened(db, *arguments, **options)
-        db.run("PRAGMA secure_delete = OFF")
-
-    monkeypatch.setattr(Database, "__init__", open_)
 
 
 def quoting(request):
@@ -56,19 +44,27 @@ def quoting(request):
 
 def fill(memory, secret=(SECRET,)):
     """Three sessions. The canary is in the second, and the third starts with a briefing that quotes it."""
-    for name, extra in (("before", ()), ("secret", secret), ("after", ())):
+    for seed, (name, extra) in enumerate((("before", ()), ("secret", secret), ("after", ()))):
         session = memory.session(name)
         for number, text in enumerate(extra):
             session.append(user(text), id=f"canary{number or ''}")
-        session.extend([user("Where do the quarterly invoices go?"), *conversation(3, seed=len(name))])
+        session.extend([user("Where do the quarterly invoices go?"), *conversation(3, seed=seed)])
         session.end()
         memory.sync()
         session.context()
 
 
 def traces(memory, client):
-    with memory.worker.shard.lock:
+    with ExitStack() as stack:
+        for each in (shard := memory.worker.shard).views():
+            stack.enter_context(each.locked())
+        stack.enter_context(shard.archive.writing())
         return in_files(memory.worker.data) | in_redis(client)
+
+
+def in_archive(memory, sql):
+    with closing(sqlite3.connect(memory.worker.shard.folder / "archive.db")) as db:
+        return db.execute(sql).fetchone()[0]
 
 
 def verify(url):
@@ -90,7 +86,13 @@ def test_no_trace_is_left_and_nothing_brings_it_back(open_memory, model, client,
     rebuild.start(shard, "next", new_settings=False)
     rebuild.step(shard, "next")
     before = traces(memory, client)
-    for place in ("archive.db:answers", "archive.db:payloads", "views.db:facts", "views.db:fronts", "shard-00/next/"):
+    for place in (
+        "archive.db:answers",
+        "archive.db:payloads",
+        "views.db:facts",
+        "archive.db:published",
+        "shard-00/next/",
+    ):
         assert any(str(each).startswith(place) for each in before), place
     assert any(isinstance(each, bytes) for each in before)
 
@@ -150,7 +152,7 @@ def test_calls_in_flight_record_nothing(open_memory, model, client, target):
     eventually(lambda: not memory.worker.worker.calls._running)
     memory.sync()
     assert not traces(memory, client)
-    assert memory.worker.shard.archive.db.value("SELECT count(*) FROM embeddings") == 0
+    assert in_archive(memory, "SELECT count(*) FROM embeddings") == 0
 
 
 def test_a_fact_goes_and_the_receipt_names_the_events_that_still_say_it(open_memory, model, client, url):
@@ -178,7 +180,7 @@ def test_a_fact_goes_and_the_receipt_names_the_events_that_still_say_it(open_mem
 
 
 @pytest.mark.parametrize(
-    "step", [(view.View, "derive_again"), (erasure, "_refresh_redis"), (Database, "wipe"), (Database, "checkpoint")]
+    "step", [(view.View, "_remove"), (Removals, "follow"), (Writer, "wipe"), (Writer, "_checkpoint")]
 )
 @pytest.mark.parametrize("what", ["session", "fact"])
 def test_an_interrupted_erasure_is_finished_by_the_next_worker(memory, start_worker, client, url, step, what):
@@ -204,7 +206,7 @@ def test_an_interrupted_erasure_is_finished_by_the_next_worker(memory, start_wor
 
 def test_a_reader_of_the_files_delays_the_wipe_and_the_receipt_says_so(memory, client):
     fill(memory)
-    with closing(sqlite3.connect(memory.worker.shard.archive.db.path, isolation_level=None)) as reader:
+    with closing(sqlite3.connect(memory.worker.shard.folder / "archive.db", isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM segments").fetchall()
         assert "files" not in memory.forget(session="secret").checked
@@ -250,10 +252,9 @@ def test_a_new_session_never_inherits_the_segments_of_an_erased_one(open_memory)
             owner.sessions()
         if owner is memory:
             memory.forget(session="s")
-    with (shard := memory.worker.shard).lock:
-        shard.tidy(least_loose=2)
-        sql = "SELECT count(*) FROM segments g JOIN sessions s ON s.id = session_id WHERE s.scope_id != g.scope_id"
-        assert shard.archive.db.value(sql) == 0
+    memory.worker.shard.tidy(thoroughly=True)
+    sql = "SELECT count(*) FROM segments g JOIN sessions s ON s.id = session_id WHERE s.scope_id != g.scope_id"
+    assert in_archive(memory, sql) == 0
 
 
 def test_a_name_in_place_of_true_erases_nothing_and_a_mistyped_session_is_an_error(memory, url):

@@ -8,8 +8,10 @@ from support import ROOT, assistant, call, result, run, text_of, user
 from support.model import faithful, numbered
 
 from memfold import InvalidInput
+from memfold.engine.archive.intake import own_event
+from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.events import Scope
-from memfold.engine.fold.shard import Shard, own_event
+from memfold.engine.fold.shard import Shard
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY
 from memfold.projections import built_in
@@ -210,17 +212,20 @@ def test_a_fact_expires_and_use_extends_its_life_only_up_to_the_cap(memory, cloc
 
 
 def test_a_year_of_steady_use_levels_off(tmp_path):
-    shard, scope, sizes = Shard(tmp_path, built_in.layout(), Policy()), Scope("t", "s"), {}
+    archive = SqliteArchive(tmp_path / "archive.db", durable=False)
+    shard, scope, sizes = Shard(tmp_path, archive, built_in.layout(), Policy()), Scope("t", "s"), {}
     for today in range(1, 366):
         said = [
             {"text": f"Customer c{today}x{n} wants item{n}", "kind": "fact", "key": None, "importance": 0.7}
             for n in range(6)
         ]
         shard.ingest([own_event(scope, REMEMBER, each, today * DAY) for each in said])
+        shard.catch_up()
         shard.tick(today * DAY)
+        shard.catch_up()
         if today in (100, 200, 365):
             shard.tidy()
-            sizes[today] = (shard.main.db["facts"].count, shard.main.path.stat().st_size)
+            sizes[today] = (shard.main.db.value("SELECT count(*) FROM facts"), shard.main.db.value("PRAGMA page_count"))
     shard.close()
     assert sizes[100][0] < sizes[200][0] == sizes[365][0]
     assert sizes[365][1] < sizes[200][1] * 1.15

@@ -110,7 +110,8 @@ def test_tool_output_leaves_the_index_before_messages_do(memory, clock, url):
         clock.skip(days)
         assert [hit.text for hit in memory.recall("walruses narwhals", kind="event") if "about" in hit.text] == found
         memory.worker.tick()
-    assert memory.worker.shard.main.db["postings"].count == 0
+    with memory.worker.shard.main.reading(0) as fold:
+        assert fold.db.value("SELECT count(*) FROM postings") == 0
     run("verify", store=url)
 
 
@@ -178,8 +179,9 @@ def test_an_expired_fact_takes_its_vector_with_it(embedding, clock):
     memory = embedding()
     memory.remember(LONG_FACT)
     memory.sync()
-    archive = memory.worker.shard.archive.db
-    assert archive["embeddings"].count == 1
+    archive = memory.worker.shard.archive
+    (scope,) = archive.scopes()
+    assert archive.count("embeddings", scope.id) == 1
     clock.skip(200)
     memory.worker.tick()
-    eventually(lambda: archive.value("SELECT count(*) FROM embeddings") == 0)
+    eventually(lambda: archive.count("embeddings", scope.id) == 0)

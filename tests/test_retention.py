@@ -7,6 +7,7 @@ from test_erasure import MODELS, SECRET, fill, quoting, traces, verify
 
 from memfold import NotFound, Projection
 from memfold.engine import times
+from memfold.engine.model import answers
 from memfold.worker import retention
 
 
@@ -23,18 +24,18 @@ def age(memory, clock, days=40):
     clock.skip(days=days)
     memory.worker.tick()
     memory.sync()
-    eventually(lambda: not memory.worker.shard.main.db.value("SELECT 1 FROM _jobs"))
+    eventually(lambda: not answers.waiting(memory.worker.shard))
     drop(memory, clock() - 30 * times.DAY, clock())
 
 
 def drop(memory, cutoff, now):
-    with (shard := memory.worker.shard).lock:
-        (relay,) = [relay for relay in memory.worker.worker.relays if relay.shard]
-        retention.drop(relay, shard.archive.scope_id(memory._operations.scope), now, now - cutoff)
+    (owned,) = [owned for owned in memory.worker.worker.shards if owned.shard]
+    scope_id = owned.shard.archive.scope_id(memory._operations.scope)
+    retention.drop(memory.worker.worker, owned, scope_id, now, now - cutoff)
 
 
 def test_old_events_go_and_what_was_learnt_stays(open_memory, clock, url, client):
-    memory = open_memory(retention_days=30, projections=[f"{__name__}:Tally"])
+    memory = open_memory(retention_days=30, lifetimes={"session": 60}, projections=[f"{__name__}:Tally"])
     session = memory.session("s")
     session.append({"role": "system", "content": "You route parcels."})
     session.append(user("Find out why parcel PX-4410 is stuck in customs. Always answer in French."), id="goal")
@@ -56,7 +57,8 @@ def test_old_events_go_and_what_was_learnt_stays(open_memory, clock, url, client
     verify(url)
     run("rebuild", store=url)
     assert memory.summary().text == before
-    assert memory.worker.shard.live.views["view-tally"].db.value("SELECT count(*) FROM said") == 31
+    with memory.worker.shard.live.views["view-tally"].reading(0) as fold:
+        assert fold.db.value("SELECT count(*) FROM said") == 31
     client.delete(*client.keys("*:s:*"))  # As when the session has expired.
     session.append(user("Find out why parcel PX-4410 is stuck in customs. Always answer in French."), id="goal")
     memory.sync()
@@ -139,7 +141,8 @@ def test_erasing_a_young_event_leaves_the_snapshot_whole(memory, clock, url):
     verify(url)
 
 
-def test_clearing_a_session_clears_what_the_snapshot_has_of_it(memory, clock, url):
+def test_clearing_a_session_clears_what_the_snapshot_has_of_it(open_memory, clock, url):
+    memory = open_memory(lifetimes={"session": 60})
     fill(memory)
     age(memory, clock)
     assert CANARY in text_of(memory.session("secret").context())

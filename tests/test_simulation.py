@@ -8,14 +8,17 @@ from support import conversation
 
 from memfold import Projection
 from memfold.engine import codec, times
+from memfold.engine.archive.intake import Arrival
+from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.events import END, MESSAGE, SCOPE_SESSION, Record, Scope, digest
-from memfold.engine.fold.shard import Arrival, Shard
+from memfold.engine.fold.comparison import differences
+from memfold.engine.fold.shard import Shard
 from memfold.engine.settings import Policy
 from memfold.engine.sqlite import database
 from memfold.projections import built_in
 from memfold.projections.facts.statements import REMEMBER
 
-POLICY = Policy(chunk_tokens=300, stream_events=10)
+POLICY = Policy.of({"chunk_tokens": 300, "stream_events": 10})
 START = times.micros("2026-01-05T22:00")
 
 
@@ -34,14 +37,17 @@ class Tally(Projection):
 
     def apply(self, fold, event):
         sql = "INSERT INTO tally VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1"
-        fold.db.run(sql, (fold.scope_id, event.kind))
+        if event.id:  # How often the others emit depends on where batches end.
+            fold.db.run(sql, (fold.scope_id, event.kind))
         if self._dies():
             raise Crash
 
 
 def open_shard(folder, dies=bool):
     layout = {name: [*projections, Tally(dies)] for name, projections in built_in.layout().items()}
-    return Shard(folder, layout | {"view-tally": [Tally(dies)]}, POLICY)
+    folder.mkdir(exist_ok=True)
+    archive = SqliteArchive(folder / "archive.db", durable=False)
+    return Shard(folder, archive, layout | {"view-tally": [Tally(dies)]}, POLICY)
 
 
 def history(rng):
@@ -65,16 +71,17 @@ def anew(arrivals):
 
 
 def fire(shard, now):
-    shard.ingest([])  # As a batch does, it learns what another worker has archived.
     shard.catch_up()
     while shard.next_timer() <= now:
         shard.tick(now)
+        shard.catch_up()
 
 
 def calm(folder, steps):
     shard = open_shard(folder)
     for step in steps:
         fire(shard, step) if isinstance(step, int) else shard.ingest(anew([step]))
+    shard.catch_up()
     return shard
 
 
@@ -85,6 +92,7 @@ def stormy(folder, steps, rng):
     while done < len(steps):
         shard = workers[turn := int(rng.random() < 0.3)]
         try:
+            shard.ingest([])  # As a batch does, it learns what another worker has archived.
             if isinstance(steps[done], int):
                 fire(shard, steps[done])
                 done += 1
@@ -92,11 +100,13 @@ def stormy(folder, steps, rng):
             stop = min(done + rng.choice((1, 2, 5, 30)), len(steps))
             stop = next((at for at in range(done, stop) if isinstance(steps[at], int)), stop)
             repeats = [step for step in steps[max(done - rng.choice((0, 0, 8)), 0) : done] if not isinstance(step, int)]
-            shard.ingest(anew(repeats + steps[done:stop]), fold=rng.random() < 0.7)
+            shard.ingest(anew(repeats + steps[done:stop]))
+            if rng.random() < 0.7:
+                shard.catch_up()
             for _ in range(rng.randrange(3)):
-                rng.choice(workers).live.advance(limit=rng.randint(1, 20))
+                rng.choice([*rng.choice(workers).views()]).advance(limit=rng.randint(1, 20))
             if rng.random() < 0.1:
-                shard.tidy(least_loose=2)
+                shard.tidy(thoroughly=True)
             if rng.random() < 0.1:
                 raise Crash  # Before the acknowledgement, so the batch comes again.
             done = stop
@@ -127,7 +137,9 @@ def test_batching_duplicates_crashes_and_a_stale_worker_give_the_same_rows(tmp_p
         assert found.archive.head == expected.archive.head
         assert all(expected.main.db.value(f"SELECT count(*) FROM {table}") for table in ("summaries", "facts", "tally"))
         for name, view in found.live.views.items():
-            assert view.differences(expected.live.views[name]) == {}, f"seed {seed}"
+            for stored in found.archive.scopes():
+                with view.reading(stored.id) as one, expected.live.views[name].reading(stored.id) as other:
+                    assert differences(one, other, view.projections) == {}, f"seed {seed}"
         expected.close()
         found.close()
     assert crashes

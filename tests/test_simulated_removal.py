@@ -1,0 +1,285 @@
+"""A seeded simulation of all that takes something out of a store or answers late. The live views must equal a rebuild.
+
+The handlers are the worker's own, with no Redis around them. MEMFOLD_TEST_SEEDS=100-400 runs other seeds.
+"""
+
+import json
+import os
+import random
+import threading
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+import pytest
+from support import conversation, user
+from support.canary import holds
+from support.model import faithful, numbered
+
+from memfold import NotFound, Projection
+from memfold.engine import codec, times
+from memfold.engine.archive.intake import Arrival
+from memfold.engine.archive.sqlite import SqliteArchive
+from memfold.engine.events import END, MESSAGE, SCOPE_SESSION, Record, Scope, digest
+from memfold.engine.fold.shard import MAIN, Shard
+from memfold.engine.model import answers
+from memfold.engine.model.request import ModelError
+from memfold.engine.settings import Policy
+from memfold.projections import built_in
+from memfold.projections.facts import table
+from memfold.projections.facts.statements import EVICT, REMEMBER, USED
+from memfold.replay import rebuild
+from memfold.worker import changes, erasing, retention
+
+SEEDS = range(*map(int, os.environ.get("MEMFOLD_TEST_SEEDS", "0-12").split("-")))
+SCOPE = Scope("t", "s")
+STEPS = 150
+SAID = ("My timezone is Europe/{}.", "Always run the {} linter first.", "The depot is in {} now.", "I prefer {} tea.")
+PLACES = ("Oslo", "Ghent", "Lille")
+
+
+class Crash(BaseException):
+    pass
+
+
+class Fuse(Projection):
+    """Where the process dies in mid-transaction: in a fold, a removal or a replay."""
+
+    name = "fuse"
+
+    def __init__(self, blow):
+        self._blow = blow
+
+    def apply(self, fold, event):
+        pass
+
+    def flush(self, fold):
+        self._blow()
+
+    def on_removal(self, fold, removal):
+        self._blow()
+
+
+class Seen(Projection):
+    name = "seen"
+    schema = "CREATE TABLE seen (scope_id INTEGER, id TEXT)"
+
+    def apply(self, fold, event):
+        if event.message.role == "user":
+            fold.db.run("INSERT INTO seen VALUES (?, ?)", (fold.scope_id, event.id))
+
+
+def ask(request):
+    request = {"messages": request.messages, "response_format": {"json_schema": {"schema": request.schema}}}
+    if "facts" in (answer := faithful(request)):
+        answer["facts"] = [
+            {"kind": "fact", "text": text, "event": number, "quote": text, "key": "depot" * ("depot is" in text)}
+            for number, role, text in numbered(request)
+            if role == "user" and not text.startswith("Please")
+        ][:2]
+    return json.dumps(answer)
+
+
+class World:
+    """It stands in for the request, the worker, the owned shard and its removals."""
+
+    def __init__(self, folder, seed):
+        self.folder, self.rng, self.now = folder, random.Random(seed), times.micros("2026-01-05T22:00")
+        ceilings = dict.fromkeys(("day", "week", "project"), 150)
+        model = "m" if seed % 3 else None
+        self.policy = Policy.of({"chunk_tokens": 300, "stream_events": 10, "model": model, "ceilings": ceilings})
+        self.talks = {f"s{number}": iter(conversation(150, number, 20)) for number in range(3)}
+        self.sent, self.erased, self.in_flight, self.count, self.risk = [], [], [], 0, 0.03
+        self.scope, self.owned, self.worker, self.removals = SCOPE, self, self, {self: self}
+        self.publisher, self.stopping = SimpleNamespace(lock=threading.Lock()), threading.Event()
+        self.calls, self.announce, self.confided = SimpleNamespace(resume=bool), bool, set()
+        self.start()
+
+    def start(self):
+        self.archive = SqliteArchive(self.folder / "archive.db", durable=False)
+        layout = {MAIN: [*built_in.layout()[MAIN], Fuse(self.blow)], "view-seen": [Seen()]}
+        self.shard = Shard(self.folder, self.archive, layout, self.policy)
+
+    def blow(self):
+        if self.rng.random() < self.risk:
+            raise Crash
+
+    def clock(self):
+        return self.now
+
+    def open(self):
+        return self.shard
+
+    def archived(self):
+        return self.archive.scope_id(SCOPE)
+
+    @contextmanager
+    def reading(self):
+        self.shard.main.catch_up(self.archived())
+        with self.shard.main.reading(self.archived()) as fold:
+            fold.now = self.now
+            yield fold
+
+    def follow(self, scope_id):
+        """Often only a part of the way, so that the next removal meets a replay."""
+        self.shard.catch_up() if self.rng.random() < 0.4 else self.fold_a_little()
+
+    def drop_done(self, patience):
+        self.archive.drop_removals(min(view.removal for view in self.shard.views()))
+
+    def fold_a_little(self):
+        for _ in range(self.rng.randrange(4)):
+            self.rng.choice([*self.shard.views()]).advance(self.rng.randint(1, 12))
+
+    def add(self, session, kind, data):
+        self.count += 1
+        at = self.now - self.rng.choices((0, times.HOUR, 3 * times.DAY), (92, 4, 4))[0]
+        record = Record(f"e{self.count}", kind, codec.pack(data), at, self.now, session)
+        self.shard.ingest([Arrival(SCOPE, record, digest(kind, data))])
+        self.sent.append((session, record.id))
+
+    def append(self):
+        session = self.rng.choice([*self.talks])
+        for _ in range(self.rng.randint(1, 6)):
+            self.now += times.SECOND
+            self.add(session, MESSAGE, next(self.talks[session]))
+
+    def state(self):
+        self.add(self.rng.choice([*self.talks]), MESSAGE, user(self.rng.choice(SAID).format(self.rng.choice(PLACES))))
+
+    def confide(self):
+        """A word that no other event has."""
+        self.add(self.rng.choice([*self.talks]), MESSAGE, user(f"Always use the {word(f'e{self.count + 1}')} gate."))
+        self.confided.add(f"e{self.count}")
+
+    def end(self):
+        self.add(self.rng.choice([*self.talks]), END, None)
+
+    def remember(self):
+        text, key = self.rng.choice(SAID).format(self.rng.choice(PLACES)), self.rng.choice((None, "depot", "other"))
+        self.add(SCOPE_SESSION, REMEMBER, {"text": text, "kind": "fact", "key": key, "importance": 0.7})
+
+    def wait(self):
+        self.now += self.rng.choices((times.HOUR, 8 * times.HOUR, 9 * times.DAY, 70 * times.DAY), (8, 5, 4, 1))[0]
+
+    def fire(self):
+        self.shard.catch_up()
+        while self.shard.next_timer() <= self.now:
+            self.shard.tick(self.now)
+            self.shard.catch_up()
+
+    def begin_call(self):
+        for job in answers.waiting(self.shard).values():
+            self.in_flight += filter(None, [answers.prepare(self.shard, job)])
+
+    def end_call(self):
+        if not self.in_flight:
+            return
+        prepared, answer, reason = self.in_flight.pop(self.rng.randrange(len(self.in_flight))), None, "refused"
+        if self.rng.random() < 0.8:
+            with suppress(ModelError):
+                answer, reason = prepared.work.run(ask), ""
+        answers.finish(self.shard, prepared, answer, reason, self.now)
+
+    def call(self):
+        for _ in range(self.rng.randint(1, 4)):
+            self.shard.catch_up()
+            self.begin_call()
+            self.end_call()
+
+    def retry(self):
+        changes.retry(self)
+
+    def pop(self, everything=False):
+        self.count += 1
+        changes.retract(self, self.rng.choice([*self.talks]), f"pop{self.count}", everything)
+
+    def clear(self):
+        self.pop(everything=True)
+
+    def erase(self, target):
+        with self.reading() as fold:
+            erasing._erase(self, fold, target)
+        self.follow(self.archived())
+
+    def erase_event(self):
+        if said := [each for each in self.sent if each[0]]:
+            session, id = self.rng.choice(said[self.rng.choice((0, -8)) :])
+            with self.reading() as fold:
+                erasing._erase(self, fold, erasing._Target(session, [id]))
+            self.erased.append(id)
+            self.follow(self.archived())
+
+    def erase_session(self):
+        session = self.rng.choice([*self.talks])
+        with self.reading() as fold:
+            erasing._erase(self, fold, erasing._Target(session))
+        self.erased += [id for own, id in self.sent if own == session]
+        self.follow(self.archived())
+
+    def some_facts(self):
+        with self.reading() as fold:
+            ids = sorted(row.id for row in table.rows(fold, "1"))
+        return self.rng.sample(ids, min(len(ids), 1))
+
+    def erase_fact(self):
+        for id in self.some_facts():
+            with self.reading() as fold, suppress(NotFound):
+                self.erase(erasing._of_fact(fold, id))
+
+    def mark_fact(self):
+        if ids := self.some_facts():
+            self.shard.log(SCOPE, self.rng.choice((USED, USED, EVICT)), ids, self.now)
+
+    def retain(self):
+        retention.drop(self, self, self.archived(), self.now, self.rng.choice((times.HOUR, 5 * times.DAY)))
+
+    def step(self):
+        (name,) = self.rng.choices([*ODDS], ODDS.values())
+        self.now += times.SECOND
+        try:
+            getattr(self, name)()
+        except Crash:
+            self.in_flight.clear()
+            self.shard.close()
+            self.start()
+        return name
+
+    def check(self):
+        risk, self.risk = self.risk, 0
+        self.shard.catch_up()
+        rebuild.start(self.shard, "check", new_settings=False)
+        assert rebuild.compare(self.shard, "check", self.clock) == {}
+        self.shard.discard("check")
+        self.risk = risk
+        assert not self.shard.main.db.run("SELECT * FROM dead_letters").fetchall()
+
+    def holders(self, text):
+        for db in (self.archive._db, self.shard.main.db):
+            for (name,) in db.run("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
+                values = (value for row in db.run(f'SELECT * FROM "{name}"').fetchall() for value in row)
+                if any(holds(value if isinstance(value, bytes) else str(value).encode(), text) for value in values):
+                    yield name
+
+
+def word(id):
+    return f"q{id}xzq"
+
+
+ODDS = {
+    **{"append": 20, "state": 10, "confide": 5, "end": 3, "remember": 5, "wait": 7, "fire": 5, "fold_a_little": 8},
+    **{"call": 10, "begin_call": 4, "end_call": 4, "retry": 2, "mark_fact": 2},
+    **{"pop": 4, "clear": 0.6, "erase_event": 4, "erase_session": 0.6, "erase_fact": 2, "retain": 3},
+}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, seed):
+    world = World(tmp_path, seed)
+    world.append()
+    for number in range(1, STEPS + 1):
+        world.step()
+        if number % 50 == 0:
+            world.check()
+    for id in sorted(world.confided.intersection(world.erased)):
+        assert list(world.holders(word(id))) == []
+    world.shard.close()
