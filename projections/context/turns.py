@@ -7,7 +7,8 @@ from typing import Any
 from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import previews
 from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten
-from memfold.engine.tokens import Counter
+from memfold.engine.tokens import Counter, estimate
+from memfold.projections.context.slots import Slot
 
 Priced = tuple[list[Item], int]
 """Messages, and their cost in tokens."""
@@ -18,15 +19,6 @@ _LATE_RESULT_REACH = 6
 
 class OutOfReach(Exception):
     """The context depends on hot events from before those that were read."""
-
-
-class Slot:
-    """A hot event. `shown` is as it was given and `masked` is for the work state; if large, both are previews."""
-
-    def __init__(self, shown: Event, masked: Event, large: bool, stream_id: bytes) -> None:
-        self.shown, self.masked, self.large, self.stream_id = shown, masked, large, stream_id
-        self.start = self.end = 0
-        self.body: Any = None
 
 
 class Turn:
@@ -65,7 +57,9 @@ class Turn:
         return [*said, *missing, *map(data_of, self.results)]
 
     def _priced(self, items: list[Item]) -> Priced:
-        return items, sum(cost(item, self._count) for item in items)
+        # An event that is shown as it is may have been counted for the timeline.
+        whole = {id(s.shown.data): s.shown for s in self.slots} if self._count is estimate else {}
+        return items, sum(whole[id(item)].tokens if id(item) in whole else cost(item, self._count) for item in items)
 
     @cached_property
     def full(self) -> Priced:

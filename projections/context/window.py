@@ -4,15 +4,14 @@ import copy
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from memfold.engine import codec, parking, secrets, times
 from memfold.engine.events import Event
 from memfold.engine.formats.messages import Item
 from memfold.engine.redis.log import Entry, decode_entry
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter, estimate
-from memfold.projections.context.turns import OutOfReach, Slot, Turns
+from memfold.projections.context.slots import Slot, Unplaced
+from memfold.projections.context.turns import OutOfReach, Turns
 from memfold.projections.work_state.recent import RecentBases
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Base, Timeline
@@ -32,8 +31,10 @@ class Window:
         before = base.timeline or Timeline()
         self.timeline = Timeline(copy.copy(base.mark), logged=before.logged, visit=before.visit)
         self._recent = RecentBases.unpack(recent)
-        if (later := self._recent.newest(base.mark.position, start)) and later.timeline:
-            base, self.timeline = later, later.timeline
+        if later := self._recent.newest(base.mark.position, start):
+            base, self.timeline = later, (self._recent.newest(start, times.NEVER) or later).timeline or self.timeline
+        self._unplaced = Unplaced(self.timeline.end.offset)
+        """The slots that the timeline has already passed."""
         self._start = base.mark.position
         """The position of the first slot."""
         self.slots: list[Slot] = []
@@ -88,15 +89,17 @@ class Window:
     def _slot(self, entry: Entry, logged: int, stream_id: bytes) -> Slot:
         """Read an entry, and put it on the timeline."""
         payload = codec.expand(entry.payload)
-        data, position = secrets.well_formed(codec.unpack(payload), payload), self.timeline.end.position
+        data, position = secrets.well_formed(codec.unpack(payload), payload), self._start + len(self.slots)
         time = logged if entry.time is None else entry.time
-        masked = shown = Event(entry.id, entry.kind, data, "", time, logged, position, size=entry.size)
-        if (hidden := secrets.masker(self.policy).data(data, payload)) != data:
-            masked = msgspec.structs.replace(shown, data=hidden)
-        slot = Slot(shown, masked, entry.large, stream_id)
-        slot.start = self.timeline.end.offset
-        self.timeline.add(masked, self.policy)
-        slot.end = self.timeline.end.offset
+        shown = Event(entry.id, entry.kind, data, "", time, logged, position, size=entry.size)
+        slot = Slot(shown, payload, entry.large, stream_id, self.policy)
+        if position < self.timeline.end.position:
+            _ = shown.message  # If it cannot be read, it must fail here.
+            slot.leave_to(self._unplaced)
+        else:
+            start = self.timeline.end.offset
+            self.timeline.add(slot.masked, self.policy)
+            slot.place(start, self.timeline.end.offset)
         return slot
 
     def offer_system(self, position: int, item: Item | None) -> None:

@@ -72,7 +72,7 @@ class Timeline(Struct, array_like=True):
         large = event.size > policy.inline_bytes
         end.position = event.position + 1
         end.size += (len(codec.pack(event.data)) if large else event.size) + len(event.id) + _ENTRY_OVERHEAD
-        end.offset += 0 if role == "system" else event.size * 3 // 10 if large else event.tokens
+        end.offset += weight(event, policy)
         self.last_role = role
         while len(self.marks) > 1 and (
             end.position - self.marks[0].position > policy.stream_events
@@ -82,6 +82,13 @@ class Timeline(Struct, array_like=True):
             del self.marks[0]
         if event.kind == RETAINED:  # A reader cannot fold past it, since what it stands for is in the archive.
             self.marks = []
+
+
+def weight(event: Event, policy: Policy) -> int:
+    """About the tokens that an event, given in its hot form, adds to a context."""
+    if event.message.role == "system":
+        return 0
+    return event.size * 3 // 10 if event.size > policy.inline_bytes else event.tokens
 
 
 def hot_form(event: Event, policy: Policy) -> Event:
