@@ -6,6 +6,7 @@ import runpy
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count, islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,21 +14,28 @@ from memfold import Memory
 
 
 class Data:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, most: int | None = None) -> None:
+        self.folder, self.most = folder, most
         self.yardstick = SimpleNamespace(**runpy.run_path(str(folder.resolve().parent / "tools" / "yardstick.py")))
 
     def lines(self, name: str) -> list[dict]:
         with (self.folder / name).open(encoding="utf-8") as file:
-            return [json.loads(line) for line in file]
+            return [json.loads(line) for line in islice(file, self.most)]
 
     def support(self, system: bool = False) -> list[list[dict]]:
         runs = [row["messages"] for row in self.lines("tau_airline/runs.jsonl")]
         return [[message for message in run if system or message["role"] != "system"] for run in runs]
 
     def coding(self) -> list[list[dict]]:
-        paths = sorted((self.folder / "claude_code_month").glob("*.jsonl"))
+        paths = sorted((self.folder / "claude_code_month").glob("*.jsonl"))[: self.most]
         return [self.yardstick.claude_code_run(path.read_text(encoding="utf-8").split("\n")) for path in paths]
+
+
+def endless(real: list[dict]) -> Iterator[dict]:
+    """The real events, round and round. Each lap's texts differ, so none is stored as a repeat."""
+    for lap in count():
+        for event in real:
+            yield event | {"content": f"{event['content']} ({lap})"} if lap and event.get("content") else event
 
 
 def main(description: str, *parts) -> None:
@@ -36,9 +44,10 @@ def main(description: str, *parts) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--most", type=int, help="runs or rows of each set, for a quick check (default: all)")
     arguments = parser.parse_args()
     for name in arguments.only:
-        by_name[name](Data(arguments.data))
+        by_name[name](Data(arguments.data, arguments.most))
 
 
 @contextmanager

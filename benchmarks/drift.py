@@ -17,13 +17,13 @@ from msgspec.structs import replace
 
 from memfold.engine import codec, times
 from memfold.engine.events import MESSAGE, Record, Source
-from memfold.engine.settings import Policy
+from memfold.projections.settings import parse
 from memfold.projections.text.terms import terms
 from memfold.replay.drift import check as drift
 from memfold.replay.drift import comparison, detector
 from memfold.replay.drift.answers import Recorded
 from memfold.replay.drift.baseline import SUPERSEDED, Said
-from memfold.replay.drift.playback import Log, play
+from memfold.replay.drift.playback import Recording, play
 from memfold.replay.transcripts import reading as transcripts
 
 STORIES = runpy.run_path(str(Path(__file__).parents[1] / "fixtures/regenerate.py"))["stories"]()
@@ -150,7 +150,7 @@ def public_logs(data):
             for index, message in enumerate(messages[:300]):
                 at = start + day * times.DAY // 2 + index * times.SECOND
                 records.append(Record(str(index), MESSAGE, codec.pack(message), at, at, session))
-        yield Log(records, Policy(chunk_tokens=2000))
+        yield Recording(records, parse({"chunk_tokens": 2000}).policy)
 
 
 def summaries(runs):

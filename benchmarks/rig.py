@@ -12,9 +12,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import redis
+from chart import figure
 
 from memfold import Memory
 from memfold.embedded.server import Server, find_server
+from memfold.engine.settings import Settings
 
 PATIENCE = 3600
 
@@ -29,31 +31,55 @@ def compact(message: dict) -> bytes:
     return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
+def without_own_settings() -> None:
+    for name in [name for name in os.environ if name.startswith("MEMFOLD_")]:
+        del os.environ[name]
+    os.environ["MEMFOLD_CONFIG"] = os.devnull
+
+
+def show(label: str, value: float, target: str = "", detail: str = "") -> None:
+    if target:
+        limit = float(target[2:])
+        met = {"≤": value <= limit, "≥": value >= limit, "<": value < limit}[target[0]]
+        target = f"{target} {'met' if met else 'MISSED'}"
+    print(
+        f"{label:<54}{value if isinstance(value, int) else figure(value):>8}  {target:<14}{detail}".rstrip(), flush=True
+    )
+
+
 class Rig:
     """`xadd` is the p50 of a raw XADD, and `xadd_rate` how many run in a second. Both are set by `baseline`."""
 
-    def __init__(self, events: list[dict], stack: ExitStack) -> None:
+    def __init__(self, events: list[dict], stack: ExitStack, **settings) -> None:
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memfold-speed-", dir="/tmp")))
         self.url = f"unix://{self.folder / 'redis.sock'}"
         stack.callback(Server(find_server(), self.folder, self.folder / "redis.sock").stop)
         self._client = stack.enter_context(redis.Redis.from_url(self.url))
         self._payloads = [compact(event) for event in events]
-        self._start_worker()
+        self._environment = dict(os.environ)
+        self._start_worker(**settings)
         stack.callback(self._stop_worker)
-        self.memory = stack.enter_context(Memory(self.url, timeout=PATIENCE))
+        self.memory = stack.enter_context(
+            Memory(self.url, timeout=PATIENCE, shards=settings.get("shards", Settings().shards))
+        )
         self.memory.sync(60)
 
-    def _start_worker(self) -> None:
+    def _start_worker(self, environment: dict[str, str] | None = None, **settings) -> None:
+        self._environment |= {f"MEMFOLD_{name.upper()}": str(value) for name, value in settings.items()}
+        self._environment |= environment or {}
         words = [sys.executable, "-m", "memfold", "worker", "--store", self.url, "--data", self.folder / "data"]
-        self._worker = subprocess.Popen(words, stderr=subprocess.DEVNULL)
+        self._worker = subprocess.Popen(words, env=self._environment, stderr=subprocess.DEVNULL)
 
     def _stop_worker(self) -> None:
         self._worker.terminate()
         self._worker.wait()
 
-    def restart_worker(self) -> None:
+    def kill_worker(self) -> None:
+        self._worker.kill()
+
+    def restart_worker(self, **settings) -> None:
         self._stop_worker()
-        self._start_worker()
+        self._start_worker(**settings)
         self.memory.sync(60)
 
     def _xadds(self) -> list[float]:
@@ -99,6 +125,6 @@ class Rig:
 
 
 @contextmanager
-def running(events: list[dict]) -> Iterator[Rig]:
+def running(events: list[dict], **settings) -> Iterator[Rig]:
     with ExitStack() as stack:
-        yield Rig(events, stack)
+        yield Rig(events, stack, **settings)

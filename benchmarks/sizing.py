@@ -12,6 +12,7 @@ from corpus import Data, fresh, main
 
 from memfold import Memory
 from memfold.cli.rebuilding import verified
+from memfold.client.operator import Operator
 from memfold.embedded.server import Server, find_server
 from memfold.engine.archive import backup
 
@@ -27,7 +28,7 @@ def fill(memory: Memory, data: Data) -> int:
 
 
 def shard_of(memory: Memory) -> dict:
-    return next(shard for shard in memory._run(memory._store.status())["shards"] if shard.get("sessions"))
+    return next(shard for shard in Operator(memory).status()["shards"] if shard.get("sessions"))
 
 
 def timed(work) -> float:
@@ -47,7 +48,7 @@ def costs(data: Data) -> None:
         print(f"verify: {rebuild:.2f} s")
         for name, work in (
             ("backup", lambda: backup.copy(folder.glob("shard-*"), Path(copy))),
-            ("forget one session", lambda: memory.forget(session="run-7")),
+            ("forget one session", lambda: memory.forget(session="run-0")),
         ):
             print(f"{name}: {timed(work) / rebuild:.2f} of that")
 

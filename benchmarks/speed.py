@@ -25,13 +25,13 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import cached_property
 from io import StringIO
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from chart import draw, figure
-from corpus import Data
-from rig import PATIENCE, compact, running, timed
+from corpus import Data, endless
+from rig import PATIENCE, compact, running, show, timed, without_own_settings
 
 from memfold import Memory, cli
 from memfold.embedded.server import find_server
@@ -57,22 +57,16 @@ CHARTED = {
 class Bench:
     """Each name in ROWS is a method that prints one row of the table."""
 
-    ROWS = ("append", "extend", "views", "context", "recall", "rebuild", "disk", "imports", "idle")
+    ROWS = ("append", "extend", "views", "context", "first_context", "recall", "rebuild", "disk", "imports", "idle")
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.real = [message for run in Data(options.data).support() for message in run]
-        self.events = list(islice(self.endless(), options.events))
+        self.events = list(islice(endless(self.real), options.events))
         self.compared: dict[str, dict[str, float]] = {}
 
-    def endless(self) -> Iterator[dict]:
-        """The real events, round and round. Each lap's texts differ, so none is stored as a repeat."""
-        for lap in count():
-            for event in self.real:
-                yield event | {"content": f"{event['content']} ({lap})"} if lap and event.get("content") else event
-
     def batches(self, total: int, size: int = 100, per_session: int = 0) -> Iterator[tuple[str, list[dict]]]:
-        source = self.endless()
+        source = endless(self.real)
         for start in range(0, total, size):
             yield f"s{start // (per_session or total)}", list(islice(source, min(size, total - start)))
 
@@ -101,14 +95,10 @@ class Bench:
 
     def show(self, label: str, value: float, target: str = "", detail: str = "", beside: str = "") -> None:
         """`beside` names the peers' row that the value is compared with."""
-        if target:
-            limit = float(target[2:])
-            met = {"≤": value <= limit, "≥": value >= limit, "<": value < limit}[target[0]]
-            target = f"{target} {'met' if met else 'MISSED'}"
         others = {name: rows[beside] for name, rows in self.peers.items() if beside in rows} if beside else {}
         if others:
             self.compared[beside] = {"memfold": value, **others}
-        print(f"{label:<54}{figure(value):>8}  {target:<14}{detail}".rstrip(), flush=True)
+        show(label, value, target, detail)
         for name, theirs in others.items():
             print(f"{'    ' + name:<54}{figure(theirs):>8}", flush=True)
 
@@ -128,7 +118,7 @@ class Bench:
         total = len(self.events)
         each = max(4 * total // 1000, 1)
         for label, batches, target, beside in (
-            ("in every view, 1 session, rate ÷ XADDs", self.batches(total), "≥ 0.25", "views"),
+            ("in every view, 1 session, rate ÷ XADDs", self.batches(total), "≥ 0.3", "views"),
             ("  appended one at a time", self.batches(total, 1), "", ""),
             (f"  1,000 sessions of {each} events", self.batches(1000 * each, each, each), "", ""),
         ):
@@ -146,18 +136,29 @@ class Bench:
                 rig.load([*self.batches((times - 1) * unit), ("s0", self.events[:unit])])
                 with rig.baseline():
                     warm = statistics.median(timed(session.context, 4000) for _ in range(300))
-                    cold = statistics.median(_first_context(rig.url) for _ in range(15))
                     fresh = []
                     for event in self.events[unit : unit + 300]:
                         session.append(event)
                         fresh.append(timed(session.context, 4000))
             label, after = f"context(4000) p50 ÷ XADD, {times * unit:,} events", statistics.median(fresh)
             self.show(label, warm / rig.xadd, "≤ 10", _times(warm, rig.xadd))
-            self.show("  the first from a new client", cold / rig.xadd, "", _times(cold, rig.xadd))
             # This is the read that an agent makes, so it is the one that stands beside the peers'.
             self.show(
                 "  just after an append", after / rig.xadd, "", _times(after, rig.xadd), "context" * (times == 10)
             )
+
+    def first_context(self) -> None:
+        """The stream is full. The session grows between reads, since the cost depends on where it ends."""
+        source, seconds = endless(self.real), []
+        with running(self.events) as rig:
+            rig.load([("s0", list(islice(source, 1000)))])
+            with rig.baseline():
+                for _ in range(60):
+                    rig.load([("s0", list(islice(source, 17)))])
+                    seconds.append(_first_context(rig.url))
+        p50, p95 = statistics.median(seconds), statistics.quantiles(seconds, n=20)[-1]
+        self.show("first context(4000) of a new client, p50 ÷ XADD", p50 / rig.xadd, "≤ 100", _times(p50, rig.xadd))
+        self.show("  p95", p95 / rig.xadd, "", _times(p95, rig.xadd))
 
     def recall(self) -> None:
         def until_found(word: str) -> None:
@@ -274,9 +275,7 @@ def main() -> None:
         parser.error(f"{options.peers} is not a program")
     if min(options.events, options.rebuild_events) < 100 or options.idle_seconds < 1:
         parser.error("give at least 100 events, and at least 1 second")
-    for name in [name for name in os.environ if name.startswith("MEMFOLD_")]:
-        del os.environ[name]
-    os.environ["MEMFOLD_CONFIG"] = os.devnull
+    without_own_settings()
 
     bench = Bench(options)
     server = Path(find_server()).name
