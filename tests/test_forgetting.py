@@ -189,3 +189,21 @@ def test_the_text_that_is_scanned_for_stays_out_of_the_files(tmp_path):
         run("scan", CANARY, store=store)
         assert any("aof" in name for name in in_files(store, "zqwitness"))
         assert not in_files(store)
+
+
+@pytest.mark.parametrize("how", ["expired", "evicted"])
+def test_a_fact_that_is_gone_does_not_come_back_when_its_session_is_folded_again(open_memory, clock, url, how):
+    memory = open_memory(quota={"facts": 1})
+    session = memory.session("s")
+    memory.remember("Always run the linter first.", importance=0.1)
+    session.extend([user("Always run the linter first."), assistant("I will.")])
+    (fact,) = memory.facts()
+    if how == "expired":
+        clock.skip(days=200)
+        memory.worker.tick()
+    else:
+        memory.remember("The depot opens at six", importance=0.9)
+    eventually(lambda: fact.id not in [each.id for each in memory.facts()])
+    session.pop()
+    assert "linter" not in str(memory.facts())
+    verify(url)

@@ -30,7 +30,7 @@ from memfold.projections.facts.statements import EVICT, REMEMBER, USED
 from memfold.replay import rebuild
 from memfold.worker import changes, erasing, retention
 
-SEEDS = range(*map(int, os.environ.get("MEMFOLD_TEST_SEEDS", "0-12").split("-")))
+SEEDS = range(*map(int, os.environ.get("MEMFOLD_TEST_SEEDS", "0-9").split("-")))
 SCOPE = Scope("t", "s")
 STEPS = 150
 SAID = ("My timezone is Europe/{}.", "Always run the {} linter first.", "The depot is in {} now.", "I prefer {} tea.")

@@ -231,8 +231,9 @@ class View:
             with self._writing():
                 self._unfolded.clear()
                 with self.db.transaction():
-                    number, scopes = self.db.get("removal"), set()
-                    for number, removal in self.archive.removals(number).items():  # noqa: B020
+                    pending, scopes = self.archive.removals(self.db.get("removal")), set()
+                    number = max(pending, default=self.db.get("removal"))
+                    for removal in pending.values():
                         self._remove(removal)
                         scopes.add(removal.scope_id)
                         precedence.give_way()

@@ -39,8 +39,8 @@ FACTS_CHANGED = "memfold.facts_changed"
 _MODEL_RANK = 1000
 """What the model finds in an event comes after what was found with no model."""
 _FORGOTTEN = "forgotten"
-_EVICTED = "evicted:"
-"""With the seq of an eviction, it names the timer for when those facts would have expired anyway."""
+BURY = "bury:"
+"""With a fact's id, it names the timer at which its statements go."""
 
 
 class KeptStatements(Struct):
@@ -86,10 +86,9 @@ class Facts(Projection):
                 self._found(fold, event.data)
         elif event.kind in (USED, EVICT, FORGET_FACT):
             self._mark(fold, event)
-        elif event.kind == TIMER and event.data.startswith(_EVICTED):
+        elif event.kind == TIMER and event.data.startswith(BURY):
             self._remake(fold)
-            sql, seq = "SELECT about FROM marks WHERE scope_id = ? AND seq = ?", int(event.data.removeprefix(_EVICTED))
-            self._bury(fold, [id for (id,) in fold.db.run(sql, (fold.scope_id, seq))])
+            self._bury(fold, [event.data.removeprefix(BURY)])
         elif event.kind == TIMER:
             self._expire(fold)
         elif event.kind == RETAINED:
@@ -138,10 +137,8 @@ class Facts(Projection):
                 self._remove(fold, statements.select(fold, "id = ?", about))
             else:
                 _work(fold).ledger.mark(Mark(about, event.seq, event.logged, kind))
-        if kind == EVICT:  # Without its statements, a late answer or a replay would bring the fact back.
-            days = tuning(fold.policy).lifetimes
-            longest = 2 * max(days.fact, days.decision, days.preference, days.rule)
-            fold.set_timer(f"{_EVICTED}{event.seq}", min(event.logged + int(longest * DAY), NEVER))
+        if kind == EVICT:
+            self._bury(fold, event.data)
 
     def _remake(self, fold: Fold) -> None:
         if not (work := _work(fold)).links:
@@ -172,7 +169,11 @@ class Facts(Projection):
             if not first or table.rows(fold, "key = ? LIMIT 1", first[0].statement.subject):
                 continue
             linked = statements.linked(fold, first[0].links)
-            if not any(table.rows(fold, "id = ?", said.statement.id) for said in linked):
+            if any(table.rows(fold, "id = ?", said.statement.id) for said in linked):
+                continue
+            if (due := max(_alive_until(fold, said) for said in linked)) > fold.clock:
+                fold.set_timer(BURY + id, due)  # A replay or a late answer would make a fact of one that came alone.
+            else:
                 statements.delete(fold, linked)
                 used = [(fold.scope_id, said.statement.id, USED) for said in linked]
                 fold.db.run_many("DELETE FROM marks WHERE scope_id = ? AND about = ? AND kind = ?", used)
@@ -213,6 +214,13 @@ class Facts(Projection):
             ),
             "marks": fold.db.run(of_facts.format("about, s.seq, s.kind", "marks", "about"), [fold.scope_id]),
         }
+
+
+def _alive_until(fold: Fold, said: Said) -> int:
+    """How long the statement would hold by itself. An artifact, which only eviction takes, counts as a rule."""
+    statement, lifetimes = said.statement, tuning(fold.policy_at(said.seq)).lifetimes
+    days = getattr(lifetimes, statement.kind, lifetimes.rule) * (1 + min(0.5, statement.importance))
+    return min(max(said.logged, statement.time) + int(days * DAY), NEVER)
 
 
 def _work(fold: Fold) -> _Work:

@@ -9,7 +9,7 @@ from memfold.engine.fold.projection import TIMER, Fold, Projection
 from memfold.engine.formats.messages import flatten
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
-from memfold.projections.facts.projection import FACTS_CHANGED
+from memfold.projections.facts.projection import BURY, FACTS_CHANGED
 from memfold.projections.facts.table import Row
 from memfold.projections.search import index
 from memfold.projections.settings import tuning
@@ -132,10 +132,11 @@ class Search(Projection):
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         """Ids and blocks follow the order in which documents came and went, and a timer may be early."""
         run, scope_id = fold.db.run, fold.scope_id
+        timers = "SELECT * FROM _timers WHERE scope_id = ? AND projection != ? AND name NOT GLOB ?"
         return dict.fromkeys(("unsealed", "blocks", "postings", "embedded"), ()) | {
             "documents": index.contents(fold),
             "lanes": run("SELECT lane, live, length FROM lanes WHERE scope_id = ? AND live", (scope_id,)),
-            "_timers": run("SELECT * FROM _timers WHERE scope_id = ? AND projection != ?", (scope_id, self.name)),
+            "_timers": run(timers, (scope_id, self.name, f"{BURY}*")),
         }
 
 
