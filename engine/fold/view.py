@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
@@ -48,6 +48,8 @@ class View:
         self.by_session = all(type(each).on_removal is not Projection.on_removal for each in projections)
         """Whether it takes events out by itself. If not, the scope is folded again."""
         self.lock = threading.RLock()
+        self._swap = threading.RLock()
+        """Held while the file is replaced, so that a read waits for the new one."""
         self.backlog = Backlog(archive)
         self.touched: set[tuple[int, str]] = set()
         """Scopes and sessions whose digests changed without an event of their own. Whoever publishes empties it."""
@@ -85,7 +87,7 @@ class View:
 
     def start_again(self, source: "View | None" = None) -> None:
         """From nothing, or from the file of `source`, which is closed."""
-        with self.locked():
+        with self.locked(), self._swap:
             self._file.close()
             database.remove(self.path)
             if source:
@@ -107,7 +109,9 @@ class View:
 
     @contextmanager
     def reading(self, scope_id: int) -> Iterator[Fold]:
-        with self._file.reading() as db:
+        with ExitStack() as stack:
+            with self._swap:
+                db = stack.enter_context(self._file.reading())
             yield Fold(db, self.archive, scope_id)
 
     def steady(self, fold: Fold) -> bool:
