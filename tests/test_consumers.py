@@ -282,7 +282,15 @@ def test_a_projection_asks_the_model_once_and_rebuilds_with_no_call(open_memory,
     assert len(model.requests) == 2
 
 
-def test_a_tenants_erasure_rewrites_the_aof_once(open_memory, client):
+def test_a_tenants_erasure_rewrites_the_aof_once(open_memory, client, monkeypatch):
+    follow = removals.Removals.follow
+
+    def after_the_chore(self, scope_id=None):
+        self.resume()  # It may come round at any moment.
+        follow(self, scope_id)
+
+    monkeypatch.setattr(removals.Removals, "follow", after_the_chore)
+    monkeypatch.setattr(removals, "_GRACE", 600)
     memory = open_memory(rewrite_aof=True)
     for name in "abcdefgh":
         memory.scoped(name).session("s").append(user("the canary sings"))

@@ -35,6 +35,8 @@ class Removals:
         self._out_of_redis: set[int] = set()
         self._dropping, self._wiping = threading.Lock(), threading.Lock()
         self._asked = -float("inf")
+        self._noticed = owned.shard.archive.last_removal() if owned.shard else 0
+        """The newest erasure that `resume` has seen. Whoever asked for an earlier worker's is not at work on it."""
         self._in_aof = time.monotonic()
         """Until when Redis may have held something erased."""
 
@@ -113,9 +115,14 @@ class Removals:
 
     def resume(self) -> None:
         """Go on with what a crash, a reader or a busy view has left undone."""
-        if not (shard := self._owned.shard) or time.monotonic() - self._asked < _GRACE:
+        if not (shard := self._owned.shard):
             return
-        if shard.archive.removals():
+        removals = shard.archive.removals()
+        if new := [number for number, each in removals.items() if each.cause == "erased" and number > self._noticed]:
+            self._noticed, self._asked = max(new), time.monotonic()
+        if time.monotonic() - self._asked < _GRACE:
+            return
+        if removals:
             self.follow()
             self._asked -= _GRACE
             with suppress(Unavailable):
