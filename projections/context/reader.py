@@ -111,6 +111,8 @@ class Reader:
                     raise Unavailable(
                         f"session {self._session!r} has left Redis and is in the archive: {error}"
                     ) from None
+            if reply is None:
+                self._known = [b""] * 4  # The session may have been erased.
             return (yield from self._refresh(ask, reach, restored + 1))
         lag, version, stamps, whole, digests, entries, recent, start = reply
         if digests:
