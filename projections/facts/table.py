@@ -36,7 +36,7 @@ _LEAST_WANTED = "valid_to IS NULL, last_used IS NOT NULL, importance, coalesce(l
 
 
 class Row(Struct, kw_only=True):
-    """`seq` and `rank` place its first statement. `confirmed` is the event time of its latest, `stated` the log time."""
+    """`seq` and `rank` place its first statement. `confirmed` is its latest's event time, `stated` the log time."""
 
     scope_id: int
     id: str

@@ -42,7 +42,7 @@ class Span(Struct, array_like=True):
 
 
 class Story(Struct, array_like=True):
-    """A session up to the end of a chunk. `answered` counts the model's answers in it, and `latest` is an event time."""
+    """A session up to the end of a chunk. `answered` counts the model's answers in it. `latest` is an event time."""
 
     lines: list[Line] = []
     status: str = "extractive"

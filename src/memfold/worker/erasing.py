@@ -57,7 +57,7 @@ def forget(request: Request, session: str | None, event: str | None, fact: str |
 
 
 def erase_tenant(request: Request, dry_run: bool) -> Erasure:
-    """The first half of it. `finish_erasing` follows once every shard is this far, so that they share Redis's rewrite."""
+    """The first half of it. `finish_erasing` follows once every shard is this far, to share Redis's rewrite."""
     request.wait(request.asked.unarchived)
     receipts = [Erasure(dict.fromkeys(_COUNTED, 0), [], [])]
     if not (shard := request.owned.shard):

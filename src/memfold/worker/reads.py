@@ -41,9 +41,9 @@ def sync(request: Request, model_work: bool) -> None:
                 if model_work and fold.db.value("SELECT 1 FROM _jobs WHERE scope_id = ? AND awaited", scope_id):
                     pause = request.worker.calls.pause_of(tenant)
                     return "the model's summaries" + (f", which are paused: {pause}" if pause else "")
-                if model_work and vectors and view is shard.main and not vectors.pause_of(tenant):
-                    if vectors.missing(fold):
-                        return "the embeddings"
+                embeds = model_work and view is shard.main
+                if embeds and vectors and not vectors.pause_of(tenant) and vectors.missing(fold):
+                    return "the embeddings"
         return None
 
     request.wait(blocker)
