@@ -196,6 +196,12 @@ class Publisher:
                 elif view.steady(fold) and view.backlog.keeps_up(scope_id):
                     self._publish(fold)
 
+    def freshen(self, scope_id: int) -> None:
+        """Publish a scope's digest if it is stale, or if the view has changed it since the last settling."""
+        with self.lock:
+            if scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in self._shard().main.touched:
+                self.publish([scope_id])
+
     def _publish(self, fold: Fold) -> None:
         fold.now, view = self._clock(), self._shard().main
         try:

@@ -158,8 +158,8 @@ def recall(request: Request, **arguments: Any) -> list[Hit]:
         used = _newly_used(fold, hits) if query.upto[0] == times.NEVER else []
     if used:
         request.shard.log(request.scope, USED, used, fold.now)
-    if query.publish and fold.scope_id in request.owned.publisher.stale_scopes:
-        request.owned.publisher.publish([fold.scope_id])
+    if query.publish:
+        request.owned.publisher.freshen(fold.scope_id)
     return hits
 
 
