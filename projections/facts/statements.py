@@ -10,11 +10,14 @@ from memfold.engine.fold.projection import Fold
 from memfold.projections.text import dedup
 
 REMEMBER = "memfold.remember"
+WITHDRAW = "memfold.withdraw"
 USED = "memfold.used"
 EVICT = "memfold.evict"
 FORGET_FACT = "memfold.forget_fact"
 FOUND = "memfold.found"
 """Emitted with a `Found` whenever a chunk's answer comes or goes."""
+
+ENDING, REJECTION = "ending", "rejection"
 
 SCHEMA = """
     CREATE TABLE statements (
@@ -36,7 +39,12 @@ Link = tuple[str, object]
 
 
 class Statement(Struct, frozen=True, array_like=True):
-    """`hearsay` is what the model found in the assistant's or a tool's words. Archives hold it, so it only grows."""
+    """`hearsay` is what the model found in the assistant's or a tool's words. Archives hold it, so it only grows.
+
+    It `ends` the facts of those statements, and the summary `line` with that source and text. One whose kind is ENDING
+    makes no fact itself. A REJECTION says that the statements it `ends` never held. With `change`, its own words say
+    that something has changed, and it ends whatever earlier statement it is about.
+    """
 
     text: str
     kind: str
@@ -48,6 +56,11 @@ class Statement(Struct, frozen=True, array_like=True):
     uncertain: bool = False
     sensitive: bool = False
     hidden: str = ""
+    speaker: str = ""
+    pinned: bool = False
+    ends: tuple[str, ...] = ()
+    line: tuple[Source, str] | None = None
+    change: Literal["", "weak", "strong"] = ""
 
     @property
     def id(self) -> str:
