@@ -41,6 +41,8 @@ class Line(Struct, frozen=True, array_like=True):
     tokens: int = 0
     origin: str = ""
     logged: int = 0
+    written: bool = False
+    """By the model."""
 
 
 def line(section: str, text: str, sources: Iterable[Source], time: int, day: str, weight: float) -> Line:

@@ -1,7 +1,9 @@
 """A work state as text for a model or a person, within a number of tokens."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, zip_longest
+
+from msgspec import structs
 
 from memfold.engine.tokens import Counter, clip
 from memfold.projections.work_state.state import WorkState
@@ -29,8 +31,22 @@ def within(text: str, tokens: int, count: Counter) -> str:
     return text
 
 
-def render(state: WorkState, tokens: int, count: Counter, with_request: bool = True) -> str:
-    """The goal comes first, then what binds the agent. Notes and identifiers share what is left."""
+def render(
+    state: WorkState,
+    tokens: int,
+    count: Counter,
+    with_request: bool = True,
+    without: Callable[[str, str], bool] = lambda event, text: False,
+) -> str:
+    """The goal comes first, then what binds the agent. Notes and identifiers share what is left.
+
+    `without` is given the event and text of each note and to-do, and says which to leave out.
+    """
+    state = structs.replace(
+        state,
+        notes={section: [n for n in kept if not without(n.event, n.text)] for section, kept in state.notes.items()},
+        todos=[todo for todo in state.todos if not without(todo.event, todo.text)],
+    )
     head = []
     if state.goal and (goal := within(state.goal.text, max(tokens // 4, min(tokens - 4, 60)), count)):
         head.append(f"Goal: {goal}")
