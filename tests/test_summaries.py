@@ -6,7 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from support import assistant, call, conversation, eventually, result, run, text_of, user
 
-from memfold import InvalidInput
+from memfold import InvalidInput, Source
+from memfold.engine.times import DAY
+from memfold.projections.summaries import lines
 
 MONDAY = datetime(2026, 1, 5, 9, tzinfo=UTC)
 
@@ -132,7 +134,7 @@ def test_every_level_stays_under_its_ceiling(memory):
         (memory.session("s0").summary(), 900),
     ):
         assert ceiling / 4 < estimate(summary.text) <= ceiling
-    assert "01-0" in memory.summary().text
+    assert "02-13" in memory.summary().text
 
 
 def test_summaries_expire_by_level_and_the_project_stays(memory, clock, url):
@@ -172,3 +174,48 @@ def test_the_command_prints_the_tree_and_leads_from_a_line_to_its_events(memory,
     assert "no day summary" in run("summary", "day", "2020-01-01", store=url, code=1).stderr
     with pytest.raises(InvalidInput):
         memory.summary("month")
+
+
+def test_a_day_pairs_a_request_with_its_last_outcome(memory):
+    memory.session("s").extend(
+        [
+            user("Please raise the upload timeout"),
+            call("a", "update_setting", key="upload_timeout"),
+            result("a", "ok"),
+            assistant("Raised the upload timeout to 30 seconds."),
+            user("No, make it a full minute"),
+            call("b", "update_setting", key="upload_timeout"),
+            result("b", "ok"),
+            assistant("Raised the upload timeout to 60 seconds."),
+            user("Now tidy the release notes"),
+            assistant("The notes are in good order already."),
+        ],
+        at=MONDAY,
+    )
+    text = memory.summary("day", on=MONDAY).text
+    assert "→ Raised the upload timeout to 60 seconds.\n- Now tidy the release notes\n  → The notes are in" in text
+    assert "30 seconds" not in text
+    assert "update_setting" not in text
+
+
+def test_a_failure_cites_its_call_and_its_result(memory):
+    messages = [call("d", "deploy", env="prod"), result("d", "Error: frozen")]
+    memory.session("s").extend(messages, at=MONDAY)
+    (line,) = memory.summary("day", on=MONDAY).lines
+    assert [memory.event(source).data for source in line.sources] == messages[::-1]
+
+
+def test_each_line_of_a_group_chat_keeps_its_speaker(memory):
+    said = {"anneke": "I can only meet on Mondays this term.", "bashir": "I am away for the whole of April."}
+    memory.session("s").extend([user(text) | {"name": name} for name, text in said.items()], at=MONDAY)
+    assert {line.text for line in memory.summary("day", on=MONDAY).lines} == {f"{n}: {t}" for n, t in said.items()}
+
+
+def test_the_project_keeps_the_latest_outcomes_with_their_requests():
+    found = []
+    for day in range(30):
+        asked, done, at = Source(f"s{day}", "asked"), Source(f"s{day}", "done"), day * DAY
+        found.append(lines.line("goal", f"Please fix report {day}", [asked], at, "", 0.5 if day > 20 else 1))
+        found.append(lines.line("done", f"Fixed the sums in report {day}", [done, asked], at, "", 0.85))
+    chosen = lines.select(found, lines.size(found[-6:]), present=True)
+    assert chosen == found[-6:]

@@ -16,7 +16,12 @@ Item = dict[str, Any]
 STRUCTURE = frozenset({"role", "type", "id", "tool_call_id", "tool_use_id", "call_id", "signature"})
 OPEN, CLOSE = "<memfold-memory>", "</memfold-memory>"
 
-_ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+_ROLES = {
+    **dict.fromkeys(("user", "human", "customer", "client", "person", "caller", "guest", "prompter"), "user"),
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("tool", "function", "ipython", "observation", "environment", "toolresult", "tool_result"), "tool"),
+}
+"""Any other role (ai, model, gpt, bot, an agent's name) is read as the assistant: only a person's words make rules."""
 _MEMORY = re.compile(rf"{OPEN}.*?(?:{CLOSE}|\Z)", re.S)
 _TAG = re.compile(r"<(?=/?memfold-memory)", re.I)
 
@@ -54,7 +59,7 @@ def check(item: object) -> Item:
 def parse(item: Item) -> Message:
     role, kind, content = str(item.get("role") or "").strip().lower(), str(item.get("type") or ""), item.get("content")
     name = str(item.get("name") or "")
-    if role in ("tool", "function"):
+    if _ROLES.get(role) == "tool":
         return Message("tool", results=(Result(str(item.get("tool_call_id") or name), text_of(content)),), name=name)
     if not role:
         call_id = str(item.get("call_id") or "")
@@ -78,7 +83,7 @@ def parse(item: Item) -> Message:
         elif block.get("type") == "tool_result":
             failed = bool(block.get("is_error"))
             results.append(Result(str(block.get("tool_use_id")), text_of(block.get("content")), failed))
-    role = "tool" if results else _ROLES.get(role, "user")
+    role = "tool" if results else _ROLES.get(role, "assistant")
     return Message(role, text_of(content), tuple(calls), tuple(results), name)
 
 

@@ -3,7 +3,7 @@
 import zlib
 from datetime import timedelta
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from memfold.engine import times
 from memfold.engine.events import Event, Source
@@ -60,6 +60,7 @@ class Open(Struct, array_like=True):
             self.notes.pop("questions", None)
         for note in noted.notes:
             kept = self.notes.setdefault(note.section, {})
+            kept.pop(note.key or note.text, None)  # So that notes of the same time stay in order.
             kept[note.key or note.text] = note
             if len(kept) > _NOTES_A_SECTION:
                 del kept[min(kept, key=lambda key: kept[key].weight)]
@@ -75,8 +76,9 @@ class Open(Struct, array_like=True):
             if mended or note.weight < _WORTH_A_LINE:  # The work state needs these, and a report does not.
                 continue
             at = span.last_time if note.section == "questions" else note.time
-            sources = [Source(span.session, id) for id in (note.event, note.request) if id]
-            found.append(lines.line(note.section, note.text, sources, at, span.day, note.weight))
+            sources = [Source(span.session, id) for id in (note.event, note.request, *note.also) if id]
+            line = lines.line(note.section, note.text, sources, at, span.day, note.weight)
+            found.append(structs.replace(line, final=note.final))
         for rank, (text, id) in enumerate(self.todos):
             sources = [Source(span.session, id)]
             found.append(lines.line("todos", text, sources, span.last_time, span.day, 0.8 - rank / 100))

@@ -26,6 +26,12 @@ STANDING = ("goal", "constraints", "preferences")
 _OPEN = ("todos", "questions")
 _LONG_LIVED = ("constraints", "preferences", "decisions")
 _NEGLIGIBLE = 0.02
+_UNANSWERED = 0.5
+"""What a request counts for in a period if nothing came of it, beside one that has an outcome."""
+_PRESENT_HALF_LIFE, _LONG_AGO = 5 * DAY, 0.1
+"""How fast work fades from the project, and the share of its worth that it keeps for good."""
+_OF_WORK = 0.5
+"""An outcome of this weight or more came of using tools."""
 _FRAME = 10  # A line's bullet and date.
 
 
@@ -43,6 +49,8 @@ class Line(Struct, frozen=True, array_like=True):
     logged: int = 0
     written: bool = False
     """By the model."""
+    final: bool = False
+    """An assistant's report on the requests that it cites. It replaces what was done about them before."""
 
 
 def line(section: str, text: str, sources: Iterable[Source], time: int, day: str, weight: float) -> Line:
@@ -64,11 +72,14 @@ def size(lines: Iterable[Line]) -> int:
     return sum(line.tokens + _FRAME for line in lines) + 5 * len({line.section for line in lines})
 
 
-def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, standing: bool = False) -> list[Line]:
+def select(
+    lines: Sequence[Line], ceiling: int, count: Counter = estimate, standing: bool = False, present: bool = False
+) -> list[Line]:
     """The lines that say most within `ceiling`, in order of time. They are never reworded, so they cannot drift.
 
     A line counts for less the more of its kind are already there, above all from its session, and as it ages.
-    With `standing`, the goal and constraints are chosen before anything else.
+    With `standing`, the goal and constraints are chosen before anything else. Otherwise the lines are a period's: a
+    request and its last outcome are chosen together. With `present`, the latest work counts for far more than older.
     """
     latest: dict[str, int] = {}
     for each in lines:
@@ -80,11 +91,15 @@ def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, stand
     live = [
         each for each in unique.values() if each.section not in _OPEN or each.time >= latest[each.sources[0].session]
     ]
+    if not standing:
+        live = _last_outcomes(live)
     price = {id(each): (each.tokens if count is estimate else count(each.text)) + _FRAME for each in live}
     if sum(price.values()) + 5 * len({each.section for each in live}) <= ceiling:
         return sorted(live, key=_time)
 
     goals = {each.sources[0] for each in live if each.section == "goal" and each.weight >= 0.8}
+    # A session's goal must stay even if there is no room for its outcome.
+    partners = {key: line for key, line in _partners(live).items() if not standing or line.section == "goal"}
     of_session: Tally[tuple[str, str, str]] = Tally()
     scored = []
     for each in sorted(
@@ -101,15 +116,12 @@ def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, stand
             said *= 1.2
         if each.section == "constraints" and each.weight >= 0.8:
             said *= 1.6
-        scored.append(
-            (
-                said
-                * each.weight
-                * (0.9 if standing else 0.6) ** of_session[group]
-                * 0.5 ** ((newest - each.time) / half_life),
-                each,
-            )
-        )
+        if each.section == "goal" and not standing and partners and id(each) not in partners:
+            said *= _UNANSWERED**2 if present else _UNANSWERED
+        fresh = 0.5 ** ((newest - each.time) / half_life)
+        if present and each.section not in _LONG_LIVED:
+            fresh *= max(0.5 ** ((newest - each.time) / _PRESENT_HALF_LIFE), _LONG_AGO)
+        scored.append((said * each.weight * (0.9 if standing else 0.6) ** of_session[group] * fresh, each))
         of_session[group] += 1
     of_section: Tally[str] = Tally()
     of_child: Tally[tuple[str, str]] = Tally()
@@ -120,15 +132,50 @@ def select(lines: Sequence[Line], ceiling: int, count: Counter = estimate, stand
         of_child[each.section, each.origin] += bool(each.origin)
         ranked.append((score * crowding ** of_section[each.section] + (each in pinned), each))
         of_section[each.section] += 1
-    chosen, sections = set(), set()
+    chosen, sections = set[int](), set[str]()
     for score, each in sorted(ranked, key=lambda pair: -pair[0]):
         if score < _NEGLIGIBLE:
             break
-        if (cost := price[id(each)] + 5 * (each.section not in sections)) <= ceiling:
-            chosen.add(id(each))
-            sections.add(each.section)
+        together = [line for line in (each, partners.get(id(each))) if line and id(line) not in chosen]
+        headings = {line.section for line in together} - sections
+        if (cost := sum(price[id(line)] for line in together) + 5 * len(headings)) <= ceiling:
+            chosen.update(map(id, together))
+            sections |= headings
             ceiling -= cost
     return sorted((each for each in live if id(each) in chosen), key=_time)
+
+
+def _last_outcomes(lines: list[Line]) -> list[Line]:
+    """Less what was done about a request before the last report on it. Words alone do not replace a report of work."""
+    reported: dict[Source, float] = {}
+    kept = []
+    for each in sorted(lines, key=_time)[::-1]:
+        if each.section == "done" and not each.written:
+            later = max((reported.get(request, 0) for request in each.sources[1:]), default=0)
+            if later >= min(each.weight, _OF_WORK) > 0:
+                continue
+            if each.final:
+                reported |= {request: max(each.weight, reported.get(request, 0)) for request in each.sources[1:]}
+        kept.append(each)
+    return kept[::-1]
+
+
+def _answers(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
+    """Each outcome whose request is among the lines, after that request."""
+    goals = {each.sources[0]: each for each in lines if each.section == "goal"}
+    found = []
+    for each in lines:
+        if each.section == "done" and (asked := [goals[source] for source in each.sources[1:] if source in goals]):
+            found.append((asked[0], each))
+    return found
+
+
+def _partners(lines: Sequence[Line]) -> dict[int, Line]:
+    """By a line's `id`: the request of an outcome, and the last outcome of a request."""
+    partners = {}
+    for request, outcome in _answers(lines):
+        partners[id(request)], partners[id(outcome)] = outcome, request
+    return partners
 
 
 def binding(lines: Sequence[Line]) -> list[Line]:
@@ -159,13 +206,13 @@ def render(lines: Sequence[Line], *, period: bool = False, dated: bool = False) 
             sessions.setdefault((each.day, each.sources[0].session), []).append(each)
         rows.append("Asked, and done:")
         for found in sessions.values():
-            asked = None
+            answers = _answers(found)
+            answered = {id(outcome) for _, outcome in answers}
             for each in sorted(found, key=lambda line: (line.time, line.section != "goal")):
                 if each.section == "goal":
-                    asked = each.sources[0]
-                    rows.append(bullet(each))
-                else:
-                    rows.append(f"  → {each.text}" if asked in each.sources[1:] else bullet(each, "Done: "))
+                    rows += [bullet(each), *(f"  → {outcome.text}" for asked, outcome in answers if asked is each)]
+                elif id(each) not in answered:
+                    rows.append(bullet(each, "Done: "))
         lines = [line for line in lines if line not in work]
     for each in in_reading_order(lines):
         if each.section != section:

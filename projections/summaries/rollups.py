@@ -20,7 +20,8 @@ _CHILDREN = 24
 
 def pool(fold: Fold, node: Node) -> list[Line]:
     """What the model is shown of a period."""
-    return lines.select(_candidates(fold, node), tree.ceiling(fold.policy_at(node.seq), node.level) * _POOL)
+    ceiling = tree.ceiling(fold.policy_at(node.seq), node.level) * _POOL
+    return lines.select(_candidates(fold, node), ceiling, present=node.level == "project")
 
 
 def _candidates(fold: Fold, node: Node) -> list[Line]:
@@ -46,7 +47,7 @@ def update(fold: Fold, level: str, key: str) -> None:
         node.status, node.lines = "model", msgspec.convert(outcome.answer, Summarised).lines
         return tree.save(fold, node)
     found = pool(fold, node) if policy.model else _candidates(fold, node)
-    node.lines = lines.select(found, limit)
+    node.lines = lines.select(found, limit, present=level == "project")
     if outcome:
         node.status, node.reason = "degraded", outcome.reason
     elif policy.model and lines.size(found) > limit:

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from memfold.engine.formats.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
-from memfold.projections.text.prose import Cues, lead, lowered, one_line, sentences, substantial
+from memfold.projections.text.prose import Cues, lowered, one_line, sentences, substantial
 from memfold.projections.text.terms import terms
+from memfold.projections.work_state import excerpts
 
 _CONSTRAINT = Cues(
     "must|never|do not|don't|should not|shouldn't|make sure|no more than|no later than|at most|only use|use only"
@@ -33,15 +34,9 @@ _CONTRAST = re.compile(r", not |\b(?:can|may)\b.{0,80}\bnow\b")
 _FINDING = Cues("root cause|issue is|issue was|problem is|problem was|bug is|bug was|turns out|caused by|원인은|原因")
 _STATEMENT, _VALUE = Cues("is|are|입니다|예요|이에요|です|是"), re.compile(r"[\d_/]")
 _NARRATION = Cues("let me|let's|i'll|i will|i need to|i'm going to|now i")
-_REPORT = Cues(
-    "added|fixed|implemented|updated|removed|created|changed|replaced|renamed|moved|refactored|resolved|completed"
-    "|merged|booked|cancelled|sent|been|now|pass|passes|했|완료|已|ました"
-)
-_PLEASANTRY = re.compile(
-    r"(?i)(?:thank|you're (?:welcome|right|absolutely)|great|perfect|sure|ok|done|excellent|good|certainly|hi\b|hello"
-    r"|i (?:understand|apologi[sz]e|can help)|let me know|if you|is there anything|here's|here is|here are"
-    r"|summary|interesting|all (?:done|green|set|(?:\w+ )?tests)|both (?:tests )?pass)"
-)
+_REPORT = Cues("been|now|pass|passes|했|완료|已|ました")
+_PAST = re.compile(r"[a-z]{2}ed\b")
+_OBJECTION = re.compile(r"(?i)(?:no|nope|not|wrong|actually|wait|undo|revert|again|still)\b|아니|不对|不是|いや|違")
 _ERROR = re.compile(
     r"(?i)\W*(?:(?:tool_use_)?error\b(?!\W{1,4}(?:null|false|0|none))|traceback|fatal\b|exception\b|failed\b|fail:"
     r"|\w+(?:error|exception):|permission denied)"
@@ -52,12 +47,18 @@ _COMMIT = re.compile(r"(?m)^\[[\w./-]+ (?:\(root-commit\) )?([0-9a-f]{7,12})\] (
 _LABEL = re.compile(r"(?i)^\s*(?:error|failed):\s*")
 _TAGS = re.compile(r"</?\w+_error>")
 _WRITES = re.compile(r"(?i)write|edit|creat|save|patch|append|export")
-_CHANGES = re.compile(
-    r"(?i)(?:^|_)(?:book|cancel|creat|delet|deploy|order|pay|refund|remov|send|submit|transfer|updat)"
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+")
+_CHANGES = frozenset({"add", "create", "delete", "deploy", "remove", "send", "set", "submit", "update"})
+_LOOKS = re.compile(
+    "get|list|read|search|find|fetch|look|lookup|query|check|view|show|describe|inspect|browse|open|retrieve|load"
+    "|calculate|compute|convert|count|run|exec|execute|shell|bash|wait|status|info|details|output"
 )
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
 _PLACE = re.compile(r"(?i)path|^file(?:_?name)?$|^url$|^uri$|^location$")
 _TITLES = ("text", "content", "step", "subject", "title", "task", "description", "goal", "name")
+_SHORT_OBJECTION = 32
+_ANSWER, _REMARK_ON_WORK, _ACHIEVEMENT = 0.3, 0.55, 0.85
+_LONGEST_FIELD = 80
 _CLOSED = {"done", "completed", "complete", "closed", "cancelled", "canceled", "deleted"}
 
 
@@ -72,6 +73,12 @@ class Note(Struct, array_like=True):
     time: int = 0
     request: str = ""
     """For something done, the event that asked for it."""
+    also: list[str] = []
+    """Other events that it rests on: a failure's call, or the requests that `request` corrected."""
+    speaker: str = ""
+    """In a group chat. The text then starts with the name."""
+    final: bool = False
+    """The assistant's report on a request."""
 
     def __post_init__(self) -> None:
         self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
@@ -83,6 +90,7 @@ class Attempt(Struct, array_like=True):
     label: str
     paths: list[str]
     changes: bool
+    event: str = ""
 
 
 def of_user(text: str) -> list[Note]:
@@ -120,10 +128,17 @@ def corrections(text: str, standing: list[Note]) -> list[Note]:
 
 def request(text: str, noted: list[Note]) -> str:
     """What the user asks for. A constraint has a line of its own, so that it can end while the request stands."""
-    parts = [part for part in sentences(text[:1200]) if substantial(part) or not _PLEASANTRY.match(part)]
-    parts = [part for part in parts if not part.istitle() or not part.isalpha()] or parts  # Bare headings.
-    apart = {note.text for note in noted if note.weight > 0.5}
-    return lead([part for part in parts if part not in apart], 200)
+    parts = excerpts.telling(sentences(text[:1200]))
+    parts = [part for part in parts if not excerpts.small_talk(part)] or (parts if len(parts) == 1 else [])
+    apart = [note.text.lower() for note in noted if note.weight > 0.5]
+    return excerpts.lead([part for part in parts if not any(part.lower() in text for text in apart)], 200)
+
+
+def objects(text: str, before: str) -> bool:
+    """Whether a request takes back the answer `before`, and so does not start other work."""
+    if not _OBJECTION.match(text):
+        return False
+    return len(text) < _SHORT_OBJECTION or len(set(terms(text[:300])).intersection(terms(before))) >= 2
 
 
 def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
@@ -141,16 +156,19 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
             elif _DECISION(lowered(part)):
                 notes.append(Note("decisions", part, 0.6))
     if report:
-        told = [p for p in parts[:10] if p[-1] not in "?？" and not (len(p) < 70 and _PLEASANTRY.match(p))]
+        told = [part for part in excerpts.telling(parts[:10]) if part[-1] not in "?？"]
+        told = [part for part in told if not excerpts.pleasantry(part)] or told
         told = [part for part in told[:6] if not _NARRATION(lowered(part))] or [p for p in parts[:1] if "pass" in p]
-        if substantial(line := lead(told, 220)):
-            notes.append(Note("done", line, (0.55 + 0.3 * _REPORT(lowered(line))) if worked else 0.3, turn))
-        if parts and parts[-1][-1] in "?？" and not _PLEASANTRY.match(parts[-1]):
-            notes.append(Note("questions", clip(parts[-1], 200), 0.3, "open"))
+        if substantial(line := excerpts.lead(told, 220)):
+            achieved = _PAST.search(line) or _REPORT(lowered(line))
+            weight = _ANSWER if not worked else _ACHIEVEMENT if achieved else _REMARK_ON_WORK
+            notes.append(Note("done", line, weight, turn, final=True))
+        if parts and parts[-1][-1] in "?？" and not excerpts.pleasantry(parts[-1]):
+            notes.append(Note("questions", excerpts.lead(parts[-1:], 200), 0.3, "open"))
     return notes[-4:]
 
 
-def attempt(call: Call) -> Attempt:
+def attempt(call: Call, event: str) -> Attempt:
     arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
     paths: list[str] = []
     if _WRITES.search(call.name):
@@ -163,7 +181,18 @@ def attempt(call: Call) -> Attempt:
         if isinstance(value, str | int) and " " not in str(value) and len(str(value)) < 40
     ]
     label = paths[0] if paths else ", ".join([flatten(first), *plain])
-    return Attempt(f"{call.name[:60]}({one_line(label, 110)})", paths, bool(_CHANGES.search(call.name)))
+    return Attempt(f"{call.name[:60]}({one_line(label, 110)})", paths, _changes(call.name, first), event)
+
+
+def _changes(tool: str, first: Any) -> bool:
+    """Whether a tool seems to change something: "archive_ticket" is given an id, and has no word for looking."""
+    words = [word.lower() for word in _NAME_WORD.findall(tool[-100:].rpartition("__")[2])]
+    if not _CHANGES.isdisjoint(words[:1]):
+        return True
+    if any(map(_LOOKS.fullmatch, words)):
+        return False
+    named = len(words) > 1 and isinstance(first, str | int) and " " not in str(first) and not str(first).isalpha()
+    return not _CHANGES.isdisjoint(words) or (named and bool(first))
 
 
 def places(data: dict[str, Any]) -> list[str]:
@@ -179,9 +208,9 @@ def of_failure(call: Attempt, result: Result) -> Note:
     causes = _CAUSE.findall(text)
     cause = (causes[-1] if "Traceback" in text else causes[0]) if causes else text
     stumble = "(/" in call.label  # On a file, it is nearly always put right at once in another way.
-    return Note(
-        "failures", f"{call.label} failed: {one_line(_LABEL.sub('', cause), 140)}", 0.15 if stumble else 0.4, call.label
-    )
+    cause = excerpts.lead(sentences(one_line(_LABEL.sub("", cause), 400)), 140) or one_line(cause, 140)
+    also = [call.event] if call.event else []
+    return Note("failures", f"{call.label} failed: {cause}", 0.15 if stumble else 0.4, call.label, also=also)
 
 
 def of_success(call: Attempt, result: Result) -> list[Note]:
@@ -203,7 +232,9 @@ def _gist(text: str) -> str:
             fields = msgspec.json.decode(text).items()
         except (ValueError, RecursionError):
             return ""
-        return one_line(", ".join([f"{k}={v}" for k, v in fields if isinstance(v, str | int | float)]), 160)
+        pairs = [f"{k}={v}" for k, v in fields if isinstance(v, str | int | float) and len(str(v)) <= _LONGEST_FIELD]
+        line = " ".join(", ".join(pairs).split())
+        return line if len(line) <= 160 else line[:162].rpartition(", ")[0]
     return one_line(text, 160) if len(text) <= 160 and text.count("\n") < 2 else ""
 
 

@@ -1,11 +1,12 @@
 """A work state as text for a model or a person, within a number of tokens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import chain, zip_longest
 
 from msgspec import structs
 
 from memfold.engine.tokens import Counter, clip
+from memfold.projections.work_state import working_set
 from memfold.projections.work_state.state import WorkState
 
 CEILING = 1500
@@ -74,14 +75,14 @@ def render(
     left -= take(("constraints", "todos", "decisions"), left * 2 // 5)
     left -= take(others, left // (3 if tokens > 600 else 5))
     text = "\n".join([*head, *(line for section in chosen.values() for line in section)])
-    groups, spent = _identifiers(state, text, left - count(_IDENTIFIERS) - 2, count)
+    in_play, spent = working_set.rows(state, text, left - count(_IDENTIFIERS) - 2, count)
     take(("constraints", "todos", *others), left - spent - count(_IDENTIFIERS) - 2)
 
     for section, heading in _HEADINGS.items():
         if chosen[section]:
             head += [f"{heading}:", *(f"- {line}" for line in lines[section] if line in chosen[section])]
-    if groups:
-        head += [f"{_IDENTIFIERS}:", *(f"- {label}: {' '.join(names)}" for label, names in sorted(groups.items()))]
+    if in_play:
+        head += [f"{_IDENTIFIERS}:", *in_play]
     return "\n".join(head)
 
 
@@ -97,26 +98,3 @@ def _by_want(state: WorkState, section: str, lines: list[str]) -> list[str]:
         return lines
     notes, recency = state.notes.get(section, []), -0.01 if section == "constraints" else 0.04
     return [lines[i] for i in sorted(range(len(notes)), key=lambda i: -notes[i].weight - i * recency)]
-
-
-def _identifiers(state: WorkState, said: str, room: int, count: Counter) -> tuple[dict[str, list[str]], int]:
-    groups: dict[str, list[str]] = {}
-    spent = 0
-    for name, label in _newest_first(state):
-        if room - spent < 3:
-            break
-        if name in said:
-            continue
-        label = "paths" if name.count("/") + name.count(".") > 1 and "/" in name else label or "names"
-        price = count(f" {name}") + (0 if label in groups else count(f"\n- {label}:"))
-        if spent + price <= room:
-            groups.setdefault(label, []).append(name)
-            said += f" {name}"
-            spent += price
-    return groups, spent
-
-
-def _newest_first(state: WorkState) -> Iterator[tuple[str, str]]:
-    """Two that were used for each one that was only shown."""
-    used, shown = reversed(state.used.items()), reversed(state.shown.items())
-    return filter(None, chain.from_iterable(zip_longest(used, used, shown)))

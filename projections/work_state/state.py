@@ -1,6 +1,7 @@
 """The work state of a session, and how each event changes it. Every part has a fixed size."""
 
 import re
+from collections import Counter as Tally
 from typing import Any
 
 from msgspec import Struct, structs
@@ -11,7 +12,7 @@ from memfold.engine.identifiers import identifiers
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import clip
 from memfold.projections.text.prose import one_line, spoken, substantial
-from memfold.projections.work_state import notes
+from memfold.projections.work_state import listings, notes
 from memfold.projections.work_state.notes import Attempt, Note
 
 _KEPT = {"constraints": 16, "decisions": 8, "facts": 8, "failures": 5, "done": 6, "outputs": 12}
@@ -25,6 +26,11 @@ _RECORDED = {
     "question": "questions",
 }
 _TODOS, _PENDING, _USED, _SHOWN = 30, 32, 100, 120
+_LISTED = 100
+"""The most identifiers that one listing adds."""
+_CORRECTED = 3
+_FEW = 6
+_TALK, _TALK_LENGTH = 4, 800
 _SCANNED = 6000
 _TODO_TOOL = re.compile(r"(?i)todo|^task_?(?:create|update)$|^(?:update|write|set)_?plan$")
 
@@ -51,6 +57,12 @@ class WorkState(Struct, array_like=True):
     worked: bool = False
     latest: int | None = None
     """The latest time of an event that was not postdated."""
+    named: dict[str, str] = {}
+    """What some of the identifiers name, as a listing described it."""
+    talk: list[str] = []
+    """The latest things said, by which the described identifiers are ranked."""
+    asked: list[str] = []
+    """The event of the latest request that said something, after those that it corrects. "Go on" is not one."""
 
     def time_of(self, event: Event) -> int:
         """What decides whether an event is newer than another. A postdated one counts as the newest so far."""
@@ -80,8 +92,10 @@ class WorkState(Struct, array_like=True):
                 return []
         for note in found:
             note.event, note.time = event.id, event.time
-            if note.section == "done" and self.request:
-                note.request = self.request.event
+            if note.section == "done" and self.asked:
+                *note.also, note.request = self.asked
+            if message.name and message.role in ("user", "assistant") and not message.calls:
+                note.speaker, note.text = message.name, f"{message.name[:60]}: {note.text}"
             if note.section in _KEPT:
                 self._keep(note)
         return found
@@ -103,22 +117,28 @@ class WorkState(Struct, array_like=True):
     def _user(self, event: Event, text: str) -> list[Note]:
         if not text:
             return []
-        self._notice(text, self.used, 40)
+        self._hear(text, 40)
         changes = notes.corrections(text, [*self.notes.get("decisions", ()), *self.notes.get("constraints", ())])
         found = [note for note in notes.of_user(text) if all(note.text != new.text for new in changes)] + changes
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
             self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
-        if self.request is None or self.request.time <= event.time:
+        latest = self.request is None or self.request.time <= event.time
+        if latest:
             self.request, self.worked = Note("goal", clip(text, 300), 0, "", event.id, event.time), False
         if substantial(line := notes.request(text, found)):
             found.insert(0, Note("goal", line, 1 if first else 0.3 + min(len(line), 120) / 400))
+            if latest:
+                corrects = len(self.talk) > 1 and notes.objects(text, self.talk[-2])
+                self.asked = [*self.asked[-_CORRECTED:], event.id] if corrects else [event.id]
+        elif found and latest:  # The answer to a new rule is no outcome of the request before it.
+            self.asked = [event.id]
         return found
 
     def _assistant(self, event: Event, message: Message) -> list[Note]:
         found = []
         if message.text:
-            self._notice(message.text, self.used, 20)
+            self._hear(message.text, 20)
             turn = self.request.event if self.request else "start"
             found = notes.of_assistant(message.text, turn, not message.calls, self.worked)
         for call in message.calls:
@@ -126,7 +146,7 @@ class WorkState(Struct, array_like=True):
             if _TODO_TOOL.search(call.name) and self._todo_call(event, call):
                 continue
             waiting = self.pending.setdefault(call.id[:100], [])
-            waiting[:] = [*waiting[-7:], notes.attempt(call)]
+            waiting[:] = [*waiting[-7:], notes.attempt(call, event.id)]
             if len(self.pending) > _PENDING:
                 del self.pending[next(iter(self.pending))]
             arguments = call.arguments if isinstance(call.arguments, dict) else {"": call.arguments}
@@ -139,7 +159,10 @@ class WorkState(Struct, array_like=True):
     def _results(self, message: Message) -> list[Note]:
         found = []
         for result in message.results:
-            self._notice(result.text, self.shown, 60)
+            if (listed := listings.read(result.text)) is None:
+                self._notice(result.text, self.shown, 60)
+            else:
+                self._list(listed)
             if not (waiting := self.pending.get(result.id[:100])):
                 continue
             call = waiting.pop(0)
@@ -217,6 +240,30 @@ class WorkState(Struct, array_like=True):
         # The next ones to do matter most, and so do the ones just added.
         del self.todos[_TODOS - 10 : -10]
 
+    def _hear(self, text: str, most: int) -> None:
+        self._notice(text, self.used, most)
+        self.talk = [*self.talk[1 - _TALK :], text[:_TALK_LENGTH]]
+
+    def _list(self, listed: listings.Listed) -> None:
+        used, shown = self.used, self.shown
+        labels = {name: label for name, (label, _) in reversed(listed.items())}
+        for name in _surplus(labels, _LISTED):
+            del labels[name]
+        for name, label in labels.items():
+            home = used if name in used else shown
+            home[name] = home.pop(name, None) or label
+            if len(description := listed[name][1]) > len(self.named.get(name, "")) // 2:
+                self.named[name] = description  # A passing mention does not replace a full description.
+        self._forget()
+
+    def _forget(self) -> None:
+        for name in list(self.used)[:-_USED] if len(self.used) > _USED else ():
+            del self.used[name]
+            self.named.pop(name, None)
+        for name in _surplus(self.shown, _SHOWN):
+            del self.shown[name]
+            self.named.pop(name, None)
+
     def _notice(self, text: str, among: dict[str, str], most: int, label: str = "") -> None:
         text, used, shown = text[:_SCANNED], self.used, self.shown
         # Reversed, since what a text names first is usually its subject, and the newest are kept longest.
@@ -226,15 +273,31 @@ class WorkState(Struct, array_like=True):
             names.sort(key=lambda name: "/" not in name and name.replace(".", "").replace("_", "").isalpha())
             # A bare number means nothing to a reader without the name of its field.
             names = [
-                name for name in names[:most] if not name.replace(".", "").isdigit() or label or _label(text, name)
+                name
+                for name in names[:most]
+                if not name.replace(".", "").isdigit() or label or (not listings.is_amount(name) and _label(text, name))
             ]
         for name in reversed(names[:most]):
             home = used if name in used else among
             known = used.pop(name, None) or shown.pop(name, None)
             home[name] = known or label or _label(text, name)
-        for kept, limit in ((used, _USED), (shown, _SHOWN)):
-            for name in list(kept)[: len(kept) - limit] if len(kept) > limit else ():
-                del kept[name]
+        self._forget()
+
+
+def _surplus(labels: dict[str, str], limit: int) -> list[str]:
+    """The names to drop to come within `limit`: the oldest, sparing the last few of each label while it can."""
+    if (excess := len(labels) - limit) <= 0:
+        return []
+    left, going, spared = Tally(labels.values()), [], []
+    for name, label in labels.items():
+        if left[label] <= _FEW:
+            spared.append(name)
+            continue
+        left[label] -= 1
+        going.append(name)
+        if len(going) == excess:
+            break
+    return (going + spared)[:excess]
 
 
 def _label(text: str, name: str) -> str:
