@@ -9,12 +9,12 @@ from memfold.engine.tokens import Counter
 from memfold.projections.work_state.listings import is_amount
 from memfold.projections.work_state.state import WorkState
 
-_BARE_SHARE = 0.75
+_BARE_SHARE = 0.85
 """Of the room, what goes to bare identifiers before any is described: a missing one costs more than a puzzling one."""
-_MOST_DESCRIBED = 12
+_MOST_SPOKEN_OF, _MOST_DESCRIBED = 20, 12
 _AMOUNTS = 4
 """The newest few may be in a sum that is under way. Older ones wait until every identifier has its place."""
-_SPOKEN_OF = 0.5
+_SPOKEN_OF = 0.3
 """The share of a description that the talk must hold, with each part weighed by how rare it is."""
 _QUANTITY = re.compile(r"(?i)price|amount|total|cost|balance|cents|size|count$")
 _WORD = re.compile(r"\w+(?:\.\d+)?")
@@ -22,7 +22,7 @@ _WORD = re.compile(r"\w+(?:\.\d+)?")
 
 def rows(state: WorkState, said: str, room: int, count: Counter) -> tuple[list[str], int]:
     """Bullets for the identifiers that are not in `said`, and their tokens."""
-    spoken_of = _spoken_of(state)[:_MOST_DESCRIBED]
+    spoken_of = _spoken_of(state)[:_MOST_SPOKEN_OF]
     ranked = _ranked(state, spoken_of)
     groups: dict[str, list[str]] = {}
     described: list[str] = []
@@ -54,7 +54,7 @@ def rows(state: WorkState, said: str, room: int, count: Counter) -> tuple[list[s
                     group.remove(name)
 
     add_bare(room * _BARE_SHARE if spoken_of else room)
-    describe(spoken_of)
+    describe(spoken_of[:_MOST_DESCRIBED])
     add_bare(room)
     describe([name for name in ranked if name in state.named][:_MOST_DESCRIBED])
     return described + [f"- {label}: {' '.join(names)}" for label, names in sorted(groups.items()) if names], spent
