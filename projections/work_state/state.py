@@ -251,7 +251,7 @@ class WorkState(Struct, array_like=True):
             del labels[name]
         for name, label in labels.items():
             home = used if name in used else shown
-            home[name] = home.pop(name, None) or label
+            home[name] = home.pop(name, "") or label
             if len(description := listed[name][1]) > len(self.named.get(name, "")) // 2:
                 self.named[name] = description  # A passing mention does not replace a full description.
         self._forget()
