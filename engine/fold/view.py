@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
@@ -36,6 +36,7 @@ _SHORTEST_TURN = 0.005
 """In seconds. A scope gives up its turn to one that is waited for, but not so soon that commits take all the time."""
 _WHOLE_VIEW = 0
 """Stands for a scope's id where the lock itself is waited for."""
+_POSITIONS = "SELECT scope_id, position FROM _scopes WHERE scope_id NOT IN (SELECT scope_id FROM _replays)"
 
 
 class View:
@@ -47,6 +48,8 @@ class View:
         self.by_session = all(type(each).on_removal is not Projection.on_removal for each in projections)
         """Whether it takes events out by itself. If not, the scope is folded again."""
         self.lock = threading.RLock()
+        self._swap = threading.RLock()
+        """Held while the file is replaced, so that a read waits for the new one."""
         self.backlog = Backlog(archive)
         self.touched: set[tuple[int, str]] = set()
         """Scopes and sessions whose digests changed without an event of their own. Whoever publishes empties it."""
@@ -67,14 +70,14 @@ class View:
             self._file.create(self.projections, removal=self.archive.last_removal(), signature=signature)
         self.removal: int = self.db.get("removal")
         """The number of the last one that it has dealt with."""
-        sql = "SELECT scope_id, position FROM _scopes WHERE scope_id NOT IN (SELECT scope_id FROM _replays)"
-        self.backlog.start_from(dict(self.db.run(sql)))
+        self.backlog.start_from(dict(self.db.run(_POSITIONS)))
 
     def _usable(self, signature: list[object]) -> bool:
         """Not if it is of other code or another archive, ahead of the archive, or has missed a removal."""
         try:
             if self.db.get("signature") != signature:
                 return False
+            self.db.run(_POSITIONS).fetchall()  # Damage here must be met now.
             newest, last = self.db.value("SELECT max(position) FROM _scopes") or 0, self.archive.last_removal()
             return newest <= self.archive.head and last - len(self.archive.removals()) <= self.db.get("removal") <= last
         except sqlite3.DatabaseError as error:
@@ -84,7 +87,7 @@ class View:
 
     def start_again(self, source: "View | None" = None) -> None:
         """From nothing, or from the file of `source`, which is closed."""
-        with self.locked():
+        with self.locked(), self._swap:
             self._file.close()
             database.remove(self.path)
             if source:
@@ -106,7 +109,9 @@ class View:
 
     @contextmanager
     def reading(self, scope_id: int) -> Iterator[Fold]:
-        with self._file.reading() as db:
+        with ExitStack() as stack:
+            with self._swap:
+                db = stack.enter_context(self._file.reading())
             yield Fold(db, self.archive, scope_id)
 
     def steady(self, fold: Fold) -> bool:
@@ -230,8 +235,9 @@ class View:
             with self._writing():
                 self._unfolded.clear()
                 with self.db.transaction():
-                    number, scopes = self.db.get("removal"), set()
-                    for number, removal in self.archive.removals(number).items():  # noqa: B020
+                    pending, scopes = self.archive.removals(self.db.get("removal")), set()
+                    number = max(pending, default=self.db.get("removal"))
+                    for removal in pending.values():
                         self._remove(removal)
                         scopes.add(removal.scope_id)
                         precedence.give_way()
@@ -286,6 +292,6 @@ class View:
                     break
         return found
 
-    def close(self) -> None:
-        with self.locked():
+    def close(self, patience: float = 30) -> None:
+        with self.locked(patience):
             self._file.close()

@@ -15,7 +15,7 @@ from memfold.engine.redis.keys import tenant_tag
 from memfold.engine.worker.owned import OwnedShard
 
 UNWIPED = "unwiped"
-"""The note that stands in for erasures once they are dropped, since they name what was erased."""
+"""The note that stands in for erasures once they are dropped, since they name what was erased. Each changes it."""
 
 _VIEW_PATIENCE = 10
 """In seconds: how long an erasure waits for a projection that is busy with one event."""
@@ -35,6 +35,8 @@ class Removals:
         self._out_of_redis: set[int] = set()
         self._dropping, self._wiping = threading.Lock(), threading.Lock()
         self._asked = -float("inf")
+        self._noticed = owned.shard.archive.last_removal() if owned.shard else 0
+        """The newest erasure that `resume` has seen. Whoever asked for an earlier worker's is not at work on it."""
         self._in_aof = time.monotonic()
         """Until when Redis may have held something erased."""
 
@@ -44,7 +46,9 @@ class Removals:
 
     def follow(self, scope_id: int | None = None) -> None:
         """Take what was removed out of the main view and Redis, in one scope or in all."""
-        shard, publisher, self._asked = self._owned.open(), self._owned.publisher, time.monotonic()
+        shard, publisher = self._owned.open(), self._owned.publisher
+        if scope_id is None:  # Frequent pops must not put off for good what an erasure has left undone.
+            self._asked = time.monotonic()
         shard.changed()
         by_scope: dict[int, dict[int, Removal]] = {}
         for number, removal in shard.archive.removals().items():
@@ -65,13 +69,13 @@ class Removals:
             if any(removal.cause == "erased" for removal in removals.values()):
                 self._in_aof = time.monotonic()
 
-    def drop_done(self, patience: float = _VIEW_PATIENCE) -> None:
+    def drop_done(self, patience: float | None = None) -> None:
         """Have every view deal with the removals, and then forget them. A view that hangs makes this raise."""
         shard = self._owned.open()
         shard.drop_unrun_views()
         for view in shard.views():
             if view.removal < shard.archive.last_removal():
-                with view.locked(patience):
+                with view.locked(_VIEW_PATIENCE if patience is None else patience):
                     view.take_removals()
         with self._dropping, shard.archive.writing():
             dealt_with = min(view.removal for view in shard.views())
@@ -81,15 +85,14 @@ class Removals:
                 shard.archive.drop_removals(number)
                 self._out_of_redis.discard(number)
                 if removal.cause == "erased":
-                    shard.archive.set_note(UNWIPED, True)
+                    shard.archive.set_note(UNWIPED, f"removal {number}")
 
     def wipe(self) -> bool:
         """Leave no erased byte in any file. False if someone who is reading one keeps its old pages alive."""
         shard = self._owned.open()
         with self._wiping:
-            if not shard.archive.note(UNWIPED):
+            if not (unwiped := shard.archive.note(UNWIPED)):
                 return True
-            last = shard.archive.last_removal()
             if self._owned.settings.rewrite_aof:
                 self._rewrite_aof()
             for view in shard.views():
@@ -102,7 +105,8 @@ class Removals:
             if not shard.archive.wipe():
                 return False
             with shard.archive.writing():
-                shard.archive.set_note(UNWIPED, last != shard.archive.last_removal())
+                if shard.archive.note(UNWIPED) == unwiped:  # Else an erasure reached the views after they were wiped.
+                    shard.archive.set_note(UNWIPED, None)
             return True
 
     def lingering(self, tenant: str) -> bool:
@@ -111,9 +115,14 @@ class Removals:
 
     def resume(self) -> None:
         """Go on with what a crash, a reader or a busy view has left undone."""
-        if not (shard := self._owned.shard) or time.monotonic() - self._asked < _GRACE:
+        if not (shard := self._owned.shard):
             return
-        if shard.archive.removals():
+        removals = shard.archive.removals()
+        if new := [number for number, each in removals.items() if each.cause == "erased" and number > self._noticed]:
+            self._noticed, self._asked = max(new), time.monotonic()
+        if time.monotonic() - self._asked < _GRACE:
+            return
+        if removals:
             self.follow()
             self._asked -= _GRACE
             with suppress(Unavailable):

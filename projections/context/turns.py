@@ -7,7 +7,8 @@ from typing import Any
 from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import previews
 from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten
-from memfold.engine.tokens import Counter
+from memfold.engine.tokens import Counter, estimate
+from memfold.projections.context.slots import Slot
 
 Priced = tuple[list[Item], int]
 """Messages, and their cost in tokens."""
@@ -16,13 +17,8 @@ _NO_RESULT = "[no result was recorded for this call]"
 _LATE_RESULT_REACH = 6
 
 
-class Slot:
-    """A hot event. `shown` is as it was given and `masked` is for the work state; if large, both are previews."""
-
-    def __init__(self, shown: Event, masked: Event, large: bool, stream_id: bytes) -> None:
-        self.shown, self.masked, self.large, self.stream_id = shown, masked, large, stream_id
-        self.start = self.end = 0
-        self.body: Any = None
+class OutOfReach(Exception):
+    """The context depends on hot events from before those that were read."""
 
 
 class Turn:
@@ -61,7 +57,9 @@ class Turn:
         return [*said, *missing, *map(data_of, self.results)]
 
     def _priced(self, items: list[Item]) -> Priced:
-        return items, sum(cost(item, self._count) for item in items)
+        # An event that is shown as it is may have been counted for the timeline.
+        whole = {id(s.shown.data): s.shown for s in self.slots} if self._count is estimate else {}
+        return items, sum(whole[id(item)].tokens if id(item) in whole else cost(item, self._count) for item in items)
 
     @cached_property
     def full(self) -> Priced:
@@ -110,9 +108,21 @@ class Turn:
         return None
 
 
+class _Edge(Turn):
+    """The first turn of a stream that was read in part. It may have begun earlier, and others come before it."""
+
+    def _items(self, data_of: Any) -> list[Item]:
+        raise OutOfReach
+
+
 class Turns(list[Turn]):
     revision = 0
     """Counts the changes to turns other than the last."""
+    lacks_call = False
+    """A result may answer a call from before the events that were read."""
+
+    def __init__(self, partial: bool = False) -> None:
+        self._partial = partial
 
     def add(self, slot: Slot, count: Counter) -> None:
         message = slot.shown.message
@@ -126,7 +136,10 @@ class Turns(list[Turn]):
             turn.said.append(slot)
             turn.unanswered += [(call.id, slot.shown.data) for call in message.calls]
         else:
-            self.append(turn := Turn(slot, count, aside=message.role in ("tool", "record")))
+            if self._partial and message.results and sum(not each.aside for each in self) <= _LATE_RESULT_REACH:
+                self.lacks_call = True
+            kind = _Edge if self._partial and not self else Turn
+            self.append(turn := kind(slot, count, aside=message.role in ("tool", "record")))
         turn.changed()
 
     def _caller(self, ids: list[str]) -> Turn | None:

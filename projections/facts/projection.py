@@ -14,7 +14,7 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.engine.secrets import MASK
-from memfold.engine.times import HOUR, NEVER
+from memfold.engine.times import DAY, HOUR, NEVER
 from memfold.projections.facts import patterns, statements, table
 from memfold.projections.facts.ledger import Ledger
 from memfold.projections.facts.statements import (
@@ -29,6 +29,7 @@ from memfold.projections.facts.statements import (
     Said,
     Statement,
 )
+from memfold.projections.settings import tuning
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state.notes import places, title
 
@@ -38,6 +39,8 @@ FACTS_CHANGED = "memfold.facts_changed"
 _MODEL_RANK = 1000
 """What the model finds in an event comes after what was found with no model."""
 _FORGOTTEN = "forgotten"
+BURY = "bury:"
+"""With a fact's id, it names the timer at which its statements go."""
 
 
 class KeptStatements(Struct):
@@ -78,11 +81,14 @@ class Facts(Projection):
     schema = f"{table.SCHEMA};{statements.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:
-        if not event.id:
+        if not event.id and event.kind != RETAINED:
             if event.kind == FOUND:
                 self._found(fold, event.data)
         elif event.kind in (USED, EVICT, FORGET_FACT):
             self._mark(fold, event)
+        elif event.kind == TIMER and event.data.startswith(BURY):
+            self._remake(fold)
+            self._bury(fold, [event.data.removeprefix(BURY)])
         elif event.kind == TIMER:
             self._expire(fold)
         elif event.kind == RETAINED:
@@ -163,7 +169,11 @@ class Facts(Projection):
             if not first or table.rows(fold, "key = ? LIMIT 1", first[0].statement.subject):
                 continue
             linked = statements.linked(fold, first[0].links)
-            if not any(table.rows(fold, "id = ?", said.statement.id) for said in linked):
+            if any(table.rows(fold, "id = ?", said.statement.id) for said in linked):
+                continue
+            if (due := max(_alive_until(fold, said) for said in linked)) > fold.clock:
+                fold.set_timer(BURY + id, due)  # A replay or a late answer would make a fact of one that came alone.
+            else:
                 statements.delete(fold, linked)
                 used = [(fold.scope_id, said.statement.id, USED) for said in linked]
                 fold.db.run_many("DELETE FROM marks WHERE scope_id = ? AND about = ? AND kind = ?", used)
@@ -204,6 +214,13 @@ class Facts(Projection):
             ),
             "marks": fold.db.run(of_facts.format("about, s.seq, s.kind", "marks", "about"), [fold.scope_id]),
         }
+
+
+def _alive_until(fold: Fold, said: Said) -> int:
+    """How long the statement would hold by itself. An artifact, which only eviction takes, counts as a rule."""
+    statement, lifetimes = said.statement, tuning(fold.policy_at(said.seq)).lifetimes
+    days = getattr(lifetimes, statement.kind, lifetimes.rule) * (1 + min(0.5, statement.importance))
+    return min(max(said.logged, statement.time) + int(days * DAY), NEVER)
 
 
 def _work(fold: Fold) -> _Work:
