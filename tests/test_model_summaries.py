@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from support import assistant, call, conversation, eventually, result, run, text_of, user
-from support.model import Raw, claim, completion, faithful, numbered
+from support.model import Raw, claim, completion, faithful, listed, numbered
 
 from memfold import Unavailable
 from memfold.engine.tokens import estimate
-from memfold.projections.summaries.guard import lacking
+from memfold.projections.summaries.evidence import lacking
 
 GOAL = "Move the invoices to the new ledger. Never delete an invoice."
 
@@ -137,6 +137,52 @@ def test_only_the_user_ends_a_constraint(memory, model, speaker, quote, kept):
     assert (
         "Constraints:" in summarised(memory, messages=[speaker("Please delete duplicates after all.")]).text
     ) == kept
+
+
+def test_the_model_ends_a_rule_and_finishes_a_to_do_of_another_session(memory, model):
+    rule = {"kind": "rule", "text": "Reports go out as PDF.", "event": 1, "quote": "reports go out as PDF"}
+    model.answer = answering(claim("todos", "Order the boxes", 2), facts=[rule])
+    summarised(memory, "a", [user("Here, reports go out as PDF."), assistant("The boxes are yet to be ordered.")])
+    assert "Order the boxes" in memory.summary().text
+
+    def ends_them(request):
+        ended = [{"line": n, "event": 1, "quote": "a pain on my phone"} for n, _, _ in listed(request, "Known")]
+        ended += [{"line": n, "event": 2, "quote": "parcel is here"} for n, _, _ in listed(request, "Open")]
+        return answering(claim("done", "The parcel came", 2), ended=ended)
+
+    model.answer = ends_them
+    summarised(memory, "b", [user("Those attachments are a pain on my phone."), assistant("Your parcel is here.")])
+    assert memory.facts() == []
+    assert "boxes" not in memory.summary().text and "PDF" not in memory.summary().text
+
+
+def test_a_rejected_candidate_is_neither_a_fact_nor_a_line(memory, model):
+    def rejects(request):
+        rejected = [n for n, _, text in listed(request, "Candidates") if "Never" in text]
+        return answering(claim("done", "Moved 12 invoices", 2), rejected=rejected)
+
+    model.answer = rejects
+    assert "Never delete" not in summarised(memory).text
+    assert memory.facts() == []
+
+
+def test_the_model_is_not_shown_what_was_stated_later(memory, model):
+    memory.session("s").append(user("Look at the invoices in the ledger."))
+    memory.remember("Never delete an invoice.", kind="rule", key="invoices")
+    memory.session("s").end()
+    memory.sync()
+    assert listed(model.requests[-1], "Known") == []
+
+
+def test_the_prompt_has_the_weekday_and_little_of_a_file_and_asks_for_a_first_chunk_once(memory, model):
+    source = "\n".join(f"def step_{n}(): pass" for n in range(500))
+    asked = user("Read it.<system-reminder>Be brief.</system-reminder>")
+    summarised(memory, messages=[asked, call("c", path="steps.py"), result("c", source)], at="2026-03-05T10:00Z")
+    summarised(memory, messages=[assistant("It has many steps.")], at="2026-03-05T11:00Z")
+    prompt = model.requests[0]["messages"][-1]["content"]
+    assert ("Thursday 2026-03-05" in prompt, "Be brief" in prompt, estimate(prompt) < 200) == (True, False, True)
+    schemas = [request["response_format"]["json_schema"]["schema"] for request in model.requests]
+    assert ["session" in schema["properties"] for schema in schemas] == [False, True]
 
 
 def test_the_session_summary_is_periodically_made_again_from_its_chunks(memory, model):

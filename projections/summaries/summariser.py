@@ -1,28 +1,24 @@
-"""What the model is asked about a chunk or a period, and how its answer becomes lines and fact candidates."""
+"""What the model is asked about a chunk or a period, and how its answer becomes lines and statements."""
 
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.resources import files
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from memfold.engine.events import Event
 from memfold.engine.fold.projection import Boundary, Fold, Work
-from memfold.engine.formats import previews
-from memfold.engine.formats.messages import flatten
 from memfold.engine.model.request import Ask, Overflow, Rejected, Request, strict_schema
-from memfold.engine.tokens import estimate
-from memfold.projections.facts import table
-from memfold.projections.facts.statements import Statement
+from memfold.projections.facts.status import Status
 from memfold.projections.settings import tuning
-from memfold.projections.summaries import chunks, guard, lines, rollups, tree
-from memfold.projections.summaries.guard import Claim, Ending, Shown
+from memfold.projections.summaries import chunks, guard, lines, rollups, shown, tree
+from memfold.projections.summaries.findings import MOST_FACTS, Ending, Fact, Findings
+from memfold.projections.summaries.guard import Claim
 from memfold.projections.summaries.jobs import ChunkJob, RollupJob, Summarised
 from memfold.projections.summaries.lines import Line
+from memfold.projections.summaries.shown import Shown
 from memfold.projections.summaries.tree import Node, Span
-from memfold.projections.text.prose import one_line
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,33 +27,27 @@ _REMAKE_EVERY = 6
 _REMAKE_FROM = 24
 _ATTEMPTS = 2
 _MOST_SPLITS = 5
-_MOST_FACTS = 20
 
 
 class _Task(Struct, frozen=True):
-    """`standing` holds the goal and constraints that were found in the chunk with no model, and `known` some facts."""
+    """`background` is what holds and what is open in the scope. `candidates` were found in the chunk with no model."""
 
     job: ChunkJob
-    standing: list[Line]
-    known: list[str]
+    background: list[Shown]
+    candidates: list[Shown]
 
 
-class _Fact(Struct):
-    kind: Literal["fact", "preference", "rule", "decision", "artifact"]
-    text: str
-    event: int
-    quote: str
-    key: str = ""
-    importance: float = 0.5
-    uncertain: bool = False
-    sensitive: bool = False
+class _FirstAnswer(Struct, kw_only=True):
+    """With no session so far, the chunk's lines are the session's too."""
 
-
-class _ChunkAnswer(Struct):
     chunk: list[Claim]
-    session: list[Claim]
     ended: list[Ending] = []
-    facts: list[_Fact] = []
+    rejected: list[int] = []
+    facts: list[Fact] = []
+
+
+class _LaterAnswer(_FirstAnswer, kw_only=True):
+    session: list[Claim]
 
 
 class _RollupAnswer(Struct):
@@ -69,46 +59,42 @@ def _built_in(name: str) -> str:
     return files("memfold.projections.summaries.prompts").joinpath(f"{name}.md").read_text(encoding="utf-8")
 
 
-def _excerpt(text: str, tokens: int) -> str:
-    """A marked excerpt of at least `tokens`."""
-    limit = tokens * 2
-    while len(short := previews.excerpt(text, limit)) < len(text) and (size := estimate(short)) < tokens:
-        limit = limit * tokens // size + 10
-    return short
-
-
-def _shown(event: Event, day: str, chunk_tokens: int) -> Shown:
-    message = event.message
-    parts = [_excerpt(message.text.strip(), chunk_tokens)]
-    parts += [
-        f"calls {call.name}({_excerpt(flatten(call.arguments), chunks.EXCERPT_TOKENS)})" for call in message.calls
-    ]
-    parts += [
-        ("failed: " if result.failed else "") + _excerpt(result.text, chunks.EXCERPT_TOKENS)
-        for result in message.results
-    ]
-    # Continuation lines are indented, so that no text can pass for the next numbered event.
-    text = "\n".join(filter(None, parts)).replace("\n[", "\n [")
-    named = message.name and message.role != "tool"
-    return Shown(f"({message.name}) {text}" if named else text, (event.source,), event.time, day, message.role)
-
-
 def prepare(fold: Fold, job: ChunkJob | RollupJob) -> Work:
-    if isinstance(job, RollupJob):
-        pool = rollups.pool(fold, tree.load(fold, job.level, job.key) or Node(job.level, job.key))
-        return Work(lambda ask: _recordable(Summarised(_condense(job, pool, ask))))
+    return _prepare_chunk(fold, job) if isinstance(job, ChunkJob) else _prepare_period(fold, job)
+
+
+def _prepare_period(fold: Fold, job: RollupJob) -> Work:
+    pool = rollups.pool(fold, tree.load(fold, job.level, job.key) or Node(job.level, job.key))
+    status = Status(fold)
+    holding = [line for line in pool if not status.ended(line)]
+    # A day or a week is history, and keeps what has ended since. The project is the present.
+    pool = holding if job.level == "project" else pool
+    rules = [line for line in lines.binding(lines.select(holding, job.ceiling)) if line.section == "constraints"]
+    return Work(lambda ask: _recordable(Summarised(_condense(job, pool, rules, ask))))
+
+
+def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     (node,) = tree.nodes(fold, f"{tree.OF_SESSION} AND start = ?", job.session, job.start)
     assert node.span
-    span, limit = node.span, tuning(fold.policy).chunk_tokens
-    events = filter(chunks.belongs, fold.read(span.session, span.start, span.stop))
-    shown = [each for event in events if (each := _shown(event, span.day, limit)).text]
-    related = table.related(fold, " ".join(each.text for each in shown if each.role != "tool"))
-    task = _Task(job, lines.binding(node.lines), [f"{fact.key}: {one_line(fact.text, 160)}" for fact in related])
-    before = _before(fold, span)
+    span, limit, status = node.span, tuning(fold.policy).chunk_tokens, Status(fold)
+    events = list(filter(chunks.belongs, fold.read(span.session, span.start, span.stop)))
+    new = [each for event in events if (each := shown.of_event(event, span.day, limit)).text]
+    before = [line for line in _before(fold, span) if not status.ended(line)]
+    own, carried = {event.source for event in events}, {line.text for line in before}
+    project = tree.load(fold, "project", "project") or Node("project", "project")
+    todos = [
+        line
+        for line in project.lines
+        if line.section == "todos" and line.time <= span.last_time and own.isdisjoint(line.sources)
+        if line.text not in carried and not status.ended(line)
+    ]
+    about = " ".join(each.text for each in new if each.role != "tool")
+    background = shown.known(fold, events, about) + shown.todos(todos)
+    task = _Task(job, background, shown.candidates(events, lines.binding(node.lines), span.day))
     first = fold.archive.at(fold.scope_id, span.session, span.start)
     boundary = Boundary(span.session, span.start, span.stop, chunks.rule_of(fold.policy_at(first.seq if first else 0)))
-    sources = [source for fact in related for source in fact.sources]
-    return Work(lambda ask: _recordable(_summarise(task, before, shown, ask)), sources, boundary)
+    sources = list(dict.fromkeys(source for each in background for source in each.sources))
+    return Work(lambda ask: _recordable(_summarise(task, before, new, ask)), sources, boundary)
 
 
 def _before(fold: Fold, span: Span) -> list[Line]:
@@ -129,23 +115,17 @@ def _recordable(answer: Summarised) -> dict[str, Any]:
     return msgspec.to_builtins(answer)  # type: ignore[no-any-return]
 
 
-def _as_shown(found: list[Line]) -> list[Shown]:
-    return [Shown(line.text, line.sources, line.time, line.day) for line in found]
-
-
 def _summarise(task: _Task, before: list[Line], events: list[Shown], ask: Ask, depth: int = 0) -> Summarised:
     job = task.job
     if not events:
         return Summarised([], before)
-    shown = dict(enumerate(_as_shown(before) + events, 1))
-    rows = [f"Limits: chunk {job.ceilings[0] // 3} words, session {job.ceilings[1] // 3} words.", "# Session so far"]
-    rows += [f"[{number}] {line.section}: {line.text}" for number, line in enumerate(before, 1)]
-    rows += ["# Known facts, by key", *task.known, f"# New events, {job.day}"]
-    rows += [f"[{number}] {each.role}: {each.text}" for number, each in shown.items() if each.role]
+    sources = {each.sources[0] for each in events}
+    candidates = [each for each in task.candidates if sources.issuperset(each.sources)]
+    numbered = dict(enumerate([*map(shown.of_line, before), *events, *task.background, *candidates], 1))
+    limits = f"Limits: chunk {job.ceilings[0] // 3} words, session {job.ceilings[1] // 3} words."
+    text, kind = "\n".join([limits, *shown.rows(numbered, job.day)]), _LaterAnswer if before else _FirstAnswer
     try:
-        return _converse(
-            ask, job, "\n".join(rows), _ChunkAnswer, 3 * sum(job.ceilings) + 2000, partial(_judge, task, before, shown)
-        )
+        return _converse(ask, job, text, kind, 3 * sum(job.ceilings) + 2000, partial(_judge, job, before, numbered))
     except Overflow:
         if depth == _MOST_SPLITS or (len(events) == 1 and len(events[0].text) < 400):
             raise
@@ -160,48 +140,35 @@ def _summarise(task: _Task, before: list[Line], events: list[Shown], ask: Ask, d
     return Summarised(both, second.session, first.facts + second.facts)
 
 
-def _judge(task: _Task, before: list[Line], shown: dict[int, Shown], answer: _ChunkAnswer) -> Summarised:
-    job = task.job
-    sources = {source for each in shown.values() if each.role for source in each.sources}
-    own = [line for line in task.standing if sources.issuperset(line.sources)]
-    standing = lines.binding(before) + own
-    chunk = guard.with_standing(guard.checked(answer.chunk, shown, job.ceilings[0]), own, answer.ended, shown)
-    session = guard.with_standing(guard.checked(answer.session, shown, job.ceilings[1]), standing, answer.ended, shown)
-    found = [statement for fact in answer.facts[:_MOST_FACTS] if (statement := _statement(fact, shown.get(fact.event)))]
-    chunk, session = (
-        lines.select(each, limit, standing=True) for each, limit in zip((chunk, session), job.ceilings, strict=True)
-    )
-    return Summarised(chunk, session, found)
+def _judge(job: ChunkJob, before: list[Line], numbered: dict[int, Shown], answer: _FirstAnswer) -> Summarised:
+    findings = Findings(numbered, answer.facts, answer.ended, answer.rejected)
+    own = [each.line for each in numbered.values() if each.part == "candidate" and each.line]
+    if any(claim.section == "goal" for claim in answer.chunk):  # It has read the requests, and says what they come to.
+        own = [line for line in own if line.section != "goal"]
+
+    def guarded(claims: list[Claim], standing: list[Line], ceiling: int) -> list[Line]:
+        written = findings.unended(guard.checked(claims, numbered, ceiling))
+        return lines.select(guard.with_standing(written, findings.holding(standing)), ceiling, standing=True)
+
+    chunk = guarded(answer.chunk, own, job.ceilings[0])
+    if isinstance(answer, _LaterAnswer):
+        session = guarded(answer.session, lines.binding(before) + own, job.ceilings[1])
+    else:
+        session = lines.select(chunk, job.ceilings[1], standing=True)
+    return Summarised(chunk, session, findings.statements)
 
 
-def _statement(fact: _Fact, event: Shown | None) -> Statement | None:
-    text = one_line(fact.text, 400)
-    if not event or not event.role or not text or not guard.quoted(fact.quote, event.text):
-        return None
-    told = event.role in ("user", "record")
-    if guard.lacking(text, event.text, [event.day]) or not guard.overlap(text, event.text):
-        return None
-    if fact.kind in table.STANDING and (event.role != "user" or guard.overlap(text, event.text) < 0.3):
-        return None
-    key, importance = one_line(fact.key, 100) or None, min(max(fact.importance, 0), 1)
-    origin: Literal["model", "hearsay"] = "model" if told else "hearsay"
-    return Statement(
-        text, fact.kind, key, importance, event.sources[0], event.time, origin, fact.uncertain, fact.sensitive
-    )
-
-
-def _condense(job: RollupJob, pool: list[Line], ask: Ask) -> list[Line]:
-    shown = dict(enumerate(_as_shown(pool), 1))
+def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ask: Ask) -> list[Line]:
+    """An answer must not lose those of the `rules` that are in the pool."""
+    if not pool:
+        return []
+    numbered = dict(enumerate(map(shown.of_line, pool), 1))
     rows = [f"Period: {job.level} {job.key}. Limit: {job.ceiling // 3} words."]
     rows += [f"[{number}] {line.day} {line.section}: {line.text}" for number, line in enumerate(pool, 1)]
 
     def judge(answer: _RollupAnswer) -> list[Line]:
-        standing = [
-            line for line in lines.select(pool, job.ceiling) if line.section == "constraints" and line.weight >= 0.8
-        ]
-        return lines.select(
-            guard.with_standing(guard.checked(answer.lines, shown, job.ceiling), standing, [], shown), job.ceiling
-        )
+        found = guard.checked(answer.lines, numbered, job.ceiling)
+        return lines.select(guard.with_standing(found, [line for line in rules if line in pool]), job.ceiling)
 
     try:
         return _converse(ask, job, "\n".join(rows), _RollupAnswer, 3 * job.ceiling + 1000, judge)
@@ -209,7 +176,7 @@ def _condense(job: RollupJob, pool: list[Line], ask: Ask) -> list[Line]:
         if len(pool) < 8:
             raise
     half = len(pool) // 2
-    return lines.select(_condense(job, pool[:half], ask) + _condense(job, pool[half:], ask), job.ceiling)
+    return lines.select(_condense(job, pool[:half], rules, ask) + _condense(job, pool[half:], rules, ask), job.ceiling)
 
 
 def _converse(
@@ -217,9 +184,9 @@ def _converse(
 ) -> R:
     """Ask, and after a rejection say what was wrong and ask once more."""
     feedback, ceiling = "", max(job.ceilings) if isinstance(job, ChunkJob) else job.ceiling
-    most = dict.fromkeys(("chunk", "session", "lines"), ceiling // 20) | {"cites": 6}
+    most = dict.fromkeys(("chunk", "session", "lines"), ceiling // 20) | {"cites": 6, "replaces": 6}
     most |= dict.fromkeys(("text", "quote"), min(ceiling, 500)) | {"key": 60}
-    most |= dict.fromkeys(("ended", "facts"), min(_MOST_FACTS, ceiling // 40))
+    most |= dict.fromkeys(("ended", "rejected", "facts"), min(MOST_FACTS, ceiling // 20))
     prompt = job.prompt or _built_in("chunk" if isinstance(job, ChunkJob) else "rollup")
     for attempt in range(1, _ATTEMPTS + 1):
         messages = [{"role": "system", "content": prompt}, {"role": "user", "content": text + feedback}]

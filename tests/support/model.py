@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from msgspec import Struct
 
 _NUMBERED = re.compile(r"^\[(\d+)\] (?:[\d-]{10} )?(\w+): (.*)", re.M)
+_LISTED = re.compile(r"^\[(\d+)\] \((?:[\d-]{10}, )?(\w+).*?\) (.*)", re.M)
 
 
 class Raw(Struct):
@@ -27,6 +28,12 @@ def completion(content, finish_reason="stop", refusal=None):
 def numbered(request):
     """Number, role or section, and text of each line and event in a request."""
     return [(int(n), role, text) for n, role, text in _NUMBERED.findall(request["messages"][-1]["content"])]
+
+
+def listed(request, heading):
+    """Number, kind and text of each statement or to-do under a heading: "Known", "Open" or "Candidates"."""
+    part = request["messages"][-1]["content"].partition(f"\n# {heading}")[2].partition("\n# ")[0]
+    return [(int(n), kind, text) for n, kind, text in _LISTED.findall(part)]
 
 
 def claim(section, text, *cites):

@@ -1,1 +1,1 @@
-"""The built-in prompts. A change of wording gets a new file, since recorded answers are keyed by the text."""
+"""The built-in prompts. Recorded answers are not keyed by them, so a change of wording costs no call."""

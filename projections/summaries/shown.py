@@ -1,0 +1,175 @@
+"""What the model is shown with a chunk. All of it is numbered, so that an answer can cite, end or reject it."""
+
+from datetime import date
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from memfold.engine import times
+from memfold.engine.events import Event, Source
+from memfold.engine.fold.projection import Fold
+from memfold.engine.formats import previews
+from memfold.engine.formats.messages import Result, flatten
+from memfold.engine.tokens import estimate
+from memfold.projections.facts import naming, table
+from memfold.projections.facts.projection import statements_in
+from memfold.projections.summaries import chunks, dates
+from memfold.projections.summaries.evidence import Evidence
+from memfold.projections.summaries.lines import Line
+from memfold.projections.text import voice
+from memfold.projections.text.prose import one_line
+
+_DUMP_LINES = 12
+_DUMP_TOKENS = 80
+"""The start and end of a file or a log say what it was. What mattered in it is in the assistant's next words."""
+_REMINDER = "system-reminder"
+"""A harness adds this to the end of a result. Any other tag there may be the tool's own data."""
+_MOST_HOLDING, _MOST_ENDED, _MOST_TODOS, _MOST_CANDIDATES = 30, 10, 15, 20
+_STATEMENT_CHARACTERS = 200
+
+Part = Literal["session", "known", "todo", "event", "candidate"]
+_HEADINGS: dict[Part, str] = {
+    "session": "Session so far",
+    "known": "Known facts and rules",
+    "todo": "Open to-dos",
+    "event": "New events",
+    "candidate": "Candidates",
+}
+
+
+class Shown(Struct, frozen=True, dict=True):
+    """An event, a summary `line` or a statement, as the model saw it. Only an event has a `role`.
+
+    `kind` is a line's section or a statement's kind, and `statements` has the ids of those that it stands for.
+    """
+
+    part: Part
+    text: str
+    sources: tuple[Source, ...]
+    time: int
+    day: str
+    role: str = ""
+    speaker: str = ""
+    kind: str = ""
+    key: str = ""
+    statements: tuple[str, ...] = ()
+    line: Line | None = None
+
+    @property
+    def own(self) -> bool:
+        """It is part of what is being summarised, and no background to that."""
+        return self.part not in ("known", "todo")
+
+    @property
+    def told(self) -> bool:
+        """By the user, or by the program that records for them."""
+        return self.role in ("user", "record")
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.text, self.day)
+
+
+def of_line(line: Line, part: Part = "session") -> Shown:
+    return Shown(part, line.text, line.sources, line.time, line.day, kind=line.section, line=line)
+
+
+def of_event(event: Event, day: str, chunk_tokens: int) -> Shown:
+    message = event.message
+    said = voice.answer_of(message.text) if message.role == "assistant" else message.text
+    parts = [_excerpt((voice.spoken(said) if message.role == "user" else said).strip(), chunk_tokens)]
+    parts += [f"calls {call.name}({_traffic(flatten(call.arguments))})" for call in message.calls]
+    parts += map(_result, message.results)
+    # Continuation lines are indented, so that no text can pass for the next numbered event or for a heading.
+    text = "\n".join(filter(None, parts)).replace("\n[", "\n [").replace("\n#", "\n #")
+    speaker = one_line(message.name, _STATEMENT_CHARACTERS) if message.role != "tool" else ""
+    text = f"({speaker}) {text}" if speaker and text else text
+    return Shown("event", text, (event.source,), event.time, day, message.role, speaker)
+
+
+def _result(result: Result) -> str:
+    return f"failed: {_excerpt(result.text, chunks.EXCERPT_TOKENS)}" if result.failed else _traffic(result.text)
+
+
+def _traffic(text: str) -> str:
+    if text.rstrip().endswith(f"</{_REMINDER}>"):
+        text = text.rpartition(f"<{_REMINDER}>")[0].rstrip() or text
+    dump = text.count("\n") >= _DUMP_LINES and not text.lstrip().startswith(("{", "["))
+    return _excerpt(text, _DUMP_TOKENS if dump else chunks.EXCERPT_TOKENS)
+
+
+def _excerpt(text: str, tokens: int) -> str:
+    """A marked excerpt of at least `tokens`."""
+    limit = tokens * 2
+    while len(short := previews.excerpt(text, limit)) < len(text) and (size := estimate(short)) < tokens:
+        limit = limit * tokens // size + 10
+    return short
+
+
+def known(fold: Fold, events: list[Event], about: str) -> list[Shown]:
+    """The statements that hold and were made before these events ended, and the keyed facts that they are `about`."""
+    own, last = {event.source for event in events}, max((event.seq for event in events), default=0)
+
+    def earlier(rows: list[table.Row]) -> list[table.Row]:
+        return [row for row in rows if row.seq <= last and not own.issuperset(row.fact().sources)]
+
+    related = [row for fact in table.related(fold, about) for row in table.rows(fold, "id = ?", fact.id)]
+    # What a candidate has ended holds again if the model rejects that, so the model must be able to end it itself.
+    since = min((event.time for event in events), default=times.NEVER)
+    ended = table.rows(fold, "valid_to >= ? AND seq <= ? ORDER BY valid_to, id LIMIT ?", since, last, _MOST_ENDED)
+    rows = {row.id: row for row in earlier(table.holding(fold))[:_MOST_HOLDING] + earlier(related + ended)}
+    return [_of_fact(fold, row) for row in rows.values()]
+
+
+def _of_fact(fold: Fold, row: table.Row) -> Shown:
+    return Shown(
+        "known",
+        one_line(row.text, _STATEMENT_CHARACTERS),
+        tuple(row.fact().sources),
+        row.valid_from,
+        times.local_day(row.valid_from, fold.policy.timezone).isoformat(),
+        kind=row.kind,
+        key=row.key or "",
+        statements=tuple(naming.statement_ids(fold, row.id)),
+    )
+
+
+def todos(found: list[Line]) -> list[Shown]:
+    return [of_line(line, "todo") for line in found[-_MOST_TODOS:]]
+
+
+def candidates(events: list[Event], standing: list[Line], day: str) -> list[Shown]:
+    """What was found in the events with no model: statements, and the `standing` lines of their summary."""
+    found = [
+        Shown("candidate", each.text, (each.source,), each.time, day, kind=each.kind, statements=(each.id,))
+        for event in events
+        for each in statements_in(event)
+        if each.origin == "pattern"
+    ]
+    found = found[:_MOST_CANDIDATES]
+    for line in standing:
+        same = [n for n, each in enumerate(found) if (each.sources[0], each.text) == (line.sources[0], line.text)]
+        if same:
+            found[same[0]] = structs.replace(found[same[0]], line=line)
+        else:
+            found.append(of_line(line, "candidate"))
+    return found
+
+
+def rows(shown: dict[int, Shown], day: str) -> list[str]:
+    found = []
+    for part, heading in _HEADINGS.items():
+        if items := [_row(number, each) for number, each in shown.items() if each.part == part]:
+            today = f", {dates.WEEKDAYS[date.fromisoformat(day).weekday()]} {day}" if part == "event" else ""
+            found += [f"# {heading}{today}", *items]
+    return found
+
+
+def _row(number: int, each: Shown) -> str:
+    if each.part == "event":
+        return f"[{number}] {each.role}: {each.text}"
+    if each.part == "session":
+        return f"[{number}] {each.day} {each.kind}: {each.text}"
+    about = [each.kind] if each.part == "candidate" else [each.day, each.kind, each.key and f"key {each.key}"]
+    return f"[{number}] ({', '.join(filter(None, about))}) {one_line(each.text, 2 * _STATEMENT_CHARACTERS)}"
