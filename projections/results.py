@@ -53,6 +53,7 @@ class Fact(Struct, frozen=True):
     last_used_at: datetime | None
     expires_at: datetime | None
     replaced_by: str | None
+    pinned: bool = False
 
 
 class SummaryLine(Struct, frozen=True):

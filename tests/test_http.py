@@ -278,12 +278,14 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
         "/v1/event": step | {"id": "1"},
         "/v1/summary": place,
         "/v1/facts": place,
+        "/v1/briefing": place,
         "/dashboard/steps": step,
         "/dashboard/event": step | {"id": "1"},
         "/dashboard/context": step | {"as_of": "1"},
     }
     methods = {route.path: min(route.methods) for route in (*api.router.routes, *dashboard.router.routes)}
     others = {f"/v1/{name}" for name in ("append", "record", "end", "remember", "forget", "sync", "stats", "query")}
+    others |= {"/v1/revise", "/v1/withdraw"}
     assert methods.keys() == reads.keys() | others, "a new route needs a case here"
 
     def seen(headers):

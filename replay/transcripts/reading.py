@@ -15,12 +15,12 @@ from memfold.engine.errors import InvalidInput
 from memfold.engine.events import END, INTERNAL, MESSAGE, TIMEZONE, Event
 from memfold.engine.redis.log import Draft
 from memfold.engine.settings import MIB
-from memfold.projections.facts.statements import FORGET_FACT, REMEMBER
+from memfold.projections.facts.statements import FORGET_FACT, REMEMBER, WITHDRAW
 from memfold.projections.results import FACT_KINDS
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 EXPORT_FORMAT = 1
-EXPORTED = (END, REMEMBER, TIMEZONE, FORGET_FACT)
+EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT)
 """The engine's events that a user caused. The others are made anew by whichever worker reads the export."""
 LARGEST_DOCUMENT = 256 * MIB
 
@@ -238,13 +238,21 @@ def _is_message(item: Any) -> bool:
     return isinstance(kind, str) and (kind == "reasoning" or "call_id" in item or kind.endswith(("_call", "_output")))
 
 
+def _sound_correction(data: dict[str, Any]) -> bool:
+    ends, pinned = data.get("ends", []), data.get("pinned", False)
+    return isinstance(pinned, bool) and isinstance(ends, list) and all(isinstance(id, str) for id in ends)
+
+
 def _sound(kind: str, data: Any, session: str) -> bool:
     if kind == TIMEZONE:
         times.zone(data)
     if kind == REMEMBER:
         shape = {"text": str, "kind": str, "key": str | None, "importance": int | float}
         typed = isinstance(data, dict) and all(isinstance(data.get(key, ...), t) for key, t in shape.items())
-        return typed and data["kind"] in FACT_KINDS and not session
+        return typed and data["kind"] in FACT_KINDS and _sound_correction(data) and not session
+    if kind == WITHDRAW:
+        typed = isinstance(data, dict) and isinstance(data.get("text"), str) and bool(data.get("ends"))
+        return typed and _sound_correction(data) and not session
     if kind in (TIMEZONE, FORGET_FACT):
         return isinstance(data, str) and not session
     return bool(session) and (kind != MESSAGE or (isinstance(data, dict) and bool(data.keys() & {"role", "type"})))

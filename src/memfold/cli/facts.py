@@ -27,9 +27,11 @@ def facts(memory: Memory, kind: str | None, key: str | None, as_of: str | None, 
         say(
             f"{fact.id}  {fact.valid_from:%Y-%m-%d}  {fact.kind:<10}  {fact.text}"
             + (f"  [{fact.key}]" if fact.key else "")
+            + ("  (pinned)" if fact.pinned else "")
         )
         if history:
-            ended = f"; replaced on {fact.valid_to:%Y-%m-%d} by {fact.replaced_by}" if fact.valid_to else ""
+            how, by = ("replaced", f" by {fact.replaced_by}") if fact.replaced_by else ("ended", "")
+            ended = f"; {how} on {fact.valid_to:%Y-%m-%d}{by}" if fact.valid_to else ""
             say(f"{'':18}from {cite(fact.sources)}{ended}")
     if not found:
         say("No facts.", err=True)
@@ -41,14 +43,57 @@ def facts(memory: Memory, kind: str | None, key: str | None, as_of: str | None, 
 @click.option("--key", help="A later fact with this key replaces this one.")
 @click.option("--importance", type=click.FloatRange(0, 1))
 @click.option("--at", metavar="TIME", help="When it became true. Default: now.")
+@click.option("--pinned", is_flag=True, help="It never expires, and is in every context.")
 @with_memory
 @json_option
 def remember(
-    memory: Memory, text: str, kind: str, key: str | None, importance: float | None, at: str | None, as_json: bool
+    memory: Memory,
+    text: str,
+    kind: str,
+    key: str | None,
+    importance: float | None,
+    at: str | None,
+    pinned: bool,
+    as_json: bool,
 ) -> None:
     """State a fact."""
-    receipt = memory.remember(text, kind, key, importance, at)
+    receipt = memory.remember(text, kind, key, importance, at, pinned=pinned)
     print_json(receipt) if as_json else say("Remembered.")
+
+
+@click.command()
+@click.argument("fact")
+@click.argument("text")
+@click.option("--pinned/--unpinned", default=None, help="Default: as the old version was.")
+@with_memory
+@json_option
+def revise(memory: Memory, fact: str, text: str, pinned: bool | None, as_json: bool) -> None:
+    """State a new version of a fact. FACT is an id that `memfold facts` lists."""
+    receipt = memory.revise(fact, text, pinned=pinned)
+    print_json(receipt) if as_json else say("Revised.")
+
+
+@click.command()
+@click.argument("fact")
+@click.option("--reason", help="Why it holds no more.")
+@with_memory
+@json_option
+def withdraw(memory: Memory, fact: str, reason: str | None, as_json: bool) -> None:
+    """End a fact, and keep its history. FACT is an id that `memfold facts` lists."""
+    receipt = memory.withdraw(fact, reason)
+    print_json(receipt) if as_json else say("Withdrawn.")
+
+
+@click.command()
+@click.option("--budget", type=click.IntRange(1), default=2000, show_default=True, help="In tokens.")
+@with_memory
+@json_option
+def briefing(memory: Memory, budget: int, as_json: bool) -> None:
+    """Print what a new session should know."""
+    found = memory.briefing(budget)
+    if as_json:
+        return print_json(found)
+    say(found.text) if found.text else say("Nothing to tell within this budget.", err=True)
 
 
 @click.command()

@@ -134,6 +134,9 @@ class Memory(_Memory):
         return Session(self, id)
 
     remember = _blocking(ScopeOperations.remember)
+    revise = _blocking(ScopeOperations.revise)
+    withdraw = _blocking(ScopeOperations.withdraw)
+    briefing = _blocking(ScopeOperations.briefing)
     facts = _blocking(ScopeOperations.facts)
     recall = _blocking(ScopeOperations.recall)
     summary = _blocking(ScopeOperations.summary)
@@ -176,6 +179,9 @@ class AsyncMemory(_Memory):
         return AsyncSession(self, id)
 
     remember = _awaitable(ScopeOperations.remember)
+    revise = _awaitable(ScopeOperations.revise)
+    withdraw = _awaitable(ScopeOperations.withdraw)
+    briefing = _awaitable(ScopeOperations.briefing)
     facts = _awaitable(ScopeOperations.facts)
     recall = _awaitable(ScopeOperations.recall)
     summary = _awaitable(ScopeOperations.summary)

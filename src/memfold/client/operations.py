@@ -30,8 +30,9 @@ from memfold.engine.redis import keys
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
 from memfold.engine.times import NEVER, When
+from memfold.engine.tokens import estimate
 from memfold.projections.context.assembly import Context
-from memfold.projections.facts.statements import REMEMBER
+from memfold.projections.facts.statements import REMEMBER, WITHDRAW
 from memfold.projections.results import FACT_KINDS, Erasure, Fact, Hit, Match, Query, SessionInfo, Summary
 
 _LONGEST_FACT = 4000
@@ -60,6 +61,22 @@ def _query(query: object) -> str:
     if not isinstance(query, str):
         raise InvalidInput(f"a query must be text, not {type(query).__name__}")
     return secrets.well_formed(query[:_LONGEST_QUERY])  # type: ignore[no-any-return]
+
+
+def _statement(what: str, text: object) -> str:
+    if not isinstance(text, str) or not text.strip() or len(text) > _LONGEST_FACT:
+        raise InvalidInput(f"{what} must be text of 1 to {_LONGEST_FACT:,} characters")
+    return text.strip()
+
+
+def _pin(pinned: object) -> dict[str, bool]:
+    if not isinstance(pinned, bool):
+        raise InvalidInput(f"pinned must be True or False, not {pinned!r:.40}")
+    return {"pinned": True} if pinned else {}
+
+
+def _fact_id(fact: Fact | str) -> str:
+    return check_name("a fact's id", fact.id if isinstance(fact, Fact) else fact)
 
 
 class ScopeOperations:
@@ -93,19 +110,51 @@ class ScopeOperations:
         key: str | None = None,
         importance: float | None = None,
         at: When | None = None,
+        *,
+        pinned: bool = False,
     ) -> Op[Receipt]:
-        """State a fact. It replaces an earlier one with the same `key`, and saying it again only renews it."""
-        if not isinstance(text, str) or not text.strip() or len(text) > _LONGEST_FACT:
-            raise InvalidInput(f"a fact must be text of 1 to {_LONGEST_FACT:,} characters")
+        """State a fact. It replaces an earlier one with the same `key`, and saying it again only renews it.
+
+        One that is `pinned` never expires, and is in every context.
+        """
         if importance is not None and not (isinstance(importance, int | float) and 0 <= importance <= 1):
             raise InvalidInput(f"importance must be from 0 to 1, not {importance!r:.40}")
         said = {
-            "text": text.strip(),
+            "text": _statement("a fact", text),
             "kind": _choice("kind", kind, FACT_KINDS),
             "key": None if key is None else check_name("a key", key),
             "importance": 0.7 if importance is None else float(importance),
         }
-        return (yield from SessionOperations(self, SCOPE_SESSION).write([Draft(REMEMBER, said, None, _time(at))]))[0]
+        return (yield from self._state(REMEMBER, said | _pin(pinned), _time(at)))
+
+    def revise(self, fact: Fact | str, text: str, *, pinned: bool | None = None) -> Op[Receipt]:
+        """State a new version of a fact, with its key, kind, importance and pin. The old one becomes history."""
+        text = _statement("a fact", text)
+        old, ends = yield from self._correctable(fact)
+        said = {"text": text, "kind": old.kind, "key": old.key, "importance": old.importance, "ends": ends}
+        return (yield from self._state(REMEMBER, said | _pin(old.pinned if pinned is None else pinned)))
+
+    def withdraw(self, fact: Fact | str, reason: str | None = None) -> Op[Receipt]:
+        """End a fact. It stays in the history, and what it replaced does not come back. `forget` erases."""
+        text = "Withdrawn." if reason is None else _statement("a reason", reason)
+        _, ends = yield from self._correctable(fact)
+        return (yield from self._state(WITHDRAW, {"text": text, "ends": ends}))
+
+    def _correctable(self, fact: Fact | str) -> Op[tuple[Fact, list[str]]]:
+        return self.ask("correctable", {"id": _fact_id(fact)}, tuple[Fact, list[str]])
+
+    def _state(self, kind: str, data: dict[str, Any], at: int | None = None) -> Op[Receipt]:
+        return (yield from SessionOperations(self, SCOPE_SESSION).write([Draft(kind, data, None, at)]))[0]
+
+    def briefing(self, budget: int = 2000) -> Op[Summary]:
+        """What a new session should know, in at most `budget` tokens: what holds, then the project's present state."""
+        room = _whole("budget", budget, 1)
+        while True:  # The worker has only the built-in estimate, and this client's counter may be stricter.
+            found: Summary = yield from self.ask("briefing", {"budget": room}, Summary)
+            if (tokens := self.store.count(found.text)) <= budget:
+                return found
+            if not (room := min(room, estimate(found.text)) * budget // tokens):
+                return replace(found, text="", lines=[], sources=[])
 
     def facts(
         self, kind: str | None = None, as_of: When | None = None, *, key: str | None = None, history: bool = False
@@ -205,7 +254,7 @@ class ScopeOperations:
         arguments = {
             "session": None if session is None else check_name("a session", session),
             "event": None if event is None else check_name("an event id", event),
-            "fact": None if fact is None else check_name("a fact's id", fact.id if isinstance(fact, Fact) else fact),
+            "fact": None if fact is None else _fact_id(fact),
             "dry_run": bool(dry_run),
         }
         if not tenant:

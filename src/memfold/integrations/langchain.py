@@ -95,7 +95,9 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
     """Logs every step, and gives the model the system prompt and a context in `budget` tokens.
 
     The session is the run's `thread_id`, unless `session` names one. With `tools`, the agent also gets recall,
-    remember, open_event and summary. One `Memory` serves both `invoke` and `ainvoke`.
+    remember, revise, withdraw, briefing, open_event and summary.
+
+    One `Memory` serves both `invoke` and `ainvoke`.
     """
 
     def __init__(self, memory: Memory, budget: int = 4000, *, session: str | None = None, tools: bool = False) -> None:

@@ -91,7 +91,7 @@ class MemfoldSession:
         return bounded
 
     def tools(self) -> list[Tool]:
-        """For `Agent.tools`: recall, remember, open_event and summary."""
+        """For `Agent.tools`: recall, remember, revise, withdraw, briefing, open_event and summary."""
         tools = MemoryTools(self._memory, self.session_id)
 
         def wrapped(name: str, description: str, parameters: dict[str, Any]) -> Tool:

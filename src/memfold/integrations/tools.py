@@ -16,8 +16,11 @@ from memfold.engine.secrets import well_formed
 __all__ = ["MemoryTools"]
 
 FAILED = "Error: "
+WRITING = ("remember", "revise", "withdraw")
 _PAGE = 4000
 _HIT = 600
+
+_FactId = Annotated[str, Meta(description='The id that recall gives as "(fact <id>)".')]
 
 
 class _Tool(Struct, forbid_unknown_fields=True):
@@ -41,7 +44,11 @@ class _Recall(_Tool):
         return memory.recall(self.query, self.limit)
 
     def tell(self, answer: list[Hit]) -> str:
-        lines = (f"- [{hit.kind} {hit.at:%Y-%m-%d}] {excerpt(hit.text, _HIT)}{_cite(hit.sources)}" for hit in answer)
+        lines = (
+            f"- [{hit.kind} {hit.at:%Y-%m-%d}] {excerpt(hit.text, _HIT)}{_cite(hit.sources)}"
+            + (f" (fact {hit.fact})" if hit.fact else "")
+            for hit in answer
+        )
         return "\n".join(lines) or "Nothing found."
 
 
@@ -51,12 +58,51 @@ class _Remember(_Tool):
     text: str
     kind: Literal["fact", "preference", "rule", "decision", "artifact"] = "fact"
     key: Annotated[str, Meta(description="Such as db.port. A later fact with this key replaces this one.")] = ""
+    pinned: Annotated[bool, Meta(description="Only for what every session must be told.")] = False
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
-        return memory.remember(self.text, self.kind, self.key or None)
+        return memory.remember(self.text, self.kind, self.key or None, pinned=self.pinned)
 
     def tell(self, answer: Receipt) -> str:
         return "Remembered."
+
+
+class _Revise(_Tool):
+    """Replace a fact that has changed, or was wrong, with a new version."""
+
+    fact: _FactId
+    text: Annotated[str, Meta(description="The whole new version, as a sentence that stands on its own.")]
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        return memory.revise(self.fact, self.text)
+
+    def tell(self, answer: Receipt) -> str:
+        return "Revised."
+
+
+class _Withdraw(_Tool):
+    """End a fact, rule or preference that holds no more and has no new version."""
+
+    fact: _FactId
+    reason: str = ""
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        return memory.withdraw(self.fact, self.reason.strip() or None)
+
+    def tell(self, answer: Receipt) -> str:
+        return "Withdrawn."
+
+
+class _Briefing(_Tool):
+    """Read what a new session should know: the rules, preferences and facts that hold, and the project's state."""
+
+    budget: Annotated[int, Meta(ge=100, le=20_000, description="In tokens.")] = 2000
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        return memory.briefing(self.budget)
+
+    def tell(self, answer: Summary) -> str:
+        return answer.text or "Nothing is known yet."
 
 
 class _OpenEvent(_Tool):
@@ -105,6 +151,9 @@ class _Summary(_Tool):
 _TOOLS: dict[str, type[_Tool]] = {
     "recall": _Recall,
     "remember": _Remember,
+    "revise": _Revise,
+    "withdraw": _Withdraw,
+    "briefing": _Briefing,
     "open_event": _OpenEvent,
     "summary": _Summary,
 }

@@ -95,6 +95,18 @@ async def remember(memory: Memories, given: arguments.Remember) -> Response:
     return reply(await memory(given.scope).remember(**given.model_dump(exclude={"scope"})))
 
 
+@router.post("/revise", responses=_gives(Receipt))
+async def revise(memory: Memories, given: arguments.Revise) -> Response:
+    """State a new version of a fact. The old one becomes history."""
+    return reply(await memory(given.scope).revise(given.fact, given.text, pinned=given.pinned))
+
+
+@router.post("/withdraw", responses=_gives(Receipt))
+async def withdraw(memory: Memories, given: arguments.Withdraw) -> Response:
+    """End a fact. It stays in the history, and what it replaced does not come back."""
+    return reply(await memory(given.scope).withdraw(given.fact, given.reason))
+
+
 @router.post("/recall", responses=_gives(list[Hit]))
 async def recall(memory: Memories, given: arguments.Recall) -> Response:
     """The facts, summaries and events that best match `query`."""
@@ -158,6 +170,12 @@ async def events(memory: Memories, given: Annotated[arguments.ListEvents, Query(
 async def event(memory: Memories, given: Annotated[arguments.GetEvent, Query()]) -> Response:
     """One event in full: one of the `sources` of a summary, fact or hit, or one that a context shortened."""
     return reply(Event.of(await memory(given.scope).event(Source(given.session, given.id))))
+
+
+@router.get("/briefing", responses=_gives(Summary))
+async def briefing(memory: Memories, given: Annotated[arguments.GetBriefing, Query()]) -> Response:
+    """What a new session should know, in at most `budget` tokens."""
+    return reply(await memory(given.scope).briefing(given.budget))
 
 
 @router.get("/summary", responses=_gives(Summary | None))

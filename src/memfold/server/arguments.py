@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from memfold.projections.results import FACT_KINDS
 
@@ -54,6 +54,22 @@ class Remember(InScope):
     key: Name | None = Field(None, description="The fact replaces an earlier one with this key.")
     importance: float | None = Field(None, ge=0, le=1)
     at: Time | None = None
+    pinned: StrictBool = Field(False, description="It never expires, and is in every context.")
+
+
+class Revise(InScope):
+    fact: Name = Field(description="A fact's id.")
+    text: str = Field(examples=["The database is on port 5434"])
+    pinned: StrictBool | None = Field(None, description="Default: as the old version was.")
+
+
+class Withdraw(InScope):
+    fact: Name = Field(description="A fact's id.")
+    reason: str | None = Field(None, description="Why it holds no more.")
+
+
+class GetBriefing(InScope):
+    budget: Budget = 2000
 
 
 class Recall(InScope):

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from memfold import Event, Source
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.messages import OPEN, flatten
-from memfold.projections.facts.statements import REMEMBER
+from memfold.projections.facts.statements import REMEMBER, WITHDRAW
 from memfold.server import arguments
 from memfold.server.api import Memories, read_events
 from memfold.server.replies import reply
@@ -24,6 +24,8 @@ def _readable(event: Event, most: int) -> dict[str, Any]:
     role, text = message.role if event.kind == MESSAGE else event.kind, message.text
     if event.kind == REMEMBER:
         role, text = "remembered", event.data["text"]
+    elif event.kind == WITHDRAW:
+        role, text = "withdrawn", event.data["text"]
     elif event.kind == MESSAGE and str(content := event.data.get("content")).startswith(OPEN):
         role, text = "memory", content
     parts = [text, *(f"→ {call.name}({flatten(call.arguments)})" for call in message.calls)]

@@ -13,10 +13,11 @@ from memfold.engine.fold.projection import Fold
 from memfold.engine.parking import PARKED
 from memfold.engine.redis.log import encode, make_entry
 from memfold.engine.settings import MIB
+from memfold.engine.tokens import estimate
 from memfold.projections.context import digests
 from memfold.projections.context import history as published
-from memfold.projections.facts import table
-from memfold.projections.facts.statements import REMEMBER, USED
+from memfold.projections.facts import holds, naming, table
+from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
 from memfold.projections.results import Fact, Hit, Match, Past, Query, ScopeDigest, SessionInfo, Summary
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
@@ -88,7 +89,7 @@ def scan(request: Request, needles: list[Any], after: int) -> tuple[list[Match],
     for record in page:
         event, wrapped = record.open(), record.kind in (RETRACTED, PARKED)
         kind, data = (event.data["kind"], event.data["data"]) if wrapped else (event.kind, event.data)
-        if (kind == REMEMBER or not kind.startswith(INTERNAL)) and needle.holds([event.id, data], wanted):
+        if (kind in (REMEMBER, WITHDRAW) or not kind.startswith(INTERNAL)) and needle.holds([event.id, data], wanted):
             found.append(Match(event.session, event.id, event.at, kind.removeprefix(INTERNAL), wrapped))
     return found, reached
 
@@ -147,6 +148,24 @@ def facts(request: Request, kind: str | None, key: str | None, as_of: int | None
         return table.listed(fold, kind, key, as_of, history)
 
 
+def correctable(request: Request, id: str) -> tuple[Fact, tuple[str, ...]]:
+    """A fact that has not ended, and the statements that a correction of it must end."""
+    with request.reading() as fold:
+        if not (found := table.rows(fold, "id = ?", naming.fact_named(fold, id))):
+            raise NotFound(f"there is no fact {id!r}; `memfold facts` lists their ids")
+        row = found[0]
+        if row.valid_to is not None and row.valid_to <= table.present(fold):
+            newer = row.replaced_by and table.rows(fold, "id = ?", row.replaced_by)
+            successor = f"; {row.replaced_by!r} replaced it" if newer else ""
+            raise InvalidInput(f"the fact {id!r} has already ended{successor}")
+        return row.fact(), naming.statement_ids(fold, row.id)
+
+
+def briefing(request: Request, budget: int) -> Summary:
+    with request.reading() as fold:
+        return holds.briefing(fold, budget, estimate)
+
+
 def recall(request: Request, **arguments: Any) -> list[Hit]:
     query, vectors = msgspec.convert(arguments, Query), request.vectors
     masked = secrets.masker(request.worker.settings).text(query.query)
@@ -200,5 +219,6 @@ def sessions(request: Request) -> list[SessionInfo]:
 
 
 HANDLERS: list[Handler] = [
-    sync, events, history, scan, event, payload, judge, restore, past, summary, facts, recall, query, sessions,
+    sync, events, history, scan, event, payload, judge, restore, past, summary, facts, correctable, briefing,
+    recall, query, sessions,
 ]  # fmt: skip
