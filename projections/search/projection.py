@@ -16,8 +16,8 @@ from memfold.projections.settings import tuning
 from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import SUMMARISED
 from memfold.projections.summaries.tree import Node
-from memfold.projections.text.prose import spoken
 from memfold.projections.text.terms import terms
+from memfold.projections.text.voice import spoken
 
 _MESSAGE_CHARACTERS, _TOOL_CHARACTERS = 200_000, 20_000
 _LANES = (index.EVENTS, index.FACTS, index.SUMMARIES)

@@ -6,27 +6,11 @@ from functools import lru_cache
 from memfold.engine.tokens import clip
 
 _FENCE = re.compile(r"```.*?(?:```|\Z)", re.S)
-# Harnesses wrap what they inject in tags with compound names: <system-reminder>, <environment_context>.
-_INJECTED = re.compile(r"<([a-z]+(?:[-_][a-z]+)+)>.*?(?:</\1>|\Z)", re.S)
-_WHOLE_ASIDE = re.compile(r"\[[^\]\n]*\]")
 _MARKUP = re.compile(r"\n[ \t]*+(?:(?:#+|[-*•+]|\d+[.)])[ \t]+(?:\[[ x]\] )?|[|>].*|[-=_─]{3,})")
 _BREAKS = [(mark + " ", mark + "\n") for mark in ".!?"] + [(mark, mark + "\n") for mark in "。！？"]
 _BREAKS += [(short + "\n", short + " ") for short in ("e.g.", "i.e.", "vs.", "Mr.", "Ms.", "Dr.")]
 _LETTERS = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range(256))
 _SCANNED = 4000
-
-
-def spoken(text: str) -> str:
-    """What the user wrote, less what a harness put around it. Text that is all one tag of the user's own stays."""
-    text = text[: 8 * _SCANNED]
-    if "<" in text:
-        text = _INJECTED.sub(lambda found: found[0] if _is_request(found[1]) else "", text)
-    text = text.strip()
-    return "" if _WHOLE_ASIDE.fullmatch(text) else text
-
-
-def _is_request(tag: str) -> bool:
-    return tag.endswith(("query", "request", "question", "task", "input", "prompt", "args"))
 
 
 @lru_cache(maxsize=4)

@@ -8,31 +8,20 @@ from msgspec import Struct
 
 from memfold.engine.formats.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
+from memfold.projections.text import senses
 from memfold.projections.text.prose import Cues, lowered, one_line, sentences, substantial
+from memfold.projections.text.senses import Sense
 from memfold.projections.text.terms import terms
+from memfold.projections.text.voice import own_sentences
 from memfold.projections.work_state import excerpts
 
-_CONSTRAINT = Cues(
-    "must|never|do not|don't|should not|shouldn't|make sure|no more than|no later than|at most|only use|use only"
-    "|not allowed|deadline is|budget is|from now on|under no"
-    "|반드시|절대|지 마|지마|항상|必须|不要|不能|务必|必ず|ないで|禁止"
-)
-_COMMAND = ("always ", "avoid ", "keep ", "only ", "ensure ")
-_NO_CONSTRAINT = re.compile(
-    r"\b(?:i|we|they|it) (?:really |still )?(?:don't|do not) (?!want)|never mind|must have been|n't be (?:too|that)"
-)
-_DECISION = Cues(
-    "decided|decision is|let's go with|ll go with|let's use|let's switch|let's keep|stick with|we'll use|we will use"
-    "|re going with|m going with|we chose|i chose|settled on|agreed to|agreed on|agreed that|we switch|we switched"
-    "|i switched|re switching|switch back|결정했|결정합|기로 했|기로 하|기로 합|决定|改用|に決め|ことにし"
-)
-_CHANGE = Cues(
-    "instead|no longer|anymore|any more|after all|actually|change of plan|rather than|scratch that|is lifted|is now"
-    "|are now|can now|may now|ok to|okay to|fine to|대신|말고|이제|改为|改成|不再|代わり"
-)
-_CONTRAST = re.compile(r", not |\b(?:can|may)\b.{0,80}\bnow\b")
+_SECTIONS = {
+    **dict.fromkeys(("rule", "preference", "constraint"), ("constraints", 0.8)),
+    **dict.fromkeys(("decision", "choice"), ("decisions", 0.75)),
+    "fact": ("facts", 0.4),
+}
+_RESOLVED = Cues("decided|decision is|ll go with|we'll use|we will use|re going with|m going with|i chose|settled on")
 _FINDING = Cues("root cause|issue is|issue was|problem is|problem was|bug is|bug was|turns out|caused by|원인은|原因")
-_STATEMENT, _VALUE = Cues("is|are|입니다|예요|이에요|です|是"), re.compile(r"[\d_/]")
 _NARRATION = Cues("let me|let's|i'll|i will|i need to|i'm going to|now i")
 _REPORT = Cues("been|now|pass|passes|했|완료|已|ました")
 _PAST = re.compile(r"[a-z]{2}ed\b")
@@ -93,42 +82,24 @@ class Attempt(Struct, array_like=True):
     event: str = ""
 
 
-def of_user(text: str) -> list[Note]:
-    notes = []
-    for part in sentences(text):
-        if len(part) > 300 or part[-1] in "?？:" or len(part) < 6:
-            continue
-        lower = lowered(part)
-        if _DECISION(lower):
-            notes.append(Note("decisions", part, 0.75))
-        elif (_CONSTRAINT(lower) or lower.removeprefix("please ").startswith(_COMMAND)) and not _NO_CONSTRAINT.search(
-            lower
-        ):
-            # Deep in a pasted document, a "must" is seldom a standing instruction.
-            notes.append(Note("constraints", part, 0.8 if len(text) < 1000 else 0.4))
-        elif len(text) < 600 and _VALUE.search(lower) and _STATEMENT(lower):
-            notes.append(Note("facts", part, 0.4))
-    return notes[:6]
-
-
-def corrections(text: str, standing: list[Note]) -> list[Note]:
-    """Sentences that seem to change a constraint or a decision. It is a guess, so they join it and end nothing."""
+def of_senses(said: list[Sense]) -> list[Note]:
     found = []
-    for part in sentences(text) if standing and len(text) < 1000 else ():
-        if len(part) > 300 or part[-1] in "?？:" or not (_CHANGE(lower := lowered(part)) or _CONTRAST.search(lower)):
-            continue
-        said = set(terms(part))
-        for old in reversed(standing):
-            about = set(terms(old.text))
-            if old.text != part and len(said & about) >= max(2, min(len(said), len(about)) / 3):
-                found.append(Note(old.section, part, max(old.weight, 0.85)))
-                break
-    return found[:3]
+    for sense in said:
+        if sense.kind in _SECTIONS and not sense.withdraws:
+            section, weight = _SECTIONS[sense.kind]
+            found.append(Note(section, sense.text, weight))
+    return found[:6]
+
+
+def ended_by(note: Note, said: list[Sense], speaker: str) -> bool:
+    """Whether its speaker has plainly changed their mind."""
+    text = note.text.removeprefix(f"{speaker[:60]}: ")
+    return note.speaker == speaker and any(sense.text != text and senses.ends(text, sense) for sense in said)
 
 
 def request(text: str, noted: list[Note]) -> str:
     """What the user asks for. A constraint has a line of its own, so that it can end while the request stands."""
-    parts = excerpts.telling(sentences(text[:1200]))
+    parts = excerpts.telling(own_sentences(text))
     parts = [part for part in parts if not excerpts.small_talk(part)] or (parts if len(parts) == 1 else [])
     apart = [note.text.lower() for note in noted if note.weight > 0.5]
     return excerpts.lead([part for part in parts if not any(part.lower() in text for text in apart)], 200)
@@ -145,7 +116,7 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
     """`turn` names the request being answered: only the last report on it is kept."""
     lower, notes = lowered(text[:1500]), list[Note]()
     report = final and not _NARRATION(lower[:160].replace("let me know", ""))
-    noted = _DECISION(lower) or _FINDING(lower)
+    noted = _RESOLVED(lower) or _FINDING(lower)
     if not (report or noted):
         return notes
     parts = sentences(text[:1500])
@@ -153,7 +124,7 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
         if 25 < len(part) < 300 and part[-1] not in "?:":
             if _FINDING(lowered(part)):
                 notes.append(Note("facts", part, 0.6))
-            elif _DECISION(lowered(part)):
+            elif _RESOLVED(lowered(part)):
                 notes.append(Note("decisions", part, 0.6))
     if report:
         told = [part for part in excerpts.telling(parts[:10]) if part[-1] not in "?？"]

@@ -11,7 +11,9 @@ from memfold.engine.formats.messages import Call, Message, flatten
 from memfold.engine.identifiers import identifiers
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import clip
-from memfold.projections.text.prose import one_line, spoken, substantial
+from memfold.projections.text import senses
+from memfold.projections.text.prose import one_line, substantial
+from memfold.projections.text.voice import answer_of, spoken
 from memfold.projections.work_state import listings, notes
 from memfold.projections.work_state.notes import Attempt, Note
 
@@ -118,8 +120,11 @@ class WorkState(Struct, array_like=True):
         if not text:
             return []
         self._hear(text, 40)
-        changes = notes.corrections(text, [*self.notes.get("decisions", ()), *self.notes.get("constraints", ())])
-        found = [note for note in notes.of_user(text) if all(note.text != new.text for new in changes)] + changes
+        said = senses.read(text)
+        for section in ("constraints", "decisions") if said else ():
+            if kept := self.notes.get(section):
+                kept[:] = [n for n in kept if n.time > event.time or not notes.ended_by(n, said, event.message.name)]
+        found = notes.of_senses(said)
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
             self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
@@ -137,10 +142,10 @@ class WorkState(Struct, array_like=True):
 
     def _assistant(self, event: Event, message: Message) -> list[Note]:
         found = []
-        if message.text:
-            self._hear(message.text, 20)
+        if answer := answer_of(message.text):
+            self._hear(answer, 20)
             turn = self.request.event if self.request else "start"
-            found = notes.of_assistant(message.text, turn, not message.calls, self.worked)
+            found = notes.of_assistant(answer, turn, not message.calls, self.worked)
         for call in message.calls:
             self.worked = True
             if _TODO_TOOL.search(call.name) and self._todo_call(event, call):
