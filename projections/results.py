@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from memfold.engine.events import Source
 from memfold.engine.times import NEVER
@@ -85,6 +85,11 @@ class Front(Struct, frozen=True, array_like=True):
     project: tuple[Line, ...] = ()
     days: tuple[Line, ...] = ()
     summary: tuple[Line, ...] = ()
+    holds: tuple[Line, ...] = ()
+    more_rules: int = 0
+    """That hold, and are not in `holds`."""
+    ended: tuple[str, ...] = ()
+    """What this session said, and holds no longer."""
 
 
 class Published(Struct, frozen=True, array_like=True):
@@ -109,17 +114,28 @@ class History(Struct, frozen=True, array_like=True):
 
 
 class ScopeDigest(Struct, frozen=True, array_like=True):
-    """Format 1 had a `front` in place of the `history`."""
+    """Format 1 had a `front` and `rules` in place of the rest."""
 
     front: Front = field(default_factory=Front)
     rules: tuple[str, ...] = ()
     history: History | None = None
+    holds: tuple[Line, ...] = ()
+    more_rules: int = 0
+    ended: tuple[Line, ...] = ()
 
-    def front_of(self, own: Front | None, visit: int | None) -> Front:
-        """For a session that began or resumed at `visit`."""
+    def front_of(self, session: str, own: Front | None, visit: int | None) -> Front:
+        """The summaries are as they were when the session began or resumed, at `visit`. What holds is as it is now."""
         if self.history is None:
-            return own or self.front
-        return Front(self.history.at(visit, "project"), self.history.at(visit, "days"), own.summary if own else ())
+            rules = tuple(Line("constraints", rule, (Source("", ""),)) for rule in self.rules)
+            return structs.replace(own or self.front, holds=rules)
+        over = {line.text for line in self.ended} - {line.text for line in self.holds}
+        project, days = (
+            tuple(line for line in self.history.at(visit, place) if line.text not in over)
+            for place in ("project", "days")
+        )
+        summary = tuple(line for line in (own.summary if own else ()) if line.text not in over)
+        ended = tuple(line.text for line in self.ended if line.text in over and line.sources[0].session == session)
+        return Front(project, days, summary, self.holds, self.more_rules, ended)
 
 
 class Past(Struct, frozen=True):

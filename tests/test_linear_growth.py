@@ -25,7 +25,6 @@ from memfold.engine.formats import messages
 from memfold.engine.identifiers import identifiers
 from memfold.engine.secrets import Masker
 from memfold.engine.tokens import estimate
-from memfold.projections.facts import patterns
 from memfold.projections.summaries import guard
 from memfold.projections.text import dedup, periods, prose
 from memfold.projections.text.terms import terms
@@ -259,9 +258,9 @@ def test_a_listing_of_identifiers_is_read_in_linear_time():
     assert not superlinear(claims.of, lambda size: " ".join(f"ord_{n}x" for n in range(size)), 1000)
 
 
-def test_a_long_name_is_not_repeated_in_each_fact():
-    found = list(patterns.find("I prefer tea. I prefer rain.", "-" * 20_000))
-    assert [len(text) < 300 for _, text, _ in found] == [True, True]
+def test_a_long_name_is_not_repeated_in_each_fact(memory):
+    memory.session("s").append({"role": "user", "content": "I prefer tea. I prefer rain.", "name": "-" * 20_000})
+    assert [len(fact.text) < 300 for fact in memory.facts()] == [True, True]
 
 
 def keys(count):

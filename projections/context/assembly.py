@@ -15,7 +15,9 @@ from memfold.engine.errors import BudgetTooSmall
 from memfold.engine.events import Source
 from memfold.engine.formats import previews
 from memfold.engine.formats.messages import Item, as_memory, cost
+from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
+from memfold.projections.context import briefing
 from memfold.projections.context.turns import Priced, Turn
 from memfold.projections.context.window import Window
 from memfold.projections.results import Front, Hit
@@ -62,10 +64,8 @@ class _Layout(Struct):
     newest: Priced | None = None
 
 
-def assemble(
-    window: Window, budget: int, front: Front, rules: Sequence[str] | None, hits: Sequence[Hit], lag: int
-) -> Context:
-    """`rules` is None when there is no query. With a query, a quarter of the room is kept for what it recalls."""
+def assemble(window: Window, budget: int, front: Front, asked: bool, hits: Sequence[Hit], lag: int) -> Context:
+    """`asked` says that there is a query. Then a quarter of the room is kept for what it recalls."""
     system = [window.system[1]] if window.system else []
     if window.memo.get("system", (None,))[0] is not window.system:
         window.memo["system"] = (window.system, sum(cost(item, window.count) for item in system))
@@ -73,7 +73,7 @@ def assemble(
     room = budget - system_cost
     if room < 0:
         raise BudgetTooSmall(f"the system prompt alone takes {system_cost:,} tokens, and the budget is {budget:,}")
-    layout = _lay_out(window, room if rules is None else room * 3 // 4, front, rules)
+    layout = _lay_out(window, room * 3 // 4 if asked else room, front, asked)
     if layout is None:
         taken = f" after the system prompt's {system_cost:,}" if system else ""
         raise BudgetTooSmall(f"a budget of {budget:,} tokens leaves too few{taken} for the newest turn")
@@ -83,7 +83,8 @@ def assemble(
     parts["recent"] = parts.get("recent", 0) + sum(price for _, price in tail)
     if hits:
         visible = {Source(window.session, slot.shown.id) for turn in window.turns[layout.cut :] for slot in turn.slots}
-        unseen = [hit for hit in hits if not visible.issuperset(hit.sources) and hit.text not in (rules or ())]
+        opening = layout.front[0]["content"] if "briefing" in layout.parts else ""
+        unseen = [hit for hit in hits if not visible.issuperset(hit.sources) and f"- {hit.text} (" not in opening]
         if recalled := _recalled(unseen, budget - sum(parts.values()), window.count):
             tail.insert(max(len(tail) - 1, 0), recalled)
             parts["recalled"] = recalled[1]
@@ -94,22 +95,23 @@ def assemble(
     return Context(codec.unpack(codec.pack(messages)), sum(parts.values()), omitted, lag, parts)
 
 
-def _lay_out(window: Window, room: int, front: Front, rules: Sequence[str] | None) -> _Layout | None:
+def _lay_out(window: Window, room: int, front: Front, asked: bool) -> _Layout | None:
     turns, end = window.turns, window.timeline.end.offset
-    if window.memo.get("for") != (key := (room, front, rules, turns.revision)):
+    if window.memo.get("for") != (key := (room, front, asked, turns.revision)):
         window.memo = {"for": key, "system": window.memo.get("system", (None,))}
     if end - window.timeline.floor.offset <= 2 * room and all(s.body for t in turns for s in t.slots if s.large):
         whole = sum(turn.full[1] for turn in turns)
         if whole <= room:
-            items, parts = _front(window, room, front, rules, window.floor, True)
-            if whole + sum(parts.values()) <= room:
-                return _Layout(items, parts, 0, 0)
-            if not window.floor:  # The session's own words come before a briefing.
-                return _Layout([], {}, 0, 0)
+            # The session's own words come before the summaries of others, and rules before both.
+            rules = Front(holds=tuple(line for line in front.holds if line.section in lines.BINDING))
+            for each in (front,) if window.floor else (front, replace(rules, more_rules=front.more_rules)):
+                items, parts = _front(window, room, each, asked, None, True)
+                if whole + sum(parts.values()) <= room:
+                    return _Layout(items, parts, 0, 0)
     if not turns:
         return _Layout([], {}, 0, 0)
 
-    spare = room - _allowance(room) - _briefing_allowance(room, front, rules, True)
+    spare = room - _allowance(room) - _briefing_allowance(room, front, True)
     # Longer steps spare the prompt cache, and shorter ones keep more in view, which a small budget needs more.
     step = max(int(spare * min(0.4 + room / 40_000, _MOST_GROWTH)), 1)
     while True:
@@ -118,7 +120,7 @@ def _lay_out(window: Window, room: int, front: Front, rules: Sequence[str] | Non
         while cut and turns[cut].said[0].start > line:
             cut -= 1
         reserve = turns[cut].full[1] + max(line + step - turns[cut].slots[-1].end, 0)
-        layout = _frozen(window, room, front, rules, cut, min(reserve, int(spare * _MOST_RESERVED)))
+        layout = _frozen(window, room, front, asked, cut, min(reserve, int(spare * _MOST_RESERVED)))
         left, after = room - sum(layout.parts.values()), sum(turn.full[1] for turn in turns[cut + 1 :])
         if turns[cut].full[1] + after <= left:
             return layout
@@ -127,7 +129,7 @@ def _lay_out(window: Window, room: int, front: Front, rules: Sequence[str] | Non
             parts = layout.parts | {"recent": layout.parts["recent"] + small[1]}
             return _Layout(layout.front + small[0], parts, layout.first, cut + 1)
         if cut == len(turns) - 1:
-            return _squeezed(turns[cut], room, layout, _frozen(window, room, front, rules, cut, room))
+            return _squeezed(turns[cut], room, layout, _frozen(window, room, front, asked, cut, room))
         # The turns cost more than their weights said, as with a user's own counter. Draw the lines closer.
         if step == 1:
             end = turns[-1].said[0].start + 1
@@ -149,13 +151,13 @@ def _squeezed(newest: Turn, room: int, layout: _Layout, state_only: _Layout) -> 
     return None
 
 
-def _frozen(window: Window, room: int, front: Front, rules: Sequence[str] | None, cut: int, reserve: int) -> _Layout:
+def _frozen(window: Window, room: int, front: Front, asked: bool, cut: int, reserve: int) -> _Layout:
     """The work state at the cut, and as many turns before it as fit. Tool output shrinks before any turn goes."""
     turns = window.turns
     if (key := ("frozen", turns[cut].position, reserve)) in window.memo:
         return window.memo[key]  # type: ignore[no-any-return]
     asks_later = turns[cut].said[0].shown.message.role == "user"
-    items, parts = _front(window, room, front, rules, turns[cut].position if cut else window.floor, not asks_later)
+    items, parts = _front(window, room, front, asked, cut or None, not asks_later)
     left, first = room - sum(parts.values()) - reserve, cut
     while first and turns[first - 1].small(room)[1] <= left:
         first -= 1
@@ -176,57 +178,42 @@ def _allowance(room: int) -> int:
     return min(state_text.CEILING, max(room * 2 // 5, min(room // 2, 500))) if room >= 2 * _LEAST_FRONT else 0
 
 
-def _briefing_allowance(room: int, front: Front, rules: Sequence[str] | None, compacted: bool) -> int:
-    if compacted and room < 3000:
-        return room // 8 if rules else 0
-    return room // (8 if compacted else 4) if rules or front.summary or front.project or front.days else 0
+def _briefing_allowance(room: int, front: Front, compacted: bool) -> int:
+    told = bool(front.summary or front.project or front.days)
+    if compacted:
+        return room // 8 * (bool(front.holds) + (told and room >= 3000))
+    return room // 4 * (bool(front.holds) + told)
 
 
 def _front(
-    window: Window, room: int, front: Front, rules: Sequence[str] | None, position: int, with_request: bool
+    window: Window, room: int, front: Front, asked: bool, cut: int | None, with_request: bool
 ) -> tuple[list[Item], dict[str, int]]:
-    key = (position, with_request)
+    """What stands in for all before the turn `cut`, or with None for all that has left Redis."""
+    position = window.floor if cut is None else window.turns[cut].position
+    key = (position, with_request, len(front.holds), bool(front.summary or front.project or front.days))
     if key in window.memo:
         return window.memo[key]  # type: ignore[no-any-return]
-    count = window.count
+    count, allowance = window.count, _briefing_allowance(room, front, position > 0)
     frame = cost(as_memory(_NOTICE), count) + 8
-    briefing = _briefing(
-        front, rules, _briefing_allowance(room, front, rules, position > 0) - frame, count, position > 0
-    )
+    # What this session said in the turns that follow is in view already. To repeat it would cost the prompt cache.
+    since = window.turns[cut or 0].said[0].shown.time if position and window.turns else -NEVER
+    held = tuple(line for line in front.holds if line.sources[0].session != window.session or line.time < since)
+    opening, shown = briefing.write(replace(front, holds=held), allowance - frame, count, position > 0, asked)
     state = ""
     if position and _allowance(room):
-        state = state_text.render(window.state_at(position), _allowance(room) - frame, count, with_request)
+        elsewhere = {*front.ended, *(line.text for line in shown if line in held)}
+        state = state_text.render(
+            window.state_at(position), _allowance(room) - frame, count, with_request, lambda _, text: text in elsewhere
+        )
     result: tuple[list[Item], dict[str, int]] = ([], {})
-    if briefing or state:
-        item = as_memory("\n".join(filter(None, [_NOTICE, briefing, state and f"## Work state\n{state}"])))
-        share = min(count(briefing), total := cost(item, count))
+    if opening or state:
+        item = as_memory("\n".join(filter(None, [_NOTICE, opening, state and f"## Work state\n{state}"])))
+        share = min(count(opening), total := cost(item, count))
         result = ([item], {"briefing": share, "state": total - share} if state else {"briefing": total})
     if len(window.memo) > 12:
         window.memo = {name: window.memo[name] for name in ("for", "system")}
     window.memo[key] = result
     return result
-
-
-def _briefing(front: Front, rules: Sequence[str] | None, room: int, count: Counter, compacted: bool) -> str:
-    blocks, kept = [], list[str]()
-    for rule in rules or ():
-        if (price := count(rule) + 2 + 8 * (not kept)) <= room:
-            kept.append(f"- {rule}")
-            room -= price
-    if kept:
-        blocks.append("\n".join(["## Standing rules and preferences", *sorted(kept)]))
-    if rules is not None:
-        room //= 2  # The query says what matters, so recall is the better use of the room.
-    parts = [("This session so far", front.summary if compacted else ()), ("Project", front.project)]
-    parts = [(title, found) for title, found in [*parts, ("Recent days", front.days)] if found]
-    for index, (title, found) in enumerate(parts):
-        share = room // min(len(parts) - index, 2)
-        period = found is not front.summary
-        text = lines.render(lines.select(found, share - 6, count, standing=not period), period=period, dated=period)
-        if text and (price := count(block := f"## {title}\n{text}") + 1) <= room:
-            blocks.append(block)
-            room -= price
-    return "\n".join(blocks)
 
 
 def _recalled(hits: Sequence[Hit], room: int, count: Counter) -> Priced | None:

@@ -7,9 +7,10 @@ import msgspec
 from memfold.engine import codec, times
 from memfold.engine.fold.projection import Fold
 from memfold.engine.redis.publisher import Hot
-from memfold.projections.context import history
-from memfold.projections.facts import table
-from memfold.projections.results import Front, ScopeDigest
+from memfold.projections.context import briefing, history
+from memfold.projections.facts import holds
+from memfold.projections.facts.status import Status
+from memfold.projections.results import Front, History, ScopeDigest
 from memfold.projections.summaries import outline
 from memfold.projections.summaries.projection import told_by_model
 from memfold.projections.work_state import projection as work_state
@@ -20,7 +21,19 @@ _RECENT_DAYS = 2
 
 
 def front_at(fold: Fold, session: str, seq: int = times.NEVER) -> Front:
-    return Front(summary=tuple(map(history.bare, told_by_model(fold, session, seq))))
+    status = Status(fold)
+    told = [line for line in told_by_model(fold, session, seq) if seq < times.NEVER or not status.ended(line)]
+    return Front(summary=tuple(map(history.bare, told)))
+
+
+def scope_at(fold: Fold, published: History, known_by: int = times.NEVER) -> ScopeDigest:
+    held, ended = holds.current(fold, known_by), holds.lately_ended(fold)
+    return ScopeDigest(
+        history=published,
+        holds=tuple(map(history.bare, held)),
+        more_rules=briefing.rules_beyond(fold, held, known_by),
+        ended=tuple(map(history.bare, ended)),
+    )
 
 
 def with_policy(fold: Fold, base: Base) -> bytes:
@@ -47,4 +60,4 @@ class Digests:
     def scope(self, fold: Fold, steady: Callable[[], bool]) -> bytes:
         project, days = outline.briefing(fold, _BRIEFING_TOKENS, _RECENT_DAYS)
         published = history.update(fold, {"project": project, "days": days}, steady)
-        return codec.freeze(ScopeDigest(rules=table.standing(fold), history=published))
+        return codec.freeze(scope_at(fold, published))

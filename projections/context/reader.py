@@ -69,8 +69,8 @@ class Reader:
         lag = yield from self._refresh(ask, reach)
         self._window.check_reach()
         yield from self._fill(self._window, ask, budget)
-        front = self._scope.front_of(self._front, self._window.timeline.visit)
-        return assemble(self._window, budget, front, None if query is None else self._scope.rules, hits, lag)
+        front = self._scope.front_of(self._session, self._front, self._window.timeline.visit)
+        return assemble(self._window, budget, front, query is not None, hits, lag)
 
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
@@ -81,8 +81,8 @@ class Reader:
             window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
         hits = [] if query is None else (yield from ask("recall", Query(query, RECALLED, upto=past.upto), list[Hit]))
         yield from self._fill(window, ask, budget)
-        front = past.scope.front_of(past.front, window.timeline.visit)
-        return assemble(window, budget, front, None if query is None else past.scope.rules, hits, 0)
+        front = past.scope.front_of(self._session, past.front, window.timeline.visit)
+        return assemble(window, budget, front, query is not None, hits, 0)
 
     def _fill(self, window: Window, ask: Asker, budget: int) -> Op[None]:
         """Fetch the bodies of large events: from Redis while they are hot, and then from the archive."""

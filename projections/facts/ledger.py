@@ -11,8 +11,8 @@ import msgspec
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import MASK
 from memfold.engine.times import DAY, NEVER
-from memfold.projections.facts import statements, table
-from memfold.projections.facts.statements import EVICT, USED, Mark, Said
+from memfold.projections.facts import endings, statements, table
+from memfold.projections.facts.statements import ENDING, EVICT, REJECTION, USED, Mark, Said
 from memfold.projections.facts.table import STANDING, Row
 from memfold.projections.settings import tuning
 from memfold.projections.text import dedup
@@ -52,24 +52,46 @@ class Ledger:
 
     def state(self, said: Said) -> None:
         self._now, self._seq = said.logged, said.seq
+        statement = said.statement
+        if statement.kind == REJECTION:  # What it rejects is never stated.
+            return
+        made = None if statement.kind == ENDING else self._make(said)
+        for id in endings.ended_by(self._fold, said):
+            row = self._row("id = ?", id)
+            if row and id != (made and made.id) and endings.may_end(statement, row):
+                self._close(row, max(statement.time, row.valid_from), made)
+
+    def _close(self, row: Row, time: int, successor: Row | None) -> None:
+        if row.valid_to is None or row.valid_to > time:
+            row.valid_to, row.replaced_by = time, successor.id if successor else None
+            if row.pinned:
+                row.pinned, row.expires = False, self._lifetime_from(row, max(self._now, time))
+            self._save(row)
+
+    def _make(self, said: Said) -> Row | None:
+        """The fact that it makes or confirms."""
         statement, key = said.statement, said.statement.subject
         explicit, by_model = statement.origin in ("remember", "record"), statement.origin in ("model", "hearsay")
         twins = [row for row in self._alike(said) if not (explicit and key and row.key not in (None, key))]
+        # What has ended and is said again is a new fact. Under a key, `_place` sees to that.
+        over = [row for row in twins if row.valid_to is not None and row.valid_to <= statement.time]
         if twins and statement.origin == "hearsay":  # Most likely the agent repeating what it was reminded of.
-            return
+            return None
         key = next((row.key for row in twins if row.key), key)
         if key and by_model and not twins and not self._may_replace(key, said):
             key = None
-        loose = next((row for row in twins if row.key is None), None)
+        loose = next((row for row in twins if row.key is None and row not in over), None)
         if not loose and key and statement.origin == "model":
             loose = self._same_find(said)
         if loose and not key:
-            return self._renew(loose, said)
+            self._renew(loose, said)
+            return loose
         if loose:
             self.delete([loose.id])  # It joins the key's history, with its sources.
         row = self._place(said, key, {said.hash, *(row.hash for row in twins)}, loose)
         if loose:
             self._reassign("fact = ?", loose.id, to=row.id)
+        return row
 
     def _alike(self, said: Said) -> list[Row]:
         newest, text = f"ORDER BY expires DESC, id DESC LIMIT {_MOST_TWINS}", said.statement.text
@@ -82,7 +104,10 @@ class Ledger:
         statement, words = said.statement, set(terms(said.statement.text))
         source = json.dumps([[statement.source.session, statement.source.id]], ensure_ascii=False)
         found = self._rows(
-            "key IS NULL AND valid_from=? AND sources=? AND kind=?", statement.time, source, statement.kind
+            "key IS NULL AND +valid_to IS NULL AND valid_from=? AND sources=? AND kind=?",
+            statement.time,
+            source,
+            statement.kind,
         )
         found.sort(key=lambda row: row.rank)
         return next((row for row in found if len(words & set(terms(row.text))) >= _SAME_FIND * len(words)), None)
@@ -92,7 +117,7 @@ class Ledger:
         for row in self._rows("key = ? AND +valid_to IS NULL", key):
             if not set(terms(row.text)) & set(terms(said.statement.text)) - {"user"}:
                 return False
-            if row.kind in STANDING and said.statement.origin == "hearsay":
+            if (row.kind in STANDING or row.pinned) and said.statement.origin == "hearsay":
                 return False
         return True
 
@@ -115,9 +140,8 @@ class Ledger:
             if loose:
                 row.sources = loose.sources
                 row.valid_from = row.valid_from if before else min(row.valid_from, loose.valid_from)
-        if before and (before.valid_to is None or before.valid_to > time):
-            before.valid_to, before.replaced_by = time, row.id
-            self._save(before)
+        if before:
+            self._close(before, time, row)
         self._renew(row, said)
         return row
 
@@ -177,6 +201,8 @@ class Ledger:
             row.confirmed, row.confirmed_by = statement.time, statement.id
         if statement.origin == "remember":
             row.kind = statement.kind
+            if statement.pinned or statement.ends:  # Only a revision takes a pin off.
+                row.pinned, row.expires = statement.pinned, 0 if row.pinned else row.expires
         row.valid_from = min(row.valid_from, statement.time)
         # One that is dated in the future lives from its date.
         row.expires = max(row.expires, self._expiry(row, max(said.logged, statement.time)))
@@ -184,6 +210,9 @@ class Ledger:
         self._reassign("seq = ? AND rank = ?", said.seq, said.rank, to=row.id)
 
     def _expiry(self, row: Row, since: int, factor: float | None = None) -> int:
+        return NEVER if row.pinned else self._lifetime_from(row, since, factor)
+
+    def _lifetime_from(self, row: Row, since: int, factor: float | None = None) -> int:
         if row.kind == "artifact":
             return NEVER
         days = getattr(tuning(self._fold.policy_at(self._seq)).lifetimes, row.kind)

@@ -10,12 +10,20 @@ from memfold.projections.facts.projection import statements_in
 from memfold.projections.facts.statements import REMEMBER, Said, Statement
 from memfold.projections.text import dedup
 
+_MOST_NAMED = 32
+
 
 def fact_named(fold: Fold, id: str) -> str | None:
     """`remember` returns its event's id, so that names the fact too."""
     position = fold.archive.positions(fold.scope_id, [Source(SCOPE_SESSION, id)]).get(Source(SCOPE_SESSION, id))
     found = statements.select(fold, "session = '' AND position = ?", position) or statements.select(fold, "id = ?", id)
     return next((said.fact for said in found if said.fact), None)
+
+
+def statement_ids(fold: Fold, fact_id: str) -> tuple[str, ...]:
+    """An ending names statements, since a fact's id changes when its first statement is erased."""
+    found = statements.select(fold, "fact = ? ORDER BY seq DESC, rank LIMIT ?", fact_id, _MOST_NAMED)
+    return tuple(dict.fromkeys([fact_id, *(said.statement.id for said in found)]))
 
 
 def statements_of(fold: Fold, id: str) -> list[Statement]:

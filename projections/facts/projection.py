@@ -14,15 +14,18 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.engine.secrets import MASK
-from memfold.engine.times import DAY, HOUR, NEVER
-from memfold.projections.facts import patterns, statements, table
+from memfold.engine.times import DAY, HOUR, NEVER, SKEW
+from memfold.projections.facts import statements, table
 from memfold.projections.facts.ledger import Ledger
 from memfold.projections.facts.statements import (
+    ENDING,
     EVICT,
     FORGET_FACT,
     FOUND,
+    REJECTION,
     REMEMBER,
     USED,
+    WITHDRAW,
     Found,
     Link,
     Mark,
@@ -30,6 +33,7 @@ from memfold.projections.facts.statements import (
     Statement,
 )
 from memfold.projections.settings import tuning
+from memfold.projections.text import senses
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state.notes import places, title
 
@@ -39,6 +43,9 @@ FACTS_CHANGED = "memfold.facts_changed"
 _MODEL_RANK = 1000
 """What the model finds in an event comes after what was found with no model."""
 _FORGOTTEN = "forgotten"
+_LONGEST_SPEAKER = 256
+"""As for any other name. The speaker is repeated in every fact of a message, so its length counts many times."""
+_LASTING = ("rule", "preference", "decision", "fact")
 BURY = "bury:"
 """With a fact's id, it names the timer at which its statements go."""
 
@@ -54,30 +61,40 @@ class _Work(Struct):
     ledger: Ledger
     links: set[Link] = set()
     """Of statements whose facts `flush` must make again."""
+    endings: list[str] = []
 
 
 def statements_in(event: Event) -> Iterator[Statement]:
     """What an event states with no model."""
 
-    def stated(text: str, kind: str, key: str | None, importance: float, origin: Any) -> Statement:
+    def stated(text: str, kind: str, key: str | None, importance: float, origin: Any, **more: Any) -> Statement:
         hidden = event.hidden if MASK in text else ""
-        return Statement(text, kind, key, importance, event.source, event.time, origin, hidden=hidden)
+        return Statement(text, kind, key, importance, event.source, event.time, origin, hidden=hidden, **more)
 
     if event.message.role == "user":
-        for kind, text, key in patterns.find(event.message.text, event.message.name):
-            yield stated(text, kind, key, 0.6, "pattern")
+        speaker = event.message.name[:_LONGEST_SPEAKER]
+        for sense in senses.read(event.message.text):
+            text = f"{speaker}: {sense.text}" if speaker else sense.text
+            if sense.kind in _LASTING and not sense.withdraws:
+                key = sense.key and f"{speaker or 'user'}.{sense.key}"
+                yield stated(text, sense.kind, key, 0.6, "pattern", speaker=speaker, change=sense.change)
+            elif sense.change == "strong":
+                yield stated(text, ENDING, None, 0, "pattern", speaker=speaker, change=sense.change)
     elif event.kind in ("artifact", "decision"):
         place = places(event.data) if event.kind == "artifact" and isinstance(event.data, dict) else []
         text = one_line(title(event.data) if event.kind == "decision" else event.message.text, 400)
         yield stated(text, event.kind, place[0] if place else None, 0.7, "record")
     elif event.kind == REMEMBER:
         said = event.data
-        yield stated(said["text"], said["kind"], said["key"], said["importance"], "remember")
+        more = {"pinned": bool(said.get("pinned")), "ends": tuple(said.get("ends", ()))}
+        yield stated(said["text"], said["kind"], said["key"], said["importance"], "remember", **more)
+    elif event.kind == WITHDRAW:
+        yield stated(event.data["text"], ENDING, None, 0, "remember", ends=tuple(event.data["ends"]))
 
 
 class Facts(Projection):
     name = "facts"
-    version = 2
+    version = 3
     schema = f"{table.SCHEMA};{statements.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -106,6 +123,8 @@ class Facts(Projection):
         # Only a statement of the event in hand is sure to come after everything else.
         in_order = (said.seq, said.chunk) == (fold.seq, None) and said.seq > fold.folded
         statements.insert(fold, said)
+        if said.statement.kind == ENDING:
+            work.endings.append(id)
         work.ledger.state(said) if in_order else work.links.update(said.links)
 
     def _found(self, fold: Fold, found: Found) -> None:
@@ -146,17 +165,20 @@ class Facts(Projection):
         linked, work.links = statements.linked(fold, work.links), set()
         work.ledger.delete([said.statement.id for said in linked])
         marks = statements.marks_about(fold, {name for said in linked for name in (said.statement.id, said.likeness)})
+        rejected = {id for said in linked if said.statement.kind == REJECTION for id in said.statement.ends}
         steps: list[Said | Mark] = [*linked, *marks]
         for step in sorted(steps, key=lambda step: step.seq):
             if isinstance(step, Said):
                 sql = "UPDATE statements SET fact = NULL WHERE scope_id = ? AND seq = ? AND rank = ?"
                 fold.db.run(sql, (fold.scope_id, step.seq, step.rank))
-                work.ledger.state(step)
+                if step.statement.origin != "pattern" or step.statement.id not in rejected:
+                    work.ledger.state(step)
             else:
                 work.ledger.mark(step)
 
     def _expire(self, fold: Fold) -> None:
         """By whole hours, so that which facts are gone does not depend on when the timer was set."""
+        fold.touched.add(SCOPE_SESSION)  # A fact that was dated ahead may have begun to hold.
         self._remake(fold)
         expired = [row.id for row in table.rows(fold, "expires <= ?", fold.clock // HOUR * HOUR)]
         _work(fold).ledger.delete(expired)
@@ -182,12 +204,19 @@ class Facts(Projection):
         if _Work not in fold.cache:
             return
         self._remake(fold)
+        endings = _work(fold).endings
+        for said in (said for id in endings for said in statements.select(fold, "id = ?", id)):
+            fold.set_timer(BURY + said.statement.id, _alive_until(fold, said))  # No fact's expiry would take it.
         changed = {id: next(iter(table.rows(fold, "id = ?", id)), None) for id in sorted(_work(fold).ledger.changed)}
         fold.cache.clear()
         soonest = fold.db.value("SELECT min(expires) FROM facts WHERE scope_id = ?", fold.scope_id) or NEVER
         fold.set_timer("expire", -(-soonest // HOUR) * HOUR) if soonest < NEVER else fold.cancel_timer("expire")
+        sql = "SELECT min(valid_from) FROM facts WHERE scope_id = ? AND valid_from > ?"
+        if begins := fold.db.value(sql, fold.scope_id, fold.clock + SKEW):
+            fold.set_timer("begin", begins)
         if changed:
             fold.emit(FACTS_CHANGED, changed)
+        if changed or endings:
             fold.touched.add(SCOPE_SESSION)
 
     def on_removal(self, fold: Fold, removal: Removal) -> int | None:

@@ -7,7 +7,8 @@ from msgspec import Struct
 from memfold.engine import codec
 from memfold.engine.events import Source, fingerprint
 from memfold.engine.fold.projection import Fold
-from memfold.projections.text import dedup
+from memfold.engine.times import NEVER
+from memfold.projections.text import dedup, senses
 
 REMEMBER = "memfold.remember"
 WITHDRAW = "memfold.withdraw"
@@ -29,19 +30,25 @@ SCHEMA = """
     CREATE INDEX statements_by_key ON statements (scope_id, key) WHERE key IS NOT NULL;
     CREATE INDEX statements_by_hash ON statements (scope_id, hash);
     CREATE INDEX statements_by_likeness ON statements (scope_id, likeness);
+    CREATE TABLE labels (
+        scope_id INTEGER, label TEXT, seq INTEGER, rank INTEGER, PRIMARY KEY (scope_id, label, seq, rank)
+    ) WITHOUT ROWID;
     CREATE TABLE marks (
         scope_id INTEGER, about TEXT, seq INTEGER, logged INTEGER, kind TEXT, PRIMARY KEY (scope_id, about, seq)
     ) WITHOUT ROWID
 """
 
 Link = tuple[str, object]
-"""A column of `statements` and a value. Statements that share one may bear on each other."""
+"""A column of `statements`, or "label", and a value. Statements that share one may bear on each other."""
+
+ABOUT, CHANGES, ENDS, FROM, ENDS_LINE = "about ", "changes ", "ends ", "from ", "ends line "
+"""How labels begin. A statement and those that may end it find each other by them."""
 
 
 class Statement(Struct, frozen=True, array_like=True):
     """`hearsay` is what the model found in the assistant's or a tool's words. Archives hold it, so it only grows.
 
-    It `ends` the facts of those statements, and the summary `line` with that source and text. One whose kind is ENDING
+    It `ends` the facts of those statements, and the summary `line` with that source and hash. An ENDING
     makes no fact itself. A REJECTION says that the statements it `ends` never held. With `change`, its own words say
     that something has changed, and it ends whatever earlier statement it is about.
     """
@@ -72,6 +79,27 @@ class Statement(Struct, frozen=True, array_like=True):
         key = (self.key or "").strip()
         return (key if self.kind == "artifact" else key.casefold()) or None
 
+    @property
+    def words(self) -> str:
+        """Its text, less the speaker's name."""
+        return self.text.removeprefix(f"{self.speaker}: ") if self.speaker else self.text
+
+    @property
+    def topics(self) -> frozenset[str]:
+        """None for what no change of mind can end: a record, or a plain fact that a program stored."""
+        fixed = self.origin == "record" or (self.origin == "remember" and self.kind not in ("rule", "preference"))
+        return frozenset() if fixed or self.kind in ("artifact", REJECTION) else senses.topics(self.words)
+
+    @property
+    def labels(self) -> set[str]:
+        starts = [ABOUT] * (self.kind != ENDING) + [CHANGES] * bool(self.change)
+        labels = {start + topic for start in starts for topic in self.topics} | {ENDS + id for id in self.ends}
+        return labels | {FROM + label_of(self.source)} | ({ENDS_LINE + label_of(*self.line)} if self.line else set())
+
+
+def label_of(source: Source, text: str = "") -> str:
+    return fingerprint(source.session, source.id, text).hex()
+
 
 class Found(Struct):
     """All that the model has found in the chunk of a session that starts at this position."""
@@ -101,7 +129,11 @@ class Said(Struct):
     @property
     def links(self) -> set[Link]:
         links: set[Link] = {("seq", self.seq), ("hash", self.hash), ("likeness", self.likeness)}
-        return links | {("key", subject)} if (subject := self.statement.subject) else links
+        statement = self.statement
+        starts = [CHANGES] * (statement.kind != ENDING) + [ABOUT] * bool(statement.change)
+        links |= {("label", start + topic) for start in starts for topic in statement.topics}
+        links |= {("label", ENDS + statement.id), *(("id", id) for id in statement.ends)}
+        return links | {("key", subject)} if (subject := statement.subject) else links
 
 
 class Mark(Struct):
@@ -122,16 +154,31 @@ def select(fold: Fold, where: str, *parameters: object) -> list[Said]:
     ]
 
 
+def labelled(fold: Fold, label: object, before: int = NEVER, most: int = -1) -> list[Said]:
+    """The newest that bear it, of those whose seq is below `before`."""
+    sql = "SELECT seq, rank FROM labels WHERE scope_id = ? AND label = ? AND seq < ? ORDER BY 1 DESC, 2 DESC LIMIT ?"
+    places = fold.db.run(sql, (fold.scope_id, label, before, most)).fetchall()
+    return [said for place in places for said in select(fold, "seq = ? AND rank = ?", *place)]
+
+
+def _label_rows(fold: Fold, found: list[Said]) -> list[tuple[int, str, int, int]]:
+    return [(fold.scope_id, label, said.seq, said.rank) for said in found for label in said.statement.labels]
+
+
 def insert(fold: Fold, said: Said) -> None:
     statement = said.statement
+    delete(fold, select(fold, "seq = ? AND rank = ?", said.seq, said.rank))
+    fold.db.run_many("INSERT INTO labels VALUES (?, ?, ?, ?)", _label_rows(fold, [said]))
     place = (fold.scope_id, said.seq, said.rank, statement.id, said.logged, statement.source.session, said.position)
     row = (*place, said.chunk, statement.subject, said.hash, said.likeness, None, codec.freeze(statement))
-    fold.db.run("REPLACE INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    fold.db.run("INSERT INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def delete(fold: Fold, found: list[Said]) -> None:
     sql = "DELETE FROM statements WHERE scope_id = ? AND seq = ? AND rank = ?"
     fold.db.run_many(sql, [(fold.scope_id, said.seq, said.rank) for said in found])
+    sql = "DELETE FROM labels WHERE scope_id = ? AND label = ? AND seq = ? AND rank = ?"
+    fold.db.run_many(sql, _label_rows(fold, found))
 
 
 def marks_about(fold: Fold, names: set[str]) -> list[Mark]:
@@ -145,7 +192,8 @@ def linked(fold: Fold, links: set[Link]) -> list[Said]:
     waiting, followed = set(links), set[Link]()
     while waiting:
         followed.add(link := waiting.pop())
-        for said in select(fold, f"{link[0]} = ?", link[1]):
-            found[said.seq, said.rank] = said
-            waiting |= said.links - followed
+        for said in labelled(fold, link[1]) if link[0] == "label" else select(fold, f"{link[0]} = ?", link[1]):
+            if (said.seq, said.rank) not in found:
+                found[said.seq, said.rank] = said
+                waiting |= said.links - followed
     return [found[place] for place in sorted(found)]

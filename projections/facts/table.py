@@ -10,7 +10,6 @@ from memfold.engine.events import Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.times import NEVER, SKEW, moment
 from memfold.projections.results import Fact
-from memfold.projections.text.prose import one_line
 from memfold.projections.text.terms import terms
 
 STANDING = ("rule", "preference")
@@ -21,18 +20,22 @@ SCHEMA = """
         importance REAL, uncertain INTEGER, sensitive INTEGER, hash TEXT, likeness TEXT, hidden TEXT, seq INTEGER,
         rank INTEGER, created INTEGER, valid_from INTEGER, confirmed INTEGER, confirmed_by TEXT, stated INTEGER,
         version INTEGER, sources TEXT, valid_to INTEGER, replaced_by TEXT, last_used INTEGER, expires INTEGER,
-        UNIQUE (scope_id, id));
+        pinned INTEGER, UNIQUE (scope_id, id));
     CREATE INDEX facts_by_likeness ON facts (scope_id, likeness, expires, id);
     CREATE INDEX facts_by_hash ON facts (scope_id, hash, expires, id);
     CREATE INDEX facts_by_key ON facts (scope_id, key, valid_from);
     CREATE INDEX facts_by_version ON facts (scope_id, key, version);
     CREATE INDEX facts_by_expiry ON facts (scope_id, expires, valid_to);
+    CREATE INDEX facts_by_start ON facts (scope_id, valid_from);
     CREATE INDEX facts_by_end ON facts (scope_id, valid_to, kind)
 """
 
-_MOST_STANDING = 40
+_MOST_HOLDING = 200
 _MOST_RELATED = 15
-_LEAST_WANTED = "valid_to IS NULL, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
+_BINDING = "(pinned OR kind IN ('rule', 'preference'))"
+_HOLDS = """kind != 'artifact' AND +expires > ?2 AND +valid_from <= ?3 AND created <= ?4 AND (coalesce(valid_to > ?3, 1)
+    OR (SELECT created > ?4 FROM facts newer WHERE newer.scope_id = ?1 AND newer.id = facts.replaced_by))"""
+_LEAST_WANTED = "valid_to IS NULL, pinned, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
 
 
 class Row(Struct, kw_only=True):
@@ -65,6 +68,7 @@ class Row(Struct, kw_only=True):
     replaced_by: str | None = None
     last_used: int | None = None
     expires: int = 0
+    pinned: int = 0
 
     def fact(self) -> Fact:
         return Fact(
@@ -82,6 +86,7 @@ class Row(Struct, kw_only=True):
             last_used_at=None if self.last_used is None else moment(self.last_used),
             expires_at=moment(self.expires) if self.expires < NEVER else None,
             replaced_by=self.replaced_by,
+            pinned=bool(self.pinned),
         )
 
 
@@ -102,14 +107,16 @@ def listed(fold: Fold, kind: str | None, key: str | None, as_of: int | None, his
     return [row.fact() for row in rows(fold, where, fold.now, kind, key, key and key.casefold(), at, history)]
 
 
-def standing(fold: Fold, known_by: int = NEVER) -> tuple[str, ...]:
-    """The rules and preferences that a context starts with, the most important first."""
-    where = """kind IN ('rule', 'preference') AND NOT uncertain AND expires > ?2 AND created <= ?3 AND (valid_to IS NULL
-        OR (SELECT created > ?3 FROM facts newer WHERE newer.scope_id = ?1 AND newer.id = facts.replaced_by))"""
-    found = rows(
-        fold, f"{where} ORDER BY importance DESC, created DESC, id LIMIT ?4", fold.now, known_by, _MOST_STANDING
-    )
-    return tuple(one_line(row.text, 400) for row in found)
+def holding(fold: Fold, known_by: int = NEVER) -> list[Row]:
+    """What holds, as far as the log had it by then. What is pinned leads, then rules and preferences, then the rest."""
+    order = f"pinned DESC, {_BINDING} DESC, importance DESC, confirmed DESC, seq DESC, rank"
+    return rows(fold, f"{_HOLDS} ORDER BY {order} LIMIT ?5", fold.now, present(fold), known_by, _MOST_HOLDING)
+
+
+def count_binding(fold: Fold, known_by: int = NEVER) -> int:
+    """How many pinned facts, rules and preferences hold."""
+    sql = f"SELECT count(*) FROM facts WHERE scope_id = ?1 AND {_BINDING} AND {_HOLDS}"
+    return int(fold.db.value(sql, fold.scope_id, fold.now, present(fold), known_by))
 
 
 def related(fold: Fold, text: str) -> list[Fact]:

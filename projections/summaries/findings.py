@@ -69,7 +69,7 @@ class Findings:
     def unended(self, written: list[Line]) -> list[Line]:
         """Of the model's own lines. It may well reject a rule for the scope, and write it down for this task."""
         ended = {each.line[1] for each in self.statements if each.line}
-        return [line for line in written if line.text not in ended]
+        return [line for line in written if dedup.exact(line.text) not in ended]
 
     def _event(self, number: int) -> Shown | None:
         return found if (found := self._shown.get(number)) and found.role else None
@@ -88,7 +88,7 @@ class Findings:
 
     def _end(self, number: int, event: Shown, quote: str) -> None:
         gone, text = self._shown[number], one_line(quote, _TEXT_CHARACTERS)
-        line = (gone.line.sources[0], gone.line.text) if gone.line else None
+        line = (gone.line.sources[0], dedup.exact(gone.line.text)) if gone.line else None
         self.void.add(number)
         self.statements.append(
             Statement(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memfold.engine.model.request import Rejected
 from memfold.projections.summaries import evidence, lines
@@ -91,7 +92,8 @@ def _line(claim: Claim, shown: Mapping[int, Shown]) -> Line | str | None:
     told = any(each.told or not each.role for each in cited if each.own)
     section = claim.section if told or claim.section not in ("constraints", "preferences") else "facts"
     doubt = "(uncertain) " if claim.uncertain and not text.startswith("(uncertain)") else ""
-    return lines.line(section, doubt + found.text, sources, newest.time, newest.day, _WEIGHTS.get(section, 0.6))
+    line = lines.line(section, doubt + found.text, sources, newest.time, newest.day, _WEIGHTS.get(section, 0.6))
+    return replace(line, written=True)
 
 
 def checked(claims: Sequence[Claim], shown: Mapping[int, Shown], ceiling: int) -> list[Line]:

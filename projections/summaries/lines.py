@@ -21,7 +21,8 @@ HEADINGS = {
     "todos": "Still to do",
     "questions": "Open questions",
 }
-STANDING = ("goal", "constraints", "preferences")
+BINDING = ("constraints", "preferences")
+STANDING = ("goal", *BINDING)
 
 _OPEN = ("todos", "questions")
 _LONG_LIVED = ("constraints", "preferences", "decisions")

@@ -1,7 +1,11 @@
 """Reading summaries. What is still open is added as extractive text at the time of reading."""
 
+from msgspec import structs
+
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
+from memfold.projections.facts import holds
+from memfold.projections.facts.status import Status
 from memfold.projections.results import Summary, SummaryLine
 from memfold.projections.summaries import lines, tree
 from memfold.projections.summaries.lines import Line
@@ -28,8 +32,29 @@ def _open_chunks(fold: Fold, level: str, key: str, most: int) -> list[Node]:
 def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
     if not opened:
         return node.lines
-    merged = node.lines + [line for chunk in opened for line in chunk.lines]
-    return lines.select(merged, tree.ceiling(fold.policy, node.level), standing=node.level in ("session", "chunk"))
+    merged, level = node.lines + [line for chunk in opened for line in chunk.lines], node.level
+    ceiling = tree.ceiling(fold.policy, level)
+    return lines.select(merged, ceiling, standing=level in ("session", "chunk"), present=level == "project")
+
+
+def _holding(fold: Fold, found: list[Line]) -> list[Line]:
+    """Less what has ended, and what bound one task alone. The rules that outlast a task are facts."""
+    status = Status(fold)
+    return [line for line in found if (line.written or line.section not in lines.BINDING) and not status.ended(line)]
+
+
+def _as_read(fold: Fold, level: str, found: list[Line]) -> list[Line]:
+    """The project is the present. Any other summary is history, and says what has ended since."""
+    if level != "project":
+        status = Status(fold)
+        return [structs.replace(line, text=f"{line.text} (ended)") if status.ended(line) else line for line in found]
+    ceiling, rest = tree.ceiling(fold.policy, level), _holding(fold, found)
+    cited = {source for line in rest if line.section in lines.BINDING for source in line.sources}
+    rules = [line for line in holds.current(fold) if line.section in lines.BINDING and cited.isdisjoint(line.sources)]
+    rules = lines.select(rules, ceiling // 2, standing=True)
+    said, room = {line.text for line in rules}, ceiling - lines.size(rules)
+    rest = [line for line in rest if line.text not in said]
+    return rules + (rest if lines.size(rest) <= room else lines.select(rest, room, present=True))
 
 
 def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
@@ -39,7 +64,7 @@ def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
     if not node and not opened:
         return None
     node = node or Node(level, key)
-    found = lines.in_reading_order(current_lines(fold, node, opened))
+    found = lines.in_reading_order(_as_read(fold, level, current_lines(fold, node, opened)))
     return Summary(
         level,
         key,
@@ -81,10 +106,11 @@ def briefing(fold: Fold, tokens: int, days: int) -> tuple[list[Line], list[Line]
     latest = [
         tree.load(fold, "day", key, fold.now) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()
     ]
-    recent = lines.select([line for node in (*latest, *opened) if node for line in node.lines], tokens // 2)
+    recent = _holding(fold, [line for node in (*latest, *opened) if node for line in node.lines])
+    recent = lines.select(recent, tokens // 2)
     said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
     older = [line for line in project.lines if line.text not in said] if project else []
-    return lines.select(older, tokens - lines.size(recent)), recent
+    return lines.select(_holding(fold, older), tokens - lines.size(recent), present=True), recent
 
 
 def statuses(fold: Fold) -> dict[str, int]:

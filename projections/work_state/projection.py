@@ -46,7 +46,7 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 2
+    version = 3
     schema = """
         CREATE TABLE bases (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,

@@ -14,11 +14,12 @@ from memfold.engine.parking import PARKED
 from memfold.engine.redis.log import encode, make_entry
 from memfold.engine.settings import MIB
 from memfold.engine.tokens import estimate
+from memfold.projections.context import briefing as briefings
 from memfold.projections.context import digests
 from memfold.projections.context import history as published
-from memfold.projections.facts import holds, naming, table
+from memfold.projections.facts import naming, table
 from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
-from memfold.projections.results import Fact, Hit, Match, Past, Query, ScopeDigest, SessionInfo, Summary
+from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
 from memfold.projections.work_state import projection as work_state
@@ -130,9 +131,7 @@ def past(request: Request, session: str, id: str) -> Past:
         following = archive.at(fold.scope_id, session, target.position + 1)
         front = digests.front_at(fold, session, following.seq if following else times.NEVER)
         fold.now, since = target.logged, (base.timeline and base.timeline.visit) or entries[0][0]
-        scope = ScopeDigest(
-            rules=table.standing(fold, target.logged), history=published.since(archive, fold.scope_id, since)
-        )
+        scope = digests.scope_at(fold, published.since(archive, fold.scope_id, since), target.logged)
         return Past(digests.with_policy(fold, base), entries, system, front, scope, (target.seq, target.logged))
 
 
@@ -163,7 +162,7 @@ def correctable(request: Request, id: str) -> tuple[Fact, tuple[str, ...]]:
 
 def briefing(request: Request, budget: int) -> Summary:
     with request.reading() as fold:
-        return holds.briefing(fold, budget, estimate)
+        return briefings.of_scope(fold, budget, estimate)
 
 
 def recall(request: Request, **arguments: Any) -> list[Hit]:

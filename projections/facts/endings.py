@@ -1,0 +1,39 @@
+"""Which facts a statement ends: those that it names, and those that its words show a change of mind about."""
+
+from memfold.engine.fold.projection import Fold
+from memfold.projections.facts import statements
+from memfold.projections.facts.statements import ABOUT, ENDING, Said, Statement
+from memfold.projections.facts.table import Row
+from memfold.projections.text import senses
+
+_MOST_PER_TOPIC = 50
+
+
+def ended_by(fold: Fold, said: Said) -> list[str]:
+    """The ids of those facts."""
+    new = said.statement
+    found = [old for id in new.ends for old in statements.select(fold, "id = ?", id)]
+    if new.origin == "hearsay":  # An assistant's or a tool's words end nothing that a person said.
+        found = [old for old in found if old.statement.origin == "hearsay" or old.statement.kind == "artifact"]
+    if new.change:
+        withdraws = new.kind == ENDING
+        sense = senses.Sense(
+            text=new.words, kind="" if withdraws else new.kind, key=None, change=new.change, withdraws=withdraws
+        )
+        found += [old for old in _on_its_topics(fold, said) if senses.ends(old.statement.words, sense)]
+    return sorted({old.fact for old in found if old.fact and (old.seq, old.rank) < (said.seq, said.rank)})
+
+
+def _on_its_topics(fold: Fold, said: Said) -> list[Said]:
+    """The same speaker's earlier statements that share a topic with it."""
+    found = {
+        (old.seq, old.rank): old
+        for topic in said.statement.topics
+        for old in statements.labelled(fold, ABOUT + topic, said.seq, _MOST_PER_TOPIC)
+    }
+    return [old for old in found.values() if old.statement.speaker == said.statement.speaker]
+
+
+def may_end(statement: Statement, fact: Row) -> bool:
+    """`revise` and `withdraw` end anything. Talk ends nothing that is pinned, or that was said again later."""
+    return statement.origin == "remember" or (not fact.pinned and fact.confirmed <= statement.time)
