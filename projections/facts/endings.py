@@ -2,7 +2,7 @@
 
 from memfold.engine.fold.projection import Fold
 from memfold.projections.facts import statements
-from memfold.projections.facts.statements import ABOUT, ENDING, Said, Statement
+from memfold.projections.facts.statements import ABOUT, CHANGE, ENDING, Said, Statement
 from memfold.projections.facts.table import Row
 from memfold.projections.text import senses
 
@@ -16,9 +16,8 @@ def ended_by(fold: Fold, said: Said) -> list[str]:
     if new.origin == "hearsay":  # An assistant's or a tool's words end nothing that a person said.
         found = [old for old in found if old.statement.origin == "hearsay" or old.statement.kind == "artifact"]
     if new.change:
-        withdraws = new.kind == ENDING
         sense = senses.Sense(
-            text=new.words, kind="" if withdraws else new.kind, key=None, change=new.change, withdraws=withdraws
+            new.words, "" if new.kind in (ENDING, CHANGE) else new.kind, None, new.change, new.kind == ENDING
         )
         found += [old for old in _on_its_topics(fold, said) if senses.ends(old.statement.words, sense)]
     return sorted({old.fact for old in found if old.fact and (old.seq, old.rank) < (said.seq, said.rank)})

@@ -12,7 +12,7 @@ from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import MASK
 from memfold.engine.times import DAY, NEVER
 from memfold.projections.facts import endings, statements, table
-from memfold.projections.facts.statements import ENDING, EVICT, REJECTION, USED, Mark, Said
+from memfold.projections.facts.statements import CHANGE, ENDING, EVICT, REJECTION, USED, Mark, Said, Statement
 from memfold.projections.facts.table import STANDING, Row
 from memfold.projections.settings import tuning
 from memfold.projections.text import dedup
@@ -55,11 +55,18 @@ class Ledger:
         statement = said.statement
         if statement.kind == REJECTION:  # What it rejects is never stated.
             return
+        ids = endings.ended_by(self._fold, said)
+        if statement.kind == CHANGE:
+            if not (open_ones := [row for row in self._endable(ids, statement) if row.valid_to is None]):
+                return
+            said = msgspec.structs.replace(said, statement=msgspec.structs.replace(statement, kind=open_ones[0].kind))
         made = None if statement.kind == ENDING else self._make(said)
-        for id in endings.ended_by(self._fold, said):
-            row = self._row("id = ?", id)
-            if row and id != (made and made.id) and endings.may_end(statement, row):
+        for row in self._endable(ids, statement):
+            if not made or row.id != made.id:
                 self._close(row, max(statement.time, row.valid_from), made)
+
+    def _endable(self, ids: list[str], statement: Statement) -> list[Row]:
+        return [row for id in ids if (row := self._row("id = ?", id)) and endings.may_end(statement, row)]
 
     def _close(self, row: Row, time: int, successor: Row | None) -> None:
         if row.valid_to is None or row.valid_to > time:

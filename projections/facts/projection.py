@@ -18,6 +18,7 @@ from memfold.engine.times import DAY, HOUR, NEVER, SKEW
 from memfold.projections.facts import statements, table
 from memfold.projections.facts.ledger import Ledger
 from memfold.projections.facts.statements import (
+    CHANGE,
     ENDING,
     EVICT,
     FORGET_FACT,
@@ -78,8 +79,9 @@ def statements_in(event: Event) -> Iterator[Statement]:
             if sense.kind in _LASTING and not sense.withdraws:
                 key = sense.key and f"{speaker or 'user'}.{sense.key}"
                 yield stated(text, sense.kind, key, 0.6, "pattern", speaker=speaker, change=sense.change)
-            elif sense.change == "strong":
-                yield stated(text, ENDING, None, 0, "pattern", speaker=speaker, change=sense.change)
+            elif sense.change == "strong" or (sense.change and not sense.kind):  # "For now" changes no rule.
+                kind = ENDING if sense.withdraws or sense.kind else CHANGE
+                yield stated(text, kind, None, 0.6, "pattern", speaker=speaker, change=sense.change)
     elif event.kind in ("artifact", "decision"):
         place = places(event.data) if event.kind == "artifact" and isinstance(event.data, dict) else []
         text = one_line(title(event.data) if event.kind == "decision" else event.message.text, 400)
@@ -123,7 +125,7 @@ class Facts(Projection):
         # Only a statement of the event in hand is sure to come after everything else.
         in_order = (said.seq, said.chunk) == (fold.seq, None) and said.seq > fold.folded
         statements.insert(fold, said)
-        if said.statement.kind == ENDING:
+        if said.statement.kind in (ENDING, CHANGE):
             work.endings.append(id)
         work.ledger.state(said) if in_order else work.links.update(said.links)
 

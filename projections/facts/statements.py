@@ -18,7 +18,8 @@ FORGET_FACT = "memfold.forget_fact"
 FOUND = "memfold.found"
 """Emitted with a `Found` whenever a chunk's answer comes or goes."""
 
-ENDING, REJECTION = "ending", "rejection"
+ENDING, CHANGE, REJECTION = "ending", "change", "rejection"
+"""Kinds of statement. A CHANGE makes a fact only if it ends one, whose kind it then takes."""
 
 SCHEMA = """
     CREATE TABLE statements (

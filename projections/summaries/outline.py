@@ -11,6 +11,7 @@ from memfold.projections.summaries import lines, tree
 from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import open_chunk
 from memfold.projections.summaries.tree import Node
+from memfold.projections.text import senses
 
 _OPEN_READ = 200
 
@@ -40,7 +41,13 @@ def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
 def _holding(fold: Fold, found: list[Line]) -> list[Line]:
     """Less what has ended, and what bound one task alone. The rules that outlast a task are facts."""
     status = Status(fold)
-    return [line for line in found if (line.written or line.section not in lines.BINDING) and not status.ended(line)]
+    return [line for line in found if not _of_one_task(line) and not status.ended(line)]
+
+
+def _of_one_task(line: Line) -> bool:
+    if line.written or line.section not in (*lines.BINDING, "decisions"):
+        return False
+    return line.section != "decisions" or any(sense.kind == "choice" for sense in senses.read(line.text))
 
 
 def _as_read(fold: Fold, level: str, found: list[Line]) -> list[Line]:

@@ -14,6 +14,7 @@ from memfold.engine.formats.messages import Result, flatten
 from memfold.engine.tokens import estimate
 from memfold.projections.facts import naming, table
 from memfold.projections.facts.projection import statements_in
+from memfold.projections.facts.statements import CHANGE, ENDING
 from memfold.projections.summaries import chunks, dates
 from memfold.projections.summaries.evidence import Evidence
 from memfold.projections.summaries.lines import Line
@@ -145,7 +146,7 @@ def candidates(events: list[Event], standing: list[Line], day: str) -> list[Show
         Shown("candidate", each.text, (each.source,), each.time, day, kind=each.kind, statements=(each.id,))
         for event in events
         for each in statements_in(event)
-        if each.origin == "pattern"
+        if each.origin == "pattern" and each.kind not in (ENDING, CHANGE)
     ]
     found = found[:_MOST_CANDIDATES]
     for line in standing:
