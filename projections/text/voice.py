@@ -47,7 +47,7 @@ def own_sentences(text: str) -> list[str]:
     if "\n" in text and (letter := _LETTER.search(text, 1)):
         text = text[: letter.start()]
     text = _QUOTED.sub(lambda found: "“…”" if found[0].count(" ") > 4 else found[0], text)
-    own = []
+    own: list[str] = []
     for sentence in sentences(text):
         if _OUTPUT.match(sentence):
             continue

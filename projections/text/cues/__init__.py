@@ -36,7 +36,7 @@ class Language:
         self.strong, self.weak = cue("strong"), cue("weak")
         self.withdraws, self.replaces, self.negation = cue("withdraws"), cue("replaces"), cue("negation")
         self.lead_in, self.pointer = cue("lead_in"), cue("pointer")
-        self.forbids = cue("forbids")
+        self.forbids, self.verbs = cue("forbids"), cue("verbs")
         self.filler: str = cues["filler"]
         self.keys: dict[str, str] = data["keys"]
         self.shapes: list[tuple[str, re.Pattern[str]]] = [
