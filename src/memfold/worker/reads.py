@@ -43,9 +43,9 @@ def sync(request: Request, model_work: bool) -> None:
                 if model_work and fold.db.value("SELECT 1 FROM _jobs WHERE scope_id = ? AND awaited", scope_id):
                     pause = request.worker.calls.pause_of(tenant)
                     return "the model's summaries" + (f", which are paused: {pause}" if pause else "")
-                if model_work and vectors and view is shard.main and not vectors.pause_of(tenant):
-                    if vectors.missing(fold):
-                        return "the embeddings"
+                embeds = model_work and view is shard.main
+                if embeds and vectors and not vectors.pause_of(tenant) and vectors.missing(fold):
+                    return "the embeddings"
         return None
 
     request.wait(blocker)
@@ -176,8 +176,8 @@ def recall(request: Request, **arguments: Any) -> list[Hit]:
         used = _newly_used(fold, hits) if query.upto[0] == times.NEVER else []
     if used:
         request.shard.log(request.scope, USED, used, fold.now)
-    if query.publish and fold.scope_id in request.owned.publisher.stale_scopes:
-        request.owned.publisher.publish([fold.scope_id])
+    if query.publish:
+        request.owned.publisher.freshen(fold.scope_id)
     return hits
 
 
