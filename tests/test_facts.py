@@ -171,7 +171,7 @@ def test_the_model_reuses_keys_but_cannot_retire_an_unrelated_fact_or_revive_an_
     memory.remember("The depot is in Ghent", key="depot.city")
     model.answer = finding({"text": "The depot is in Lille", "quote": "to Lille", "key": "depot.city"})
     summarise(memory, "a", user("The depot moved to Lille"))
-    assert "depot.city: The depot is in Ghent" in model.requests[0]["messages"][-1]["content"]
+    assert "key depot.city) The depot is in Ghent" in model.requests[0]["messages"][-1]["content"]
     model.answer = finding(
         {"text": "Lunch is at noon", "quote": "Lunch", "key": "depot.city"},
         {"text": "The depot is in Ghent", "quote": "As I recall", "key": "depot.city"},
@@ -233,8 +233,8 @@ def test_a_year_of_steady_use_levels_off(tmp_path):
 
 def test_rules_join_the_front_and_what_is_recalled_comes_near_the_end(memory):
     memory.remember("Answer in French", kind="preference")
-    memory.remember("The warehouse code is 7741")
-    memory.remember("The office cat is called Biscuit")
+    memory.remember("The warehouse code is 7741", kind="artifact")
+    memory.remember("The office cat is called Biscuit", kind="artifact")
     session = memory.session("s")
     session.extend([user("Hello there, let us begin"), assistant("Bonjour"), user("And now?")])
     one, other = session.context(1000, query="warehouse code"), session.context(1000, query="office cat")

@@ -126,7 +126,9 @@ class Findings:
         if not text or not (event := self._event(fact.event)):
             return
         keyed = [number for number, each in self._shown.items() if key and each.key.casefold() == key.casefold()]
-        changed = [number for number in keyed if not dedup.same(self._shown[number].text, text)]
+        # A key that the model chose may be an accident, so the two must have something to do with each other.
+        related = [number for number in keyed if overlap(text, self._shown[number].text)]
+        changed = [number for number in related if not dedup.same(self._shown[number].text, text)]
         named = [number for number in fact.replaces if number in self._shown]
         old = [self._shown[number] for number in (*named, *changed)]
         found = guard.grounded(text, [event], self._shown)

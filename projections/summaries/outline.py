@@ -30,10 +30,15 @@ def _open_chunks(fold: Fold, level: str, key: str, most: int) -> list[Node]:
     return found
 
 
+def _lines_of(node: Node) -> list[Line]:
+    """Answers of format 1 do not say which lines the model wrote."""
+    return [structs.replace(line, written=True) for line in node.lines] if node.status == "model" else node.lines
+
+
 def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
     if not opened:
-        return node.lines
-    merged, level = node.lines + [line for chunk in opened for line in chunk.lines], node.level
+        return _lines_of(node)
+    merged, level = _lines_of(node) + [line for chunk in opened for line in chunk.lines], node.level
     ceiling = tree.ceiling(fold.policy, level)
     return lines.select(merged, ceiling, standing=level in ("session", "chunk"), present=level == "project")
 
@@ -58,10 +63,12 @@ def _as_read(fold: Fold, level: str, found: list[Line]) -> list[Line]:
     ceiling, rest = tree.ceiling(fold.policy, level), _holding(fold, found)
     cited = {source for line in rest if line.section in lines.BINDING for source in line.sources}
     rules = [line for line in holds.current(fold) if line.section in lines.BINDING and cited.isdisjoint(line.sources)]
-    rules = lines.select(rules, ceiling // 2, standing=True)
+    # The model has chosen its lines with the rules in view, so they do not give way.
+    written = lines.size(line for line in rest if line.written)
+    rules = lines.select(rules, max(min(ceiling // 2, ceiling - written), 0), standing=True)
     said, room = {line.text for line in rules}, ceiling - lines.size(rules)
     rest = [line for line in rest if line.text not in said]
-    return rules + (rest if lines.size(rest) <= room else lines.select(rest, room, present=True))
+    return rules + (rest if not rules or lines.size(rest) <= room else lines.select(rest, room, present=True))
 
 
 def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
@@ -113,10 +120,10 @@ def briefing(fold: Fold, tokens: int, days: int) -> tuple[list[Line], list[Line]
     latest = [
         tree.load(fold, "day", key, fold.now) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()
     ]
-    recent = _holding(fold, [line for node in (*latest, *opened) if node for line in node.lines])
+    recent = _holding(fold, [line for node in (*latest, *opened) if node for line in _lines_of(node)])
     recent = lines.select(recent, tokens // 2)
     said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
-    older = [line for line in project.lines if line.text not in said] if project else []
+    older = [line for line in _lines_of(project) if line.text not in said] if project else []
     return lines.select(_holding(fold, older), tokens - lines.size(recent), present=True), recent
 
 

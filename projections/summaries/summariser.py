@@ -65,6 +65,7 @@ def prepare(fold: Fold, job: ChunkJob | RollupJob) -> Work:
 
 def _prepare_period(fold: Fold, job: RollupJob) -> Work:
     pool = rollups.pool(fold, tree.load(fold, job.level, job.key) or Node(job.level, job.key))
+    fold.now = max([fold.clock, *(line.logged for line in pool)])
     status = Status(fold)
     holding = [line for line in pool if not status.ended(line)]
     # A day or a week is history, and keeps what has ended since. The project is the present.
@@ -76,6 +77,7 @@ def _prepare_period(fold: Fold, job: RollupJob) -> Work:
 def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     (node,) = tree.nodes(fold, f"{tree.OF_SESSION} AND start = ?", job.session, job.start)
     assert node.span
+    fold.now = max(fold.clock, node.logged)  # What holds is shown as of the log, so that a replay shows the same.
     span, limit, status = node.span, tuning(fold.policy).chunk_tokens, Status(fold)
     events = list(filter(chunks.belongs, fold.read(span.session, span.start, span.stop)))
     new = [each for event in events if (each := shown.of_event(event, span.day, limit)).text]

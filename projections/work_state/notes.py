@@ -97,6 +97,16 @@ def ended_by(note: Note, said: list[Sense], speaker: str) -> bool:
     return note.speaker == speaker and any(sense.text != text and senses.ends(text, sense) for sense in said)
 
 
+def changes_to(kept: list[Note], said: list[Sense], noted: list[Note], speaker: str) -> list[Note]:
+    """The sentences that end one of those notes or may do, if they are not `noted` for what they state."""
+
+    def bears_on(sense: Sense, note: Note) -> bool:
+        return ended_by(note, [sense], speaker) or len(senses.topics(sense.text) & senses.topics(note.text)) >= 2
+
+    changes = [sense for sense in said if sense.change and all(sense.text != note.text for note in noted)]
+    return [Note(kept[0].section, sense.text, 0.8) for sense in changes if any(bears_on(sense, n) for n in kept)]
+
+
 def request(text: str, noted: list[Note]) -> str:
     """What the user asks for. A constraint has a line of its own, so that it can end while the request stands."""
     parts = excerpts.telling(own_sentences(text))

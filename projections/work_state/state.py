@@ -121,10 +121,11 @@ class WorkState(Struct, array_like=True):
             return []
         self._hear(text, 40)
         said = senses.read(text)
+        found = notes.of_senses(said)
         for section in ("constraints", "decisions") if said else ():
             if kept := self.notes.get(section):
+                found += notes.changes_to(kept, said, found, event.message.name)
                 kept[:] = [n for n in kept if n.time > event.time or not notes.ended_by(n, said, event.message.name)]
-        found = notes.of_senses(said)
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
             self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
