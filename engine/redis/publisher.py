@@ -199,7 +199,8 @@ class Publisher:
     def freshen(self, scope_id: int) -> None:
         """Publish a scope's digest if it is stale, or if the view has changed it since the last settling."""
         with self.lock:
-            if scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in self._shard().main.touched:
+            unsettled = SCOPE_SESSION in self._waiting.get(scope_id, ())
+            if unsettled or scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in self._shard().main.touched:
                 self.publish([scope_id])
 
     def _publish(self, fold: Fold) -> None:

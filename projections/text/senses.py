@@ -103,12 +103,13 @@ def ends(old_text: str, sense: Sense) -> bool:
             return False
     elif old <= new and not (renumbered or reversed_) and (old == new or not _turns(sense)):
         return False
+    named = not shared.isdisjoint(terms(" ".join(_NAME.findall(old_text))))
     if sense.change == "weak" and sense.kind not in _FOR_THIS_TASK:
-        return len(shared) >= 2 and 2 * len(shared) >= len(old) and (renumbered or reversed_)
+        differs = renumbered or reversed_ or (named and _turns(sense))
+        return len(shared) >= 2 and 2 * len(shared) >= len(old) and differs
     if not (sense.withdraws or reversed_ or renumbered) and len(old) > 1 and all(map(_is_verb, shared)):
         # "Answer in French" replaces "Answer in German", but "Answer briefly" does not.
         return bool(_NAME.search(old_text) and _NAME.search(sense.text)) and 2 * len(shared) >= len(old)
-    named = not shared.isdisjoint(terms(" ".join(_NAME.findall(old_text))))
     if len(shared) == 1 and not named and len(new) > 2 and sense.kind not in _FOR_THIS_TASK and len(old) > 1:
         return False
     return (3 if sense.change == "strong" and (named or renumbered) else 2) * len(shared) >= len(old)
