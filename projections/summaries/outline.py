@@ -1,12 +1,17 @@
 """Reading summaries. What is still open is added as extractive text at the time of reading."""
 
+from msgspec import structs
+
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
+from memfold.projections.facts import holds
+from memfold.projections.facts.status import Status
 from memfold.projections.results import Summary, SummaryLine
 from memfold.projections.summaries import lines, tree
 from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import open_chunk
 from memfold.projections.summaries.tree import Node
+from memfold.projections.text import senses
 
 _OPEN_READ = 200
 
@@ -25,11 +30,45 @@ def _open_chunks(fold: Fold, level: str, key: str, most: int) -> list[Node]:
     return found
 
 
+def _lines_of(node: Node) -> list[Line]:
+    """Answers of format 1 do not say which lines the model wrote."""
+    return [structs.replace(line, written=True) for line in node.lines] if node.status == "model" else node.lines
+
+
 def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
     if not opened:
-        return node.lines
-    merged = node.lines + [line for chunk in opened for line in chunk.lines]
-    return lines.select(merged, tree.ceiling(fold.policy, node.level), standing=node.level in ("session", "chunk"))
+        return _lines_of(node)
+    merged, level = _lines_of(node) + [line for chunk in opened for line in chunk.lines], node.level
+    ceiling = tree.ceiling(fold.policy, level)
+    return lines.select(merged, ceiling, standing=level in ("session", "chunk"), present=level == "project")
+
+
+def _holding(fold: Fold, found: list[Line]) -> list[Line]:
+    """Less what has ended, and what bound one task alone. The rules that outlast a task are facts."""
+    status = Status(fold)
+    return [line for line in found if not _of_one_task(line) and not status.ended(line)]
+
+
+def _of_one_task(line: Line) -> bool:
+    if line.written or line.section not in (*lines.BINDING, "decisions"):
+        return False
+    return line.section != "decisions" or any(sense.kind == "choice" for sense in senses.read(line.text))
+
+
+def _as_read(fold: Fold, level: str, found: list[Line]) -> list[Line]:
+    """The project is the present. Any other summary is history, and says what has ended since."""
+    if level != "project":
+        status = Status(fold)
+        return [structs.replace(line, text=f"{line.text} (ended)") if status.ended(line) else line for line in found]
+    ceiling, rest = tree.ceiling(fold.policy, level), _holding(fold, found)
+    cited = {source for line in rest if line.section in lines.BINDING for source in line.sources}
+    rules = [line for line in holds.current(fold) if line.section in lines.BINDING and cited.isdisjoint(line.sources)]
+    # The model has chosen its lines with the rules in view, so they do not give way.
+    written = lines.size(line for line in rest if line.written)
+    rules = lines.select(rules, max(min(ceiling // 2, ceiling - written), 0), standing=True)
+    said, room = {line.text for line in rules}, ceiling - lines.size(rules)
+    rest = [line for line in rest if line.text not in said]
+    return rules + (rest if not rules or lines.size(rest) <= room else lines.select(rest, room, present=True))
 
 
 def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
@@ -39,7 +78,7 @@ def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
     if not node and not opened:
         return None
     node = node or Node(level, key)
-    found = lines.in_reading_order(current_lines(fold, node, opened))
+    found = lines.in_reading_order(_as_read(fold, level, current_lines(fold, node, opened)))
     return Summary(
         level,
         key,
@@ -81,10 +120,11 @@ def briefing(fold: Fold, tokens: int, days: int) -> tuple[list[Line], list[Line]
     latest = [
         tree.load(fold, "day", key, fold.now) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()
     ]
-    recent = lines.select([line for node in (*latest, *opened) if node for line in node.lines], tokens // 2)
+    recent = _holding(fold, [line for node in (*latest, *opened) if node for line in _lines_of(node)])
+    recent = lines.select(recent, tokens // 2)
     said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
-    older = [line for line in project.lines if line.text not in said] if project else []
-    return lines.select(older, tokens - lines.size(recent)), recent
+    older = [line for line in _lines_of(project) if line.text not in said] if project else []
+    return lines.select(_holding(fold, older), tokens - lines.size(recent), present=True), recent
 
 
 def statuses(fold: Fold) -> dict[str, int]:

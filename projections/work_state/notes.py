@@ -8,40 +8,24 @@ from msgspec import Struct
 
 from memfold.engine.formats.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
-from memfold.projections.text.prose import Cues, lead, lowered, one_line, sentences, substantial
+from memfold.projections.text import senses
+from memfold.projections.text.prose import Cues, lowered, one_line, sentences, substantial
+from memfold.projections.text.senses import Sense
 from memfold.projections.text.terms import terms
+from memfold.projections.text.voice import own_sentences
+from memfold.projections.work_state import excerpts
 
-_CONSTRAINT = Cues(
-    "must|never|do not|don't|should not|shouldn't|make sure|no more than|no later than|at most|only use|use only"
-    "|not allowed|deadline is|budget is|from now on|under no"
-    "|반드시|절대|지 마|지마|항상|必须|不要|不能|务必|必ず|ないで|禁止"
-)
-_COMMAND = ("always ", "avoid ", "keep ", "only ", "ensure ")
-_NO_CONSTRAINT = re.compile(
-    r"\b(?:i|we|they|it) (?:really |still )?(?:don't|do not) (?!want)|never mind|must have been|n't be (?:too|that)"
-)
-_DECISION = Cues(
-    "decided|decision is|let's go with|ll go with|let's use|let's switch|let's keep|stick with|we'll use|we will use"
-    "|re going with|m going with|we chose|i chose|settled on|agreed to|agreed on|agreed that|we switch|we switched"
-    "|i switched|re switching|switch back|결정했|결정합|기로 했|기로 하|기로 합|决定|改用|に決め|ことにし"
-)
-_CHANGE = Cues(
-    "instead|no longer|anymore|any more|after all|actually|change of plan|rather than|scratch that|is lifted|is now"
-    "|are now|can now|may now|ok to|okay to|fine to|대신|말고|이제|改为|改成|不再|代わり"
-)
-_CONTRAST = re.compile(r", not |\b(?:can|may)\b.{0,80}\bnow\b")
+_SECTIONS = {
+    **dict.fromkeys(("rule", "preference", "constraint"), ("constraints", 0.8)),
+    **dict.fromkeys(("decision", "choice"), ("decisions", 0.75)),
+    "fact": ("facts", 0.4),
+}
+_RESOLVED = Cues("decided|decision is|ll go with|we'll use|we will use|re going with|m going with|i chose|settled on")
 _FINDING = Cues("root cause|issue is|issue was|problem is|problem was|bug is|bug was|turns out|caused by|원인은|原因")
-_STATEMENT, _VALUE = Cues("is|are|입니다|예요|이에요|です|是"), re.compile(r"[\d_/]")
 _NARRATION = Cues("let me|let's|i'll|i will|i need to|i'm going to|now i")
-_REPORT = Cues(
-    "added|fixed|implemented|updated|removed|created|changed|replaced|renamed|moved|refactored|resolved|completed"
-    "|merged|booked|cancelled|sent|been|now|pass|passes|했|완료|已|ました"
-)
-_PLEASANTRY = re.compile(
-    r"(?i)(?:thank|you're (?:welcome|right|absolutely)|great|perfect|sure|ok|done|excellent|good|certainly|hi\b|hello"
-    r"|i (?:understand|apologi[sz]e|can help)|let me know|if you|is there anything|here's|here is|here are"
-    r"|summary|interesting|all (?:done|green|set|(?:\w+ )?tests)|both (?:tests )?pass)"
-)
+_REPORT = Cues("been|now|pass|passes|했|완료|已|ました")
+_PAST = re.compile(r"[a-z]{2}ed\b")
+_OBJECTION = re.compile(r"(?i)(?:no|nope|not|wrong|actually|wait|undo|revert|again|still)\b|아니|不对|不是|いや|違")
 _ERROR = re.compile(
     r"(?i)\W*(?:(?:tool_use_)?error\b(?!\W{1,4}(?:null|false|0|none))|traceback|fatal\b|exception\b|failed\b|fail:"
     r"|\w+(?:error|exception):|permission denied)"
@@ -52,12 +36,18 @@ _COMMIT = re.compile(r"(?m)^\[[\w./-]+ (?:\(root-commit\) )?([0-9a-f]{7,12})\] (
 _LABEL = re.compile(r"(?i)^\s*(?:error|failed):\s*")
 _TAGS = re.compile(r"</?\w+_error>")
 _WRITES = re.compile(r"(?i)write|edit|creat|save|patch|append|export")
-_CHANGES = re.compile(
-    r"(?i)(?:^|_)(?:book|cancel|creat|delet|deploy|order|pay|refund|remov|send|submit|transfer|updat)"
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+")
+_CHANGES = frozenset({"add", "create", "delete", "deploy", "remove", "send", "set", "submit", "update"})
+_LOOKS = re.compile(
+    "get|list|read|search|find|fetch|look|lookup|query|check|view|show|describe|inspect|browse|open|retrieve|load"
+    "|calculate|compute|convert|count|run|exec|execute|shell|bash|wait|status|info|details|output"
 )
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
 _PLACE = re.compile(r"(?i)path|^file(?:_?name)?$|^url$|^uri$|^location$")
 _TITLES = ("text", "content", "step", "subject", "title", "task", "description", "goal", "name")
+_SHORT_OBJECTION = 32
+_ANSWER, _REMARK_ON_WORK, _ACHIEVEMENT = 0.3, 0.55, 0.85
+_LONGEST_FIELD = 80
 _CLOSED = {"done", "completed", "complete", "closed", "cancelled", "canceled", "deleted"}
 
 
@@ -72,6 +62,12 @@ class Note(Struct, array_like=True):
     time: int = 0
     request: str = ""
     """For something done, the event that asked for it."""
+    also: list[str] = []
+    """Other events that it rests on: a failure's call, or the requests that `request` corrected."""
+    speaker: str = ""
+    """In a group chat. The text then starts with the name."""
+    final: bool = False
+    """The assistant's report on a request."""
 
     def __post_init__(self) -> None:
         self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
@@ -83,54 +79,54 @@ class Attempt(Struct, array_like=True):
     label: str
     paths: list[str]
     changes: bool
+    event: str = ""
 
 
-def of_user(text: str) -> list[Note]:
-    notes = []
-    for part in sentences(text):
-        if len(part) > 300 or part[-1] in "?？:" or len(part) < 6:
-            continue
-        lower = lowered(part)
-        if _DECISION(lower):
-            notes.append(Note("decisions", part, 0.75))
-        elif (_CONSTRAINT(lower) or lower.removeprefix("please ").startswith(_COMMAND)) and not _NO_CONSTRAINT.search(
-            lower
-        ):
-            # Deep in a pasted document, a "must" is seldom a standing instruction.
-            notes.append(Note("constraints", part, 0.8 if len(text) < 1000 else 0.4))
-        elif len(text) < 600 and _VALUE.search(lower) and _STATEMENT(lower):
-            notes.append(Note("facts", part, 0.4))
-    return notes[:6]
-
-
-def corrections(text: str, standing: list[Note]) -> list[Note]:
-    """Sentences that seem to change a constraint or a decision. It is a guess, so they join it and end nothing."""
+def of_senses(said: list[Sense]) -> list[Note]:
     found = []
-    for part in sentences(text) if standing and len(text) < 1000 else ():
-        if len(part) > 300 or part[-1] in "?？:" or not (_CHANGE(lower := lowered(part)) or _CONTRAST.search(lower)):
-            continue
-        said = set(terms(part))
-        for old in reversed(standing):
-            about = set(terms(old.text))
-            if old.text != part and len(said & about) >= max(2, min(len(said), len(about)) / 3):
-                found.append(Note(old.section, part, max(old.weight, 0.85)))
-                break
-    return found[:3]
+    for sense in said:
+        if sense.kind in _SECTIONS and not sense.withdraws:
+            section, weight = _SECTIONS[sense.kind]
+            found.append(Note(section, sense.text, weight))
+    return found[:6]
+
+
+def ended_by(note: Note, said: list[Sense], speaker: str) -> bool:
+    """Whether its speaker has plainly changed their mind."""
+    text = note.text.removeprefix(f"{speaker[:60]}: ")
+    return note.speaker == speaker and any(sense.text != text and senses.ends(text, sense) for sense in said)
+
+
+def changes_to(kept: list[Note], said: list[Sense], noted: list[Note], speaker: str) -> list[Note]:
+    """The sentences that end one of those notes or may do, if they are not `noted` for what they state."""
+
+    def bears_on(sense: Sense, note: Note) -> bool:
+        return ended_by(note, [sense], speaker) or len(senses.topics(sense.text) & senses.topics(note.text)) >= 2
+
+    changes = [sense for sense in said if sense.change and all(sense.text != note.text for note in noted)]
+    return [Note(kept[0].section, sense.text, 0.8) for sense in changes if any(bears_on(sense, n) for n in kept)]
 
 
 def request(text: str, noted: list[Note]) -> str:
     """What the user asks for. A constraint has a line of its own, so that it can end while the request stands."""
-    parts = [part for part in sentences(text[:1200]) if substantial(part) or not _PLEASANTRY.match(part)]
-    parts = [part for part in parts if not part.istitle() or not part.isalpha()] or parts  # Bare headings.
-    apart = {note.text for note in noted if note.weight > 0.5}
-    return lead([part for part in parts if part not in apart], 200)
+    parts = excerpts.telling(own_sentences(text))
+    parts = [part for part in parts if not excerpts.small_talk(part)] or (parts if len(parts) == 1 else [])
+    apart = [note.text.lower() for note in noted if note.weight > 0.5]
+    return excerpts.lead([part for part in parts if not any(part.lower() in text for text in apart)], 200)
+
+
+def objects(text: str, before: str) -> bool:
+    """Whether a request takes back the answer `before`, and so does not start other work."""
+    if not _OBJECTION.match(text):
+        return False
+    return len(text) < _SHORT_OBJECTION or len(set(terms(text[:300])).intersection(terms(before))) >= 2
 
 
 def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
     """`turn` names the request being answered: only the last report on it is kept."""
     lower, notes = lowered(text[:1500]), list[Note]()
     report = final and not _NARRATION(lower[:160].replace("let me know", ""))
-    noted = _DECISION(lower) or _FINDING(lower)
+    noted = _RESOLVED(lower) or _FINDING(lower)
     if not (report or noted):
         return notes
     parts = sentences(text[:1500])
@@ -138,19 +134,22 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
         if 25 < len(part) < 300 and part[-1] not in "?:":
             if _FINDING(lowered(part)):
                 notes.append(Note("facts", part, 0.6))
-            elif _DECISION(lowered(part)):
+            elif _RESOLVED(lowered(part)):
                 notes.append(Note("decisions", part, 0.6))
     if report:
-        told = [p for p in parts[:10] if p[-1] not in "?？" and not (len(p) < 70 and _PLEASANTRY.match(p))]
+        told = [part for part in excerpts.telling(parts[:10]) if part[-1] not in "?？"]
+        told = [part for part in told if not excerpts.pleasantry(part)] or told
         told = [part for part in told[:6] if not _NARRATION(lowered(part))] or [p for p in parts[:1] if "pass" in p]
-        if substantial(line := lead(told, 220)):
-            notes.append(Note("done", line, (0.55 + 0.3 * _REPORT(lowered(line))) if worked else 0.3, turn))
-        if parts and parts[-1][-1] in "?？" and not _PLEASANTRY.match(parts[-1]):
-            notes.append(Note("questions", clip(parts[-1], 200), 0.3, "open"))
+        if substantial(line := excerpts.lead(told, 220)):
+            achieved = _PAST.search(line) or _REPORT(lowered(line))
+            weight = _ANSWER if not worked else _ACHIEVEMENT if achieved else _REMARK_ON_WORK
+            notes.append(Note("done", line, weight, turn, final=True))
+        if parts and parts[-1][-1] in "?？" and not excerpts.pleasantry(parts[-1]):
+            notes.append(Note("questions", excerpts.lead(parts[-1:], 200), 0.3, "open"))
     return notes[-4:]
 
 
-def attempt(call: Call) -> Attempt:
+def attempt(call: Call, event: str) -> Attempt:
     arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
     paths: list[str] = []
     if _WRITES.search(call.name):
@@ -163,7 +162,18 @@ def attempt(call: Call) -> Attempt:
         if isinstance(value, str | int) and " " not in str(value) and len(str(value)) < 40
     ]
     label = paths[0] if paths else ", ".join([flatten(first), *plain])
-    return Attempt(f"{call.name[:60]}({one_line(label, 110)})", paths, bool(_CHANGES.search(call.name)))
+    return Attempt(f"{call.name[:60]}({one_line(label, 110)})", paths, _changes(call.name, first), event)
+
+
+def _changes(tool: str, first: Any) -> bool:
+    """Whether a tool seems to change something: "archive_ticket" is given an id, and has no word for looking."""
+    words = [word.lower() for word in _NAME_WORD.findall(tool[-100:].rpartition("__")[2])]
+    if not _CHANGES.isdisjoint(words[:1]):
+        return True
+    if any(map(_LOOKS.fullmatch, words)):
+        return False
+    named = len(words) > 1 and isinstance(first, str | int) and " " not in str(first) and not str(first).isalpha()
+    return not _CHANGES.isdisjoint(words) or (named and bool(first))
 
 
 def places(data: dict[str, Any]) -> list[str]:
@@ -179,9 +189,9 @@ def of_failure(call: Attempt, result: Result) -> Note:
     causes = _CAUSE.findall(text)
     cause = (causes[-1] if "Traceback" in text else causes[0]) if causes else text
     stumble = "(/" in call.label  # On a file, it is nearly always put right at once in another way.
-    return Note(
-        "failures", f"{call.label} failed: {one_line(_LABEL.sub('', cause), 140)}", 0.15 if stumble else 0.4, call.label
-    )
+    cause = excerpts.lead(sentences(one_line(_LABEL.sub("", cause), 400)), 140) or one_line(cause, 140)
+    also = [call.event] if call.event else []
+    return Note("failures", f"{call.label} failed: {cause}", 0.15 if stumble else 0.4, call.label, also=also)
 
 
 def of_success(call: Attempt, result: Result) -> list[Note]:
@@ -203,7 +213,9 @@ def _gist(text: str) -> str:
             fields = msgspec.json.decode(text).items()
         except (ValueError, RecursionError):
             return ""
-        return one_line(", ".join([f"{k}={v}" for k, v in fields if isinstance(v, str | int | float)]), 160)
+        pairs = [f"{k}={v}" for k, v in fields if isinstance(v, str | int | float) and len(str(v)) <= _LONGEST_FIELD]
+        line = " ".join(", ".join(pairs).split())
+        return line if len(line) <= 160 else line[:162].rpartition(", ")[0]
     return one_line(text, 160) if len(text) <= 160 and text.count("\n") < 2 else ""
 
 
