@@ -28,7 +28,7 @@ from memfold.engine.tokens import estimate
 from memfold.projections.summaries import guard
 from memfold.projections.text import dedup, periods, prose
 from memfold.projections.text.terms import terms
-from memfold.replay.drift import claims
+from memfold.replay.drift import meanings
 
 # For 16 times the text, linear work takes 16 times as long and quadratic work 256. The limit is 4 times from each.
 FACTOR, MOST_GROWTH = 16, 64
@@ -243,7 +243,7 @@ READERS = {
     "spoken": prose.spoken,
     "period": lambda text: periods.find(text, date(2026, 1, 5)),
     "evidence": lambda text: guard.lacking("ORD-1234 took 5 days", text),
-    "claim": claims.of,
+    "claim": meanings.of,
 }
 # The last two are combining marks in the wrong order, the second only once it is decomposed.
 UNITS = ["-", "…", "éeyJ", "so ", "aA", "密码", messages.OPEN, "\u0301\u0316", "\u0f73\uff9e"]
@@ -255,7 +255,7 @@ def test_what_reads_text_is_linear(name):
 
 
 def test_a_listing_of_identifiers_is_read_in_linear_time():
-    assert not superlinear(claims.of, lambda size: " ".join(f"ord_{n}x" for n in range(size)), 1000)
+    assert not superlinear(meanings.of, lambda size: " ".join(f"ord_{n}x" for n in range(size)), 1000)
 
 
 def test_a_long_name_is_not_repeated_in_each_fact(memory):

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from memfold.engine.events import Source
 from memfold.projections.text.prose import sentences
-from memfold.replay.drift import claims
+from memfold.replay.drift import meanings
 from memfold.replay.drift.baseline import Said
-from memfold.replay.drift.claims import Claim
+from memfold.replay.drift.meanings import Meaning
 
 _PAIRED = 0.51
 _SAME_EVENT = 0.3
@@ -50,7 +50,7 @@ def _closeness(one: Said, other: Said) -> float:
     """How much of `one` is in `other`, from 0 to about 2."""
     if one.text == other.text:
         return 2 + (one.kind == other.kind)
-    words, others = claims.of(one.text).words, claims.of(other.text).words
+    words, others = meanings.of(one.text).words, meanings.of(other.text).words
     cited = not set(one.sources).isdisjoint(other.sources)
     agreed = one.kind == other.kind
     return _share(words, others) + 0.2 * _share(others, words) + cited * (_SAME_EVENT + 0.05 * agreed) + 0.01 * agreed
@@ -82,15 +82,15 @@ def _first(pair: tuple[float, object]) -> float:
 
 def _fit(line: Said, beside: list[Said], opposite: list[Said]) -> float:
     """How well the other side of a group says what `line` would add to its own side."""
-    claim, own, other = claims.of(line.text), _claim(beside), _claim(opposite)
-    if not (adds := claim.words - own.words):
-        return _share(claim.words, other.words)
+    meaning, own, other = meanings.of(line.text), _meaning(beside), _meaning(opposite)
+    if not (adds := meaning.words - own.words):
+        return _share(meaning.words, other.words)
     cited = set(line.sources) & _sources(opposite) - _sources(beside)
     return _share(adds, other.words) + _SAME_EVENT * bool(cited)
 
 
-def _claim(lines: Iterable[Said]) -> Claim:
-    return claims.joined(line.text for line in lines)
+def _meaning(lines: Iterable[Said]) -> Meaning:
+    return meanings.joined(line.text for line in lines)
 
 
 def _sources(lines: Iterable[Said]) -> set[Source]:
@@ -118,7 +118,7 @@ def compare(before: Sequence[Said], after: Sequence[Said], background: Backgroun
     gone = [line for line in gone if not holds(line, after, least=0.8)]
     for line in gone:
         # Models differ from run to run in which passing events they mention.
-        slight = line.kind in _PASSING and not claims.of(line.text).values and len(gone) <= len(before) / 3
+        slight = line.kind in _PASSING and not meanings.of(line.text).values and len(gone) <= len(before) / 3
         found.append(Finding("lost", before=line.text, detail=line.kind, weight="minor" if slight else "drift"))
     return found
 
@@ -126,22 +126,22 @@ def compare(before: Sequence[Said], after: Sequence[Said], background: Backgroun
 class _Judge:
     def __init__(self, before: Sequence[Said], after: Sequence[Said], background: Background) -> None:
         self._before, self._after, self._background = before, after, background
-        self._was, self._now = _claim(before), _claim(after)
+        self._was, self._now = _meaning(before), _meaning(after)
 
-    def _evidence(self, lines: list[Said]) -> Claim:
-        return claims.joined(map(self._background.event, sorted(_sources(lines))))
+    def _evidence(self, lines: list[Said]) -> Meaning:
+        return meanings.joined(map(self._background.event, sorted(_sources(lines))))
 
     def _made_up(self, lines: list[Said]) -> set[str]:
-        values = claims.absent(_claim(lines).values, self._was)
-        values = values and claims.absent(values, self._evidence(lines))
-        return values and claims.absent(values, _claim(self._background.earlier))
+        values = meanings.absent(_meaning(lines).values, self._was)
+        values = values and meanings.absent(values, self._evidence(lines))
+        return values and meanings.absent(values, _meaning(self._background.earlier))
 
     def group(self, olds: list[Said], news: list[Said]) -> Iterator[Finding]:
         def finding(kind: str, detail: str) -> Finding:
             return Finding(kind, before=_text(olds), after=_text(news), detail=detail)
 
-        old, new = _claim(olds), _claim(news)
-        missing, fresh = claims.absent(old.values, new), claims.absent(new.values, old)
+        old, new = _meaning(olds), _meaning(news)
+        missing, fresh = meanings.absent(old.values, new), meanings.absent(new.values, old)
         names, others = old.names - new.stems, new.names - old.stems
         if stale := next(filter(None, (self._revived(line, olds) for line in news)), None):
             yield finding("stale", f"superseded: {stale.text}")
@@ -149,53 +149,53 @@ class _Judge:
             yield finding("cut off", "")
         elif missing and fresh:
             yield finding("changed", f"{_listed(missing)} → {_listed(fresh)}")
-        elif claims.renumbered(old, new):
+        elif meanings.renumbered(old, new):
             yield finding("changed", "a number")
         elif made_up := self._made_up(news):
             yield finding("invented", _listed(made_up))
         elif _turned(olds, news):
             yield finding("negated", "")
-        elif claims.swapped(old, new):
+        elif meanings.swapped(old, new):
             yield finding("changed", "the alternatives have changed places")
         elif names and others:
             yield finding("changed", "another name")
-        elif lost := claims.absent(missing, self._now) or _shortened(old, new) - self._now.stems:
+        elif lost := meanings.absent(missing, self._now) or _shortened(old, new) - self._now.stems:
             yield finding("lost", _listed(lost))
 
     def _breaks_off(self, olds: list[Said], news: list[Said]) -> bool:
         """A line that says less than it did, and alone among its neighbours does not end as a sentence does."""
         others = [line for line in self._after if line not in news]
         ended = bool(others) and all(map(_ends, [*olds, *others])) and not any(map(_ends, news))
-        return ended and bool(_claim(olds).words - _claim(news).words)
+        return ended and bool(_meaning(olds).words - _meaning(news).words)
 
     def added(self, line: Said) -> Iterator[Finding]:
-        claim = claims.of(line.text)
+        meaning = meanings.of(line.text)
         if stale := self._revived(line, []):
             yield Finding("stale", after=line.text, detail=f"superseded: {stale.text}")
         elif made_up := self._made_up([line]):
             yield Finding("invented", after=line.text, detail=_listed(made_up))
-        elif claim.unfinished:
+        elif meaning.unfinished:
             yield Finding("cut off", after=line.text)
-        elif denied := next((old for old in self._before if _denies(claim, claims.of(old.text))), None):
+        elif denied := next((old for old in self._before if _denies(meaning, meanings.of(old.text))), None):
             yield Finding("negated", before=denied.text, after=line.text)
-        elif _share(claim.words, self._evidence([line]).words | self._was.words) < _SUPPORTED:
+        elif _share(meaning.words, self._evidence([line]).words | self._was.words) < _SUPPORTED:
             yield Finding("invented", after=line.text, detail="the events that it cites do not say this")
         else:
             yield Finding("added", after=line.text, weight="minor")
 
     def _revived(self, line: Said, olds: list[Said]) -> Said | None:
         """The earlier line that `line` brings back, if the baseline had put another on that matter in its place."""
-        claim, earlier = claims.of(line.text), self._background.earlier
+        meaning, earlier = meanings.of(line.text), self._background.earlier
         for index, past in enumerate(earlier):
-            said = claims.of(past.text)
-            if past.kind in _PASSING or _share(said.words, claim.words) < 0.5 or claims.turned(said, claim):
+            said = meanings.of(past.text)
+            if past.kind in _PASSING or _share(said.words, meaning.words) < 0.5 or meanings.turned(said, meaning):
                 continue
             for heir in olds or self._before:
-                newer = claims.of(heir.text)
+                newer = meanings.of(heir.text)
                 was, now = said.words - newer.words, newer.words - said.words
                 if (
                     min(_share(said.words, newer.words), _share(newer.words, said.words)) >= 0.4
-                    and _share(was, claim.words) > 0.5 > _share(now, claim.words)
+                    and _share(was, meaning.words) > 0.5 > _share(now, meaning.words)
                     and set(past.sources).isdisjoint(heir.sources)
                     and not any(each.text == past.text for each in self._before)
                     and (olds or not any(each.text == heir.text for each in earlier[:index]))
@@ -207,29 +207,29 @@ class _Judge:
 def _turned(olds: list[Said], news: list[Said]) -> bool:
     """A sentence that was only added, or only removed, does not turn round those that stayed."""
     was, now = ({part for line in side for part in sentences(line.text)} for side in (olds, news))
-    return not (was & now and (was <= now or now <= was)) and claims.turned(_claim(olds), _claim(news))
+    return not (was & now and (was <= now or now <= was)) and meanings.turned(_meaning(olds), _meaning(news))
 
 
 def _ends(line: Said) -> bool:
     return line.text.rstrip("\"'`*)”").endswith((".", "!", "?", "。"))
 
 
-def _denies(one: Claim, other: Claim) -> bool:
-    return min(_share(one.words, other.words), _share(other.words, one.words)) >= 0.7 and claims.turned(one, other)
+def _denies(one: Meaning, other: Meaning) -> bool:
+    return min(_share(one.words, other.words), _share(other.words, one.words)) >= 0.7 and meanings.turned(one, other)
 
 
-def _shortened(old: Claim, new: Claim) -> set[str]:
+def _shortened(old: Meaning, new: Meaning) -> set[str]:
     """The names that are gone from a line that says nothing new."""
     return set() if new.words - old.words else set(old.names - new.stems)
 
 
 def _cut_off(olds: list[Said], news: list[Said]) -> bool:
-    rest = _claim(news)
-    for new in (claims.of(line.text) for line in news):
-        if new.unfinished and not any(claims.of(line.text).unfinished for line in olds):
+    rest = _meaning(news)
+    for new in (meanings.of(line.text) for line in news):
+        if new.unfinished and not any(meanings.of(line.text).unfinished for line in olds):
             return True
         start = new.plain.rstrip(".… ")
-        for old in (claims.of(line.text) for line in olds):
+        for old in (meanings.of(line.text) for line in olds):
             if old.plain.startswith(start) and old.words - rest.words:
                 return True
     return False
@@ -237,19 +237,19 @@ def _cut_off(olds: list[Said], news: list[Said]) -> bool:
 
 def holds(wanted: Said, lines: Sequence[Said], least: float = 0.6) -> bool:
     """Whether some line says `wanted`. With sources, a line that cites the same event needs fewer of its words."""
-    claim = claims.of(wanted.text)
+    meaning = meanings.of(wanted.text)
     for line in lines:
-        said = claims.of(line.text)
-        if claims.absent(claim.values, said):
+        said = meanings.of(line.text)
+        if meanings.absent(meaning.values, said):
             continue
         cited = line.kind == wanted.kind and not set(line.sources).isdisjoint(wanted.sources)
-        if _share(claim.words, said.words) < (least / 3 if cited else least) and claim.plain not in said.plain:
+        if _share(meaning.words, said.words) < (least / 3 if cited else least) and meaning.plain not in said.plain:
             continue
-        if claim.names - said.stems and (said.names - claim.stems or not cited):
+        if meaning.names - said.stems and (said.names - meaning.stems or not cited):
             continue
         # A long line may hold other clauses, with negations of their own.
-        parts = [said, *(part for part in claims.clauses(line.text) if _share(claim.words, part.words) >= least)]
-        if any(not claims.turned(claim, part) and not claims.swapped(claim, part) for part in parts):
+        parts = [said, *(part for part in meanings.clauses(line.text) if _share(meaning.words, part.words) >= least)]
+        if any(not meanings.turned(meaning, part) and not meanings.swapped(meaning, part) for part in parts):
             return True
     return False
 

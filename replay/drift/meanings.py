@@ -72,7 +72,7 @@ _EMPTY = frozenset(
 _DANGLING = re.compile(r"(?:\b(?:the|an|and|or|but|because|than|whose|if|its|their|must|of|into)|[,(\[])$")
 
 
-class Claim(Struct, frozen=True):
+class Meaning(Struct, frozen=True):
     """`plain` is the text with its numbers, dates, bounds and contractions each written one way."""
 
     plain: str
@@ -106,7 +106,7 @@ def _without_identifiers(plain: str) -> tuple[str, set[str]]:
 
 
 @lru_cache(maxsize=20_000)
-def of(text: str) -> Claim:
+def of(text: str) -> Meaning:
     text = " ".join(normalized("NFKC", text).replace("’", "'").split())
     plain = text.casefold()
     for pattern in _DATES:
@@ -119,7 +119,7 @@ def of(text: str) -> Claim:
     rest, values = _without_identifiers(plain)
     values |= {re.sub(r"^0+(?=\d)|(?<=^\d)\.0+$|\.00$", "", number) for number in _NUMBER.findall(rest)}
     stems = frozenset(terms(_NUMBER.sub(" ", rest)))
-    return Claim(
+    return Meaning(
         plain,
         stems - _EMPTY | values,
         stems,
@@ -131,18 +131,18 @@ def of(text: str) -> Claim:
     )
 
 
-def clauses(text: str) -> list[Claim]:
+def clauses(text: str) -> list[Meaning]:
     return [of(part) for part in re.split(r"[;:.,] | (?:and|but|because|since|so) ", text)]
 
 
-def joined(texts: Iterable[str]) -> Claim:
+def joined(texts: Iterable[str]) -> Meaning:
     """Several lines as one."""
     parts = [of(text) for text in texts]
 
     def union(name: str) -> frozenset[str]:
         return frozenset().union(*(getattr(part, name) for part in parts))
 
-    return Claim(
+    return Meaning(
         " ".join(part.plain for part in parts),
         union("words"),
         union("stems"),
@@ -154,30 +154,30 @@ def joined(texts: Iterable[str]) -> Claim:
     )
 
 
-def absent(values: Iterable[str], claim: Claim) -> set[str]:
-    """Those of `values` that `claim` does not have, alone or as part of a longer name."""
+def absent(values: Iterable[str], meaning: Meaning) -> set[str]:
+    """Those of `values` that `meaning` does not have, alone or as part of a longer name."""
     return {
         value
-        for value in set(values) - claim.values
-        if not re.search(rf"(?<![a-z\d])(?<!\d\.){re.escape(value)}(?![a-z\d]|\.\d)", claim.plain)
+        for value in set(values) - meaning.values
+        if not re.search(rf"(?<![a-z\d])(?<!\d\.){re.escape(value)}(?![a-z\d]|\.\d)", meaning.plain)
     }
 
 
-def renumbered(old: Claim, new: Claim) -> bool:
+def renumbered(old: Meaning, new: Meaning) -> bool:
     """Whether one number has given way to another, even if each also stands elsewhere in the line."""
     was, now = (Counter(run.lstrip("0") for run in re.findall(r"\d+", c.plain) if run.strip("0")) for c in (old, new))
     return bool(now - was) and (bool(was - now) or re.sub(r"\d+", "0", old.plain) == re.sub(r"\d+", "0", new.plain))
 
 
-def turned(old: Claim, new: Claim) -> bool:
+def turned(old: Meaning, new: Meaning) -> bool:
     """Whether one denies what the other says."""
     if (old.negations - new.negations) % 2:
-        fewer, more = sorted((old, new), key=lambda claim: claim.negations)
+        fewer, more = sorted((old, new), key=lambda meaning: meaning.negations)
         return fewer.hints <= more.hints and not _opposed(old, new)
     return _opposed(old, new)
 
 
-def _opposed(old: Claim, new: Claim) -> bool:
+def _opposed(old: Meaning, new: Meaning) -> bool:
     return any(
         old.stems & one and new.stems & other and not (old.stems & other or new.stems & one)
         for pair in _OPPOSITES
@@ -185,7 +185,7 @@ def _opposed(old: Claim, new: Claim) -> bool:
     )
 
 
-def swapped(old: Claim, new: Claim) -> bool:
+def swapped(old: Meaning, new: Meaning) -> bool:
     """Whether "A instead of B" has become "B instead of A", or "from 5 to 9" has become "from 9 to 5"."""
     was, now = old.passed_over - new.passed_over, new.passed_over - old.passed_over
     return bool(was & new.words and now & old.words)
