@@ -11,18 +11,15 @@ from memfold.engine.errors import InvalidInput, MemfoldError, NotFound
 from memfold.engine.events import INTERNAL, RETRACTED, SCOPE_SESSION, Record, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.parking import PARKED
-from memfold.engine.redis.log import encode, make_entry
 from memfold.engine.settings import MIB
 from memfold.engine.tokens import estimate
 from memfold.projections.context import briefing as briefings
-from memfold.projections.context import digests
-from memfold.projections.context import history as published
+from memfold.projections.context import past as pasts
 from memfold.projections.facts import naming, table
 from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
 from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
-from memfold.projections.work_state import projection as work_state
 from memfold.worker.request import Handler, Request
 
 _PAGE_BYTES = 4 * MIB
@@ -120,19 +117,7 @@ def restore(request: Request, session: str | None) -> None:
 def past(request: Request, session: str, id: str) -> Past:
     target = event(request, session, id)
     with request.reading() as fold:
-        archive, entries, system = fold.archive, [], None
-        base = work_state.base_at(fold, session, target.position + 1 - fold.policy.stream_events)
-        for record in archive.read(fold.scope_id, session, base.mark.position, target.position + 1):
-            entry = make_entry(record.id, record.kind, record.time, record.open().data, record.payload, fold.policy)
-            entries.append((record.logged, encode(entry)))
-        if base.system is not None and (prompt := archive.at(fold.scope_id, session, base.system)):
-            system = (prompt.position, prompt.payload)
-        # A caught-up engine has also done the model work that the event set off, which is logged before the next one.
-        following = archive.at(fold.scope_id, session, target.position + 1)
-        front = digests.front_at(fold, session, following.seq if following else times.NEVER)
-        fold.now, since = target.logged, (base.timeline and base.timeline.visit) or entries[0][0]
-        scope = digests.scope_at(fold, published.since(archive, fold.scope_id, since), target.logged)
-        return Past(digests.with_policy(fold, base), entries, system, front, scope, (target.seq, target.logged))
+        return pasts.after(fold, target)
 
 
 def summary(request: Request, level: str, key: str | None) -> Summary | None:
