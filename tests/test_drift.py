@@ -111,7 +111,7 @@ def test_update_accepts_a_new_baseline(case):
     edit(case / "baseline.json", "14 days", "41 days")
     assert "changed" in {finding["kind"] for finding in report(case, code=1)["findings"]}
     run("drift", case, "--update")
-    assert (case / "baseline.json").read_text() == (FIXTURES / "customer-support/baseline.json").read_text()
+    assert fixture.load(case).baseline.places == fixture.load(FIXTURES / "customer-support").baseline.places
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ from memfold.engine.events import Source
 from memfold.engine.secrets import masked
 from memfold.engine.settings import Policy, Settings
 from memfold.projections import settings
-from memfold.replay.drift import comparison, expectations, fixture
+from memfold.replay.drift import comparison, expectations, fixture, upgrade
 from memfold.replay.drift.answers import Answers, Budget, Exchange, Live, Recorded, Unrecorded
+from memfold.replay.drift.baseline import Snapshot
 from memfold.replay.drift.comparison import Report
 from memfold.replay.drift.detector import Finding
 from memfold.replay.drift.fixture import Baseline, Expectations, Fixture
@@ -52,24 +53,52 @@ def check(folder: Path, options: Options) -> Report:
     budget = options.budget
     report, spent = Report(str(folder), "live" if budget else "recorded"), budget.calls if budget else 0
     try:
-        _check(fixture.load(folder, complete=not options.update), options, report)
-    except Unrecorded as error:
-        report.findings.append(Finding("unrecorded", error.about, detail=error.diff))
-        report.notes.append("Run with --live to see what the new request does, and add --update to record it.")
+        case = fixture.load(folder, complete=not options.update)
+        log = _configured(case.log, options, report)
+        try:
+            _check(case, log, options, report)
+        except Unrecorded as error:
+            report.findings.append(_unrecorded(error))
+            report.notes.append("Run with --live to see what the new request does, and add --update to record it.")
+        if report.findings and case.baseline and case.baseline.made_by != upgrade.maker():
+            upgrade.explain(report, case.baseline.made_by, _of_upgrade(case, case.baseline))
     except MemfoldError as error:
         report.status, report.error = "error", str(error)
     report.calls = budget.calls - spent if budget else 0
     return report if report.error else report.conclude()
 
 
-def _check(case: Fixture, options: Options, report: Report) -> None:
-    log, budget = _configured(case.log, options, report), options.budget
+def _unrecorded(error: Unrecorded) -> Finding:
+    return Finding("unrecorded", error.about, detail=error.diff)
+
+
+def _of_upgrade(case: Fixture, baseline: Baseline) -> list[Finding]:
+    """What a replay of the fixture as it stands finds, but for what may be the user's own doing.
+
+    That is all of it if events came or went, the rows of their projections, and what the baseline did not meet either.
+    """
+    if baseline.events != len(case.log.records):
+        return []
+    try:
+        run = play(case.log, Recorded(case.exchanges))
+    except Unrecorded as error:
+        return [_unrecorded(error)]
+    expected = case.expectations or Expectations()
+    before = {(each.kind, each.place, each.before) for each in expectations.unmet_by(baseline, expected)}
+    unmet = [f for f in expectations.check(expected, baseline, run)[0] if (f.kind, f.place, f.before) not in before]
+    return unmet + comparison.compare(
+        Snapshot(baseline.places), Snapshot(run.final.places), events_of(case.log), exact=True
+    )
+
+
+def _check(case: Fixture, log: Recording, options: Options, report: Report) -> None:
+    budget, sights = options.budget, case.expectations.sights if case.expectations else []
     count = options.runs if budget and not options.update else 1
     if budget and (needed := count * len(case.exchanges)) > budget.most - budget.calls:
         left = budget.most - budget.calls
         raise MemfoldError(f"this needs about {needed:,} model calls, and {left:,} are left; raise --max-calls")
     sources: list[Answers] = [Live(budget.ask) if budget else Recorded(case.exchanges) for _ in range(count)]
-    runs = [play(log, answers) for answers in sources]
+    runs = [play(log, answers, sights) for answers in sources]
     baseline = case.baseline or baseline_of(log, runs[0])
     expected = case.expectations or expectations.propose(runs[0].final, log.policy)
     event, found = events_of(log), []
@@ -82,11 +111,14 @@ def _check(case: Fixture, options: Options, report: Report) -> None:
         for change in changes if options.update else ():
             change.weight = "accepted"
         unmet, retention = expectations.check(expected, baseline, run)
+        for sight, seen in zip(sights, run.seen, strict=True):
+            unmet += expectations.check_seen(sight, seen)
         found.append(unmet + changes)
         report.retention.append(retention)
     report.findings = _vote(found)
     worst = max(range(count), key=lambda index: sum(each.weight == "drift" for each in found[index]))
     report.summaries = comparison.pairs(baseline, runs[worst].final)
+    report.seen = runs[worst].seen
     report.retention.insert(0, report.retention.pop(worst))
     if options.update:
         _accept(case, log, sources[0].used, runs[0], expected, report)
@@ -115,7 +147,7 @@ def events_of(log: Recording) -> Callable[[Source], str]:
 
 
 def baseline_of(log: Recording, run: Run) -> Baseline:
-    return Baseline(run.final.places, run.final.tables, events=len(log.records))
+    return Baseline(run.final.places, run.final.tables, events=len(log.records), made_by=upgrade.maker())
 
 
 def _date_losses(findings: list[Finding], baseline: Baseline, run: Run) -> None:

@@ -10,6 +10,7 @@ from memfold.engine.formats.messages import flatten
 from memfold.replay.drift import detector
 from memfold.replay.drift.baseline import FACTS, SUPERSEDED, Place, Snapshot, in_order, level_of
 from memfold.replay.drift.detector import Background, Finding
+from memfold.replay.drift.sights import Seen
 
 _GROWTH, _GROWTH_TOKENS = 2, 100
 _EVIDENCE = 20_000
@@ -50,6 +51,7 @@ class Report(Struct):
     notes: list[str] = []
     error: str = ""
     calls: int = 0
+    seen: list[Seen] = []
 
     @property
     def failed(self) -> bool:

@@ -23,7 +23,10 @@ _Group = tuple[list[Said], list[Said]]
 
 
 class Finding(Struct, omit_defaults=True):
-    """A difference in one place. `weight` is "drift", which fails a check, or "minor", "noise" or "accepted"."""
+    """A difference in one place. `weight` is "drift", which fails a check, or "minor", "noise" or "accepted".
+
+    `cause` is "upgrade" for one that another version of memfold makes by itself.
+    """
 
     kind: str
     place: str = ""
@@ -33,6 +36,7 @@ class Finding(Struct, omit_defaults=True):
     weight: str = "drift"
     step: str = ""
     runs: int = 0
+    cause: str = ""
 
 
 class Background(Struct, frozen=True):

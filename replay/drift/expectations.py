@@ -4,15 +4,19 @@ from collections.abc import Iterator, Mapping
 
 from memfold.engine.settings import Policy
 from memfold.projections.summaries import tree
+from memfold.projections.text.prose import sentences
 from memfold.replay.drift.baseline import FACTS, LEVELS, SUPERSEDED, Place, Said, Snapshot, level_of
 from memfold.replay.drift.comparison import NOWHERE, Retention, Trace
 from memfold.replay.drift.detector import Finding, holds
 from memfold.replay.drift.fixture import Expectation, Expectations
-from memfold.replay.drift.playback import Run
+from memfold.replay.drift.playback import Run, Step
+from memfold.replay.drift.sights import Seen, Sight
 
 _KEPT = ("constraints", "rule", "preferences", "preference", "decisions", "decision", "goal")
 _MOST_PROPOSED = 40
 _SAID_AGAIN = 0.9
+_LONGEST_LINE = 500
+"""In characters. A longer text has a few words of almost anything, so it is read a sentence at a time."""
 
 
 def _named(places: Mapping[str, Place], where: str) -> dict[str, Place]:
@@ -80,6 +84,30 @@ def check(expected: Expectations, baseline: Snapshot, run: Run) -> tuple[list[Fi
     for place in sorted(named - baseline.places.keys() - run.final.places.keys()):
         findings.append(Finding("forbidden", place, detail="there is no such summary, so this would check nothing"))
     return findings, Retention([step.label for step in run.steps], shares, traces)
+
+
+def unmet_by(baseline: Snapshot, expected: Expectations) -> list[Finding]:
+    return check(expected, baseline, Run(baseline, [Step("the baseline", baseline.places)]))[0]
+
+
+def check_seen(sight: Sight, seen: Seen) -> Iterator[Finding]:
+    if seen.error:
+        yield Finding("unreadable", seen.place, detail=seen.error)
+        return
+    rows = [row.removeprefix("- ") for row in seen.text.splitlines()]
+    lines = [Said("", part) for row in rows for part in (sentences(row) if len(row) > _LONGEST_LINE else [row])]
+    for text in sight.keep:
+        if not holds(Said("", text), lines) and not _quoted_across(text, rows, lines):
+            yield Finding("not kept", seen.place, text)
+    for text in sight.never:
+        said = [line.text for line in lines if holds(Said("", text), [line], _SAID_AGAIN)]
+        for line in said or [text] * _quoted_across(text, rows, lines):
+            yield Finding("forbidden", seen.place, after=line, detail=f"must not say: {text}")
+
+
+def _quoted_across(text: str, rows: list[str], lines: list[Said]) -> bool:
+    """Whether it stands word for word, but in no one line or sentence."""
+    return " ".join(text.split()) in " ".join(" ".join(rows).split()) and not any(text in line.text for line in lines)
 
 
 def _excesses(expected: Expectations, places: Mapping[str, Place]) -> Iterator[Finding]:

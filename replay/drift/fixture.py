@@ -19,6 +19,7 @@ from memfold.projections.summaries.jobs import Summarised
 from memfold.replay.drift.answers import Exchange
 from memfold.replay.drift.baseline import FACTS, LEVELS, Snapshot, level_of
 from memfold.replay.drift.playback import Recording
+from memfold.replay.drift.sights import BriefingSight, ContextSight, RecallSight, Sight, Words
 from memfold.replay.transcripts import reading
 
 FORMAT = 1
@@ -37,7 +38,7 @@ class FixtureError(MemfoldError):
 
 
 class Expectation(Struct, frozen=True, forbid_unknown_fields=True):
-    text: Annotated[str, Meta(pattern=r"\w")]
+    text: Words
     places: Annotated[tuple[str, ...], Meta(min_length=1)] = msgspec.field(name="in", default=("project",))
 
     def __post_init__(self) -> None:
@@ -51,6 +52,13 @@ class Expectations(Struct, frozen=True, forbid_unknown_fields=True):
     keep: list[Expectation] = []
     never: list[Expectation] = []
     ceilings: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    context: list[ContextSight] = []
+    briefing: list[BriefingSight] = []
+    recall: list[RecallSight] = []
+
+    @property
+    def sights(self) -> list[Sight]:
+        return [*self.context, *self.briefing, *self.recall]
 
     def __post_init__(self) -> None:
         for level in self.ceilings:
@@ -63,9 +71,10 @@ def _check_level(level: str) -> None:
 
 
 class Baseline(Snapshot, kw_only=True):
-    """`events` counts those of the log that it was made from."""
+    """`events` counts those of the log that it was made from. The first release did not write `made_by`."""
 
     events: int
+    made_by: str = ""
 
 
 class Fixture(Struct):
@@ -213,8 +222,8 @@ def write_settings(folder: Path, log: Recording) -> None:
 
 def write_expectations(folder: Path, expected: Expectations, comment: str = "") -> None:
     parts = [comment + _ADVICE + _assignments({"format": FORMAT}), f"[ceilings]\n{_assignments(expected.ceilings)}"]
-    for name, listed in (("keep", expected.keep), ("never", expected.never)):
-        parts += [f"[[{name}]]\n{_assignments(msgspec.to_builtins(each))}" for each in listed]
+    for name in ("keep", "never", "context", "briefing", "recall"):
+        parts += [f"[[{name}]]\n{_assignments(msgspec.to_builtins(each))}" for each in getattr(expected, name)]
     _write(folder / EXPECTATIONS, "\n\n".join(parts))
 
 

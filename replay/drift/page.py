@@ -7,6 +7,7 @@ from memfold.replay.drift import terminal
 from memfold.replay.drift.baseline import Place
 from memfold.replay.drift.comparison import Pair, Report, Retention
 from memfold.replay.drift.detector import Finding
+from memfold.replay.drift.sights import Seen
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>memfold drift</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -56,19 +57,22 @@ def _section(index: int, report: Report) -> str:
         parts += ["<h3>Findings</h3>", _table(("What and where", "Change"), rows)]
     if report.retention and report.retention[0].traces:
         parts += ["<h3>Retention</h3>", _plot(report.retention), _strips(report.retention[0])]
+    drifted = {finding.place for finding in report.findings if finding.weight == "drift"}
+    if report.seen:
+        parts += ["<h3>What the agent sees</h3>", *(_seen(seen, seen.place in drifted) for seen in report.seen)]
     if report.summaries:
-        drifted = {finding.place for finding in report.findings if finding.weight == "drift"}
         parts += ["<h3>Summaries</h3>", *(_pair(pair, pair.place in drifted) for pair in reversed(report.summaries))]
     return "\n".join(parts)
 
 
 def _finding(finding: Finding, places: list[str]) -> tuple[str, str]:
     runs = f", in {finding.runs} of the runs" if finding.runs else ""
+    cause = f" <b>from the {finding.cause}</b>" if finding.cause else ""
     step = f"<br>{escape(finding.place)}: {escape(finding.step)}" if finding.step else ""
     what = f'<b class="{"bad" * (finding.weight == "drift")}">{finding.kind}</b> <small>{finding.weight}{runs}</small>'
     texts = (("del", finding.before), ("ins", finding.after), ("pre", finding.detail))
     change = "".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in texts if text)
-    return f"{what}<br>{escape(', '.join(places))}{step}", change
+    return f"{what}{cause}<br>{escape(', '.join(places))}{step}", change
 
 
 def _plot(runs: list[Retention]) -> str:
@@ -115,6 +119,11 @@ def _strips(run: Retention) -> str:
     table = _table(("Must keep", "Held (tall) or not (thin), step by step"), rows)
     opened = " open" * (not all(trace.held[-1] for trace in run.traces))
     return f"<details{opened}><summary>Each expectation</summary>{table}</details>"
+
+
+def _seen(seen: Seen, drifted: bool) -> str:
+    title = f'<summary><b class="{"bad" * drifted}">{escape(seen.place)}</b></summary>'
+    return f"<details{' open' * drifted}>{title}<pre>{escape(seen.error or seen.text)}</pre></details>"
 
 
 def _pair(pair: Pair, drifted: bool) -> str:

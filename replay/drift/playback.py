@@ -25,6 +25,7 @@ from memfold.projections.summaries.tree import Node
 from memfold.replay.drift import baseline
 from memfold.replay.drift.answers import Answers
 from memfold.replay.drift.baseline import FACTS, Place, Snapshot
+from memfold.replay.drift.sights import Seen, Sight, look
 
 _SCOPE = Scope("default", "default")
 
@@ -50,6 +51,7 @@ class Run(Struct, frozen=True):
 
     final: Snapshot
     steps: list[Step]
+    seen: list[Seen] = []
 
 
 def settled(log: Recording) -> int:
@@ -57,7 +59,7 @@ def settled(log: Recording) -> int:
     return max(record.logged for record in log.records) + int(tuning(log.policy).chunk_idle * times.SECOND) + times.DAY
 
 
-def play(log: Recording, answers: Answers) -> Run:
+def play(log: Recording, answers: Answers, sights: Sequence[Sight] = ()) -> Run:
     layout = built_in.layout(log.projections)
     with (
         tempfile.TemporaryDirectory(prefix="memfold-replay-") as folder,
@@ -69,7 +71,7 @@ def play(log: Recording, answers: Answers) -> Run:
             shard.ingest([Arrival(_SCOPE, copy.copy(record), digest(record.kind, codec.unpack(record.payload)))])
             player.work()
         player.wait_until(log.until or settled(log))
-        return player.result()
+        return player.result(sights)
 
 
 class _Player:
@@ -121,11 +123,15 @@ class _Player:
             self._places |= changed
             self._steps.append(Step(label, changed))
 
-    def result(self) -> Run:
-        last = baseline.take(self._shard.live, self._shard.archive.scope_id(_SCOPE), self._now)
+    def result(self, sights: Sequence[Sight]) -> Run:
+        scope_id = self._shard.archive.scope_id(_SCOPE)
+        last = baseline.take(self._shard.live, scope_id, self._now)
         self._step("the end of the log", _shown(last))
         places = self._places | last.places
-        return Run(Snapshot({name: places[name] for name in baseline.in_order(places)}, last.tables), self._steps)
+        final = Snapshot({name: places[name] for name in baseline.in_order(places)}, last.tables)
+        with self._shard.main.reading(scope_id) as fold:
+            fold.now = self._now
+            return Run(final, self._steps, look(fold, sights))
 
 
 def _shown(last: Snapshot) -> dict[str, Place]:

@@ -22,17 +22,21 @@ def headline(report: Report) -> str:
     if report.summaries:
         sizes = [sum(getattr(pair, side).tokens for pair in report.summaries) for side in ("before", "after")]
         parts.append(f"{sizes[0]:,} → {sizes[1]:,} tokens" if sizes[0] != sizes[1] else f"{sizes[0]:,} tokens")
-    return ", ".join(parts + [f"{count:,} {weight}" for weight, count in sorted(weights.items())])
+    parts += [f"reads: {len(report.seen):,}"] * bool(report.seen)
+    parts += [f"{count:,} {weight}" for weight, count in sorted(weights.items())]
+    causes = Counter(finding.cause for finding in report.findings if finding.cause)
+    return ", ".join(parts + [f"{count:,} from the {cause}" for cause, count in causes.items()])
 
 
 def grouped(findings: list[Finding]) -> list[tuple[Finding, list[str]]]:
     """A fault in a chunk shows again in every summary above it. It is told once, with all its places."""
     groups: dict[tuple[str, ...], tuple[Finding, list[str]]] = {}
     for each in findings:
-        first, places = groups.setdefault((each.weight, each.kind, each.before, each.after, each.detail), (each, []))
+        key = (each.weight, each.cause, each.kind, each.before, each.after, each.detail)
+        first, places = groups.setdefault(key, (each, []))
         places.append(each.place)
         if each.step.startswith("vanished") and not first.step.startswith("vanished"):
-            groups[each.weight, each.kind, each.before, each.after, each.detail] = (each, places)
+            groups[key] = (each, places)
     return sorted(groups.values(), key=lambda group: group[0].weight != "drift")
 
 
@@ -46,6 +50,9 @@ def lines(report: Report, *, everything: bool = False) -> Iterator[tuple[str, st
         yield from _finding(finding, places, len(report.retention))
     if not everything and len(groups) > _SHOWN:
         yield f"  ... and {len(groups) - _SHOWN:,} more; --verbose lists them all", None
+    for seen in report.seen if everything else ():
+        yield f"  {seen.place}:", None
+        yield from ((f"    {clip(row, 300)}", None) for row in seen.text.splitlines())
     for retention in report.retention:
         if retention.traces:
             kept = sum(bool(trace.held[-1]) for trace in retention.traces)
@@ -56,9 +63,10 @@ def lines(report: Report, *, everything: bool = False) -> Iterator[tuple[str, st
 def _finding(finding: Finding, places: list[str], runs: int) -> Iterator[tuple[str, str | None]]:
     where = ", ".join(places[:4]) + f" and {len(places) - 4} more" * (len(places) > 4)
     asides = [finding.weight] * (finding.weight != "drift") + [f"{finding.runs} of {runs} runs"] * bool(finding.runs)
+    asides += [f"from the {finding.cause}"] * bool(finding.cause)
     aside = f" ({', '.join(asides)})" if asides else ""
     if finding.kind == "unrecorded":
-        yield f"  no recorded answer for {where}; the request has changed:", "yellow"
+        yield f"  no recorded answer for {where}{aside}; the request has changed:", "yellow"
         yield from ((f"    {clip(row, 300)}", _COLOURS.get(row[:1])) for row in finding.detail.split("\n"))
         return
     yield f"  {finding.kind} in {where}{aside}" + f": {finding.detail}" * bool(finding.detail), "yellow"

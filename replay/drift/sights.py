@@ -1,0 +1,156 @@
+"""What an agent is shown when a replay ends: a context, the briefing or a query's hits, each by the production code."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from memfold.engine import codec
+from memfold.engine.errors import BudgetTooSmall, NotFound
+from memfold.engine.events import Scope, Source, check_name
+from memfold.engine.fold.projection import Fold
+from memfold.engine.formats import messages
+from memfold.engine.redis.connection import Op
+from memfold.engine.redis.keys import ShardKeys
+from memfold.engine.times import NEVER
+from memfold.engine.tokens import estimate
+from memfold.projections.context import briefing, digests, past
+from memfold.projections.context.reader import Reader
+from memfold.projections.results import FACT_KINDS, Front, Hit, Past, Query, ScopeDigest
+from memfold.projections.search.recall import Recall
+from memfold.projections.work_state.timeline import Base
+
+Words = Annotated[str, Meta(pattern=r"\w")]
+Count = Annotated[int, Meta(ge=1)]
+
+_NEW_SESSION = "new"
+
+
+class Seen(Struct, frozen=True):
+    """The text that one sight came to, or the `error` that a caller would get."""
+
+    place: str
+    text: str = ""
+    error: str = ""
+
+
+class Sight(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A read, with what its result must and must not say."""
+
+    keep: tuple[Words, ...] = ()
+    never: tuple[Words, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.keep and not self.never:
+            raise ValueError("it has neither `keep` nor `never`, so it would check nothing")
+
+    @property
+    def place(self) -> str:
+        raise NotImplementedError
+
+    def read(self, fold: Fold) -> str:
+        raise NotImplementedError
+
+
+class ContextSight(Sight, frozen=True, kw_only=True):
+    """With no `session`, it is a new one's."""
+
+    budget: Count = 4000
+    session: str | None = None
+    query: Words | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.session is not None:
+            check_name("a session", self.session)
+
+    @property
+    def place(self) -> str:
+        whose = "a new session" if self.session is None else f"session {self.session}"
+        return f"the context of {whose} at {self.budget:,} tokens" + f' for "{self.query}"' * bool(self.query)
+
+    def read(self, fold: Fold) -> str:
+        session = self.session or _NEW_SESSION
+
+        def ask(name: str, arguments: Any, _: Any) -> Op[Any]:
+            yield from ()
+            if name == "past":
+                return _present(fold, self.session)
+            if name == "recall":
+                return _hits(fold, arguments)
+            record = fold.archive.find(fold.scope_id, Source(session, arguments["id"]))
+            return record and codec.squeeze(record.payload)
+
+        reader = Reader(ShardKeys(0), Scope("default", "default"), session, fold.policy, estimate)
+        reading = reader.context_as_of(ask, self.budget, self.query, "")
+        try:
+            while True:
+                next(reading)  # Redis has no answer, so the reader asks the archive.
+        except StopIteration as done:
+            return "\n".join(map(_text, done.value.messages))
+
+
+class BriefingSight(Sight, frozen=True, kw_only=True):
+    budget: Count = 2000
+
+    @property
+    def place(self) -> str:
+        return f"the briefing at {self.budget:,} tokens"
+
+    def read(self, fold: Fold) -> str:
+        return briefing.of_scope(fold, self.budget, estimate).text
+
+
+class RecallSight(Sight, frozen=True, kw_only=True):
+    query: Words
+    limit: Count = 10
+    kind: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kind not in (None, *(kinds := ("event", "summary", *FACT_KINDS))):
+            raise ValueError(f"{self.kind!r} is not one of {', '.join(kinds)}")
+
+    @property
+    def place(self) -> str:
+        return f'the top {self.limit:,} for "{self.query}"' + f" of kind {self.kind}" * bool(self.kind)
+
+    def read(self, fold: Fold) -> str:
+        return "\n".join(hit.text for hit in _hits(fold, Query(self.query, self.limit, self.kind)))
+
+
+def look(fold: Fold, sights: Sequence[Sight]) -> list[Seen]:
+    seen = []
+    for sight in sights:
+        try:
+            seen.append(Seen(sight.place, sight.read(fold)))
+        except (BudgetTooSmall, NotFound) as error:
+            seen.append(Seen(sight.place, error=str(error)))
+    return seen
+
+
+def _hits(fold: Fold, query: Query) -> list[Hit]:
+    """By words alone, since a fixture records no embeddings."""
+    return Recall(fold, query, fold.now, {}).hits()
+
+
+def _present(fold: Fold, session: str | None) -> Past:
+    """What a worker would now have published for the session."""
+    scope = codec.thaw(digests.Digests().scope(fold, lambda: True), ScopeDigest)
+    if session is None:
+        return Past(digests.with_policy(fold, Base()), [], None, Front(), scope, (NEVER, NEVER))
+    stored = fold.archive.session(fold.scope_id, session)
+    if not (last := stored and fold.archive.at(fold.scope_id, session, stored.length - 1)):
+        raise NotFound(f"there is no session {session!r}; leave `session` out for a new one")
+    now, then = fold.now, past.after(fold, last)
+    fold.now = now
+    return replace(then, front=digests.front_at(fold, session), scope=scope, upto=(NEVER, NEVER))
+
+
+def _text(item: messages.Item) -> str:
+    if isinstance(content := item.get("content"), str) and content.startswith(messages.OPEN):
+        return content  # Parsing leaves out what came from memory.
+    message = messages.parse(item)
+    calls = [f"{call.name} {messages.flatten(call.arguments)}" for call in message.calls]
+    return "\n".join(filter(None, [message.text, *calls, *(result.text for result in message.results)]))
