@@ -76,6 +76,7 @@ def test_an_expectation_is_the_upgrades_only_if_the_baseline_met_it(older):
         append(older / "expectations.toml", f'[[keep]]\ntext = "{text}"')
     unmet = {each["before"]: each.get("cause") for each in findings(older) if each["kind"] == "not kept"}
     assert unmet == {OLD_LINE["text"]: "upgrade", "The parcel must be insured.": None}
+    assert "edit what you no longer expect" in run("drift", older, code=1).output
 
 
 def test_with_other_events_nothing_is_put_down_to_the_upgrade(older):

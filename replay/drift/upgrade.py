@@ -6,8 +6,10 @@ from memfold.engine.fold.shard import MAIN
 from memfold.projections import built_in
 from memfold.replay.drift.comparison import Report
 from memfold.replay.drift.detector import Finding
+from memfold.replay.drift.fixture import EXPECTATIONS
 
 UPGRADE = "upgrade"
+_OF_EXPECTATIONS = ("not kept", "forbidden", "over ceiling")
 
 
 def maker() -> str:
@@ -40,4 +42,6 @@ def explain(report: Report, made_by: str, unchanged: list[Finding]) -> None:
         )
     elif marked:
         notes.append("Review it, and accept it with --update before any change of your own.")
-    report.notes.append(" ".join(notes))
+    if any(finding.cause and finding.kind in _OF_EXPECTATIONS for finding in failing):
+        notes.append(f"An update leaves {EXPECTATIONS} alone: edit what you no longer expect.")
+    report.notes += notes
