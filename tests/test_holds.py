@@ -102,3 +102,101 @@ def test_a_fact_dated_ahead_is_not_told_yet(memory):
     text = told(memory)
     assert "printer" in text
     assert "Leeds" not in text
+
+
+def planned(memory, id, *items):
+    session = memory.session(id)
+    session.record("plan", list(items))
+    memory.sync()
+    return session
+
+
+def test_an_open_todo_holds_after_other_work(memory):
+    planned(memory, "first", "Renew the passport", "Book the ferry")
+    for number in range(4):
+        memory.session(f"other{number}").extend(conversation(10))
+    assert "- To do: Renew the passport" in told(memory)
+    assert "- To do: Book the ferry" in memory.briefing().text
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda memory: planned(memory, "first", "Book the ferry"),
+        lambda memory: planned(memory, "second", {"text": "Renew the passport", "status": "completed"}),
+        lambda memory: say(memory, "second", "I've renewed my passport."),
+    ],
+    ids=["unlisted", "closed elsewhere", "reported elsewhere"],
+)
+def test_a_finished_todo_leaves(memory, finish):
+    planned(memory, "first", "Renew the passport", "Book the ferry")
+    finish(memory)
+    for text in (told(memory), memory.briefing().text, memory.summary().text):
+        assert "Book the ferry" in text
+        assert "Renew the passport" not in text
+
+
+@pytest.mark.parametrize(
+    "text", ["I haven't renewed my passport.", "Have I renewed my passport?", "I've lost my passport."]
+)
+def test_other_talk_finishes_no_todo(memory, text):
+    planned(memory, "first", "Renew the passport")
+    say(memory, "second", text)
+    assert "To do: Renew the passport" in told(memory)
+
+
+def test_erasure_reaches_todos_and_their_finishes(memory):
+    planned(memory, "first", "Renew the passport")
+    say(memory, "second", "I've renewed my passport.")
+    memory.forget(session="second")
+    assert "To do: Renew the passport" in memory.briefing().text
+    memory.forget(session="first")
+    assert "passport" not in memory.briefing().text
+
+
+def test_a_replaced_decision_keeps_its_reason(memory):
+    say(memory, "first", "We decided to use Heroku for hosting. The reason is that it needs no upkeep.")
+    memory.session("first").record("decision", {"text": "Bill yearly", "reason": "fewer invoices"})
+    say(memory, "second", "We're moving hosting from Heroku to Render.")
+    memory.revise(next(fact for fact in memory.facts() if "yearly" in fact.text), "Bill monthly")
+    memory.sync()
+    assert facts(memory) == ["We're moving hosting from Heroku to Render.", "Bill monthly"]
+    assert [fact.text for fact in memory.facts(history=True) if fact.replaced_by] == [
+        "We decided to use Heroku for hosting. The reason is that it needs no upkeep.",
+        "Bill yearly (reason: fewer invoices)",
+    ]
+
+
+def test_a_doubtful_change_leads_what_it_may_replace(memory):
+    old, new = "Always attach the signed timesheet and travel receipts to client invoices.", "Stop attaching receipts."
+    say(memory, "first", old)
+    say(memory, "second", new)
+    assert [(fact.text, fact.uncertain) for fact in memory.facts()] == [(old, False), (new, True)]
+    assert (text := told(memory)).index(new) < text.index(old)
+
+
+def test_a_doubtful_change_leads_in_the_work_state_too(memory):
+    old, new = "Don't touch the billing tables or the audit triggers yet.", "You can touch the triggers now."
+    session = say(memory, "s", "Please migrate the orders schema.", old, "Keep the diff small.", new)
+    session.extend(conversation(40))
+    assert f"- {new} (earlier: {old})" in text_of(session.context(1500))
+
+
+def test_a_rotated_secret_is_a_new_version_without_a_key(memory):
+    for letter in "aba":
+        memory.remember(f"The deploy token is ghp_{letter * 4}{'Xk29Lm4Q' * 4}")
+    memory.sync()
+    assert [(fact.version, fact.valid_to is None) for fact in memory.facts(history=True)] == [
+        (1, False),
+        (2, False),
+        (3, True),
+    ]
+
+
+def test_a_session_has_its_own_todos_once_and_loses_one_finished_elsewhere(memory):
+    first = planned(memory, "first", "Renew the passport", "Book the ferry")
+    first.extend(conversation(40))
+    say(memory, "second", "I've renewed my passport.")
+    text = text_of(first.context(1500))
+    assert text.index("Open to-dos") < text.index("- Book the ferry")
+    assert (text.count("Book the ferry"), text.count("Renew the passport")) == (1, 0)

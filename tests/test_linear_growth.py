@@ -26,7 +26,7 @@ from memfold.engine.identifiers import identifiers
 from memfold.engine.secrets import Masker
 from memfold.engine.tokens import estimate
 from memfold.projections.summaries import guard
-from memfold.projections.text import dedup, periods, prose
+from memfold.projections.text import dedup, periods, senses, voice
 from memfold.projections.text.terms import terms
 from memfold.replay.drift import meanings
 
@@ -240,7 +240,9 @@ READERS = {
     "estimate": estimate,
     "mask": Masker().text,
     "text_of": messages.text_of,
-    "spoken": prose.spoken,
+    "spoken": voice.spoken,
+    "senses": senses.read,
+    "finished": senses.finished,
     "period": lambda text: periods.find(text, date(2026, 1, 5)),
     "evidence": lambda text: guard.lacking("ORD-1234 took 5 days", text),
     "claim": meanings.of,

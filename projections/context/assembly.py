@@ -197,7 +197,11 @@ def _front(
     frame = cost(as_memory(_NOTICE), count) + 8
     # What this session said in the turns that follow is in view already. To repeat it would cost the prompt cache.
     since = window.turns[cut or 0].said[0].shown.time if position and window.turns else -NEVER
-    held = tuple(line for line in front.holds if line.sources[0].session != window.session or line.time < since)
+    held = tuple(
+        line
+        for line in front.holds
+        if line.sources[0].session != window.session or (line.time < since and line.section != "todos")
+    )
     opening, shown = briefing.write(replace(front, holds=held), allowance - frame, count, position > 0, asked)
     state = ""
     if position and _allowance(room):

@@ -17,7 +17,8 @@ _RECENT_DAYS = 2
 
 
 def _row(line: Line) -> str:
-    return f"- {line.text} ({line.day})" if line.day else f"- {line.text}"
+    text = f"To do: {line.text}" if line.section == "todos" else line.text
+    return f"- {text} ({line.day})" if line.day else f"- {text}"
 
 
 def _fitting(found: Sequence[Line], room: int, count: Counter) -> list[Line]:

@@ -16,10 +16,23 @@ def ended_by(fold: Fold, said: Said) -> list[str]:
     if new.origin == "hearsay":  # An assistant's or a tool's words end nothing that a person said.
         found = [old for old in found if old.statement.origin == "hearsay" or old.statement.kind == "artifact"]
     if new.change:
-        sense = senses.Sense(
-            new.words, "" if new.kind in (ENDING, CHANGE) else new.kind, None, new.change, new.kind == ENDING
-        )
-        found += [old for old in _on_its_topics(fold, said) if senses.ends(old.statement.words, sense)]
+        found += [old for old in _on_its_topics(fold, said) if senses.ends(old.statement.words, _sense(new))]
+    return _earlier_facts(found, said)
+
+
+def doubted_by(fold: Fold, said: Said) -> list[str]:
+    """The ids of the facts that its words may show a change of mind about."""
+    near = _on_its_topics(fold, said) if said.statement.change else []
+    return _earlier_facts([old for old in near if senses.doubts(old.statement.words, _sense(said.statement))], said)
+
+
+def _sense(new: Statement) -> senses.Sense:
+    return senses.Sense(
+        new.words, "" if new.kind in (ENDING, CHANGE) else new.kind, None, new.change, new.kind == ENDING
+    )
+
+
+def _earlier_facts(found: list[Said], said: Said) -> list[str]:
     return sorted({old.fact for old in found if old.fact and (old.seq, old.rank) < (said.seq, said.rank)})
 
 

@@ -2,7 +2,7 @@
 
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
-from memfold.projections.facts import table
+from memfold.projections.facts import table, todo_lines
 from memfold.projections.summaries import lines
 from memfold.projections.summaries.lines import Line
 from memfold.projections.text.prose import one_line
@@ -22,10 +22,11 @@ def _line(fold: Fold, row: table.Row) -> Line:
 
 
 def current(fold: Fold, known_by: int = times.NEVER) -> list[Line]:
-    """The most binding first."""
-    return [_line(fold, row) for row in table.holding(fold, known_by)]
+    """The most binding first, and to-dos last."""
+    return [_line(fold, row) for row in table.holding(fold, known_by)] + todo_lines.still_open(fold, known_by)
 
 
 def lately_ended(fold: Fold) -> list[Line]:
     where = "valid_to <= ? AND +expires > ? AND kind != 'artifact' ORDER BY valid_to DESC, id LIMIT ?"
-    return [_line(fold, row) for row in table.rows(fold, where, table.present(fold), fold.now, _MOST_ENDED)]
+    rows = table.rows(fold, where, table.present(fold), fold.now, _MOST_ENDED)
+    return [_line(fold, row) for row in rows] + todo_lines.finished(fold)

@@ -56,14 +56,30 @@ class Ledger:
         if statement.kind == REJECTION:  # What it rejects is never stated.
             return
         ids = endings.ended_by(self._fold, said)
-        if statement.kind == CHANGE:
-            if not (open_ones := [row for row in self._endable(ids, statement) if row.valid_to is None]):
+        if statement.kind in (CHANGE, ENDING):
+            doubted = [] if ids else endings.doubted_by(self._fold, said)
+            about = [row for row in self._endable(ids or doubted, statement) if row.valid_to is None]
+            if about and (doubted or statement.kind == CHANGE):
+                taken = msgspec.structs.replace(statement, kind=about[0].kind, uncertain=bool(doubted))
+                said = msgspec.structs.replace(said, statement=taken)
+            elif statement.kind == CHANGE:
                 return
-            said = msgspec.structs.replace(said, statement=msgspec.structs.replace(statement, kind=open_ones[0].kind))
-        made = None if statement.kind == ENDING else self._make(said)
+        made = None if said.statement.kind == ENDING else self._make(said)
+        if made and made.hidden and not made.key and statement.origin != "hearsay":
+            self._rotate(made)
         for row in self._endable(ids, statement):
             if not made or row.id != made.id:
                 self._close(row, max(statement.time, row.valid_from), made)
+
+    def _rotate(self, new: Row) -> None:
+        """The same words about another secret are a new version, as under a key."""
+        where = "likeness = ? AND +hash != ? AND hidden NOT IN ('', ?) AND +key IS NULL AND +valid_to IS NULL"
+        for other in self._rows(where, new.likeness, new.hash, new.hidden):
+            if dedup.exact(other.text) == dedup.exact(new.text):
+                new.version = max(new.version, other.version + 1)
+                self._save(new)
+                old, successor = (other, new) if other.confirmed <= new.confirmed else (new, other)
+                self._close(old, successor.confirmed, successor)
 
     def _endable(self, ids: list[str], statement: Statement) -> list[Row]:
         return [row for id in ids if (row := self._row("id = ?", id)) and endings.may_end(statement, row)]

@@ -36,7 +36,7 @@ from memfold.projections.facts.statements import (
 from memfold.projections.settings import tuning
 from memfold.projections.text import senses
 from memfold.projections.text.prose import one_line
-from memfold.projections.work_state.notes import places, title
+from memfold.projections.work_state.notes import places, with_reason
 
 FACTS_CHANGED = "memfold.facts_changed"
 """Emitted with a dict from ids to rows, or to None for a fact that is gone."""
@@ -84,7 +84,7 @@ def statements_in(event: Event) -> Iterator[Statement]:
                 yield stated(text, kind, None, 0.6, "pattern", speaker=speaker, change=sense.change)
     elif event.kind in ("artifact", "decision"):
         place = places(event.data) if event.kind == "artifact" and isinstance(event.data, dict) else []
-        text = one_line(title(event.data) if event.kind == "decision" else event.message.text, 400)
+        text = one_line(with_reason(event.data) if event.kind == "decision" else event.message.text, 400)
         yield stated(text, event.kind, place[0] if place else None, 0.7, "record")
     elif event.kind == REMEMBER:
         said = event.data
@@ -96,7 +96,7 @@ def statements_in(event: Event) -> Iterator[Statement]:
 
 class Facts(Projection):
     name = "facts"
-    version = 3
+    version = 4
     schema = f"{table.SCHEMA};{statements.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:

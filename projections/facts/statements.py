@@ -19,7 +19,7 @@ FOUND = "memfold.found"
 """Emitted with a `Found` whenever a chunk's answer comes or goes."""
 
 ENDING, CHANGE, REJECTION = "ending", "change", "rejection"
-"""Kinds of statement. A CHANGE makes a fact only if it ends one, whose kind it then takes."""
+"""Kinds of statement. A CHANGE makes a fact only if it ends or doubts one, whose kind it then takes."""
 
 SCHEMA = """
     CREATE TABLE statements (
@@ -50,7 +50,8 @@ class Statement(Struct, frozen=True, array_like=True):
     """`hearsay` is what the model found in the assistant's or a tool's words. Archives hold it, so it only grows.
 
     It `ends` the facts of those statements, and the summary `line` with that source and hash. An ENDING
-    makes no fact itself. A REJECTION says that the statements it `ends` never held. With `change`, its own words say
+    makes no fact, unless it only casts doubt on one.
+    A REJECTION says that the statements it `ends` never held. With `change`, its own words say
     that something has changed, and it ends whatever earlier statement it is about.
     """
 
@@ -93,7 +94,7 @@ class Statement(Struct, frozen=True, array_like=True):
 
     @property
     def labels(self) -> set[str]:
-        starts = [ABOUT] * (self.kind != ENDING) + [CHANGES] * bool(self.change)
+        starts = [ABOUT] * (self.kind != ENDING or bool(self.change)) + [CHANGES] * bool(self.change)
         labels = {start + topic for start in starts for topic in self.topics} | {ENDS + id for id in self.ends}
         return labels | {FROM + label_of(self.source)} | ({ENDS_LINE + label_of(*self.line)} if self.line else set())
 
@@ -131,7 +132,7 @@ class Said(Struct):
     def links(self) -> set[Link]:
         links: set[Link] = {("seq", self.seq), ("hash", self.hash), ("likeness", self.likeness)}
         statement = self.statement
-        starts = [CHANGES] * (statement.kind != ENDING) + [ABOUT] * bool(statement.change)
+        starts = [CHANGES] * (statement.kind != ENDING or bool(statement.change)) + [ABOUT] * bool(statement.change)
         links |= {("label", start + topic) for start in starts for topic in statement.topics}
         links |= {("label", ENDS + statement.id), *(("id", id) for id in statement.ends)}
         return links | {("key", subject)} if (subject := statement.subject) else links

@@ -5,6 +5,7 @@ from memfold.projections.facts import statements, table
 from memfold.projections.facts.statements import ENDS_LINE, FROM, label_of
 from memfold.projections.summaries.lines import Line
 from memfold.projections.text import dedup, senses
+from memfold.projections.work_state import todos
 
 _HAPPENED = ("done", "failures", "outputs")
 """What happened stays true."""
@@ -18,6 +19,8 @@ class Status:
         """An ending names it, or it cites and repeats a statement that has ended."""
         fold = self._fold
         if statements.labelled(fold, ENDS_LINE + label_of(line.sources[0], dedup.exact(line.text)), most=1):
+            return True
+        if line.section == "todos" and todos.finished(fold, line.text, line.sources[0], line.time):
             return True
         if line.section in _HAPPENED:
             return False

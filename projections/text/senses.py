@@ -3,7 +3,7 @@
 import re
 from functools import cache, lru_cache
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from memfold.projections.text import cues
 from memfold.projections.text.terms import terms
@@ -33,15 +33,33 @@ def read(text: str) -> list[Sense]:
     text = spoken(text)
     if len(text) > _LONGEST_MESSAGE or not cues.triggered(text):
         return []
-    found = []
+    found, in_task = list[Sense](), False
     for sentence in own_sentences(text):
+        spoken_in = cues.triggered(sentence[:_LONGEST_SENTENCE])
         if _SHORTEST_SENTENCE <= len(sentence) <= _LONGEST_SENTENCE and sentence[-1] not in ":：":
-            readings = [sense for language in cues.triggered(sentence) if (sense := _sense(sentence, language))]
+            if found and found[-1].kind == "decision" and any(each.reason.match(sentence) for each in spoken_in):
+                found[-1] = structs.replace(found[-1], text=f"{found[-1].text} {sentence}")
+                continue
+            readings = [sense for language in spoken_in if (sense := _sense(sentence, language, in_task))]
             found += sorted(readings, key=lambda sense: not sense.kind)[:1]
+        in_task = in_task or any(each.task.match(sentence, _past(each.opener, sentence, 0)) for each in spoken_in)
     return found
 
 
-def _sense(sentence: str, language: cues.Language) -> Sense | None:
+def finished(text: str) -> list[str]:
+    """The user's sentences that report something as done."""
+    if len(text := spoken(text)) > _LONGEST_MESSAGE or not (spoken_in := cues.triggered(text)):
+        return []
+
+    def reports(plain: str, language: cues.Language) -> bool:
+        done = language.finished.match(plain, _past(language.opener, plain, 0))
+        return bool(done) and not (language.unsure.search(plain) or language.negation.search(plain))
+
+    told = [each for each in own_sentences(text) if len(each) <= _LONGEST_SENTENCE and each[-1] not in "?？"]
+    return [each for each in told if any(reports(each.replace("’", "'"), language) for language in spoken_in)]
+
+
+def _sense(sentence: str, language: cues.Language, in_task: bool) -> Sense | None:
     plain = sentence.replace("’", "'")
     start = _past(language.opener, plain, 0)
     asked = _past(language.polite, plain, start)
@@ -52,9 +70,18 @@ def _sense(sentence: str, language: cues.Language) -> Sense | None:
     if not core or (not remembered and language.unsure.search(core)):
         return None
     kind, key = _shape(core, language)
+    if language.decree.match(core):
+        kind = "rule"
+    elif not kind and (aside := language.aside.match(core)):
+        kind, key = _shape(core[aside.end() :], language)
+        if kind == "decision" and not language.strong.search(core):  # "It rained, so we decided to…" tells a story.
+            kind = ""
     change = "strong" if language.strong.search(plain) else "weak" if language.weak.search(plain) else ""
-    if remembered:
+    for_the_task = in_task and not language.beyond.search(plain)
+    if remembered and not for_the_task:
         return Sense(sentence[start:], kind if kind in _FOR_THIS_TASK else "fact", key, change)
+    if for_the_task and (remembered or kind == "rule"):
+        kind, key, change = "constraint", None, change and "weak"
     if kind in _FOR_THIS_TASK and language.passing.search(core) and not key:
         kind, change = _FOR_THIS_TASK[kind], change and "weak"
     withdraws = change == "strong" and bool(language.withdraws.search(core)) and not language.replaces.search(core)
@@ -90,6 +117,7 @@ def ends(old_text: str, sense: Sense) -> bool:
     """Whether `sense` is a plain change of mind about what `old_text` says."""
     if not sense.change:
         return False
+    old_text = _without_reason(old_text)
     old, new = topics(old_text), topics(sense.text)
     shared = old & new
     if not shared:
@@ -101,6 +129,8 @@ def ends(old_text: str, sense: Sense) -> bool:
         # "Stop using tabs" agrees with "Never use tabs".
         if _negative(old_text) and _forbids(sense.text):
             return False
+        if new <= old and any(language.of_a_rule.search(sense.text) for language in cues.languages()):
+            return True
     elif old <= new and not (renumbered or reversed_) and (old == new or not _turns(sense)):
         return False
     named = not shared.isdisjoint(terms(" ".join(_NAME.findall(old_text))))
@@ -113,6 +143,25 @@ def ends(old_text: str, sense: Sense) -> bool:
     if len(shared) == 1 and not named and len(new) > 2 and sense.kind not in _FOR_THIS_TASK and len(old) > 1:
         return False
     return (3 if sense.change == "strong" and (named or renumbered) else 2) * len(shared) >= len(old)
+
+
+def doubts(old_text: str, sense: Sense) -> bool:
+    """Whether `sense` may be a change of mind about what `old_text` says. If it `ends` nothing, both are shown."""
+    old, new = topics(old_text), topics(sense.text)
+    shared = [topic for topic in old & new if not _is_verb(topic)]
+    if not sense.change or not shared or (_negative(old_text) and _forbids(sense.text)):
+        return False
+    renumbered = bool(_NUMBER.search(old_text) and set(_NUMBER.findall(sense.text)) - set(_NUMBER.findall(old_text)))
+    if sense.change == "strong":
+        return len(shared) >= 2 or 2 * len(shared) >= len(new)
+    differs = renumbered or _negative(old_text) != _negative(sense.text) or bool(sense.kind and _turns(sense))
+    return differs and len(old & new) >= 2 and 3 * len(shared) >= len(new)
+
+
+def _without_reason(text: str) -> str:
+    """A change of mind names the choice, and seldom why it was made."""
+    starts = [found.start() for language in cues.languages() if (found := language.reason.search(text, 1))]
+    return text[: min(starts, default=len(text))]
 
 
 def _is_verb(topic: str) -> bool:

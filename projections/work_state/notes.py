@@ -45,6 +45,7 @@ _LOOKS = re.compile(
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
 _PLACE = re.compile(r"(?i)path|^file(?:_?name)?$|^url$|^uri$|^location$")
 _TITLES = ("text", "content", "step", "subject", "title", "task", "description", "goal", "name")
+_REASONS = ("reason", "why", "because", "rationale")
 _SHORT_OBJECTION = 32
 _ANSWER, _REMARK_ON_WORK, _ACHIEVEMENT = 0.3, 0.55, 0.85
 _LONGEST_FIELD = 80
@@ -68,6 +69,10 @@ class Note(Struct, array_like=True):
     """In a group chat. The text then starts with the name."""
     final: bool = False
     """The assistant's report on a request."""
+    stated: bool = False
+    """By a user."""
+    doubts: str = ""
+    """The text of an earlier note that this one may replace. The two are shown together."""
 
     def __post_init__(self) -> None:
         self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
@@ -87,7 +92,7 @@ def of_senses(said: list[Sense]) -> list[Note]:
     for sense in said:
         if sense.kind in _SECTIONS and not sense.withdraws:
             section, weight = _SECTIONS[sense.kind]
-            found.append(Note(section, sense.text, weight))
+            found.append(Note(section, sense.text, weight, stated=True))
     return found[:6]
 
 
@@ -98,13 +103,19 @@ def ended_by(note: Note, said: list[Sense], speaker: str) -> bool:
 
 
 def changes_to(kept: list[Note], said: list[Sense], noted: list[Note], speaker: str) -> list[Note]:
-    """The sentences that end one of those notes or may do, if they are not `noted` for what they state."""
-
-    def bears_on(sense: Sense, note: Note) -> bool:
-        return ended_by(note, [sense], speaker) or len(senses.topics(sense.text) & senses.topics(note.text)) >= 2
-
-    changes = [sense for sense in said if sense.change and all(sense.text != note.text for note in noted)]
-    return [Note(kept[0].section, sense.text, 0.8) for sense in changes if any(bears_on(sense, n) for n in kept)]
+    """The sentences that end one of those notes or may do. One that is `noted` already only learns what it doubts."""
+    found = []
+    for sense in said:
+        others = [note for note in kept if note.text.removeprefix(f"{speaker[:60]}: ") != sense.text]
+        ended = [note for note in others if ended_by(note, [sense], speaker)]
+        doubted = [] if ended else [note for note in others if senses.doubts(note.text, sense)]
+        if not (old := ended or doubted):
+            continue
+        if not (new := next((note for note in noted if note.text == sense.text), None)):
+            found.append(new := Note(old[0].section, sense.text, 0.8, stated=True))
+        if doubted:
+            new.doubts = doubted[-1].text
+    return found
 
 
 def request(text: str, noted: list[Note]) -> str:
@@ -224,6 +235,13 @@ def title(data: Any) -> str:
     if isinstance(data, dict):
         data = next((data[key] for key in _TITLES if isinstance(data.get(key), str)), data)
     return flatten(data).strip()
+
+
+def with_reason(decision: Any) -> str:
+    """The words of a recorded decision, and why it was made."""
+    text = title(decision)
+    reasons = [flatten(decision[key]) for key in _REASONS if key in decision] if isinstance(decision, dict) else []
+    return f"{text} (reason: {reasons[0]})" if reasons and reasons[0] not in text else text
 
 
 def closed(todo: Any) -> bool:

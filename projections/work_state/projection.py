@@ -10,6 +10,7 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.projections.settings import tuning
+from memfold.projections.work_state import todos
 from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.recent import RecentBases, may_start_at
 from memfold.projections.work_state.state import WorkState
@@ -46,12 +47,13 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 3
-    schema = """
+    version = 4
+    schema = f"""
         CREATE TABLE bases (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
             UNIQUE (scope_id, session, position));
-        CREATE TABLE recent_bases (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session))
+        CREATE TABLE recent_bases (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session));
+        {todos.SCHEMA}
     """
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -74,11 +76,14 @@ class WorkStates(Projection):
         timeline.add(hot, fold.policy)
         if hot.message.role == "system":
             progress.system = event.position
+        listed = [(todo.text, todo.event) for todo in progress.state.todos]
         if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
             progress.state = kept.state
         progress.expires = event.logged + int(tuning(fold.policy).lifetimes.session * times.DAY)
         fold.cache.setdefault("progress", {})[event.session] = progress
-        fold.emit(NOTED, Noted(event, progress.state.update(hot), progress.state))
+        noted = progress.state.update(hot)
+        todos.track(fold, event, listed, progress.state.todos)
+        fold.emit(NOTED, Noted(event, noted, progress.state))
 
     def flush(self, fold: Fold) -> None:
         for session, progress in fold.cache.get("progress", {}).items():
@@ -110,6 +115,7 @@ class WorkStates(Projection):
         sql = "DELETE FROM bases WHERE scope_id = ? AND session = ? AND position >= ?"
         fold.db.run(sql, (fold.scope_id, session, base.mark.position))
         _drop_recent(fold, session, base.mark.position)
+        todos.undo(fold, session, base.mark.position)
         fold.cancel_timer(session)
         if base.timeline:
             fold.replace(self.name, session, Progress(base.timeline, base.state, base.system, fresh_from))

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from memfold.engine.tokens import Counter, clip
 from memfold.projections.work_state import working_set
+from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.state import WorkState
 
 CEILING = 1500
@@ -45,7 +46,7 @@ def render(
     """
     state = structs.replace(
         state,
-        notes={section: [n for n in kept if not without(n.event, n.text)] for section, kept in state.notes.items()},
+        notes=_paired({name: [n for n in kept if not without(n.event, n.text)] for name, kept in state.notes.items()}),
         todos=[todo for todo in state.todos if not without(todo.event, todo.text)],
     )
     head = []
@@ -84,6 +85,18 @@ def render(
     if in_play:
         head += [f"{_IDENTIFIERS}:", *in_play]
     return "\n".join(head)
+
+
+def _paired(notes: dict[str, list[Note]]) -> dict[str, list[Note]]:
+    """A doubtful change takes the place of what it may replace, and quotes it, so that neither is shown alone."""
+    changes = sorted((note for kept in notes.values() for note in kept if note.doubts), key=lambda note: note.time)
+    shown = {note.text: note for kept in notes.values() for note in kept} if changes else {}
+    for change in changes:
+        place = next((text for text, note in shown.items() if change.doubts in (text, note.key)), None)
+        if place and place != change.text and shown.pop(change.text, None):
+            old = shown[place]
+            shown[place] = structs.replace(old, text=f"{change.text} (earlier: {old.text})", key=change.text)
+    return {name: [shown[n.text] for n in kept if n.text in shown] for name, kept in notes.items()} if shown else notes
 
 
 def _lines(state: WorkState, section: str, evidence: bool) -> list[str]:

@@ -34,7 +34,8 @@ _CORRECTED = 3
 _FEW = 6
 _TALK, _TALK_LENGTH = 4, 800
 _SCANNED = 6000
-_TODO_TOOL = re.compile(r"(?i)todo|^task_?(?:create|update)$|^(?:update|write|set)_?plan$")
+TODO_CHARACTERS = 200
+TODO_TOOL = re.compile(r"(?i)todo|^task_?(?:create|update)$|^(?:update|write|set)_?plan$")
 
 
 class Todo(Struct, array_like=True):
@@ -122,10 +123,11 @@ class WorkState(Struct, array_like=True):
         self._hear(text, 40)
         said = senses.read(text)
         found = notes.of_senses(said)
-        for section in ("constraints", "decisions") if said else ():
-            if kept := self.notes.get(section):
-                found += notes.changes_to(kept, said, found, event.message.name)
-                kept[:] = [n for n in kept if n.time > event.time or not notes.ended_by(n, said, event.message.name)]
+        for section in ("constraints", "decisions", "facts") if any(sense.change for sense in said) else ():
+            kept, speaker = self.notes.get(section, []), event.message.name
+            earlier = [note for note in kept if note.time <= event.time and (section != "facts" or note.stated)]
+            found += notes.changes_to(earlier, said, found, speaker)
+            kept[:] = [note for note in kept if not (note in earlier and notes.ended_by(note, said, speaker))]
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
             self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
@@ -149,7 +151,7 @@ class WorkState(Struct, array_like=True):
             found = notes.of_assistant(answer, turn, not message.calls, self.worked)
         for call in message.calls:
             self.worked = True
-            if _TODO_TOOL.search(call.name) and self._todo_call(event, call):
+            if TODO_TOOL.search(call.name) and self._todo_call(event, call):
                 continue
             waiting = self.pending.setdefault(call.id[:100], [])
             waiting[:] = [*waiting[-7:], notes.attempt(call, event.id)]
@@ -232,7 +234,7 @@ class WorkState(Struct, array_like=True):
         for item in items[:200]:
             number = str(item.get("id", ""))[:40] if isinstance(item, dict) else ""
             status = str(item.get("status", ""))[:20] if isinstance(item, dict) else ""
-            todo = Todo(one_line(notes.title(item), 200), event.id, number, status)
+            todo = Todo(one_line(notes.title(item), TODO_CHARACTERS), event.id, number, status)
             same = [old for old in self.todos if old.text == todo.text or (number and old.number == number)]
             if notes.closed(item):
                 self.todos = [old for old in self.todos if old not in same]

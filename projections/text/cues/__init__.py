@@ -3,6 +3,9 @@
 `triggers` are words of which a sentence must have one to be looked at. `parts` are pieces of patterns, used as
 `{name}`. `cues` are the patterns of `Language`, and `filler` is the words that name no topic. `shapes` are tried in
 order at the start of a sentence; a group `key` names an attribute, and `keys` gives it another name.
+
+Before a shape may stand an `opener`, a `decree` ("House rule:") or an `aside` ("Guess what,"). After a sentence that
+sets a `task`, a rule is for that task unless it points `beyond` it.
 """
 
 import re
@@ -10,7 +13,7 @@ import tomllib
 from functools import cache
 from importlib import resources
 
-_LANGUAGES = ("en", "de", "ko", "zh")
+_LANGUAGES = ("en", "de", "es", "fr", "ko", "zh")
 _WORD = re.compile(r"\w+")
 _NOTHING = "(?!)"
 
@@ -37,6 +40,9 @@ class Language:
         self.withdraws, self.replaces, self.negation = cue("withdraws"), cue("replaces"), cue("negation")
         self.lead_in, self.pointer = cue("lead_in"), cue("pointer")
         self.forbids, self.verbs = cue("forbids"), cue("verbs")
+        self.decree, self.aside, self.reason = cue("decree"), cue("aside"), cue("reason")
+        self.task, self.beyond = cue("task"), cue("beyond")
+        self.finished, self.of_a_rule = cue("finished"), cue("of_a_rule")
         self.filler: str = cues["filler"]
         self.keys: dict[str, str] = data["keys"]
         self.shapes: list[tuple[str, re.Pattern[str]]] = [
