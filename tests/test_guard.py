@@ -70,6 +70,12 @@ def kept(text, *shown):
         (STOCK, "Mugs: 120, bowls: 45, vases: 18", "45 mugs, 18 bowls, 120 vases"),
         ("3 failed, 12 passed", "12 tests pass and 3 fail", "3 tests pass and 12 fail"),
         ("Raised the limit from 5 to 9.", "Limit went to 9 from 5", "Limit went from 9 to 5"),
+        ("Updated Go from 1.2.5 to 1.2.6.", "Bumped Go from 1.2.5 to 1.2.6", "Bumped Go from 1.2.6 to 1.2.5"),
+        ("500원에서 20% 할인", "500원을 20% 할인함", "20원을 500% 할인함"),
+        ("저녁 6시부터 저녁 8시까지", "18:00~20:00", "18:00~21:00"),
+        ("Open from 9am to 5pm.", "Open 9:00-17:00", "Open 9:00-18:00"),
+        ("Found 12 files.", "Found twelve files in two passes", "Found eleven files"),
+        (STOCK, "Eighteen vases, in three kinds of ware", "Seventeen vases"),
         ("사과 3개, 포도 7개", "포도 7개, 사과 3개", "포도 3개, 사과 7개"),
     ],
 )
@@ -81,6 +87,13 @@ def test_a_value_may_change_its_form_and_nothing_else(said, true, false):
 def test_odd_numbers_break_nothing(said):
     assert kept("Took 77 days, until 2031-01-09", event(said)) is None
     kept(said, event(said))
+
+
+def test_an_update_may_take_some_words_from_its_event_and_some_from_what_it_replaces():
+    shown = numbered(event("Those are a pain on my phone, just plain text."), known("I prefer reports as PDF."))
+    update = Fact("preference", "Dana wants all reports in plain text, not PDF.", 1, "just plain text", replaces=[2])
+    (statement,) = Findings(shown, [update], [], []).statements
+    assert (statement.uncertain, statement.ends) == (False, ("old",))
 
 
 def test_a_wrong_resolved_date_goes_and_its_line_stays():

@@ -324,6 +324,47 @@ def test_a_full_period_is_condensed_once_it_has_settled_and_rebuilds_call_no_mod
     assert (memory.summary(), len(model.requests)) == (before, 5)
 
 
+@pytest.mark.parametrize("level", ["project", "week"])
+@pytest.mark.parametrize("correction", ["withdraw", "revise"])
+def test_an_ending_has_the_project_condensed_again(open_memory, model, clock, url, level, correction):
+    def joining(request):
+        prompt, shown = request["messages"][-1]["content"], numbered(request)
+        if not prompt.startswith("Period"):
+            return faithful(request)
+        cites = [number for number, _, text in shown if "Fridays" in text or "staging" in text][:4]
+        over = "Never deploy on Fridays." in prompt.partition("# No longer true")[2]
+        rule = "Always use the staging ledger." if over else "Never deploy on Fridays; always use the staging ledger."
+        done = [claim("done", "Worked on the ledger.", shown[-1][0])]
+        return {"lines": [claim("constraints", rule, *cites), *done]}
+
+    def later(hours):
+        clock.skip(hours=hours)
+        memory.worker.tick()
+        memory.sync()
+
+    model.answer, memory = joining, open_memory(model="m", ceilings={level: 200})
+    summarised(memory, "rules", [user("Never deploy on Fridays. Always use the staging ledger.")])
+    for number in range(2):
+        summarised(memory, f"s{number}", conversation(3, seed=number))
+    later(7)
+    eventually(lambda: "Fridays; always" in memory.summary().text)
+    calls, (rule,) = len(model.requests), [fact for fact in memory.facts() if "Fridays" in fact.text]
+    memory.remember("The office is in Porto.")
+    later(2)
+    memory.withdraw(rule) if correction == "withdraw" else memory.revise(rule, "Deploy on any day.")
+    memory.sync()
+    later(1)
+    eventually(lambda: model.requests[calls:])
+    eventually(lambda: memory.summary().status == "model")
+    assert "Always use the staging ledger." in memory.summary().text and "Fridays" not in memory.summary().text
+    assert "Fridays; always" in model.requests[-1]["messages"][-1]["content"] or level == "project"
+    before = memory.summary()
+    run("verify", store=url)
+    run("rebuild", store=url)
+    later(2)
+    assert (memory.summary(), len(model.requests)) == (before, calls + 1)
+
+
 def test_users_can_replace_the_prompt(open_memory, model):
     summarised(open_memory(model="m", chunk_prompt="Write like a lawyer."))
     assert model.requests[0]["messages"][0]["content"] == "Write like a lawyer."

@@ -163,6 +163,12 @@ class Delivery:
             except Exception as error:
                 raise _blamed(projection, error) from error
             self._hand_on(fold, index)
+        for projection in self._projections:
+            fold.owner = projection.name
+            try:
+                projection.after_flush(fold)
+            except Exception as error:
+                raise _blamed(projection, error) from error
 
     def _finish(self, fold: Fold) -> None:
         self._flush(fold)

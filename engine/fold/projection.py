@@ -95,6 +95,9 @@ class Projection:
     def flush(self, fold: "Fold") -> None:
         """Write what `apply` has kept in `fold.cache`. The rows must not depend on when this is called."""
 
+    def after_flush(self, fold: "Fold") -> None:
+        """Write what depends on the rows of later projections, now that all have flushed. It emits nothing."""
+
     def prepare(self, fold: "Fold", job: Job) -> Work:
         """Gather what a job of this projection needs. The model is called later, outside any transaction."""
         raise NotImplementedError

@@ -9,6 +9,8 @@ from memfold.projections.work_state import todos
 
 _HAPPENED = ("done", "failures", "outputs")
 """What happened stays true."""
+_ANOTHER_THING = 2
+"""The fewest topics that can say one."""
 
 
 class Status:
@@ -17,13 +19,23 @@ class Status:
 
     def ended(self, line: Line) -> bool:
         """An ending names it, or it cites and repeats a statement that has ended."""
-        fold = self._fold
-        if statements.labelled(fold, ENDS_LINE + label_of(line.sources[0], dedup.exact(line.text)), most=1):
+        return self._named(line) or bool(self._ended_topics(line))
+
+    def partly_ended(self, line: Line) -> bool:
+        """The model wrote it, and it says more than the statements in it that have ended."""
+        gone = self._ended_topics(line) if line.written and not self._named(line) else set()
+        return bool(gone) and len(senses.topics(line.text) - gone) >= _ANOTHER_THING
+
+    def _named(self, line: Line) -> bool:
+        if line.section == "todos" and todos.finished(self._fold, line.text, line.sources[0], line.time):
             return True
-        if line.section == "todos" and todos.finished(fold, line.text, line.sources[0], line.time):
-            return True
+        label = ENDS_LINE + label_of(line.sources[0], dedup.exact(line.text))
+        return bool(statements.labelled(self._fold, label, most=1))
+
+    def _ended_topics(self, line: Line) -> set[str]:
+        fold, gone = self._fold, set[str]()
         if line.section in _HAPPENED:
-            return False
+            return gone
         cited = [said for source in line.sources for said in statements.labelled(fold, FROM + label_of(source))]
         facts = {said.fact for said in cited}
         for id in filter(None, facts):
@@ -31,5 +43,5 @@ class Status:
                 old = senses.topics(row.text)
                 tells_of_the_change = row.replaced_by is not None and row.replaced_by in facts
                 if not tells_of_the_change and 2 * len(old & senses.topics(line.text)) >= len(old) > 0:
-                    return True
-        return False
+                    gone |= old
+        return gone

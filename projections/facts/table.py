@@ -2,6 +2,7 @@
 
 import heapq
 import json
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -123,12 +124,14 @@ def related(fold: Fold, text: str) -> list[Fact]:
     """The current keyed facts that share most words with `text`."""
     newest = rows(fold, "key IS NOT NULL AND valid_to IS NULL ORDER BY stated DESC, id LIMIT 2000")
     words = set(terms(text))
-
-    def overlap(row: Row) -> float:
-        own = set(terms(f"{row.key} {row.text}"))
-        return len(own & words) / (len(own) + 2)
-
+    overlap = partial(bearing, words=words)
     return [row.fact() for row in heapq.nlargest(_MOST_RELATED, filter(overlap, newest), key=overlap)]
+
+
+def bearing(row: Row, words: set[str]) -> float:
+    """How much of the fact those terms cover."""
+    own = set(terms(f"{row.key or ''} {row.text}"))
+    return len(own & words) / (len(own) + 2)
 
 
 def count(fold: Fold, *, current: bool = False) -> int:

@@ -21,6 +21,12 @@ _QUANTITY = re.compile(
     re.I,
 )
 """Not names: "2.5k", "3-year" and "40/month", which are checked by their numbers, and "a.m."."""
+_TIMES = re.compile(r"(?<=\d:\d\d)[~-](?=\d\d?:\d\d)")
+"""Between two times of day, which are two numbers and no name."""
+_UNIT_BEFORE = re.compile(r'(?:[$€£¥₩]|\b(?:from|to)(?= )|(?<=")[a-z_]{1,30}(?=":))(?=(?:":)? ?$)')
+_UNIT_AFTER = re.compile(r" ?([가-힣]|[a-z]{1,30}\b)")
+_UNCOUNTING = re.compile(r"one|once|single|both|couple|pair|first|second|third|\w+th|[^a-z].*", re.I)
+"""Words that prose uses without counting anything, and scripts in which a numeral is also a syllable of other words."""
 _CLAUSE_END = re.compile(r"[,;\n(){}]|\. | and | but ")
 _DIRECTION = re.compile(r"\b(from|to)\W{1,2}$")
 _SMALL_DIGITS = 3
@@ -61,6 +67,10 @@ class Evidence:
     def labels(self) -> Labels:
         return _labels(self.text)
 
+    @cached_property
+    def units(self) -> Labels:
+        return _units(self.text)
+
     def speaks_of(self, value: str, text: str) -> bool:
         """Whether this has that value of `text` by more than chance. A small number must count the same thing."""
         if self._today and any(
@@ -91,7 +101,7 @@ def lacking(text: str, evidence: str, days: Iterable[str] = ()) -> set[str]:
 
 def missing(text: str, evidence: Sequence[Evidence]) -> set[str]:
     """The dates, identifiers and numbers of `text` that none of the evidence has, in any form."""
-    found = set()
+    found, text = set(), _TIMES.sub(" ", text)
     for each in dates.named(text):
         written = text[each.start : each.end]
         if not any(source.has(written) for source in evidence) and not _dated(each, evidence):
@@ -143,7 +153,57 @@ def swapped(text: str, evidence: Sequence[Evidence]) -> bool:
         return bool(true[value]) and own.isdisjoint(true[value]) and not own.isdisjoint(true[other])
 
     takes = {value: {other for other in claimed if misplaced(value, other)} for value in claimed}
-    return any(takes[other] for others in takes.values() for other in others)
+    return any(takes[other] for others in takes.values() for other in others) or _takes_a_unit(text, claimed, evidence)
+
+
+def _takes_a_unit(text: str, claimed: Labels, evidence: Sequence[Evidence]) -> bool:
+    """One number has the unit of another, which has lost it. This holds where the two share their other words."""
+    units = _units(text)
+    true = {value: {unit for source in evidence for unit in source.units.get(value, ())} for value in units}
+    # A word may stand further off and still belong to it, as in "18 blue vases". A sign may not.
+    near = {value: {word for word in claimed.get(value, ()) if len(word) > 1} for value in units}
+    return any(
+        true[value] and (units[value] - true[value]) & (true[other] - units[other] - near[other])
+        for value in units
+        for other in units
+        if units[other] - true[other]
+    )
+
+
+def miscounted(text: str, cited: Sequence[Evidence], shown: Sequence[Evidence]) -> bool:
+    """It spells out a number of something that the `cited` texts count, and nothing `shown` counts it so."""
+    for number in numbers.spelt(text):
+        if _UNCOUNTING.fullmatch(text[number.start : number.end]):
+            continue
+        value, counted = _value(number), _unit_after(text, number)
+        if (
+            any(counted & units for source in cited for units in source.units.values())
+            and not any(value in source.values for source in cited)
+            and not any(counted & source.labels.get(value, set()) for source in shown)
+        ):
+            return True
+    return False
+
+
+def _units(text: str) -> Labels:
+    """What stands right by each value: a currency, "from" or "to", a JSON key, or the word after it."""
+    units: Labels = defaultdict(set)
+    for number in (*numbers.written(text), *numbers.spelt(text)):
+        before = _UNIT_BEFORE.findall(text[max(number.start - _LABEL_CHARACTERS, 0) : number.start])
+        for value in number.values:
+            units[value] |= {(terms(each) or [each])[-1] for each in before} | _unit_after(text, number)
+    return units
+
+
+def _unit_after(text: str, number: numbers.Number) -> set[str]:
+    if text[number.end - 1] == "%":
+        return {"%"}
+    found = _UNIT_AFTER.match(text, number.end)
+    return set(terms(found[1])) if found else set()
+
+
+def _value(number: numbers.Number) -> str:
+    return max(number.values, key=lambda value: (len(value), value))
 
 
 def _labels(text: str) -> Labels:
@@ -155,5 +215,5 @@ def _labels(text: str) -> Labels:
         before = _CLAUSE_END.split(before[-_LABEL_CHARACTERS:])[-1]
         after = _CLAUSE_END.split(after[:_LABEL_CHARACTERS])[0]
         words = {*terms(before)[-_LABEL_WORDS:], *terms(after)[:_LABEL_WORDS], *_DIRECTION.findall(before)}
-        labels[max(number.values, key=lambda value: (len(value), value))] |= words
+        labels[_value(number)] |= words
     return labels

@@ -137,7 +137,7 @@ class Findings:
         share = overlap(text, event.text)
         own_words = share >= _OWN_WORDS if fact.kind in table.STANDING else share > 0
         # An update takes its subject from what it replaces: "make it 2,500" says nothing of a budget.
-        follows = any(overlap(text, each.text) >= _OWN_WORDS for each in old)
+        follows = any(overlap(text, f"{each.text}\n{event.text}") >= _OWN_WORDS for each in old)
         quoted = _quotes(fact.quote, event)
         sure = quoted and (own_words or follows)
         if not sure and not (old and (quoted or share)):

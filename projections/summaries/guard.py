@@ -68,7 +68,8 @@ def grounded(text: str, cited: list[Shown], shown: Mapping[int, Shown]) -> Groun
         return found[0] if right else ""
 
     text = _RESOLVED_DATE.sub(if_right, text)
-    if absent and missing():
+    everything = [each.evidence for each in shown.values()]
+    if (absent and missing()) or evidence.miscounted(text, [each.evidence for each in cited], everything):
         return "brings in identifiers or numbers that its sources lack"
     if evidence.swapped(text, [each.evidence for each in cited]):
         return "gives its numbers to the wrong things"

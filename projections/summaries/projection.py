@@ -182,12 +182,19 @@ class Summaries(Projection):
             self._settle(fold, session)
         for session, track in changes.tracks.items():
             self._note_open(fold, session, track.open)
-        for level in rollups.SETTLED_AFTER:
+        for level in ("day", "week"):
             for key in sorted(key for each, key in changes.periods if each == level):
                 rollups.update(fold, level, key)
                 changes.periods.add((tree.ABOVE.get(level, ""), tree.parent_of(level, key)))
                 fold.touched.add(SCOPE_SESSION)
+
+    def after_flush(self, fold: Fold) -> None:
+        """The project depends on which facts have ended, and a change of the facts touches the scope's session."""
+        changed = ("project", "project") in _changes(fold).periods
         fold.cache.clear()
+        if changed or (SCOPE_SESSION in fold.touched and rollups.awaits_endings(fold)):
+            rollups.update(fold, "project", "project")
+            fold.touched.add(SCOPE_SESSION)
 
     def _note_open(self, fold: Fold, session: str, chunk: Open | None) -> None:
         if chunk:

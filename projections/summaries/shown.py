@@ -20,6 +20,7 @@ from memfold.projections.summaries.evidence import Evidence
 from memfold.projections.summaries.lines import Line
 from memfold.projections.text import voice
 from memfold.projections.text.prose import one_line
+from memfold.projections.text.terms import terms
 
 _DUMP_LINES = 12
 _DUMP_TOKENS = 80
@@ -27,6 +28,8 @@ _DUMP_TOKENS = 80
 _REMINDER = "system-reminder"
 """A harness adds this to the end of a result. Any other tag there may be the tool's own data."""
 _MOST_HOLDING, _MOST_ENDED, _MOST_TODOS, _MOST_CANDIDATES = 30, 10, 15, 20
+_MOST_PLAIN = 12
+"""Of what holds and binds nobody. Those that share most words with the chunk are the ones that it may end."""
 _STATEMENT_CHARACTERS = 200
 
 Part = Literal["session", "known", "todo", "event", "candidate"]
@@ -119,7 +122,12 @@ def known(fold: Fold, events: list[Event], about: str) -> list[Shown]:
     # What a candidate has ended holds again if the model rejects that, so the model must be able to end it itself.
     since = min((event.time for event in events), default=times.NEVER)
     ended = table.rows(fold, "valid_to >= ? AND seq <= ? ORDER BY valid_to, id LIMIT ?", since, last, _MOST_ENDED)
-    rows = {row.id: row for row in earlier(table.holding(fold))[:_MOST_HOLDING] + earlier(related + ended)}
+    holding, words = earlier(table.holding(fold)), set(terms(about))
+    plain = [row for row in holding if not row.pinned and row.kind not in table.STANDING]
+    plain.sort(key=lambda row: -table.bearing(row, words))
+    left_out = {row.id for row in plain[_MOST_PLAIN:]}
+    holding = [row for row in holding if row.id not in left_out][:_MOST_HOLDING]
+    rows = {row.id: row for row in holding + earlier(related + ended)}
     return [_of_fact(fold, row) for row in rows.values()]
 
 
@@ -134,6 +142,16 @@ def _of_fact(fold: Fold, row: table.Row) -> Shown:
         key=row.key or "",
         statements=tuple(naming.statement_ids(fold, row.id)),
     )
+
+
+def ended(fold: Fold, found: list[table.Row]) -> list[str]:
+    """Rows for the project's prompt. They have no numbers, so no line can rest on them."""
+    listed = [
+        f"- (until {times.local_day(row.valid_to, fold.policy.timezone)}) {one_line(row.text, _STATEMENT_CHARACTERS)}"
+        for row in found
+        if row.valid_to is not None
+    ]
+    return ["# No longer true: leave these out, and keep the rest of a line that has one", *listed] if listed else []
 
 
 def todos(found: list[Line]) -> list[Shown]:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from memfold.engine.fold.projection import Boundary, Fold, Work
 from memfold.engine.model.request import Ask, Overflow, Rejected, Request, strict_schema
+from memfold.projections.facts import table
 from memfold.projections.facts.status import Status
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import chunks, guard, lines, rollups, shown, tree
@@ -69,9 +70,12 @@ def _prepare_period(fold: Fold, job: RollupJob) -> Work:
     status = Status(fold)
     holding = [line for line in pool if not status.ended(line)]
     # A day or a week is history, and keeps what has ended since. The project is the present.
-    pool = holding if job.level == "project" else pool
+    ended = []
+    if job.level == "project":
+        pool = [line for line in pool if line in holding or status.partly_ended(line)]
+        ended = shown.ended(fold, rollups.ended(fold, upto=table.present(fold)))
     rules = [line for line in lines.binding(lines.select(holding, job.ceiling)) if line.section == "constraints"]
-    return Work(lambda ask: _recordable(Summarised(_condense(job, pool, rules, ask))))
+    return Work(lambda ask: _recordable(Summarised(_condense(job, pool, rules, ended, ask))))
 
 
 def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
@@ -160,13 +164,14 @@ def _judge(job: ChunkJob, before: list[Line], numbered: dict[int, Shown], answer
     return Summarised(chunk, session, findings.statements)
 
 
-def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ask: Ask) -> list[Line]:
+def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ended: list[str], ask: Ask) -> list[Line]:
     """An answer must not lose those of the `rules` that are in the pool."""
     if not pool:
         return []
     numbered = dict(enumerate(map(shown.of_line, pool), 1))
     rows = [f"Period: {job.level} {job.key}. Limit: {job.ceiling // 3} words."]
     rows += [f"[{number}] {line.day} {line.section}: {line.text}" for number, line in enumerate(pool, 1)]
+    rows += ended
 
     def judge(answer: _RollupAnswer) -> list[Line]:
         found = guard.checked(answer.lines, numbered, job.ceiling)
@@ -178,7 +183,8 @@ def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ask: Ask) -> 
         if len(pool) < 8:
             raise
     half = len(pool) // 2
-    return lines.select(_condense(job, pool[:half], rules, ask) + _condense(job, pool[half:], rules, ask), job.ceiling)
+    halves = [_condense(job, part, rules, ended, ask) for part in (pool[:half], pool[half:])]
+    return lines.select(halves[0] + halves[1], job.ceiling)
 
 
 def _converse(
