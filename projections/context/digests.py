@@ -28,6 +28,7 @@ def front_at(fold: Fold, session: str, seq: int = times.NEVER) -> Front:
 
 def scope_at(fold: Fold, published: History, known_by: int = times.NEVER) -> ScopeDigest:
     held, ended = holds.current(fold, known_by), holds.lately_ended(fold)
+    ended += filter(Status(fold).ended, history.retired(fold, published))
     return ScopeDigest(
         history=published,
         holds=tuple(map(history.bare, held)),

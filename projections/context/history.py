@@ -82,6 +82,14 @@ def since(archive: Archive, scope_id: int, time: int) -> History:
     return _for_readers(_entries(archive, scope_id, time), -NEVER)
 
 
+def retired(fold: Fold, published: History) -> list[Line]:
+    """The model's lines that have left it, with their sources. A session that began earlier still has them."""
+    ends = [entry.until for entry in published.entries if entry.line.written and entry.until < NEVER]
+    found = _entries(fold.archive, fold.scope_id, min(ends)) if ends else []
+    current = {entry.line.text for entry in found if entry.until == NEVER}
+    return [entry.line for entry in found if entry.line.written and entry.line.text not in current]
+
+
 def forget(archive: Archive, scope_id: int, since: int, tainted: Callable[[Line], bool]) -> None:
     """Delete such lines, of those that were still published at that log time."""
     gone = [_item(entry).key for entry in _entries(archive, scope_id, since) if tainted(entry.line)]
