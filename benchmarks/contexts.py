@@ -7,7 +7,7 @@ import redis
 from corpus import Data, fresh, main
 
 from memfold.embedded.server import socket_path
-from memfold.projections.text.prose import spoken
+from memfold.projections.text.voice import spoken
 
 
 def faults(y, context: list[dict], history: list[dict], budget: int) -> Counter:

@@ -1,12 +1,13 @@
 """What passes between a worker and its readers. An agent's process loads these, and none of the projections."""
 
 from datetime import datetime
+from functools import cached_property
 
 from msgspec import Struct, field, structs
 
 from memfold.engine.events import Source
 from memfold.engine.times import NEVER
-from memfold.projections.summaries.lines import Line
+from memfold.projections.summaries.lines import BINDING, Line
 
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
 MOST_NAMED = 1000
@@ -21,6 +22,8 @@ class Hit(Struct, frozen=True):
     sources: list[Source]
     at: datetime
     fact: str | None = None
+    reference: str = ""
+    """By which a context finds it again. It holds none of its text."""
 
 
 class Query(Struct, frozen=True):
@@ -93,7 +96,7 @@ class Front(Struct, frozen=True, array_like=True):
 
 
 class Published(Struct, frozen=True, array_like=True):
-    """A line of the scope's briefing, in the `place` "project" or "days", between two log times."""
+    """A line of the scope's briefing, in the `place` "holds", "project" or "days", between two log times."""
 
     place: str
     line: Line
@@ -113,7 +116,7 @@ class History(Struct, frozen=True, array_like=True):
         return tuple(each.line for each in self.entries if each.place == place and each.since < time <= each.until)
 
 
-class ScopeDigest(Struct, frozen=True, array_like=True):
+class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
     """Format 1 had a `front` and `rules` in place of the rest."""
 
     front: Front = field(default_factory=Front)
@@ -121,21 +124,42 @@ class ScopeDigest(Struct, frozen=True, array_like=True):
     history: History | None = None
     holds: tuple[Line, ...] = ()
     more_rules: int = 0
-    ended: tuple[Line, ...] = ()
+    ended: tuple[Published, ...] = ()
+    timezone: str = "UTC"
+    erasures: int = 0
 
-    def front_of(self, session: str, own: Front | None, visit: int | None) -> Front:
-        """The summaries are as they were when the session began or resumed, at `visit`. What holds is as it is now."""
+    @cached_property
+    def changed(self) -> int:
+        """The log time at which something last began or ceased to hold."""
+        return max([0, *(line.logged for line in self.holds), *(each.until for each in self.ended)])
+
+    @cached_property
+    def _fronts(self) -> dict[tuple[object, ...], Front]:
+        return {}
+
+    def holding(self, time: int) -> tuple[Line, ...]:
+        """What held at that log time, the most binding first."""
+        found = [line for line in self.holds if line.logged <= time]
+        found += [each.line for each in self.ended if each.since <= time < each.until]
+        return tuple(sorted(found, key=lambda line: (line.section not in BINDING, -line.weight, -line.time, line.text)))
+
+    def front_of(self, session: str, own: Front | None, visit: int | None, time: int) -> Front:
+        """What held at `time`, and the summaries as they were when the session began or resumed, at `visit`."""
         if self.history is None:
             rules = tuple(Line("constraints", rule, (Source("", ""),)) for rule in self.rules)
-            return structs.replace(own or self.front, holds=rules)
-        over = {line.text for line in self.ended} - {line.text for line in self.holds}
+            return structs.replace(own or self.front, holds=rules + self.holds)
+        if (key := (session, id(own), visit, time)) in self._fronts:
+            return self._fronts[key]
+        holds, ended = self.holding(time), [each.line for each in self.ended if each.until <= time]
+        over = {line.text for line in ended} - {line.text for line in holds}
         project, days = (
             tuple(line for line in self.history.at(visit, place) if line.text not in over)
             for place in ("project", "days")
         )
         summary = tuple(line for line in (own.summary if own else ()) if line.text not in over)
-        ended = tuple(line.text for line in self.ended if line.text in over and line.sources[0].session == session)
-        return Front(project, days, summary, self.holds, self.more_rules, ended)
+        own_ended = tuple(line.text for line in ended if line.text in over and line.sources[0].session == session)
+        self._fronts[key] = Front(project, days, summary, holds, self.more_rules, own_ended)
+        return self._fronts[key]
 
 
 class Past(Struct, frozen=True):

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import redis
+import structlog
 from hypothesis import settings as hypothesis_settings
 from support import Clock, RunningWorker
 from support.model import FakeModel
@@ -18,6 +20,8 @@ from memfold.engine.settings import CLIENT_SETTINGS
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis_settings.load_profile("seeded")
+# A worker in this process must not write into the output of a command that a test is running.
+structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
 
 
 @pytest.fixture(autouse=True)

@@ -236,7 +236,7 @@ def test_time_travel_gives_what_a_caught_up_engine_gave(open_memory, model, url,
     for number, message in enumerate([SYSTEM, *conversation(25), call("x"), result("x", "big " * 5000)]):
         session.append(message, id=str(number))
         memory.sync()
-        then[str(number)] = [session.context(budget).messages for budget in (900, 9000)]
+        then[str(number)] = [session.context(budget, peek=budget > 900).messages for budget in (900, 9000)]
     session.extend(conversation(300, seed=2))
     memory.sync()
     for id in list(then)[::3]:

@@ -74,6 +74,9 @@ def test_a_word_that_the_model_passed_from_session_to_session_goes(open_memory, 
     model.answer, memory = gossip, open_memory(model="m")
     summarise(memory, "A", user("The vendor codename is Zqcanary"))
     summarise(memory, "B", user("The vendor ships from the northern warehouse"))
+    for fact in memory.facts():
+        if "Zqcanary" in fact.text:  # So that C's prompt has the word only at second hand.
+            memory.withdraw(fact)
     summarise(memory, "C", user("Please count the pallets in our warehouse"))
     assert "zqcanary" in memory.facts(key="warehouse")[0].text
     assert "zqcanary" in memory.session("C").summary().text

@@ -72,7 +72,7 @@ def test_the_delay_from_expiry_to_deletion_shows(open_memory, clock):
     memory = open_memory(metrics_port=(port := free_port()))
     memory.remember("This lasts 90 days.", importance=0)
     memory.sync()
-    assert values(port, "expiry_delay_seconds") == [0]
+    eventually(lambda: values(port, "expiry_delay_seconds") == [0])
     with memory.worker.shard.main.lock:  # Expiries are collected on the hour, which this may pass.
         clock.skip(days=90, hours=0.5)
         assert values(port, "expiry_delay_seconds") == [pytest.approx(1800, abs=120)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-import msgspec
+from msgspec.structs import replace
 
 from memfold.engine import codec, times
 from memfold.engine.fold.projection import Fold
@@ -12,6 +12,7 @@ from memfold.projections.facts import holds
 from memfold.projections.facts.status import Status
 from memfold.projections.results import Front, History, ScopeDigest
 from memfold.projections.summaries import outline
+from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import told_by_model
 from memfold.projections.work_state import projection as work_state
 from memfold.projections.work_state.timeline import Base
@@ -28,19 +29,25 @@ def front_at(fold: Fold, session: str, seq: int = times.NEVER) -> Front:
 
 def scope_at(fold: Fold, published: History, known_by: int = times.NEVER) -> ScopeDigest:
     held, ended = holds.current(fold, known_by), holds.lately_ended(fold)
-    ended += filter(Status(fold).ended, history.retired(fold, published))
+    ended += map(holds.long_ended, filter(Status(fold).ended, history.retired(fold, published)))
     return ScopeDigest(
         history=published,
-        holds=tuple(map(history.bare, held)),
+        holds=tuple(map(_held, held)),
         more_rules=briefing.rules_beyond(fold, held, known_by),
-        ended=tuple(map(history.bare, ended)),
+        ended=tuple(replace(each, line=_held(each.line)) for each in ended if each.since <= known_by),
+        timezone=fold.policy.timezone,
+        erasures=fold.archive.scope(fold.scope_id).erasures,
     )
+
+
+def _held(line: Line) -> Line:
+    return replace(history.bare(line), origin=line.origin, logged=line.logged)
 
 
 def with_policy(fold: Fold, base: Base) -> bytes:
     """A reader folds by the worker's settings. It has no use for the prompts."""
     tuning = {name: value for name, value in fold.policy.tuning.items() if not name.endswith("_prompt")}
-    return codec.freeze(msgspec.structs.replace(base, policy=msgspec.structs.replace(fold.policy, tuning=tuning)))
+    return codec.freeze(replace(base, policy=replace(fold.policy, tuning=tuning)))
 
 
 class Digests:

@@ -1,26 +1,31 @@
 """What Redis held of a session just after one event, made anew from the archive and the views."""
 
+from itertools import takewhile
+
 from memfold.engine import times
 from memfold.engine.events import Record
 from memfold.engine.fold.projection import Fold
 from memfold.engine.redis.log import encode, make_entry
 from memfold.projections.context import digests, history
+from memfold.projections.context.shown import SHOWN
 from memfold.projections.results import Past
 from memfold.projections.work_state import projection as work_state
 
 
 def after(fold: Fold, target: Record) -> Past:
-    """It sets `fold.now` back to the event's log time."""
+    """It sets `fold.now` back to the event's log time, or to that of the last context that was made after it."""
     archive, session, entries, system = fold.archive, target.session, [], None
+    later = archive.read(fold.scope_id, session, target.position + 1)
+    last = [target, *takewhile(lambda record: record.kind == SHOWN, later)][-1]
     base = work_state.base_at(fold, session, target.position + 1 - fold.policy.stream_events)
-    for record in archive.read(fold.scope_id, session, base.mark.position, target.position + 1):
+    for record in archive.read(fold.scope_id, session, base.mark.position, last.position + 1):
         entry = make_entry(record.id, record.kind, record.time, record.open().data, record.payload, fold.policy)
         entries.append((record.logged, encode(entry)))
     if base.system is not None and (prompt := archive.at(fold.scope_id, session, base.system)):
         system = (prompt.position, prompt.payload)
     # A caught-up engine has also done the model work that the event set off, which is logged before the next one.
-    following = archive.at(fold.scope_id, session, target.position + 1)
+    following = archive.at(fold.scope_id, session, last.position + 1)
     front = digests.front_at(fold, session, following.seq if following else times.NEVER)
-    fold.now, since = target.logged, (base.timeline and base.timeline.visit) or entries[0][0]
-    scope = digests.scope_at(fold, history.since(archive, fold.scope_id, since), target.logged)
+    fold.now, since = last.logged, (base.timeline and base.timeline.visit) or entries[0][0]
+    scope = digests.scope_at(fold, history.since(archive, fold.scope_id, since), last.logged)
     return Past(digests.with_policy(fold, base), entries, system, front, scope, (target.seq, target.logged))

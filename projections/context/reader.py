@@ -2,20 +2,24 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from memfold.engine import codec, secrets
 from memfold.engine.errors import Unavailable
-from memfold.engine.events import Scope
+from memfold.engine.events import SCOPE_SESSION, Scope, fingerprint
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import Op, script
+from memfold.engine.redis.log import Draft
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter
-from memfold.projections.context.assembly import Context, assemble
+from memfold.projections.context.assembly import Assembly, Context, Known, Recalled
+from memfold.projections.context.shown import SHOWN, Shown
 from memfold.projections.context.turns import OutOfReach
 from memfold.projections.context.window import Window
+from memfold.projections.facts import unfolded
 from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
 from memfold.projections.work_state.timeline import Base, Mark
 
@@ -26,6 +30,13 @@ RECALLED = 40
 _FIRST_REACH = 1.0
 """How many budgets' worth of events a new reader fetches, before the newest base. Too few cost a second read."""
 _FURTHER = 4
+_MOST_RECORDS = 8
+"""For one turn. Further queries about it are answered and not logged, or they would push it out of the stream."""
+_MOST_OPENED = 1000
+
+
+def _hash(query: str) -> str:
+    return fingerprint(query, size=4).hex()
 
 
 class Reader:
@@ -34,6 +45,7 @@ class Reader:
     def __init__(self, shard: keys.ShardKeys, scope: Scope, session: str, policy: Policy, count: Counter) -> None:
         prefix, self._session, self._policy, self._count = shard.session(scope, session), session, policy, count
         names = (*keys.session_keys(prefix), shard.scope(scope), shard.seen, shard.owner, shard.state, shard.roster)
+        names += (keys.session_keys(shard.session(scope, SCOPE_SESSION))[1],)
         self._keys = [name.encode() for name in names]
         places = [(*keys.roster_place(each), keys.seen_bits(each)) for each in (prefix, shard.scope(scope))]
         self._places = json.dumps(places).encode()
@@ -41,36 +53,42 @@ class Reader:
         self._window = Window(session, Base(), policy, count)
         self._scope = ScopeDigest()
         self._front: Front | None = None
+        self._opened: dict[str, Hit | None] = {}
 
     @property
     def history_tokens(self) -> int:
         """About what the whole session would cost."""
         return self._window.timeline.end.offset
 
-    def context(self, ask: Asker, budget: int, query: str | None) -> Op[Context]:
-        hits: list[Hit] = []
-        missing: list[str] = []
-        if query is not None:
-            try:
-                hits = yield from ask("recall", Query(query, RECALLED, publish=True), list[Hit])
-            except Unavailable:  # A context is still useful with no worker.
-                missing.append("recall")
-        reach = max(int(budget * _FIRST_REACH), 1)
+    def context(self, ask: Asker, budget: int, query: str | None) -> Op[tuple[Context, Draft | None]]:
+        """With the event to log if the context is sent to a model."""
+        reach, missing = max(int(budget * _FIRST_REACH), 1), list[str]()
+        recalled: Recalled | None = None
         while True:
             try:
-                context = yield from self._context(ask, budget, query, hits, reach)
+                lag = yield from self._refresh(ask, reach)
+                self._window.check_reach()
+                if query is not None and not (recalled or missing or self._window.has_recalled(_hash(query))):
+                    try:
+                        recalled = yield from self._recall(ask, Query(query, RECALLED, publish=True))
+                        continue  # The worker has published what it was still folding.
+                    except Unavailable:  # A context is still useful with no worker.
+                        missing.append("recall")
+                if not (yield from self._reopen(self._window, None if missing else ask, budget)):
+                    missing = ["recall"]
+                yield from self._fill(self._window, ask, budget)
+                made = Assembly(self._window, budget, Known(self._scope, self._front, self._opened), recalled)
+                context = made.context(self._window.own_among(lag))
             except OutOfReach:
                 reach *= _FURTHER
                 self._known[1] = b""  # With no last entry, the stream is read anew.
             else:
-                return msgspec.structs.replace(context, incomplete=missing) if missing else context
+                return msgspec.structs.replace(context, incomplete=missing), self._draft(made.shown)
 
-    def _context(self, ask: Asker, budget: int, query: str | None, hits: list[Hit], reach: int) -> Op[Context]:
-        lag = yield from self._refresh(ask, reach)
-        self._window.check_reach()
-        yield from self._fill(self._window, ask, budget)
-        front = self._scope.front_of(self._session, self._front, self._window.timeline.visit)
-        return assemble(self._window, budget, front, query is not None, hits, lag)
+    def _draft(self, shown: Shown | None) -> Draft | None:
+        if not shown or len((turn := self._window.turns[-1]).records) >= _MOST_RECORDS:
+            return None
+        return Draft(SHOWN, msgspec.to_builtins(shown), time=turn.said[0].shown.time)
 
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
@@ -79,10 +97,30 @@ class Reader:
             window.add(packed, logged)
         if past.system:
             window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
-        hits = [] if query is None else (yield from ask("recall", Query(query, RECALLED, upto=past.upto), list[Hit]))
+        self._opened, recalled = {}, None
+        if query is not None and not window.has_recalled(_hash(query), newest_too=True):
+            recalled = yield from self._recall(ask, Query(query, RECALLED, upto=past.upto))
+        yield from self._reopen(window, ask, budget)
         yield from self._fill(window, ask, budget)
-        front = past.scope.front_of(self._session, past.front, window.timeline.visit)
-        return assemble(window, budget, front, query is not None, hits, 0)
+        return Assembly(window, budget, Known(past.scope, past.front, self._opened), recalled).context(0)
+
+    def _recall(self, ask: Asker, query: Query) -> Op[Recalled]:
+        hits: list[Hit] = yield from ask("recall", query, list[Hit])
+        self._opened |= {hit.reference: hit for hit in hits}
+        return Recalled(_hash(query.query), hits)
+
+    def _reopen(self, window: Window, ask: Asker | None, budget: int) -> Op[bool]:
+        """Get the text of what was recalled before. False if some is missing for want of a worker."""
+        wanted = [each for turn in window.noted(budget) if turn.shown for each in turn.shown.hits]
+        if len(self._opened) > len(wanted) + _MOST_OPENED:
+            self._opened = {each: self._opened[each] for each in wanted if each in self._opened}
+            window.notes.clear()
+        if unknown := [each for each in wanted if each not in self._opened]:
+            with suppress(Unavailable):
+                if ask:
+                    hits = yield from ask("reopen", {"references": unknown}, list[Hit | None])
+                    self._opened |= zip(unknown, hits, strict=True)
+        return all(each in self._opened for each in unknown)
 
     def _fill(self, window: Window, ask: Asker, budget: int) -> Op[None]:
         """Fetch the bodies of large events: from Redis while they are hot, and then from the archive."""
@@ -116,7 +154,7 @@ class Reader:
             return (yield from self._refresh(ask, reach, restored + 1))
         lag, version, stamps, whole, digests, entries, recent, start = reply
         if digests:
-            floor, base, system, front, scope, _ = digests
+            floor, base, system, front, scope, _, remembered = digests
             if whole:
                 at_floor = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
                 self._window = Window(self._session, at_floor, self._policy, self._count, recent, start)
@@ -124,7 +162,11 @@ class Reader:
                 position, payload = msgspec.msgpack.decode(system)
                 if not self._window.system or self._window.system[0] < position:
                     self._window.offer_system(position, secrets.well_formed(codec.unpack(payload)))
-            self._scope = codec.thaw(scope, ScopeDigest) if scope else ScopeDigest()
+            erasures, self._scope = self._scope.erasures, codec.thaw(scope, ScopeDigest) if scope else ScopeDigest()
+            self._scope = unfolded.added(self._scope, remembered, self._window.policy) if remembered else self._scope
+            if whole or not scope or erasures != self._scope.erasures:
+                self._opened = {}
+                self._window.notes.clear()
             self._front = codec.thaw(front, Front) if front else None
         last = [b"", b""] if whole else self._known[1:3]
         for *last, packed in entries:

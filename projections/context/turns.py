@@ -1,20 +1,30 @@
 """Events grouped into turns that a provider accepts: every call with its result, and no result without its call."""
 
+from bisect import insort
 from functools import cached_property
 from itertools import islice
 from typing import Any
+
+import msgspec
 
 from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import previews
 from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten
 from memfold.engine.tokens import Counter, estimate
+from memfold.projections.context.shown import SHOWN, Shown
 from memfold.projections.context.slots import Slot
 
 Priced = tuple[list[Item], int]
 """Messages, and their cost in tokens."""
 
+NO_NOTE: Priced = ([], 0)
+
 _NO_RESULT = "[no result was recorded for this call]"
 _LATE_RESULT_REACH = 6
+
+
+def joined(*parts: Priced) -> Priced:
+    return [item for items, _ in parts for item in items], sum(price for _, price in parts)
 
 
 class OutOfReach(Exception):
@@ -27,6 +37,11 @@ class Turn:
     def __init__(self, slot: Slot, count: Counter, aside: bool = False) -> None:
         self.said, self.results, self.aside = [slot], list[Slot](), aside
         self.unanswered = [] if aside else [(call.id, slot.shown.data) for call in slot.shown.message.calls]
+        self.shown: Shown | None = None
+        """What the log says that memory added before it."""
+        self.records: list[Slot] = []
+        """The events that say so. The last one counts."""
+        self.changes = self.recalled = NO_NOTE
         self._count = count
         self._small: tuple[int, list[Item], int] | None = None
 
@@ -38,8 +53,18 @@ class Turn:
     def position(self) -> int:
         return self.said[0].shown.position
 
+    @property
+    def unlogged(self) -> int:
+        """The tokens of its notes that the timeline has not counted."""
+        counted = sum(slot.shown.data.get("tokens", 0) for slot in self.records)
+        return max(self.changes[1] + self.recalled[1] - counted, 0)
+
+    @property
+    def end(self) -> int:
+        return max(slot.end for slot in (self.slots[-1], *self.records[-1:])) + self.unlogged
+
     def changed(self) -> None:
-        self.__dict__.pop("full", None)
+        self.__dict__.pop("whole", None)
         self._small = None
 
     def _items(self, data_of: Any) -> list[Item]:
@@ -61,8 +86,13 @@ class Turn:
         whole = {id(s.shown.data): s.shown for s in self.slots} if self._count is estimate else {}
         return items, sum(whole[id(item)].tokens if id(item) in whole else cost(item, self._count) for item in items)
 
-    @cached_property
+    @property
     def full(self) -> Priced:
+        """Whole, and after its notes."""
+        return joined(self.changes, self.recalled, self.whole) if self.changes[1] or self.recalled[1] else self.whole
+
+    @cached_property
+    def whole(self) -> Priced:
         return self._priced(self._items(lambda slot: slot.shown.data if slot.body is None else slot.body))
 
     def small(self, room: int) -> Priced:
@@ -80,8 +110,8 @@ class Turn:
 
     def squeezed(self, tokens: int) -> Priced | None:
         """As much as fits in `tokens`, if its frame does."""
-        if self.full[1] <= tokens:
-            return self.full
+        if self.whole[1] <= tokens:
+            return self.whole
 
         def cut(slot: Slot) -> Any:
             data = slot.shown.data if slot.body is None else slot.body
@@ -123,9 +153,28 @@ class Turns(list[Turn]):
 
     def __init__(self, partial: bool = False) -> None:
         self._partial = partial
+        self.noted: list[Turn] = []
+        """Those that something was shown with."""
+
+    def note(self, turn: Turn, changes: Priced | None = None, recalled: Priced | None = None) -> None:
+        notes = (changes or turn.changes, recalled or turn.recalled)
+        if notes != (turn.changes, turn.recalled):
+            turn.changes, turn.recalled = notes
+            self.revision += turn is not self[-1]
+
+    def _add_shown(self, slot: Slot) -> None:
+        shown = msgspec.convert(slot.shown.data, Shown)
+        for turn in islice(reversed(self), _LATE_RESULT_REACH):
+            if turn.position == shown.turn:
+                if not turn.shown:
+                    insort(self.noted, turn, key=lambda each: each.position)
+                turn.shown = shown
+                turn.records.append(slot)
 
     def add(self, slot: Slot, count: Counter) -> None:
         message = slot.shown.message
+        if slot.shown.kind == SHOWN:
+            self._add_shown(slot)
         if message.role in ("", "system"):
             return
         if message.results and (caller := self._caller([result.id for result in message.results])):
@@ -138,6 +187,8 @@ class Turns(list[Turn]):
         else:
             if self._partial and message.results and sum(not each.aside for each in self) <= _LATE_RESULT_REACH:
                 self.lacks_call = True
+            if self and not self[-1].shown:  # Its notes were never logged, so no other process would show them.
+                self.note(self[-1], NO_NOTE, NO_NOTE)
             kind = _Edge if self._partial and not self else Turn
             self.append(turn := kind(slot, count, aside=message.role in ("tool", "record")))
         turn.changed()

@@ -10,8 +10,9 @@ from memfold.engine.formats.messages import Item
 from memfold.engine.redis.log import Entry, decode_entry
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter, estimate
+from memfold.projections.context.shown import SHOWN, Shown
 from memfold.projections.context.slots import Slot, Unplaced
-from memfold.projections.context.turns import OutOfReach, Turns
+from memfold.projections.context.turns import OutOfReach, Priced, Turn, Turns
 from memfold.projections.work_state.recent import RecentBases
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Base, Timeline
@@ -29,7 +30,7 @@ class Window:
     ) -> None:
         self.session, self.policy, self.count = session, base.policy or policy, count
         before = base.timeline or Timeline()
-        self.timeline = Timeline(copy.copy(base.mark), logged=before.logged, visit=before.visit)
+        self.timeline = Timeline(copy.copy(base.mark), logged=before.logged, visit=before.visit, shown=before.shown)
         self._recent = RecentBases.unpack(recent)
         if later := self._recent.newest(base.mark.position, start):
             base, self.timeline = later, (self._recent.newest(start, times.NEVER) or later).timeline or self.timeline
@@ -42,6 +43,8 @@ class Window:
         self.system: tuple[int, Item] | None = None
         """The newest system prompt, and its position."""
         self.memo: dict[Any, Any] = {}
+        self.notes: dict[Any, tuple[Any, Priced]] = {}
+        """Recalled hits as they are shown."""
         self._base, self._ahead = base.state, (-1, base.state)
         self._system_slot: Slot | None = None
         self._trimmed: list[Slot] = []
@@ -54,6 +57,36 @@ class Window:
     @property
     def _partial(self) -> bool:
         return self._start > self.floor
+
+    def noted(self, tokens: int) -> list[Turn]:
+        """The turns with notes that a context of `tokens` might show, and in any case the newest two."""
+        noted, since = self.turns.noted, self.timeline.end.offset - 2 * tokens
+        first = max(len(noted) - 2, 0)
+        while first and noted[first - 1].records[-1].end >= since:
+            first -= 1
+        return noted[first:]
+
+    def has_recalled(self, query: str, *, newest_too: bool = False) -> bool:
+        """Whether an earlier step of the user's latest turn has the hits of the query with this hash."""
+        for turn in reversed(self.turns):
+            if turn.shown and turn.shown.query == query and (newest_too or turn is not self.turns[-1]):
+                return True
+            if turn.said[0].shown.message.role == "user":
+                return False
+        if self._partial:
+            raise OutOfReach
+        return False
+
+    def in_this_visit(self, shown: Shown) -> bool:
+        return self.slots[shown.turn - self._start].shown.logged >= (self.timeline.visit or 0)
+
+    def own_among(self, last: int) -> int:
+        """How many of the last events are the session's own, and no record of what a context showed."""
+        return last - sum(slot.shown.kind == SHOWN for slot in self.slots[max(len(self.slots) - last, 0) :])
+
+    def events_before(self, position: int) -> int:
+        later = self.timeline.end.position - position
+        return position and position - self.timeline.shown + later - self.own_among(later)
 
     def check_reach(self) -> None:
         if self._partial and (self.turns.lacks_call or not self.turns):
@@ -83,6 +116,7 @@ class Window:
             for kept in self.slots:
                 self.turns.add(kept, self.count)
             self.memo.clear()
+            self.notes.clear()
             if len(self._trimmed) > self.policy.stream_events:
                 self._fold_trimmed()
 

@@ -1,24 +1,27 @@
 """What holds now, as lines: for a context, for the project summary and for the briefing."""
 
+from msgspec.structs import replace
+
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
 from memfold.projections.facts import table, todo_lines
-from memfold.projections.summaries import lines
+from memfold.projections.facts.unfolded import handles, held_line
+from memfold.projections.results import Published
 from memfold.projections.summaries.lines import Line
-from memfold.projections.text.prose import one_line
 
-_SECTIONS = {"rule": "constraints", "preference": "preferences", "decision": "decisions"}
-_CHARACTERS = 400
 _MOST_ENDED = 50
 
 
 def _line(fold: Fold, row: table.Row) -> Line:
-    section = _SECTIONS.get(row.kind, "facts")
-    if row.pinned and section not in lines.BINDING:
-        section = "constraints"
-    text = one_line(row.text, _CHARACTERS) + (" (uncertain)" if row.uncertain else "")
-    day = times.local_day(row.confirmed, fold.policy.timezone).isoformat()
-    return lines.line(section, text, row.fact().sources, row.confirmed, day, row.importance + row.pinned)
+    """It is `logged` when it began to hold."""
+    line = held_line(row.text, row.kind, bool(row.pinned), row.importance, row.confirmed, fold.policy.timezone)
+    return replace(
+        line,
+        text=line.text + " (uncertain)" * row.uncertain,
+        sources=tuple(row.fact().sources),
+        origin=handles(row.id, row.key),
+        logged=max(row.created, row.valid_from - times.SKEW),
+    )
 
 
 def current(fold: Fold, known_by: int = times.NEVER) -> list[Line]:
@@ -26,7 +29,13 @@ def current(fold: Fold, known_by: int = times.NEVER) -> list[Line]:
     return [_line(fold, row) for row in table.holding(fold, known_by)] + todo_lines.still_open(fold, known_by)
 
 
-def lately_ended(fold: Fold) -> list[Line]:
+def lately_ended(fold: Fold) -> list[Published]:
     where = "valid_to <= ? AND +expires > ? AND kind != 'artifact' ORDER BY valid_to DESC, id LIMIT ?"
     rows = table.rows(fold, where, table.present(fold), fold.now, _MOST_ENDED)
-    return [_line(fold, row) for row in rows] + todo_lines.finished(fold)
+    found = [Published("holds", line := _line(fold, row), line.logged, row.valid_to or 0) for row in rows]
+    return found + [long_ended(line) for line in todo_lines.finished(fold)]
+
+
+def long_ended(line: Line) -> Published:
+    """For a line of which it is not known when it ended. No front may show it."""
+    return Published("holds", line, 0, 0)

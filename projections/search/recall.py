@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
@@ -15,7 +16,7 @@ from memfold.engine.secrets import masked
 from memfold.engine.times import DAY, NEVER
 from memfold.projections.facts import table as facts
 from memfold.projections.results import Hit, Query
-from memfold.projections.search import index
+from memfold.projections.search import index, opening
 from memfold.projections.search import projection as search
 from memfold.projections.summaries import tree
 from memfold.projections.text import periods
@@ -54,7 +55,7 @@ class Recall:
         for document in self._ranked():
             for hit in self._open(document):
                 if exact and any(name in hit.text.lower() for name in exact):
-                    hit = Hit(hit.text, hit.kind, hit.score * _EXACT, hit.sources, hit.at, hit.fact)
+                    hit = replace(hit, score=hit.score * _EXACT)
                 found.setdefault(hit.fact or f"{hit.kind} {document.name} {document.position}", hit)
             if len(found) >= query.limit + (30 if exact else 0):
                 break
@@ -173,14 +174,14 @@ class Recall:
         return {(source.session, at) for source, at in self._archive.positions(self._fold.scope_id, sources).items()}
 
     def _open(self, document: _Document) -> Iterator[Hit]:
-        fold, query, score, at = self._fold, self._query, document.score, times.moment(document.time)
+        fold, query, score = self._fold, self._query, document.score
         lane = index.lane_of(document.id)
         if lane == index.EVENTS:
             for record in self._archive.read(fold.scope_id, document.name, document.position, document.position + 1):
                 event = masked(record, fold.policy)
                 wanted = record.seq <= query.upto[0] and query.since <= event.time <= query.until
                 if wanted and search.expiry(event, fold.policy) > self._now and (text := search.text_of(event)):
-                    yield Hit(self._passage(text, event.id), "event", score, [event.source], event.at)
+                    yield opening.of_event(event, *self._passage(text), score)
         elif lane == index.SUMMARIES:
             node = tree.load(fold, "chunk", document.name, self._now)
             if (
@@ -192,8 +193,8 @@ class Recall:
             ):
                 words = set(self._words)
                 best = heapq.nlargest(3, node.lines, key=lambda line: len(words.intersection(terms(line.text))))
-                sources = list(dict.fromkeys(source for line in best for source in line.sources))
-                yield Hit(search.summary_text(best), "summary", score, sources, at)
+                first = self._archive.at(fold.scope_id, node.span.session, node.span.start)
+                yield opening.of_summary(first.seq if first else 0, best, document.time, score)
         else:
             until = min(query.until, facts.present(fold))
             for row in facts.rows(fold, "id = ?", document.name):
@@ -209,12 +210,12 @@ class Recall:
                         query.kind in (None, fact.kind) and query.session in sessions and held.created <= query.upto[1]
                     )
                     if current and wanted and held.expires > self._now:
-                        yield Hit(fact.text, fact.kind, score, fact.sources, fact.valid_from, fact.id)
+                        yield opening.of_fact(held, score)
 
-    def _passage(self, text: str, reference: str) -> str:
+    def _passage(self, text: str) -> tuple[int, int]:
         """Of a long text, the part with most of the question's words."""
         if len(text) <= _LONGEST_HIT:
-            return text
+            return 0, len(text)
         words, size = set(self._words), _LONGEST_HIT // 4
         start = max(range(0, len(text), size // 2), key=lambda at: len(words.intersection(terms(text[at : at + size]))))
-        return f"[part of event {reference}] {text[start : start + size]}"
+        return start, start + size

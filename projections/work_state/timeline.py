@@ -7,6 +7,7 @@ from memfold.engine.events import RETAINED, Event
 from memfold.engine.formats import previews
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
+from memfold.projections.context.shown import SHOWN
 from memfold.projections.settings import tuning
 from memfold.projections.work_state.state import WorkState
 
@@ -44,6 +45,8 @@ class Timeline(Struct, array_like=True):
     logged: int | None = None
     visit: int | None = None
     """The log time of the first event, or of the first after a pause in which any prompt cache has expired."""
+    shown: int = 0
+    """How many of the events say what a context showed."""
 
     @property
     def floor(self) -> Mark:
@@ -66,14 +69,16 @@ class Timeline(Struct, array_like=True):
         end, role, age = self.end, event.message.role, policy.stream_max_age * SECOND
         if self.starts_block(event, policy):
             self.marks.append(self.next_mark(event))
-        if self.logged is None or event.logged - self.logged >= tuning(policy).chunk_idle * SECOND:
-            self.visit = event.logged
-        self.logged = event.logged
+        if event.kind == SHOWN:
+            self.shown += 1
+        else:
+            if self.logged is None or event.logged - self.logged >= tuning(policy).chunk_idle * SECOND:
+                self.visit = event.logged
+            self.logged, self.last_role = event.logged, role
         large = event.size > policy.inline_bytes
         end.position = event.position + 1
         end.size += (len(codec.pack(event.data)) if large else event.size) + len(event.id) + _ENTRY_OVERHEAD
         end.offset += weight(event, policy)
-        self.last_role = role
         while len(self.marks) > 1 and (
             end.position - self.marks[0].position > policy.stream_events
             or end.size - self.marks[0].size > policy.stream_bytes
@@ -88,6 +93,8 @@ def weight(event: Event, policy: Policy) -> int:
     """About the tokens that an event, given in its hot form, adds to a context."""
     if event.message.role == "system":
         return 0
+    if event.kind == SHOWN:
+        return int(event.data.get("tokens", 0))
     return event.size * 3 // 10 if event.size > policy.inline_bytes else event.tokens
 
 

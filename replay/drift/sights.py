@@ -18,6 +18,7 @@ from memfold.engine.tokens import estimate
 from memfold.projections.context import briefing, digests, past
 from memfold.projections.context.reader import Reader
 from memfold.projections.results import FACT_KINDS, Front, Hit, Past, Query, ScopeDigest
+from memfold.projections.search import opening
 from memfold.projections.search.recall import Recall
 from memfold.projections.work_state.timeline import Base
 
@@ -79,6 +80,8 @@ class ContextSight(Sight, frozen=True, kw_only=True):
                 return _present(fold, self.session)
             if name == "recall":
                 return _hits(fold, arguments)
+            if name == "reopen":
+                return [opening.reopen(fold, reference) for reference in arguments["references"]]
             record = fold.archive.find(fold.scope_id, Source(session, arguments["id"]))
             return record and codec.squeeze(record.payload)
 

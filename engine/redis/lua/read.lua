@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 -- Reads what a context needs, less what the caller already has, and renews the session's TTL.
--- KEYS: session, stream, ids, bodies, scope, seen, owner, shard state, roster
+-- KEYS: session, stream, ids, bodies, scope, seen, owner, shard state, roster, the scope's own stream
 -- ARGV: the version, last stream id, its log time and the digest stamps that the caller has; then as JSON, for the
 --       session and for the scope: bucket and mark in the roster, and Bloom bits; then how many tokens
 --       before the newest recent base a caller that starts anew wants to start
 -- Returns nil if the session must be restored, and only the count of unarchived events if nothing is new.
-local session, stream, ids, bodies, scope, seen, owner, state, roster = unpack(KEYS)
+local session, stream, ids, bodies, scope, seen, owner, state, roster, unfolded = unpack(KEYS)
 local version, length, cold, last, archived, ttl, deadline, stamp = unpack(redis.call('HMGET', session,
   'version', 'length', 'cold', 'last', 'archived', 'ttl', 'deadline', 'stamp'))
 
@@ -56,12 +56,17 @@ end
 for i, entry in ipairs(entries) do entries[i] = {entry[1], entry[2][2] or '0', entry[2][4] or ''} end
 
 local scope_stamp = redis.call('HGET', scope, 'stamp')
-local stamps = (stamp or '') .. '/' .. (scope_stamp or '')
+local newest = redis.call('XREVRANGE', unfolded, '+', '-', 'COUNT', 1)[1]
+local stamps = (stamp or '') .. '/' .. (scope_stamp or '') .. '/' .. (newest and newest[1] or '')
 local digests = false
 if whole or stamps ~= ARGV[4] then
   digests = redis.call('HMGET', session, 'floor', 'base', 'system', 'front')
   digests[5] = redis.call('HGET', scope, 'digest')
   digests[6] = not scope_stamp and redis.call('EXISTS', owner) == 1 and was_seen(2)
+  -- The scope's own stream is trimmed once its digest has those events. A digest has no more lines than this.
+  local remembered = redis.call('XREVRANGE', unfolded, '+', '-', 'COUNT', 200)
+  digests[7] = {}
+  for i, entry in ipairs(remembered) do digests[7][#remembered + 1 - i] = {entry[2][2] or '0', entry[2][4] or ''} end
 end
 
 if ttl and last == archived then

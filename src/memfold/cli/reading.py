@@ -36,13 +36,13 @@ def sessions(memory: Memory, as_json: bool) -> None:
 @click.command()
 @click.argument("session")
 @click.option("--budget", type=click.IntRange(1), default=4000, show_default=True, help="In tokens.")
-@click.option("--query", help="Add standing rules, and what this recalls.")
+@click.option("--query", help="Add what this recalls.")
 @click.option("--as-of", metavar="EVENT", help="The context just after this event.")
 @with_memory
 @json_option
 def context(memory: Memory, session: str, budget: int, query: str | None, as_of: str | None, as_json: bool) -> None:
     """Print what a model would be given for SESSION."""
-    found = memory.session(session).context(budget, query, as_of)
+    found = memory.session(session).context(budget, query, as_of, peek=True)
     if not found.parts.get("recent") and not found.parts["system"]:
         existing(memory, session)
     if as_json:

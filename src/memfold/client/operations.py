@@ -1,16 +1,18 @@
 """Each public operation, described once and without I/O. `memory` runs them, blocking or not."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, datetime
 from os import urandom
 from typing import Any
 
 from msgspec.structs import replace
+from redis.exceptions import ResponseError
 
 from memfold.client.store import LONG, Store
 from memfold.client.usage import Usage
 from memfold.engine import codec, needle, secrets, times
-from memfold.engine.errors import InvalidInput, Unavailable
+from memfold.engine.errors import BacklogFull, InvalidInput, QuotaExceeded, Unavailable
 from memfold.engine.events import (
     END,
     INTERNAL,
@@ -366,17 +368,25 @@ class SessionOperations:
         """Have the session summarised now, and not only once it has been idle. It can still be appended to."""
         yield from self.write([Draft(END, None)])
 
-    def context(self, budget: int = 4000, query: str | None = None, as_of: str | None = None) -> Op[Context]:
-        """Messages to send to a model, in at most `budget` tokens: the system prompt, the work state, recent events.
+    def context(
+        self, budget: int = 4000, query: str | None = None, as_of: str | None = None, *, peek: bool = False
+    ) -> Op[Context]:
+        """Messages to send to a model, in at most `budget` tokens: instructions, what holds, work state, recent events.
 
-        A `query` adds standing rules and what it recalls. `as_of` gives the context just after that event.
+        A `query` adds what it recalls, and later contexts keep that in its place unless this is only a `peek`.
+        `as_of` gives the context just after that event.
         """
         of, budget = self.of, _whole("budget", budget, 1)
         query = None if query is None else _query(query)
         reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
         if as_of is None:
-            context = yield from reader.context(of.ask, budget, query)
+            context, shown = yield from reader.context(of.ask, budget, query)
             yield from of.usage.add(of.scope.tenant, context.tokens, reader.history_tokens)
+            if shown and not peek:
+                with suppress(BacklogFull, QuotaExceeded, ResponseError):  # It costs the prompt cache, and no more.
+                    yield from self.write([shown])
+                    if not context.incomplete:  # One more event can move the stream's floor, and a retry must agree.
+                        context, _ = yield from reader.context(of.ask, budget, None)
         else:
             context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
         of.store.keep_reader(of.scope, self.id, reader)

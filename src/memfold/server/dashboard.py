@@ -62,6 +62,6 @@ async def event(memory: Memories, given: Annotated[arguments.GetEvent, Query()])
 
 @router.get("/context")
 async def context(memory: Memories, given: Annotated[arguments.GetContext, Query()]) -> Response:
-    found = await memory(given.scope).session(given.session).context(given.budget, given.query, given.as_of)
+    found = await memory(given.scope).session(given.session).context(given.budget, given.query, given.as_of, peek=True)
     messages = [_readable(Event("", MESSAGE, message), _PAGE) for message in found.messages]
     return reply({"messages": messages, "tokens": found.tokens, "omitted": found.omitted, "parts": found.parts})

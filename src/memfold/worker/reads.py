@@ -18,6 +18,7 @@ from memfold.projections.context import past as pasts
 from memfold.projections.facts import naming, table
 from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
 from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary
+from memfold.projections.search import opening
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
 from memfold.worker.request import Handler, Request
@@ -166,6 +167,12 @@ def recall(request: Request, **arguments: Any) -> list[Hit]:
     return hits
 
 
+def reopen(request: Request, references: list[str]) -> list[Hit | None]:
+    """Hits that a context has shown, or None for one that is gone."""
+    with request.reading() as fold:
+        return [opening.reopen(fold, reference) for reference in references]
+
+
 def _newly_used(fold: Fold, hits: list[Hit]) -> list[str]:
     """Use extends a fact's life. One event an hour is enough for that."""
     found = [row for hit in hits[:_COUNTED_AS_USED] if hit.fact for row in table.rows(fold, "id = ?", hit.fact)]
@@ -204,5 +211,5 @@ def sessions(request: Request) -> list[SessionInfo]:
 
 HANDLERS: list[Handler] = [
     sync, events, history, scan, event, payload, judge, restore, past, summary, facts, correctable, briefing,
-    recall, query, sessions,
+    recall, reopen, query, sessions,
 ]  # fmt: skip

@@ -1,0 +1,25 @@
+"""What a context added to a session's own turns. It is logged, so the next context can leave it where it was."""
+
+from msgspec import Struct
+
+SHOWN = "memfold.shown"
+
+
+class Shown(Struct, frozen=True, omit_defaults=True):
+    """It holds numbers and hashes, and no text, so an erasure has nothing to take out of it.
+
+    The front stood in for all before the position `cut`, and told what held at the log time `front`. A note before the
+    turn at position `turn` told of the changes after `since`, up to `known`. Another had the `hits` of a `query`.
+    """
+
+    turn: int
+    cut: int = 0
+    front: int = 0
+    since: int = 0
+    known: int = 0
+    asked: bool = False
+    """The front left room for recall."""
+    query: str = ""
+    hits: tuple[str, ...] = ()
+    tokens: int = 0
+    """By how much the turn's notes have grown."""
