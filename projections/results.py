@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from msgspec import Struct, field, structs
 
@@ -14,7 +15,11 @@ MOST_NAMED = 1000
 
 
 class Hit(Struct, frozen=True):
-    """`kind` is "event", "summary" or a kind of fact. `fact` is a fact's id."""
+    """`kind` is "event", "summary" or a kind of fact. `fact` is a fact's id.
+
+    An event's `role` is user, assistant, tool or record, and `speaker` is the name of the person or tool, if known.
+    It has `ended` if it states something that holds no longer.
+    """
 
     text: str
     kind: str
@@ -22,6 +27,11 @@ class Hit(Struct, frozen=True):
     sources: list[Source]
     at: datetime
     fact: str | None = None
+    role: str | None = None
+    speaker: str | None = None
+    scope: str = ""
+    meta: dict[str, Any] = {}
+    ended: bool = False
     reference: str = ""
     """By which a context finds it again. It holds none of its text."""
 
@@ -37,6 +47,10 @@ class Query(Struct, frozen=True):
     until: int = NEVER
     upto: tuple[int, int] = (NEVER, NEVER)
     publish: bool = False
+    role: str | None = None
+    where: dict[str, Any] = {}
+    now: int | None = None
+    """The time of the turn that asks, from which "last week" is read."""
 
 
 class Fact(Struct, frozen=True):

@@ -26,7 +26,7 @@ from memfold.projections.work_state.timeline import Base, Mark
 Asker = Callable[[str, Any, Any], Op[Any]]
 """Asks the scope's worker: a question's name, its arguments and the type of its answer."""
 
-RECALLED = 40
+RECALLED = 60
 _FIRST_REACH = 1.0
 """How many budgets' worth of events a new reader fetches, before the newest base. Too few cost a second read."""
 _FURTHER = 4
@@ -70,7 +70,9 @@ class Reader:
                 self._window.check_reach()
                 if query is not None and not (recalled or missing or self._window.has_recalled(_hash(query))):
                     try:
-                        recalled = yield from self._recall(ask, Query(query, RECALLED, publish=True))
+                        recalled = yield from self._recall(
+                            ask, Query(query, RECALLED, publish=True, now=self._window.now)
+                        )
                         continue  # The worker has published what it was still folding.
                     except Unavailable:  # A context is still useful with no worker.
                         missing.append("recall")
@@ -99,7 +101,7 @@ class Reader:
             window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
         self._opened, recalled = {}, None
         if query is not None and not window.has_recalled(_hash(query), newest_too=True):
-            recalled = yield from self._recall(ask, Query(query, RECALLED, upto=past.upto))
+            recalled = yield from self._recall(ask, Query(query, RECALLED, upto=past.upto, now=window.now))
         yield from self._reopen(window, ask, budget)
         yield from self._fill(window, ask, budget)
         return Assembly(window, budget, Known(past.scope, past.front, self._opened), recalled).context(0)

@@ -66,6 +66,11 @@ class Window:
             first -= 1
         return noted[first:]
 
+    @property
+    def now(self) -> int | None:
+        """The newest turn's own time."""
+        return self.turns[-1].said[0].shown.time if self.turns else None
+
     def has_recalled(self, query: str, *, newest_too: bool = False) -> bool:
         """Whether an earlier step of the user's latest turn has the hits of the query with this hash."""
         for turn in reversed(self.turns):

@@ -26,7 +26,7 @@ def of_event(event: Event, start: int, stop: int, score: float = 0) -> Hit:
 
 def of_fact(row: facts.Row, score: float = 0) -> Hit:
     fact = row.fact()
-    return Hit(fact.text, fact.kind, score, fact.sources, fact.valid_from, fact.id, f"fact {fact.id}")
+    return Hit(fact.text, fact.kind, score, fact.sources, fact.valid_from, fact.id, reference=f"fact {fact.id}")
 
 
 def of_summary(seq: int, found: Sequence[Line], time: int, score: float = 0) -> Hit:
