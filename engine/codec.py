@@ -13,6 +13,8 @@ from memfold.engine.errors import InvalidInput
 T = TypeVar("T")
 
 MSGPACK, JSON, ZSTD = b"m", b"j", b"z"
+_WITH_META = (MSGPACK.upper(), JSON.upper())
+"""These hold a pair: an event's data and its meta. So whatever keeps, copies or erases the one does the other."""
 _WORTH_COMPRESSING = 600
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -32,7 +34,10 @@ class _Zstd(threading.local):
 zstd = _Zstd()
 
 
-def pack(data: Any, *, sort: bool = False) -> bytes:
+def pack(data: Any, meta: dict[str, Any] | None = None, *, sort: bool = False) -> bytes:
+    if meta:
+        pair = pack([data, meta], sort=sort)
+        return pair[:1].upper() + pair[1:]
     try:
         return MSGPACK + (_encode_sorted if sort else _encode)(data)
     except (UnicodeEncodeError, OverflowError):  # A lone surrogate, or an integer over 64 bits.
@@ -40,8 +45,18 @@ def pack(data: Any, *, sort: bool = False) -> bytes:
 
 
 def unpack(payload: bytes) -> Any:
+    return unpack_with_meta(payload)[0]
+
+
+def unpack_with_meta(payload: bytes) -> tuple[Any, dict[str, Any]]:
     payload = expand(payload)
-    return _decode(payload[1:]) if payload[:1] == MSGPACK else json.loads(payload[1:])
+    found = _decode(payload[1:]) if payload[:1].lower() == MSGPACK else json.loads(payload[1:])
+    data, meta = found if payload[:1] in _WITH_META else (found, {})
+    return data, meta
+
+
+def is_json(payload: bytes) -> bool:
+    return payload[:1].lower() == JSON
 
 
 def squeeze(payload: bytes) -> bytes:

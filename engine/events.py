@@ -56,9 +56,9 @@ def fingerprint(*parts: str | bytes, size: int = 8) -> bytes:
     return blake2b(joined, digest_size=size).digest()
 
 
-def digest(kind: str, data: Any) -> bytes:
+def digest(kind: str, data: Any, meta: dict[str, Any] | None = None) -> bytes:
     """Tells a repeat of an id from a conflict. The order of keys does not count."""
-    return fingerprint(kind, codec.pack(data, sort=True), size=4)
+    return fingerprint(kind, codec.pack(data, meta, sort=True), size=4)
 
 
 class Scope(Struct, frozen=True, array_like=True):
@@ -89,6 +89,7 @@ class Event(Struct, dict=True):
     """Of its payload as it was given."""
     hidden: str = ""
     """A hash of the words that were masked in it, by which two secrets that mask alike are told apart."""
+    meta: dict[str, Any] = {}
 
     @property
     def at(self) -> datetime:
@@ -130,5 +131,7 @@ class Record(Struct, array_like=True):
     seq: int = 0
 
     def open(self) -> Event:
-        data, place = codec.unpack(self.payload), (self.session, self.time, self.logged, self.position, self.seq)
-        return Event(self.id, self.kind, data, *place, size=len(self.payload), checksum=zlib.crc32(self.payload))
+        data, meta = codec.unpack_with_meta(self.payload)
+        place = (self.session, self.time, self.logged, self.position, self.seq)
+        size, checksum = len(self.payload), zlib.crc32(self.payload)
+        return Event(self.id, self.kind, data, *place, size=size, checksum=checksum, meta=meta)

@@ -9,7 +9,8 @@ PARKED = INTERNAL + "parked"
 
 def wrapped(record: Record) -> Record:
     """For the archive: all of the event is kept, inside one of the engine's own."""
-    payload = codec.pack({"kind": record.kind, "time": record.time, "data": codec.unpack(record.payload)})
+    data, meta = codec.unpack_with_meta(record.payload)
+    payload = codec.pack({"kind": record.kind, "time": record.time, "data": data}, meta)
     return Record(record.id, PARKED, payload, record.logged, record.logged, record.session)
 
 

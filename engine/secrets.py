@@ -88,7 +88,7 @@ class Masker:
 
     def data(self, data: Any, payload: bytes) -> Any:
         """`data` with its secrets masked. Its packed form shows quickly when there can be none."""
-        blind = self._own or payload[:1] == codec.JSON  # JSON escapes what is not ASCII.
+        blind = self._own or codec.is_json(payload)  # JSON escapes what is not ASCII.
         if self._enabled and (blind or any(map(payload.lower().decode("latin-1").__contains__, _MARKERS))):
             return _map_text(data, self.text)
         return data
@@ -110,6 +110,8 @@ def masked(record: Record, policy: Policy) -> Event:
         return event
     given = well_formed(event.data, record.payload)
     event.data = masker(policy).data(given, record.payload)
+    if event.meta:
+        event.meta = masker(policy).data(event.meta, record.payload)
     if event.data is not given and event.data != given:
         event.hidden = fingerprint(*sorted(_words(given) - _words(event.data))).hex()
     return event
@@ -128,7 +130,7 @@ def _words(data: Any) -> set[str]:
 
 def well_formed(data: Any, payload: bytes | None = None) -> Any:
     """`data` without lone surrogates, which neither SQLite nor a provider accepts."""
-    if payload is not None and payload[:1] != codec.JSON:
+    if payload is not None and not codec.is_json(payload):
         return data
     mend = partial(_SURROGATE.sub, "\ufffd")
     return _map_text(data, lambda text, _: mend(text), mend)

@@ -71,6 +71,8 @@ class Fact(Struct, frozen=True):
     expires_at: datetime | None
     replaced_by: str | None
     pinned: bool = False
+    meta: dict[str, Any] = {}
+    """Of the latest of its events that has any."""
 
 
 class SummaryLine(Struct, frozen=True):

@@ -59,7 +59,8 @@ def retract(archive: Archive, stored: StoredScope, session: str, records: Iterab
         if record.kind == RETAINED:
             changed[record.position] = _placeholder()
         else:
-            wrapped = codec.pack({"kind": record.kind, "data": codec.unpack(record.payload)})
+            data, meta = codec.unpack_with_meta(record.payload)
+            wrapped = codec.pack({"kind": record.kind, "data": data}, meta)
             changed[record.position] = Record(record.id, RETRACTED, wrapped, 0, 0)
     with archive.writing():
         kept = archive.items("kept", stored.id, session=session)

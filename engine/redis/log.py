@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from memfold.engine import codec, errors, secrets
+from memfold.engine import codec, errors, metadata, secrets
 from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, QuotaExceeded, StoreError
-from memfold.engine.events import Scope, check_name, digest, fingerprint
+from memfold.engine.events import Record, Scope, check_name, digest, fingerprint
 from memfold.engine.formats import previews
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import Op, script
@@ -33,6 +33,7 @@ class Draft(Struct, frozen=True):
     data: Any
     id: str | None = None
     time: int | None = None
+    meta: dict[str, Any] | None = None
 
 
 class Entry(Struct, array_like=True):
@@ -51,28 +52,36 @@ encode = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
-def make_entry(id: str, kind: str, time: int | None, data: Any, payload: bytes, policy: Policy) -> Entry:
+def make_entry(
+    id: str, kind: str, time: int | None, data: Any, meta: dict[str, Any], payload: bytes, policy: Policy
+) -> Entry:
     size, large = len(payload), len(payload) > policy.inline_bytes
     if large:
         # Masked first: a secret that the cut went through would no longer be recognised.
         masked = secrets.masker(policy).data(secrets.well_formed(data, payload), payload)
         payload = codec.pack(previews.preview(kind, masked, policy.inline_bytes, id))
-    return Entry(id, kind, time, codec.squeeze(payload), size, digest(kind, data), large)
+    return Entry(id, kind, time, codec.squeeze(payload), size, digest(kind, data, meta), large)
 
 
-def accept(draft: Draft, settings: Settings) -> tuple[Any, bytes]:
-    """A draft's data and payload as they will be stored, or an error that says why they cannot be."""
-    data = draft.data
+def entry_of(record: Record, policy: Policy) -> Entry:
+    data, meta = codec.unpack_with_meta(record.payload)
+    return make_entry(record.id, record.kind, record.time, data, meta, record.payload, policy)
+
+
+def accept(draft: Draft, settings: Settings) -> tuple[Any, dict[str, Any], bytes]:
+    """A draft's data, meta and payload as they will be stored, or an error that says why they cannot be."""
+    data, meta = draft.data, metadata.check(draft.meta)
     codec.check(data, settings.event_depth, settings.event_values)
     try:
-        payload = codec.pack(data)
+        payload = codec.pack(data, meta)
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"an event must be JSON data: {error}") from None
     if len(payload) > settings.event_bytes:
         raise InvalidInput(f"the event has {len(payload):,} bytes; event_bytes is {settings.event_bytes:,}")
     if settings.redact == "all":
-        payload = codec.pack(data := secrets.masker(settings).data(data, payload))
-    return data, payload
+        data, meta = secrets.masker(settings).data([data, meta], payload)
+        payload = codec.pack(data, meta)
+    return data, meta, payload
 
 
 def open_store(shards: int) -> Op[int]:
@@ -103,8 +112,8 @@ class Log:
         arguments: list[bytes] = []
         for draft in drafts:
             id = os.urandom(8).hex() if draft.id is None else check_name("an event id", draft.id)
-            data, payload = accept(draft, settings)
-            entry = make_entry(id, draft.kind, draft.time, data, payload, settings)
+            data, meta, payload = accept(draft, settings)
+            entry = make_entry(id, draft.kind, draft.time, data, meta, payload, settings)
             arguments += (fingerprint(id) + entry.digest, encode(entry), codec.squeeze(payload) if entry.large else b"")
             ids.append(id)
             generated &= draft.id is None

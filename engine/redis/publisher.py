@@ -16,7 +16,7 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import feed, keys, lua
 from memfold.engine.redis.connection import Connection, command, script
 from memfold.engine.redis.lease import Lease
-from memfold.engine.redis.log import Entry, encode, make_entry
+from memfold.engine.redis.log import Entry, encode, entry_of
 from memfold.engine.redis.roster import Roster
 from memfold.engine.settings import Settings
 from memfold.engine.times import NEVER
@@ -181,7 +181,7 @@ class Publisher:
 
     def _entry(self, fold: Fold, record: Record) -> Entry:
         try:
-            return make_entry(record.id, record.kind, record.time, record.open().data, record.payload, fold.policy)
+            return entry_of(record, fold.policy)
         except Exception as error:
             self._park(error, f"event {record.position} is left out of contexts", fold.scope, record.session)
             return parking.notice(record.id)

@@ -5,7 +5,7 @@ from itertools import takewhile
 from memfold.engine import times
 from memfold.engine.events import Record
 from memfold.engine.fold.projection import Fold
-from memfold.engine.redis.log import encode, make_entry
+from memfold.engine.redis.log import encode, entry_of
 from memfold.projections.context import digests, history
 from memfold.projections.context.shown import SHOWN
 from memfold.projections.results import Past
@@ -19,7 +19,7 @@ def after(fold: Fold, target: Record) -> Past:
     last = [target, *takewhile(lambda record: record.kind == SHOWN, later)][-1]
     base = work_state.base_at(fold, session, target.position + 1 - fold.policy.stream_events)
     for record in archive.read(fold.scope_id, session, base.mark.position, last.position + 1):
-        entry = make_entry(record.id, record.kind, record.time, record.open().data, record.payload, fold.policy)
+        entry = entry_of(record, fold.policy)
         entries.append((record.logged, encode(entry)))
     if base.system is not None and (prompt := archive.at(fold.scope_id, session, base.system)):
         system = (prompt.position, prompt.payload)

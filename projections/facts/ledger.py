@@ -161,7 +161,7 @@ class Ledger:
             if after:
                 row.valid_to, row.replaced_by = after.valid_from, after.id
             if loose:
-                row.sources = loose.sources
+                row.sources, row.meta = loose.sources, loose.meta
                 row.valid_from = row.valid_from if before else min(row.valid_from, loose.valid_from)
         if before:
             self._close(before, time, row)
@@ -220,6 +220,8 @@ class Ledger:
             sources = [*sources[:1], *sources[1:][2 - _MOST_SOURCES :], source]
         row.sources, row.stated = json.dumps(sources, ensure_ascii=False), said.logged
         row.importance, row.uncertain = max(row.importance, statement.importance), row.uncertain and statement.uncertain
+        if said.meta and (statement.time >= row.confirmed or row.meta == "{}"):
+            row.meta = json.dumps(said.meta, ensure_ascii=False)
         if statement.time > row.confirmed:
             row.confirmed, row.confirmed_by = statement.time, statement.id
         if statement.origin == "remember":

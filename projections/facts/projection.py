@@ -96,7 +96,7 @@ def statements_in(event: Event) -> Iterator[Statement]:
 
 class Facts(Projection):
     name = "facts"
-    version = 4
+    version = 5
     schema = f"{table.SCHEMA};{statements.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -112,10 +112,10 @@ class Facts(Projection):
             self._expire(fold)
         elif event.kind == RETAINED:
             for said in (fold.kept(event, KeptStatements) or KeptStatements([])).statements:
-                self._add(fold, Said(said.seq, said.rank, said.logged, event.position, None, said.statement))
+                self._add(fold, msgspec.structs.replace(said, position=event.position))
         else:
             for rank, statement in enumerate(statements_in(event)):
-                self._add(fold, Said(event.seq, rank, event.logged, event.position, None, statement))
+                self._add(fold, Said(event.seq, rank, event.logged, event.position, None, statement, meta=event.meta))
 
     def _add(self, fold: Fold, said: Said) -> None:
         id, work = said.statement.id, _work(fold)
@@ -137,7 +137,7 @@ class Facts(Projection):
             position = positions.get(statement.source, -1)
             for event in fold.read(found.session, position, position + 1):
                 hidden = msgspec.structs.replace(statement, hidden=event.hidden if MASK in statement.text else "")
-                self._add(fold, Said(event.seq, rank, event.logged, position, found.chunk, hidden))
+                self._add(fold, Said(event.seq, rank, event.logged, position, found.chunk, hidden, meta=event.meta))
 
     def _remove(self, fold: Fold, found: list[Said]) -> None:
         if found:
@@ -233,7 +233,7 @@ class Facts(Projection):
     def to_keep(self, fold: Fold, stretch: Stretch) -> KeptStatements | None:
         where = "session = ? AND position >= ? AND position < ? ORDER BY seq, rank"
         found = statements.select(fold, where, stretch.session, stretch.start, stretch.stop)
-        kept = [Said(said.seq, said.rank, said.logged, 0, None, said.statement) for said in found]
+        kept = [Said(said.seq, said.rank, said.logged, 0, None, said.statement, meta=said.meta) for said in found]
         return KeptStatements(kept) if kept else None
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:

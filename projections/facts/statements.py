@@ -1,6 +1,7 @@
 """Statements: what was said, by whom and when. Facts are made from them, and can be made again."""
 
-from typing import Literal
+import json
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -24,7 +25,8 @@ ENDING, CHANGE, REJECTION = "ending", "change", "rejection"
 SCHEMA = """
     CREATE TABLE statements (
         scope_id INTEGER, seq INTEGER, rank INTEGER, id TEXT, logged INTEGER, session TEXT, position INTEGER,
-        chunk INTEGER, key TEXT, hash TEXT, likeness TEXT, fact TEXT, data BLOB, UNIQUE (scope_id, seq, rank));
+        chunk INTEGER, key TEXT, hash TEXT, likeness TEXT, fact TEXT, data BLOB, meta TEXT,
+        UNIQUE (scope_id, seq, rank));
     CREATE INDEX statements_by_id ON statements (scope_id, id);
     CREATE INDEX statements_by_fact ON statements (scope_id, fact);
     CREATE INDEX statements_by_place ON statements (scope_id, session, position);
@@ -123,6 +125,8 @@ class Said(Struct):
     hash: str = ""
     likeness: str = ""
     fact: str | None = None
+    meta: dict[str, Any] = {}
+    """Its event's."""
 
     def __post_init__(self) -> None:
         self.hash = self.hash or dedup.exact(self.statement.text) + self.statement.hidden
@@ -148,11 +152,11 @@ class Mark(Struct):
 
 
 def select(fold: Fold, where: str, *parameters: object) -> list[Said]:
-    sql = "SELECT seq, rank, logged, position, chunk, data, hash, likeness, fact FROM statements WHERE scope_id = ?"
-    found = fold.db.run(f"{sql} AND {where}", (fold.scope_id, *parameters))
+    sql = "SELECT seq, rank, logged, position, chunk, data, hash, likeness, fact, meta FROM statements"
+    found = fold.db.run(f"{sql} WHERE scope_id = ? AND {where}", (fold.scope_id, *parameters))
     return [
-        Said(seq, rank, logged, position, chunk, codec.thaw(data, Statement), hash, likeness, fact)
-        for seq, rank, logged, position, chunk, data, hash, likeness, fact in found
+        Said(seq, rank, logged, position, chunk, codec.thaw(data, Statement), hash, likeness, fact, json.loads(meta))
+        for seq, rank, logged, position, chunk, data, hash, likeness, fact, meta in found
     ]
 
 
@@ -173,7 +177,8 @@ def insert(fold: Fold, said: Said) -> None:
     fold.db.run_many("INSERT INTO labels VALUES (?, ?, ?, ?)", _label_rows(fold, [said]))
     place = (fold.scope_id, said.seq, said.rank, statement.id, said.logged, statement.source.session, said.position)
     row = (*place, said.chunk, statement.subject, said.hash, said.likeness, None, codec.freeze(statement))
-    fold.db.run("INSERT INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    meta = json.dumps(said.meta, ensure_ascii=False)
+    fold.db.run("INSERT INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, meta))
 
 
 def delete(fold: Fold, found: list[Said]) -> None:

@@ -21,7 +21,7 @@ SCHEMA = """
         importance REAL, uncertain INTEGER, sensitive INTEGER, hash TEXT, likeness TEXT, hidden TEXT, seq INTEGER,
         rank INTEGER, created INTEGER, valid_from INTEGER, confirmed INTEGER, confirmed_by TEXT, stated INTEGER,
         version INTEGER, sources TEXT, valid_to INTEGER, replaced_by TEXT, last_used INTEGER, expires INTEGER,
-        pinned INTEGER, UNIQUE (scope_id, id));
+        pinned INTEGER, meta TEXT, UNIQUE (scope_id, id));
     CREATE INDEX facts_by_likeness ON facts (scope_id, likeness, expires, id);
     CREATE INDEX facts_by_hash ON facts (scope_id, hash, expires, id);
     CREATE INDEX facts_by_key ON facts (scope_id, key, valid_from);
@@ -70,6 +70,7 @@ class Row(Struct, kw_only=True):
     last_used: int | None = None
     expires: int = 0
     pinned: int = 0
+    meta: str = "{}"
 
     def fact(self) -> Fact:
         return Fact(
@@ -88,6 +89,7 @@ class Row(Struct, kw_only=True):
             expires_at=moment(self.expires) if self.expires < NEVER else None,
             replaced_by=self.replaced_by,
             pinned=bool(self.pinned),
+            meta=json.loads(self.meta),
         )
 
 

@@ -64,4 +64,5 @@ def export(
 
 
 def _masked(record: Record, policy: Policy) -> Record:
-    return msgspec.structs.replace(record, payload=codec.pack(masked(record, policy).data))
+    event = masked(record, policy)
+    return msgspec.structs.replace(record, payload=codec.pack(event.data, event.meta))

@@ -168,7 +168,7 @@ def _records(path: Path) -> list[Record]:
         except ValueError as error:
             raise ValueError(f"line {each.line}: {error}") from None
         id = draft.id or f"line-{each.line}"
-        records.append(Record(id, draft.kind, codec.pack(draft.data), time, logged, each.session))
+        records.append(Record(id, draft.kind, codec.pack(draft.data, draft.meta), time, logged, each.session))
     if not records:
         raise ValueError("it has no events")
     return records

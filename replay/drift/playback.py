@@ -68,7 +68,9 @@ def play(log: Recording, answers: Answers, sights: Sequence[Sight] = ()) -> Run:
         player = _Player(shard, answers)
         for record in log.records:
             player.wait_until(record.logged)
-            shard.ingest([Arrival(_SCOPE, copy.copy(record), digest(record.kind, codec.unpack(record.payload)))])
+            shard.ingest(
+                [Arrival(_SCOPE, copy.copy(record), digest(record.kind, *codec.unpack_with_meta(record.payload)))]
+            )
             player.work()
         player.wait_until(log.until or settled(log))
         return player.result(sights)

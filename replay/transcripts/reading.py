@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from msgspec import Struct
 
-from memfold.engine import times
+from memfold.engine import metadata, times
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import END, INTERNAL, MESSAGE, TIMEZONE, Event
 from memfold.engine.redis.log import Draft
@@ -46,7 +46,8 @@ class Problem(Struct, frozen=True):
 
 def export_line(event: Event) -> str:
     row = {"memfold": EXPORT_FORMAT, "session": event.session, "id": event.id, "at": event.at.isoformat()}
-    text = json.dumps(row | {"kind": event.kind, "data": event.data}, ensure_ascii=False)
+    row |= {"kind": event.kind, "data": event.data} | ({"meta": event.meta} if event.meta else {})
+    text = json.dumps(row, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()  # A lone surrogate becomes its JSON escape.
 
 
@@ -213,7 +214,8 @@ class _Reader:
             raise InvalidInput("an exported event needs a session, an id, a kind and data")
         if not exportable(str(kind)) or not _sound(str(kind), data, row["session"]):
             raise InvalidInput(f"its data does not suit the kind {kind!r}")
-        return Found(row["session"], Draft(str(kind), data, row["id"], self._when(row)), line, exported=True)
+        draft = Draft(str(kind), data, row["id"], self._when(row), metadata.check(row.get("meta")))
+        return Found(row["session"], draft, line, exported=True)
 
     def _when(self, row: dict[str, Any]) -> int | None:
         """A row with no time has that of the row before it."""

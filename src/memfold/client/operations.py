@@ -42,6 +42,8 @@ _LONGEST_QUERY = 20_000
 _MOST_HITS = 1000
 _SHORTEST_SCAN = 3
 
+Meta = dict[str, Any] | None
+
 
 def _time(at: When | None) -> int | None:
     return None if at is None else times.micros(at)
@@ -114,6 +116,7 @@ class ScopeOperations:
         at: When | None = None,
         *,
         pinned: bool = False,
+        meta: Meta = None,
     ) -> Op[Receipt]:
         """State a fact. It replaces an earlier one with the same `key`, and saying it again only renews it.
 
@@ -127,14 +130,15 @@ class ScopeOperations:
             "key": None if key is None else check_name("a key", key),
             "importance": 0.7 if importance is None else float(importance),
         }
-        return (yield from self._state(REMEMBER, said | _pin(pinned), _time(at)))
+        return (yield from self._state(REMEMBER, said | _pin(pinned), _time(at), meta))
 
-    def revise(self, fact: Fact | str, text: str, *, pinned: bool | None = None) -> Op[Receipt]:
-        """State a new version of a fact, with its key, kind, importance and pin. The old one becomes history."""
+    def revise(self, fact: Fact | str, text: str, *, pinned: bool | None = None, meta: Meta = None) -> Op[Receipt]:
+        """State a new version of a fact, with its key, kind, importance, pin and meta. The old one becomes history."""
         text = _statement("a fact", text)
         old, ends = yield from self._correctable(fact)
         said = {"text": text, "kind": old.kind, "key": old.key, "importance": old.importance, "ends": ends}
-        return (yield from self._state(REMEMBER, said | _pin(old.pinned if pinned is None else pinned)))
+        said |= _pin(old.pinned if pinned is None else pinned)
+        return (yield from self._state(REMEMBER, said, meta=old.meta if meta is None else meta))
 
     def withdraw(self, fact: Fact | str, reason: str | None = None) -> Op[Receipt]:
         """End a fact. It stays in the history, and what it replaced does not come back. `forget` erases."""
@@ -145,8 +149,8 @@ class ScopeOperations:
     def _correctable(self, fact: Fact | str) -> Op[tuple[Fact, list[str]]]:
         return self.ask("correctable", {"id": _fact_id(fact)}, tuple[Fact, list[str]])
 
-    def _state(self, kind: str, data: dict[str, Any], at: int | None = None) -> Op[Receipt]:
-        return (yield from SessionOperations(self, SCOPE_SESSION).write([Draft(kind, data, None, at)]))[0]
+    def _state(self, kind: str, data: dict[str, Any], at: int | None = None, meta: Meta = None) -> Op[Receipt]:
+        return (yield from SessionOperations(self, SCOPE_SESSION).write([Draft(kind, data, None, at, meta)]))[0]
 
     def briefing(self, budget: int = 2000) -> Op[Summary]:
         """What a new session should know, in at most `budget` tokens: what holds, then the project's present state."""
@@ -277,7 +281,7 @@ class ScopeOperations:
 
     def query(self, projection: str, /, **arguments: Any) -> Op[Any]:
         """Call `query(view, **arguments)` of one of your own projections, in the worker. Both ways it is JSON data."""
-        _, packed = accept(Draft("query", arguments), replace(self.store.settings, redact="off"))
+        *_, packed = accept(Draft("query", arguments), replace(self.store.settings, redact="off"))
         question = {"name": check_name("a projection", projection), "arguments": packed}
         return codec.unpack((yield from self.ask("query", question, bytes)))
 
@@ -337,32 +341,43 @@ class SessionOperations:
     def judge(self, drafts: list[Draft]) -> Op[list[str]]:
         """Whether the archive would take each draft. With no worker to ask, Redis and the archive decide later."""
         settings = self.of.store.settings
-        marks = [(check_name("an event id", d.id), digest(d.kind, accept(d, settings)[0])) for d in drafts]
+        marks = [(check_name("an event id", d.id), digest(d.kind, *accept(d, settings)[:2])) for d in drafts]
         try:
             return (yield from self.of.ask("judge", {"session": self.id, "marks": marks}, list[str], LONG))  # type: ignore[no-any-return]
         except Unavailable:
             return ["new"] * len(drafts)
 
-    def append(self, message: Any, id: str | None = None, at: When | None = None) -> Op[Receipt]:
-        """Log an OpenAI chat message, a Responses item or an Anthropic message. With an `id`, a repeat adds nothing."""
-        return (yield from self.write([Draft(MESSAGE, check_message(message), id, _time(at))]))[0]
+    def append(self, message: Any, id: str | None = None, at: When | None = None, *, meta: Meta = None) -> Op[Receipt]:
+        """Log an OpenAI chat message, a Responses item or an Anthropic message. With an `id`, a repeat adds nothing.
+
+        `meta` is a small dict of your own, which `recall(where=...)` can ask for.
+        """
+        return (yield from self.write([Draft(MESSAGE, check_message(message), id, _time(at), meta)]))[0]
 
     def extend(
-        self, messages: Iterable[Any], ids: Iterable[str | None] | None = None, at: When | None = None
+        self,
+        messages: Iterable[Any],
+        ids: Iterable[str | None] | None = None,
+        at: When | None = None,
+        *,
+        meta: Meta = None,
     ) -> Op[list[Receipt]]:
-        """Log several messages in one round trip: all of them, or none."""
+        """Log several messages in one round trip: all of them, or none. Each gets the same `meta`."""
         if isinstance(messages, dict | str | bytes) or not isinstance(messages, Iterable):
             raise InvalidInput("extend takes a list of messages; use append for one")
         items, when = [check_message(message) for message in messages], _time(at)
         if len(names := [None] * len(items) if ids is None else list(ids)) != len(items):
             raise InvalidInput(f"there are {len(items)} messages and {len(names)} ids")
-        return (yield from self.write([Draft(MESSAGE, item, id, when) for item, id in zip(items, names, strict=True)]))
+        drafts = [Draft(MESSAGE, item, id, when, meta) for item, id in zip(items, names, strict=True)]
+        return (yield from self.write(drafts))
 
-    def record(self, kind: str, data: Any, id: str | None = None, at: When | None = None) -> Op[Receipt]:
+    def record(
+        self, kind: str, data: Any, id: str | None = None, at: When | None = None, *, meta: Meta = None
+    ) -> Op[Receipt]:
         """Log any other activity. The work state reads goal, plan, todo, constraint, decision, artifact and error."""
         if check_name("a kind", kind) == MESSAGE or kind.startswith(INTERNAL):
             raise InvalidInput(f"the kind {kind!r} is reserved; use append for a message")
-        return (yield from self.write([Draft(kind, data, id, _time(at))]))[0]
+        return (yield from self.write([Draft(kind, data, id, _time(at), meta)]))[0]
 
     def end(self) -> Op[None]:
         """Have the session summarised now, and not only once it has been idle. It can still be appended to."""

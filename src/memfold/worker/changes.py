@@ -63,8 +63,8 @@ def _newest(archive: Archive, session: StoredSession) -> list[Record]:
 def _unwrapped(record: Record | None) -> Record | None:
     if not record or record.kind != RETRACTED:
         return None
-    inner = record.open().data
-    return Record(record.id, inner["kind"], codec.pack(inner["data"]), record.time, record.logged, record.session)
+    inner, meta = codec.unpack_with_meta(record.payload)
+    return Record(record.id, inner["kind"], codec.pack(inner["data"], meta), record.time, record.logged, record.session)
 
 
 def retry(request: Request) -> int:

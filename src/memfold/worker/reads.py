@@ -88,7 +88,8 @@ def scan(request: Request, needles: list[Any], after: int) -> tuple[list[Match],
     for record in page:
         event, wrapped = record.open(), record.kind in (RETRACTED, PARKED)
         kind, data = (event.data["kind"], event.data["data"]) if wrapped else (event.kind, event.data)
-        if (kind in (REMEMBER, WITHDRAW) or not kind.startswith(INTERNAL)) and needle.holds([event.id, data], wanted):
+        users_own = kind in (REMEMBER, WITHDRAW) or not kind.startswith(INTERNAL)
+        if users_own and needle.holds([event.id, data, event.meta], wanted):
             found.append(Match(event.session, event.id, event.at, kind.removeprefix(INTERNAL), wrapped))
     return found, reached
 
