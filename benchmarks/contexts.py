@@ -48,7 +48,7 @@ def working_set(data: Data) -> None:
         print(f"{name}, {budget} tokens: {found / total:.1%} of {total} (window {baseline / total:.1%}); {dict(seen)}")
 
 
-def prefix(data: Data) -> None:
+def prefix(data: Data, recall: bool = False) -> None:
     y, budget = data.yardstick, 16_000
     run = [message for each in data.coding() for message in each]
     steps = [i for i, m in enumerate(run) if i and m["role"] == "assistant" and run[i - 1]["role"] == "user"]
@@ -57,7 +57,9 @@ def prefix(data: Data) -> None:
         session = memory.session("month")
         for sent, step in zip([0, *steps], steps, strict=False):
             session.extend(run[sent:step])
-            contexts.append(session.context(budget).messages)
+            turns = (spoken(y.text(m)) for m in reversed(run[:step]) if m["role"] == "user" and not y.results(m))
+            query = next(filter(None, turns), None) if recall else None
+            contexts.append(session.context(budget, query=query).messages)
             seen.update(faults(y, contexts[-1], run[:step], budget))
     window = y.prefix_share([y.newest_that_fit(run[:step], budget) for step in steps])
     full = sum(map(y.cost, contexts)) / len(contexts) / budget
@@ -83,7 +85,8 @@ def archive(data: Data) -> None:
                 memory.session(f"run-{number}").extend(run)
             memory.sync(300)
             size = sum(path.stat().st_size for path in folder.glob("shard-*/archive.db*"))
-        print(f"{name}: archive files are {size / raw:.2f} of the messages' JSON")
+            views = sum(path.stat().st_size for path in folder.glob("shard-*/*.db*")) - size
+        print(f"{name}: archive {size / raw:.2f}, with views {(size + views) / raw:.2f} of the messages' JSON")
 
 
 if __name__ == "__main__":

@@ -1,22 +1,29 @@
-"""The public data sets and their measures. A benchmark takes the data folder, with tools/yardstick.py beside it."""
+"""The public data sets and their measures. A benchmark takes the data folder."""
 
 import argparse
 import json
-import runpy
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
-from types import SimpleNamespace
+
+import yardstick
 
 from memfold import Memory
 
+HALVES = {"tuning": (0, None, 2), "held-out": (1, None, 2), "both": (0, None, 1)}
+
 
 class Data:
-    def __init__(self, folder: Path, most: int | None = None) -> None:
+    def __init__(self, folder: Path, most: int | None = None, half: str = "both", embedder: str = "") -> None:
         self.folder, self.most = folder, most
-        self.yardstick = SimpleNamespace(**runpy.run_path(str(folder.resolve().parent / "tools" / "yardstick.py")))
+        self.yardstick = yardstick
+        self.half = half
+        self.settings = {"embedding_model": f"local:{embedder}", "embed_messages": True} if embedder else {}
+
+    def chosen(self, histories) -> Iterator:
+        return islice(islice(histories, *HALVES[self.half]), self.most)
 
     def lines(self, name: str) -> list[dict]:
         with (self.folder / name).open(encoding="utf-8") as file:
@@ -45,9 +52,11 @@ def main(description: str, *parts) -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
     parser.add_argument("--most", type=int, help="runs or rows of each set, for a quick check (default: all)")
+    parser.add_argument("--half", choices=HALVES, default="both", help="recall: even or odd histories, from 0")
+    parser.add_argument("--embedder", default="", help="recall: a local embedding model (default: none)")
     arguments = parser.parse_args()
     for name in arguments.only:
-        by_name[name](Data(arguments.data, arguments.most))
+        by_name[name](Data(arguments.data, arguments.most, arguments.half, arguments.embedder))
 
 
 @contextmanager

@@ -1,15 +1,15 @@
 """Retrieval recall and speed of `recall`, and what dedup merges. These are not figures of answer accuracy."""
 
 import json
-import lzma
 import random
 import re
 import sqlite3
 import statistics
 import time
-from datetime import UTC, datetime
+from collections import defaultdict
 from pathlib import Path
 
+import contexts
 from corpus import Data, fresh, main
 
 from memfold import Memory
@@ -33,52 +33,69 @@ def conversations(data: Data) -> list:
     return [data.yardstick.locomo(s) for s in json.loads((data.folder / "locomo/locomo5.json").read_text("utf-8"))]
 
 
-def _locomo(data: Data, label: str, **settings) -> None:
+def locomo(data: Data) -> None:
     y, ours, plain, spread = data.yardstick, [], [], []
-    with fresh(**settings) as (memory, _):
-        for number, (turns, questions) in enumerate(conversations(data)):
+    with fresh(**data.settings) as (memory, _):
+        for number, (turns, questions) in enumerate(data.chosen(conversations(data))):
             load(scoped := memory.scoped(str(number)), turns)
             ours += y.recall_at_10(questions, searcher(scoped))
             plain += y.recall_at_10(questions, y.bm25(turns, False))
             spread += y.recall_at_10(questions, y.bm25(turns, True))
     ours, plain, spread = map(statistics.mean, (ours, plain, spread))
-    print(f"LoCoMo recall@10, {label}: {ours:.1%} (BM25 {plain:.1%}, with neighbours {spread:.1%})")
+    print(f"LoCoMo recall@10: {ours:.1%} (BM25 {plain:.1%}, with neighbours {spread:.1%})")
 
 
-def locomo(data: Data) -> None:
-    _locomo(data, "no model")
+def _haystacks(data: Data, name: str) -> None:
+    """Each question is the turn and the query of a new session."""
+    y, budget, scores = data.yardstick, 2000, defaultdict(list)
+    for history in data.chosen(y.haystacks(data.folder / "haystacks" / f"{name}.jsonl.xz")):
+        baseline = y.best_that_fit(history, budget)
+        with fresh(**data.settings) as (memory, _):
+            for session in history["sessions"]:
+                memory.session(str(session["id"])).extend(session["messages"], at=session["at"])
+            for number, asked in enumerate(history["questions"]):
+                session, question = memory.session(f"question-{number}"), asked["question"]
+                session.append({"role": "user", "content": question}, at=asked["at"])
+                memory.sync(3600)
+                both = session.context(budget, query=question).messages, baseline(question)
+                for label in ("all", asked["type"]):
+                    scores[label].append([y.evidence_share(asked, context) for context in both])
+    for label, rows in sorted(scores.items()):
+        ours, plain = map(statistics.mean, zip(*rows, strict=True))
+        lead = (ours - plain) * len(rows)
+        print(f"{name}, {label} ({len(rows)}): {ours:.1%} (BM25 {plain:.1%}, {lead:+.1f} questions)", flush=True)
 
 
-def locomo_embedded(data: Data) -> None:
-    _locomo(data, EMBEDDER, embedding_model=f"local:{EMBEDDER}", embed_messages=True)
+def longmemeval_s(data: Data) -> None:
+    _haystacks(data, "longmemeval_s")
 
 
-def longmemeval(data: Data) -> None:
-    """An evidence turn counts if its whole text is in the context."""
-    y, budget, scores = data.yardstick, 2000, []
-    with fresh() as (memory, _), lzma.open(data.folder / "longmemeval/s_sample.jsonl.xz") as file:
-        for number, row in enumerate(map(json.loads, file)):
-            scoped, turns, gold = memory.scoped(str(number)), [], []
-            for place, (date, session) in enumerate(zip(row["haystack_dates"], row["haystack_sessions"], strict=True)):
-                at = datetime.strptime(re.sub(r" \(\w+\)", "", date), "%Y/%m/%d %H:%M").replace(tzinfo=UTC)
-                messages = [{"role": turn["role"], "content": turn["content"]} for turn in session]
-                scoped.session(str(place)).extend(messages, at=at)
-                turns += [{"id": len(turns) + i, "session": place, "message": m} for i, m in enumerate(messages)]
-                gold += [turn["content"].strip() for turn in session if turn.get("has_answer")]
-            scoped.sync(300)
-            ranked, left = [], budget
-            for id in y.bm25(turns, False)(row["question"]):
-                if (price := y.cost([turns[id]["message"]])) <= left:
-                    ranked.append(turns[id]["message"])
-                    left -= price
-            ours = scoped.session("question").context(budget, query=row["question"]).messages
-            texts = ["\n".join(map(y.text, messages)) for messages in (ours, ranked)]
-            if gold:
-                scores.append((row["question_type"], *(sum(g in text for g in gold) / len(gold) for text in texts)))
-    for label, wanted in (("all", None), ("knowledge updates", True), ("others", False)):
-        rows = [row for row in scores if wanted in (None, row[0] == "knowledge-update")]
-        ours, baseline = (statistics.mean(row[column] for row in rows) for column in (1, 2))
-        print(f"LongMemEval evidence in {budget} tokens, {label} ({len(rows)}): {ours:.1%} (BM25 {baseline:.1%})")
+def beam_100k(data: Data) -> None:
+    _haystacks(data, "beam_100k")
+
+
+def beam_500k(data: Data) -> None:
+    _haystacks(data, "beam_500k")
+
+
+def coding(data: Data) -> None:
+    """Model-labelled questions. One counts if its answer stands in the text of the first five hits."""
+    lines = Path(__file__).with_name("coding_questions.jsonl").read_text("utf-8").splitlines()
+    found = defaultdict(list)
+    with fresh(**data.settings) as (memory, _):
+        for path, run in zip(sorted((data.folder / "claude_code_month").glob("*.jsonl")), data.coding(), strict=False):
+            memory.session(path.stem).extend(run, at=f"{path.name[:10]}T12:00:00Z")
+        memory.sync(3600)
+        for row in map(json.loads, lines):
+            shown = any(row["answer"].lower() in hit.text.lower() for hit in memory.recall(row["question"], 5))
+            for label in ("all", row["said_by"]):
+                found[label].append(shown)
+    for label, shown in found.items():
+        print(f"coding answers in the first five hits, {label}: {sum(shown)} of {len(shown)}")
+
+
+def prefix(data: Data) -> None:
+    contexts.prefix(data, recall=True)
 
 
 def merged(memory: Memory, label: str, pairs: list[tuple[str, str]]) -> list[bool]:
@@ -124,11 +141,11 @@ def _timed(search, questions: list[str]) -> list[float]:
     return times
 
 
-def large_scope(data: Data) -> None:
-    """100,000 events: LoCoMo's turns over and over. The baseline is a direct FTS5 query, less stop words."""
+def _p95(data: Data, events: int) -> float:
+    """LoCoMo's turns over and over. The baseline is a direct FTS5 query, less stop words."""
     y, samples = data.yardstick, conversations(data)
     messages = [turn["message"] for turns, _ in samples for turn in turns]
-    messages = (messages * (100_000 // len(messages) + 1))[:100_000]
+    messages = (messages * (events // len(messages) + 1))[:events]
     questions = random.Random(0).sample([question for _, asked in samples for question, _ in asked], 300)
     db = sqlite3.connect(":memory:")
     db.execute("CREATE VIRTUAL TABLE plain USING fts5(text, tokenize='porter unicode61')")
@@ -143,7 +160,14 @@ def large_scope(data: Data) -> None:
             memory.session(str(start)).extend(messages[start : start + 200])
         memory.sync(900)
         ours, baseline = (statistics.quantiles(_timed(s, questions), n=20)[-1] for s in (memory.recall, plain))
-    print(f"recall p95 at 100,000 events: {ours / baseline:.2f} times plain FTS5")
+    print(f"recall p95 at {events:,} events: {ours / baseline:.2f} times plain FTS5")
+    return ours
+
+
+def large_scope(data: Data) -> None:
+    events = data.most or 100_000
+    small, large = _p95(data, events // 10), _p95(data, events)
+    print(f"recall p95 grows {large / small:.2f} times with ten times the events")
 
 
 def crowd(data: Data) -> None:
@@ -162,4 +186,17 @@ def crowd(data: Data) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, locomo, locomo_embedded, longmemeval, dedup, korean, large_scope, crowd)
+    main(
+        __doc__,
+        longmemeval_s,
+        beam_100k,
+        beam_500k,
+        locomo,
+        coding,
+        prefix,
+        contexts.archive,
+        dedup,
+        korean,
+        large_scope,
+        crowd,
+    )
