@@ -96,7 +96,7 @@ def statements_in(event: Event) -> Iterator[Statement]:
 
 class Facts(Projection):
     name = "facts"
-    version = 5
+    version = 6
     schema = f"{table.SCHEMA};{statements.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:

@@ -27,7 +27,17 @@ _HAN = "\u3400-\u9fff\uf900-\ufaff"
 _UNSPACED = f"\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af{_HAN}"
 _PIECE = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+)")
 _IDEOGRAPH = re.compile(f"[{_HAN}]")
-_ACCENT = re.compile("[\u0300-\u036f]")
+# Accents, and the optional vowel marks of Hebrew and Arabic. The Russian stemmer needs the breve of its short i.
+_ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670](?<!\u0438\u0306)")
+# Hebrew joins "and", "that", "in", "to", "from", "as" and "the" to the next word. A root has three letters.
+_HEBREW_PREFIXES = re.compile("\u05d5?\u05e9?[\u05d1\u05dc\u05de\u05db]?\u05d4?")
+_ROOT = 3
+# Each pattern starts with its symbol, which keeps the scan quick. One letter before it makes a name: C++, F#.
+_SYMBOLS = (
+    (re.compile(r"\+\+(?<=\b[A-Za-z]\+\+)(?<!\b[ijkn]\+\+)"), "pp "),
+    (re.compile(r"#(?<=\b[A-Za-z]#)(?![A-Za-z])"), "sharp "),
+    (re.compile(r"\.(?:NET|(?<![\w)\]]\.)[Nn]et)\b"), " dotnet "),
+)
 _SPACED = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _CASES = bytes(ord("a" if bytes([byte]).islower() else "A" if bytes([byte]).isupper() else " ") for byte in range(256))
 _CACHED = 30_000
@@ -36,7 +46,22 @@ _LONGEST, _LONGEST_HASH = 40, 128
 _PILE = re.compile(r"((?:[^\w\s\x00-\x7f]|[\uff9e\uff9f]){32})")
 _HUMPS = re.compile(rb"[A-Z][a-z]{2,}")
 
-_stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
+# By the script's name in Unicode. Latin letters do not tell the language, so they are read as English.
+_LANGUAGES = {"CYRILLIC": "russian", "DEVANAGARI": "hindi"} | {
+    name.upper(): name for name in ("arabic", "armenian", "greek", "tamil")
+}
+_stemmers = {script: Stemmer.Stemmer(language, 0) for script, language in _LANGUAGES.items()}
+_english, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
+
+
+def _script(word: str) -> str:
+    return unicodedata.name(word[0], "").partition(" ")[0]
+
+
+def _unprefixed(word: str) -> list[str]:
+    """A Hebrew prefix looks like a word's own first letter, so every reading is kept."""
+    prefixes = _HEBREW_PREFIXES.match(word)
+    return [word[i:] for i in range(1, min(prefixes.end(), len(word) - _ROOT) + 1)] if prefixes else []
 
 
 class _Stems(dict[bytes, str]):
@@ -48,8 +73,9 @@ class _Stems(dict[bytes, str]):
             return word[:_LONGEST] if len(word) <= _LONGEST_HASH else ""
         if len(self) > _CACHED:
             self.clear()
+        stemmer = _english if word.isascii() else _stemmers.get(_script(word), _english)
         with _stemming:
-            stem: str = "" if word in _STOP else _stemmer.stemWord(_IRREGULAR.get(word, word))
+            stem: str = "" if word in _STOP else stemmer.stemWord(_IRREGULAR.get(word, word))
         self[raw] = stem
         return stem
 
@@ -69,6 +95,8 @@ def normalized(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
 
 
 def terms(text: str) -> list[str]:
+    for symbol, spelled in _SYMBOLS:
+        text = symbol.sub(spelled, text)
     raw = text.encode(errors="replace")
     if b"aA" in raw.translate(_CASES):  # getUserProfile is also found by "user profile".
         humped = [word for word in raw.translate(_SPACED).split() if b"aA" in word.translate(_CASES)]
@@ -80,6 +108,8 @@ def terms(text: str) -> list[str]:
     for run, word in _PIECE.findall(plain):
         if word:
             found.append(stem(word))
+            if "\u05d0" <= word[0] <= "\u05ea":
+                found += map(stem, _unprefixed(word))
         else:
             # An ideograph is often a word by itself, and so is the first syllable before a Korean particle.
             found += [run[i : i + 2] for i in range(len(run) - 1)] + (_IDEOGRAPH.findall(run) or [run[0]])
