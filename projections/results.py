@@ -11,6 +11,7 @@ from memfold.engine.times import NEVER
 from memfold.projections.summaries.lines import BINDING, Line
 
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
+ROLES = ("user", "assistant", "tool", "record")
 MOST_NAMED = 1000
 
 
@@ -35,6 +36,12 @@ class Hit(Struct, frozen=True):
     reference: str = ""
     """By which a context finds it again. It holds none of its text."""
 
+    @property
+    def who(self) -> str:
+        """Such as "user", "tool web_search" or "rule, no longer holds"."""
+        name = " ".join([self.role or self.kind, *(self.speaker or "").split()])
+        return f"{name}, no longer holds" if self.ended else name
+
 
 class Query(Struct, frozen=True):
     """`since` and `until` are in event time. `upto` hides what was logged after that seq and log time."""
@@ -47,6 +54,8 @@ class Query(Struct, frozen=True):
     until: int = NEVER
     upto: tuple[int, int] = (NEVER, NEVER)
     publish: bool = False
+    borrowed: bool = False
+    """Another scope asks, so nothing counts as used."""
     role: str | None = None
     where: dict[str, Any] = {}
     now: int | None = None

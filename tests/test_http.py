@@ -381,3 +381,11 @@ def test_the_command_serves_on_loopback_until_sigterm(memory, url, tmp_path):
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     assert "pip install '.[server]'" in run("serve", code=1).output
+
+
+def test_meta_and_shared_scopes(http):
+    (receipt,) = post(http, "append", scope="company", session="s", messages=[user("gate code 7731")], meta={"n": 1})
+    post(http, "remember", scope="company", text="Refunds take 14 days.", meta={"n": 2})
+    assert get(http, "event", scope="company", session="s", id=receipt["id"])["meta"] == {"n": 1}
+    assert [hit["scope"] for hit in post(http, "recall", query="gate", kind="event", also=["company"])] == ["company"]
+    assert "14 days" in str(post(http, "context", session="new", also=["company"])["messages"])

@@ -13,7 +13,8 @@ from memfold.engine import codec
 from memfold.engine.errors import BudgetTooSmall
 from memfold.engine.events import Source
 from memfold.engine.formats.messages import Item, cost
-from memfold.projections.context import notes
+from memfold.engine.times import NEVER
+from memfold.projections.context import notes, sharing
 from memfold.projections.context.layout import Layout, lay_out
 from memfold.projections.context.shown import Shown
 from memfold.projections.context.turns import NO_NOTE, Priced, Turn
@@ -47,7 +48,7 @@ class Context(Struct, frozen=True):
     lag: int
     parts: dict[str, int]
     incomplete: list[str] = []
-    """What it lacks because the worker did not answer in time: "recall"."""
+    """What it lacks because the worker did not answer in time: "recall", or "also" for another scope's facts."""
 
 
 class Known(Struct):
@@ -56,6 +57,9 @@ class Known(Struct):
     scope: ScopeDigest
     own: Front | None
     opened: Mapping[str, Hit | None]
+    others: Mapping[str, ScopeDigest] = {}
+    time: int = NEVER
+    """The log time at which the `others` are read."""
 
 
 class Recalled(Struct):
@@ -78,6 +82,8 @@ class Assembly:
         if self._room < 0:
             taken = f"{self._system_cost:,} tokens"
             raise BudgetTooSmall(f"the system prompt alone takes {taken}, and the budget is {budget:,}")
+        self._shared = sharing.opening(known.others, known.time, self._room, window.count)
+        self._room -= self._shared[1]
         self._newest = window.turns[-1] if window.turns else None
         self._noted = window.noted(budget)
         self._earlier = next((t.shown for t in reversed(self._noted) if t is not self._newest and t.shown), None)
@@ -165,7 +171,11 @@ class Assembly:
         visible = {Source(session, slot.shown.id) for turn in turns for slot in turn.slots}
         again = {each for turn in turns[:-1] if turn.shown for each in turn.shown.hits}
         opening = layout.front[0]["content"] if "briefing" in layout.parts else ""
-        unseen = (hit for hit in hits if hit.reference not in again and not visible.issuperset(hit.sources))
+        for name in self._known.others:
+            for item in self._shared[0]:
+                opening += "\n" + item["content"].replace("\n- ", f"\n- {sharing.label(name)}")
+        new = (hit for hit in hits if hit.reference not in again)
+        unseen = (hit for hit in new if hit.scope in self._known.others or not visible.issuperset(hit.sources))
         return [hit for hit in unseen if f"- {hit.text} (" not in opening]
 
     @property
@@ -182,13 +192,13 @@ class Assembly:
         layout, window = self._layout, self._window
         turns = self._turns(layout)
         tail = [layout.newest] if layout.newest else [*(turn.full for turn in turns), self._alone]
-        parts = {"system": self._system_cost, **layout.parts}
+        parts = {"system": self._system_cost, **layout.parts} | ({"shared": self._shared[1]} if self._shared[1] else {})
         parts["recent"] = parts.get("recent", 0) + sum(price for _, price in tail)
         recalled = self._alone[1] + sum(turn.recalled[1] for turn in turns)
         for name, tokens in (("recalled", recalled), ("briefing", sum(turn.changes[1] for turn in turns))):
             if tokens:
                 parts |= {name: parts.get(name, 0) + tokens, "recent": parts["recent"] - tokens}
-        messages = [*self._system, *layout.front, *(item for items, _ in tail for item in items)]
+        messages = [*self._system, *self._shared[0], *layout.front, *(item for items, _ in tail for item in items)]
         start = window.turns[layout.first].position if layout.first else window.floor
         omitted = Omitted.of(window.events_before(start), "budget" if layout.first else "cap")
         # A copy, since callers add to messages, and these are kept for the next call.

@@ -1,9 +1,8 @@
 """Reading a session's context from Redis, with help from the worker only for what Redis does not hold."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -14,17 +13,17 @@ from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import Op, script
 from memfold.engine.redis.log import Draft
 from memfold.engine.settings import Policy
+from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
+from memfold.projections.context import sharing
 from memfold.projections.context.assembly import Assembly, Context, Known, Recalled
+from memfold.projections.context.sharing import Asker
 from memfold.projections.context.shown import SHOWN, Shown
 from memfold.projections.context.turns import OutOfReach
 from memfold.projections.context.window import Window
 from memfold.projections.facts import unfolded
 from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
 from memfold.projections.work_state.timeline import Base, Mark
-
-Asker = Callable[[str, Any, Any], Op[Any]]
-"""Asks the scope's worker: a question's name, its arguments and the type of its answer."""
 
 RECALLED = 60
 _FIRST_REACH = 1.0
@@ -33,6 +32,16 @@ _FURTHER = 4
 _MOST_RECORDS = 8
 """For one turn. Further queries about it are answered and not logged, or they would push it out of the stream."""
 _MOST_OPENED = 1000
+_NO_SESSION = "\0"
+"""Another scope is read as a session that has no events would read it."""
+
+
+class Other(msgspec.Struct):
+    """Another scope of the tenant to read from."""
+
+    shard: keys.ShardKeys
+    scope: Scope
+    ask: Asker
 
 
 def _hash(query: str) -> str:
@@ -54,11 +63,33 @@ class Reader:
         self._scope = ScopeDigest()
         self._front: Front | None = None
         self._opened: dict[str, Hit | None] = {}
+        self._others: dict[str, tuple[Reader, Asker]] = {}
+        self._shared: dict[str, ScopeDigest] = {}
 
     @property
     def history_tokens(self) -> int:
         """About what the whole session would cost."""
         return self._window.timeline.end.offset
+
+    def share(self, others: Sequence[Other]) -> Op[bool]:
+        """Read the scopes that the next context also draws on. False if one is left out for want of a worker."""
+        before, self._others = self._others, {}
+        for other in others:
+            name = other.scope.name
+            reader = (
+                before[name][0]
+                if name in before
+                else Reader(other.shard, other.scope, _NO_SESSION, self._policy, self._count)
+            )
+            with suppress(Unavailable):
+                yield from reader._refresh(other.ask, 1)
+                self._others[name] = (reader, other.ask)
+        shared = {name: reader._scope for name, (reader, _) in self._others.items()}
+        if shared != self._shared:  # Something may have been erased there.
+            self._opened = {each: hit for each, hit in self._opened.items() if not each.startswith(sharing.MARK)}
+            self._window.notes.clear()
+        self._shared = shared
+        return len(shared) == len(others)
 
     def context(self, ask: Asker, budget: int, query: str | None) -> Op[tuple[Context, Draft | None]]:
         """With the event to log if the context is sent to a model."""
@@ -79,7 +110,9 @@ class Reader:
                 if not (yield from self._reopen(self._window, None if missing else ask, budget)):
                     missing = ["recall"]
                 yield from self._fill(self._window, ask, budget)
-                made = Assembly(self._window, budget, Known(self._scope, self._front, self._opened), recalled)
+                made = Assembly(
+                    self._window, budget, Known(self._scope, self._front, self._opened, self._shared), recalled
+                )
                 context = made.context(self._window.own_among(lag))
             except OutOfReach:
                 reach *= _FURTHER
@@ -104,10 +137,17 @@ class Reader:
             recalled = yield from self._recall(ask, Query(query, RECALLED, upto=past.upto, now=window.now))
         yield from self._reopen(window, ask, budget)
         yield from self._fill(window, ask, budget)
-        return Assembly(window, budget, Known(past.scope, past.front, self._opened), recalled).context(0)
+        return Assembly(
+            window, budget, Known(past.scope, past.front, self._opened, self._shared, past.upto[1]), recalled
+        ).context(0)
 
     def _recall(self, ask: Asker, query: Query) -> Op[Recalled]:
-        hits: list[Hit] = yield from ask("recall", query, list[Hit])
+        found: list[list[Hit]] = [(yield from ask("recall", query, list[Hit]))]
+        theirs = msgspec.structs.replace(query, borrowed=True, publish=False, upto=(NEVER, query.upto[1]))
+        for name, (_, ask_other) in self._others.items():
+            hits = yield from ask_other("recall", theirs, list[Hit])
+            found.append([sharing.borrowed(name, hit) for hit in hits])
+        hits = sharing.merged(found)
         self._opened |= {hit.reference: hit for hit in hits}
         return Recalled(_hash(query.query), hits)
 
@@ -117,12 +157,21 @@ class Reader:
         if len(self._opened) > len(wanted) + _MOST_OPENED:
             self._opened = {each: self._opened[each] for each in wanted if each in self._opened}
             window.notes.clear()
-        if unknown := [each for each in wanted if each not in self._opened]:
+        unknown = [each for each in wanted if each not in self._opened]
+        asked = [each for each in unknown if not each.startswith(sharing.MARK)]
+        if ask and asked:
             with suppress(Unavailable):
-                if ask:
-                    hits = yield from ask("reopen", {"references": unknown}, list[Hit | None])
-                    self._opened |= zip(unknown, hits, strict=True)
-        return all(each in self._opened for each in unknown)
+                hits = yield from ask("reopen", {"references": asked}, list[Hit | None])
+                self._opened |= zip(asked, hits, strict=True)
+        for name, (_, ask_other) in self._others.items():  # Hits of a scope that is not named now are left out.
+            prefix = sharing.prefix(name)
+            asked += (theirs := [each for each in unknown if each.startswith(prefix)])
+            if ask and theirs:
+                with suppress(Unavailable):
+                    references = [each.removeprefix(prefix) for each in theirs]
+                    hits = yield from ask_other("reopen", {"references": references}, list[Hit | None])
+                    self._opened |= zip(theirs, [hit and sharing.borrowed(name, hit) for hit in hits], strict=True)
+        return all(each in self._opened for each in asked)
 
     def _fill(self, window: Window, ask: Asker, budget: int) -> Op[None]:
         """Fetch the bodies of large events: from Redis while they are hot, and then from the archive."""

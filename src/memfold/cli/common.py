@@ -20,8 +20,27 @@ Command = Callable[..., None]
 
 store_option = click.option("--store", metavar="FOLDER|URL", help="Default: MEMFOLD_STORE, or else ./.memfold.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+also_option = click.option("--also", metavar="SCOPE", multiple=True, help="Read this scope too. May be repeated.")
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any] | None:
+    found = {}
+    for pair in given:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"write KEY=VALUE, not {pair!r:.40}")
+        try:
+            found[key] = msgspec.json.decode(value)
+        except (ValueError, RecursionError):
+            found[key] = value
+    return found or None
+
+
+def pairs_option(name: str, help: str) -> Callable[[Command], Command]:
+    help += " VALUE is JSON, or else text. May be repeated."
+    return click.option(name, metavar="KEY=VALUE", multiple=True, callback=_pairs, help=help)
 
 
 def with_memory(command: Command) -> Command:
@@ -51,7 +70,8 @@ def print_json(value: Any, indent: int | None = 2) -> None:
 
 
 def event_json(event: Event) -> dict[str, Any]:
-    return {"session": event.session, "id": event.id, "at": event.at, "kind": event.kind, "data": event.data}
+    row = {"session": event.session, "id": event.id, "at": event.at, "kind": event.kind, "data": event.data}
+    return row | ({"meta": event.meta} if event.meta else {})
 
 
 def describe(event: Event) -> str:

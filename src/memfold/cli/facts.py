@@ -1,12 +1,14 @@
 """The commands that state and find what is remembered."""
 
+from typing import Any
+
 import click
 
 from memfold import Memory
-from memfold.cli.common import cite, json_option, print_json, say, with_memory
+from memfold.cli.common import also_option, cite, json_option, pairs_option, print_json, say, with_memory
 from memfold.cli.reading import existing
 from memfold.engine.tokens import clip
-from memfold.projections.results import FACT_KINDS
+from memfold.projections.results import FACT_KINDS, ROLES
 
 _KIND = click.Choice(FACT_KINDS, case_sensitive=False)
 
@@ -44,6 +46,7 @@ def facts(memory: Memory, kind: str | None, key: str | None, as_of: str | None, 
 @click.option("--importance", type=click.FloatRange(0, 1))
 @click.option("--at", metavar="TIME", help="When it became true. Default: now.")
 @click.option("--pinned", is_flag=True, help="It never expires, and is in every context.")
+@pairs_option("--meta", "A label of your own.")
 @with_memory
 @json_option
 def remember(
@@ -54,10 +57,11 @@ def remember(
     importance: float | None,
     at: str | None,
     pinned: bool,
+    meta: dict[str, Any] | None,
     as_json: bool,
 ) -> None:
     """State a fact."""
-    receipt = memory.remember(text, kind, key, importance, at, pinned=pinned)
+    receipt = memory.remember(text, kind, key, importance, at, pinned=pinned, meta=meta)
     print_json(receipt) if as_json else say("Remembered.")
 
 
@@ -103,6 +107,9 @@ def briefing(memory: Memory, budget: int, as_json: bool) -> None:
 @click.option("--session")
 @click.option("--since", metavar="TIME")
 @click.option("--until", metavar="TIME")
+@click.option("--role", type=click.Choice(ROLES, case_sensitive=False))
+@pairs_option("--where", "Only hits with this label.")
+@also_option
 @with_memory
 @json_option
 def recall(
@@ -113,15 +120,21 @@ def recall(
     session: str | None,
     since: str | None,
     until: str | None,
+    role: str | None,
+    where: dict[str, Any] | None,
+    also: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Search facts, summaries and events."""
-    if session:
+    if session and not also:
         existing(memory, session)
-    hits = memory.recall(query, limit, kind, session=session, since=since, until=until)
+    hits = memory.recall(
+        query, limit, kind, session=session, since=since, until=until, role=role, where=where, also=also
+    )
     if as_json:
         return print_json(hits)
     for hit in hits:
-        say(f"{hit.at:%Y-%m-%d}  {hit.kind}  {cite(hit.sources[:2])}\n    {clip(' '.join(hit.text.split()), 400)}")
+        say(f"{hit.at:%Y-%m-%d}  {hit.who}  {cite(hit.sources[:2])}" + (f"  scope {hit.scope}" if also else ""))
+        say(f"    {clip(' '.join(hit.text.split()), 400)}")
     if not hits:
         say("Nothing found.", err=True)

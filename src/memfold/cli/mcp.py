@@ -6,7 +6,7 @@ import anyio
 import click
 
 from memfold import Memory
-from memfold.cli.common import with_memory
+from memfold.cli.common import also_option, with_memory
 from memfold.extras import require
 from memfold.integrations.tools import FAILED, WRITING, MemoryTools
 
@@ -24,14 +24,15 @@ class _NeedsExtra(click.Command):
 
 
 @click.command(cls=_NeedsExtra)
+@also_option
 @with_memory
-def mcp(memory: Memory) -> None:
+def mcp(memory: Memory, also: tuple[str, ...]) -> None:
     """Serve the memory tools to an MCP client, over stdio."""
     from mcp import types
     from mcp.server.lowlevel import Server
     from mcp.server.stdio import stdio_server
 
-    tools = MemoryTools(memory)
+    tools = MemoryTools(memory, also=also)
     listed = [
         types.Tool(
             name=each["name"],

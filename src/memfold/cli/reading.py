@@ -5,7 +5,7 @@ import time
 import click
 
 from memfold import Event, Memory, NotFound, Session, Summary
-from memfold.cli.common import cite, count, describe, event_json, json_option, print_json, say, with_memory
+from memfold.cli.common import also_option, cite, count, describe, event_json, json_option, print_json, say, with_memory
 from memfold.engine.events import MESSAGE
 from memfold.engine.tokens import clip
 from memfold.projections.summaries.lines import HEADINGS
@@ -38,11 +38,20 @@ def sessions(memory: Memory, as_json: bool) -> None:
 @click.option("--budget", type=click.IntRange(1), default=4000, show_default=True, help="In tokens.")
 @click.option("--query", help="Add what this recalls.")
 @click.option("--as-of", metavar="EVENT", help="The context just after this event.")
+@also_option
 @with_memory
 @json_option
-def context(memory: Memory, session: str, budget: int, query: str | None, as_of: str | None, as_json: bool) -> None:
+def context(
+    memory: Memory,
+    session: str,
+    budget: int,
+    query: str | None,
+    as_of: str | None,
+    also: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Print what a model would be given for SESSION."""
-    found = memory.session(session).context(budget, query, as_of, peek=True)
+    found = memory.session(session).context(budget, query, as_of, peek=True, also=also)
     if not found.parts.get("recent") and not found.parts["system"]:
         existing(memory, session)
     if as_json:

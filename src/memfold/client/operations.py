@@ -11,7 +11,7 @@ from redis.exceptions import ResponseError
 
 from memfold.client.store import LONG, Store
 from memfold.client.usage import Usage
-from memfold.engine import codec, needle, secrets, times
+from memfold.engine import codec, metadata, needle, secrets, times
 from memfold.engine.errors import BacklogFull, InvalidInput, QuotaExceeded, Unavailable
 from memfold.engine.events import (
     END,
@@ -33,14 +33,18 @@ from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
 from memfold.engine.times import NEVER, When
 from memfold.engine.tokens import estimate
+from memfold.projections.context import sharing
 from memfold.projections.context.assembly import Context
+from memfold.projections.context.reader import Other
 from memfold.projections.facts.statements import REMEMBER, WITHDRAW
-from memfold.projections.results import FACT_KINDS, Erasure, Fact, Hit, Match, Query, SessionInfo, Summary
+from memfold.projections.results import FACT_KINDS, ROLES, Erasure, Fact, Hit, Match, Query, SessionInfo, Summary
 
 _LONGEST_FACT = 4000
 _LONGEST_QUERY = 20_000
 _MOST_HITS = 1000
 _SHORTEST_SCAN = 3
+_MOST_OTHERS = 16
+"""Each scope in `also` costs a round trip."""
 
 Meta = dict[str, Any] | None
 
@@ -79,6 +83,14 @@ def _pin(pinned: object) -> dict[str, bool]:
     return {"pinned": True} if pinned else {}
 
 
+def scope_names(also: Iterable[str]) -> list[str]:
+    if isinstance(also, str | bytes) or not isinstance(also, Iterable):
+        raise InvalidInput(f'also takes a list of scopes, such as ["company"], not {also!r:.40}')
+    if len(names := list(dict.fromkeys(check_name("a scope", name) for name in also))) > _MOST_OTHERS:
+        raise InvalidInput(f"also names {len(names):,} scopes, and the limit is {_MOST_OTHERS}")
+    return names
+
+
 def _fact_id(fact: Fact | str) -> str:
     return check_name("a fact's id", fact.id if isinstance(fact, Fact) else fact)
 
@@ -97,6 +109,14 @@ class ScopeOperations:
 
     def ask(self, name: str, arguments: Any, kind: Any, timeout: float | None = None) -> Op[Any]:
         return (yield from self.store.ask((yield from self.number()), self.scope, name, arguments, kind, timeout))
+
+    def others(self, also: Iterable[str]) -> Op[list[Other]]:
+        found = []
+        for name in scope_names(also):
+            if name != self.scope.name:
+                other = ScopeOperations(self.store, self.scope.tenant, name)
+                found.append(Other(keys.ShardKeys((yield from other.number())), other.scope, other.ask))
+        return found
 
     def log(self, session: str) -> Op[Log]:
         """Before its first write to a scope, a client tells the worker what it wants masked."""
@@ -183,8 +203,14 @@ class ScopeOperations:
         session: str | None = None,
         since: When | None = None,
         until: When | None = None,
+        role: str | None = None,
+        where: Meta = None,
+        also: Iterable[str] = (),
     ) -> Op[list[Hit]]:
-        """The facts, summaries and events that best match `query`. `kind` is "event", "summary" or a kind of fact."""
+        """The facts, summaries and events that best match `query`. `kind` is "event", "summary" or a kind of fact.
+
+        `where` has values that a hit's `meta` must have. `also` names other scopes of the tenant to search.
+        """
         question = Query(
             _query(query),
             _whole("limit", limit, 1, _MOST_HITS),
@@ -192,8 +218,14 @@ class ScopeOperations:
             None if session is None else check_name("a session", session),
             -NEVER if since is None else times.micros(since),
             NEVER if until is None else times.micros(until, end_of_day=True),
+            role=None if role is None else _choice("role", role, ROLES),
+            where=metadata.check(where, "where"),
         )
-        return self.ask("recall", question, list[Hit])
+        others = yield from self.others(also)
+        found = {self.scope.name: (yield from self.ask("recall", question, list[Hit]))}
+        for other in others:
+            found[other.scope.name] = yield from other.ask("recall", replace(question, borrowed=True), list[Hit])
+        return sharing.merged([replace(hit, scope=name) for hit in hits] for name, hits in found.items())[:limit]
 
     def summary(self, level: str = "project", on: date | str | None = None) -> Op[Summary | None]:
         """The summary of the "project", or of the "day" or "week" that holds the date `on` (default: today).
@@ -384,16 +416,24 @@ class SessionOperations:
         yield from self.write([Draft(END, None)])
 
     def context(
-        self, budget: int = 4000, query: str | None = None, as_of: str | None = None, *, peek: bool = False
+        self,
+        budget: int = 4000,
+        query: str | None = None,
+        as_of: str | None = None,
+        *,
+        peek: bool = False,
+        also: Iterable[str] = (),
     ) -> Op[Context]:
         """Messages to send to a model, in at most `budget` tokens: instructions, what holds, work state, recent events.
 
         A `query` adds what it recalls, and later contexts keep that in its place unless this is only a `peek`.
-        `as_of` gives the context just after that event.
+        `as_of` gives the context just after that event. `also` names other scopes of the tenant to draw on.
         """
         of, budget = self.of, _whole("budget", budget, 1)
         query = None if query is None else _query(query)
+        others = yield from of.others(also)
         reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
+        all_read = yield from reader.share(others)
         if as_of is None:
             context, shown = yield from reader.context(of.ask, budget, query)
             yield from of.usage.add(of.scope.tenant, context.tokens, reader.history_tokens)
@@ -405,7 +445,7 @@ class SessionOperations:
         else:
             context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
         of.store.keep_reader(of.scope, self.id, reader)
-        return context
+        return context if all_read else replace(context, incomplete=[*context.incomplete, "also"])
 
     def events(self, last: int | None = None, *, start: int = 0, limit: int | None = None) -> Op[list[Event]]:
         """The session's events in order, as they were given: all, the `last` few, or `limit` from position `start`."""

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import lru_cache
 from threading import Lock
 from typing import Any
 
 from memfold import InvalidInput, Memory, NotFound, Session, Unavailable
+from memfold.client.operations import scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.messages import Item
 from memfold.extras import require
@@ -95,21 +96,30 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
     """Logs every step, and gives the model the system prompt and a context in `budget` tokens.
 
     The session is the run's `thread_id`, unless `session` names one. With `tools`, the agent also gets recall,
-    remember, revise, withdraw, briefing, open_event and summary.
+    remember, revise, withdraw, briefing, open_event and summary. `also` names other scopes to read from.
 
     One `Memory` serves both `invoke` and `ainvoke`.
     """
 
-    def __init__(self, memory: Memory, budget: int = 4000, *, session: str | None = None, tools: bool = False) -> None:
+    def __init__(
+        self,
+        memory: Memory,
+        budget: int = 4000,
+        *,
+        session: str | None = None,
+        tools: bool = False,
+        also: Iterable[str] = (),
+    ) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldMiddleware takes a Memory, for ainvoke too, not {type(memory).__name__}")
         self._memory, self._budget, self._session = memory, budgets.checked(budget), session
+        self._also = scope_names(also)
         self._mirrors = lru_cache(_THREADS)(lambda id: _Mirror(memory.session(id)))
         self.tools = [self._tool(**each["function"]) for each in MemoryTools(memory).definitions] if tools else []
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
         def run(**arguments: Any) -> str:
-            return MemoryTools(self._memory, self._mirror().session.id).call(name, arguments)
+            return MemoryTools(self._memory, self._mirror().session.id, also=self._also).call(name, arguments)
 
         return StructuredTool(name=name, description=description, args_schema=parameters, func=run)
 
@@ -128,7 +138,9 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
         system = request.system_message.content if request.system_message else None
         room = budgets.left_after(system, self._budget, self._memory)
         self._log(request.state)
-        return request.override(messages=_restored(self._mirror().session.context(room).messages, request.messages))
+        return request.override(
+            messages=_restored(self._mirror().session.context(room, also=self._also).messages, request.messages)
+        )
 
     # A reply is logged when its tools start or the run ends, and so after any middleware has edited or redacted it.
 

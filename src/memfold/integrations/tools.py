@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from memfold import AsyncMemory, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
+from memfold.client.operations import scope_names
 from memfold.engine.formats.messages import as_memory, flatten
 from memfold.engine.formats.previews import excerpt
 from memfold.engine.secrets import well_formed
@@ -26,6 +28,10 @@ _FactId = Annotated[str, Meta(description='The id that recall gives as "(fact <i
 class _Tool(Struct, forbid_unknown_fields=True):
     """A tool's arguments. Its docstring is what the model is told."""
 
+    def within(self, own: str, also: list[str]) -> "_Tool":
+        """The call, held to the scopes that the application gave."""
+        return self
+
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
         """One call of the public API. With an `AsyncMemory` the result is still to be awaited."""
         raise NotImplementedError
@@ -39,14 +45,28 @@ class _Recall(_Tool):
 
     query: Annotated[str, Meta(description="The words, names or ids to look for.")]
     limit: Annotated[int, Meta(ge=1, le=50)] = 5
+    kind: Literal["any", "event", "summary", "fact", "preference", "rule", "decision", "artifact"] = "any"
+    role: Annotated[Literal["any", "user", "assistant", "tool", "record"], Meta(description="Who said it.")] = "any"
+    since: Annotated[str, Meta(description="The first date (YYYY-MM-DD) or time.")] = ""
+    until: Annotated[str, Meta(description="The last date (YYYY-MM-DD) or time.")] = ""
+    where: Annotated[dict[str, Any], Meta(description="Labels that a hit must have.")] = {}
+    also: Annotated[list[str], Meta(description="Shared scopes to search. Default: all that you may read.")] = []
+
+    def within(self, own: str, also: list[str]) -> _Tool:
+        _check_given(self.also, [own, *also])
+        return replace(self, also=[name for name in self.also or also if name != own])
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
-        return memory.recall(self.query, self.limit)
+        kind, role = (None if each == "any" else each for each in (self.kind, self.role))
+        since, until = self.since or None, self.until or None
+        return memory.recall(
+            self.query, self.limit, kind, since=since, until=until, role=role, where=self.where, also=self.also
+        )
 
     def tell(self, answer: list[Hit]) -> str:
         lines = (
-            f"- [{hit.kind} {hit.at:%Y-%m-%d}] {excerpt(hit.text, _HIT)}{_cite(hit.sources)}"
-            + (f" (fact {hit.fact})" if hit.fact else "")
+            f"- [{hit.who} {hit.at:%Y-%m-%d}] {excerpt(hit.text, _HIT)}{_cite(hit.sources)}"
+            + (f" (scope {hit.scope})" if hit.scope in self.also else f" (fact {hit.fact})" if hit.fact else "")
             for hit in answer
         )
         return "\n".join(lines) or "Nothing found."
@@ -59,9 +79,10 @@ class _Remember(_Tool):
     kind: Literal["fact", "preference", "rule", "decision", "artifact"] = "fact"
     key: Annotated[str, Meta(description="Such as db.port. A later fact with this key replaces this one.")] = ""
     pinned: Annotated[bool, Meta(description="Only for what every session must be told.")] = False
+    meta: Annotated[dict[str, Any], Meta(description="Labels that recall's `where` can ask for.")] = {}
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
-        return memory.remember(self.text, self.kind, self.key or None, pinned=self.pinned)
+        return memory.remember(self.text, self.kind, self.key or None, pinned=self.pinned, meta=self.meta)
 
     def tell(self, answer: Receipt) -> str:
         return "Remembered."
@@ -111,8 +132,14 @@ class _OpenEvent(_Tool):
     id: str
     session: Annotated[str, Meta(description="Leave it out for an event of this session.")] = ""
     offset: Annotated[int, Meta(ge=0, description="The character to start from.")] = 0
+    scope: Annotated[str, Meta(description="Only if recall names one with the event.")] = ""
+
+    def within(self, own: str, also: list[str]) -> _Tool:
+        _check_given([self.scope or own], [own, *also])
+        return self
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        memory = memory.scoped(self.scope) if self.scope else memory
         return memory.session(_named(self.session or session)).event(self.id)
 
     def tell(self, answer: Event) -> str:
@@ -165,6 +192,12 @@ def _named(session: str | None) -> str:
     return session
 
 
+def _check_given(names: list[str], given: list[str]) -> None:
+    for name in names:
+        if name not in given:
+            raise InvalidInput(f"you may not read the scope {name!r:.60}; you may read {', '.join(given)}")
+
+
 def _cite(sources: Iterable[Source]) -> str:
     return next((f" (event {source.id} of session {source.session})" for source in sources if source.session), "")
 
@@ -196,10 +229,13 @@ def _marked(text: str) -> str:
 
 
 class MemoryTools:
-    """The tools of one scope. `session` is the one that the agent is running in, if there is one."""
+    """The tools of one scope. `session` is the one that the agent is running in, if there is one.
 
-    def __init__(self, memory: Memory | AsyncMemory, session: str | None = None) -> None:
-        self._memory, self._session = memory, session
+    `also` names the other scopes that the model may read. It can write to none of them.
+    """
+
+    def __init__(self, memory: Memory | AsyncMemory, session: str | None = None, *, also: Iterable[str] = ()) -> None:
+        self._memory, self._session, self._also = memory, session, scope_names(also)
 
     @property
     def definitions(self) -> list[dict[str, Any]]:
@@ -211,7 +247,7 @@ class MemoryTools:
         if isinstance(self._memory, AsyncMemory):
             raise InvalidInput("with an AsyncMemory, use `await tools.acall(...)`")
         try:
-            tool = _parse(name, arguments)
+            tool = _parse(name, arguments).within(self._memory.scope, self._also)
             return _marked(tool.tell(tool.ask(self._memory, self._session)))
         except MemfoldError as error:
             return f"{FAILED}{error}"
@@ -221,7 +257,7 @@ class MemoryTools:
         if isinstance(self._memory, Memory):
             return await asyncio.to_thread(self.call, name, arguments)
         try:
-            tool = _parse(name, arguments)
+            tool = _parse(name, arguments).within(self._memory.scope, self._also)
             return _marked(tool.tell(await tool.ask(self._memory, self._session)))
         except MemfoldError as error:
             return f"{FAILED}{error}"

@@ -31,10 +31,11 @@ class Event(Struct):
     at: datetime
     kind: str
     data: Any
+    meta: dict[str, Any]
 
     @classmethod
     def of(cls, event: memfold.Event) -> Self:
-        return cls(event.session, event.id, event.position, event.at, event.kind, event.data)
+        return cls(event.session, event.id, event.position, event.at, event.kind, event.data, event.meta)
 
 
 async def _memories(request: Request) -> Callable[[str | None], AsyncMemory]:
@@ -67,19 +68,29 @@ def _gives(kind: Any) -> dict[int | str, dict[str, Any]]:
 @router.post("/append", responses=_gives(list[Receipt]))
 async def append(memory: Memories, given: arguments.Append) -> Response:
     """Log messages: all of them, or none."""
-    return reply(await memory(given.scope).session(given.session).extend(given.messages, given.ids, given.at))
+    return reply(
+        await memory(given.scope).session(given.session).extend(given.messages, given.ids, given.at, meta=given.meta)
+    )
 
 
 @router.post("/record", responses=_gives(Receipt))
 async def record(memory: Memories, given: arguments.Record) -> Response:
     """Log any other activity, such as a goal, plan, todo, constraint, decision, artifact or error."""
-    return reply(await memory(given.scope).session(given.session).record(given.kind, given.data, given.id, given.at))
+    return reply(
+        await memory(given.scope)
+        .session(given.session)
+        .record(given.kind, given.data, given.id, given.at, meta=given.meta)
+    )
 
 
 @router.post("/context", responses=_gives(Context))
 async def context(memory: Memories, given: arguments.GetContext) -> Response:
     """Messages to send to a model, in at most `budget` tokens."""
-    return reply(await memory(given.scope).session(given.session).context(given.budget, given.query, given.as_of))
+    return reply(
+        await memory(given.scope)
+        .session(given.session)
+        .context(given.budget, given.query, given.as_of, also=given.also)
+    )
 
 
 @router.post("/end", responses=_gives(None))
@@ -98,7 +109,7 @@ async def remember(memory: Memories, given: arguments.Remember) -> Response:
 @router.post("/revise", responses=_gives(Receipt))
 async def revise(memory: Memories, given: arguments.Revise) -> Response:
     """State a new version of a fact. The old one becomes history."""
-    return reply(await memory(given.scope).revise(given.fact, given.text, pinned=given.pinned))
+    return reply(await memory(given.scope).revise(given.fact, given.text, pinned=given.pinned, meta=given.meta))
 
 
 @router.post("/withdraw", responses=_gives(Receipt))

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from memfold.projections.results import FACT_KINDS
+from memfold.projections.results import FACT_KINDS, ROLES
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Time = Annotated[
@@ -13,6 +13,8 @@ Time = Annotated[
 Budget = Annotated[int, Field(ge=1, le=10**9, description="In tokens.")]
 Position = Annotated[int, Field(ge=0, le=10**9)]
 Kind = Annotated[str, Field(json_schema_extra={"enum": [*FACT_KINDS]})]
+Labels = Annotated[dict[str, Any], Field(description="Your own labels.", examples=[{"ticket": 42}])]
+Scopes = Annotated[list[Name], Field(description="Other scopes of the tenant to read from.")]
 
 
 class InScope(BaseModel):
@@ -33,6 +35,7 @@ class Append(InSession):
     )
     ids: list[Name | None] | None = Field(None, description="One for each message. A repeat of an id adds nothing.")
     at: Time | None = None
+    meta: Labels | None = None
 
 
 class Record(InSession):
@@ -40,12 +43,14 @@ class Record(InSession):
     data: Any = Field(examples=[{"path": "out.csv"}])
     id: Name | None = Field(None, description="A repeat of an id adds nothing.")
     at: Time | None = None
+    meta: Labels | None = None
 
 
 class GetContext(InSession):
     budget: Budget = 4000
     query: str | None = Field(None, description="Adds standing rules, and what this recalls.")
     as_of: Name | None = Field(None, description="An event's id: the context just after that event.")
+    also: Scopes = []
 
 
 class Remember(InScope):
@@ -55,12 +60,14 @@ class Remember(InScope):
     importance: float | None = Field(None, ge=0, le=1)
     at: Time | None = None
     pinned: StrictBool = Field(False, description="It never expires, and is in every context.")
+    meta: Labels | None = None
 
 
 class Revise(InScope):
     fact: Name = Field(description="A fact's id.")
     text: str = Field(examples=["The database is on port 5434"])
     pinned: StrictBool | None = Field(None, description="Default: as the old version was.")
+    meta: Labels | None = None
 
 
 class Withdraw(InScope):
@@ -79,6 +86,9 @@ class Recall(InScope):
     session: Name | None = None
     since: Time | None = None
     until: Time | None = None
+    role: Annotated[str, Field(json_schema_extra={"enum": [*ROLES]})] | None = None
+    where: dict[str, Any] | None = Field(None, description="Values that a hit's `meta` must have.")
+    also: Scopes = []
 
 
 class Forget(InScope):

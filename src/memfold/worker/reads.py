@@ -160,7 +160,7 @@ def recall(request: Request, **arguments: Any) -> list[Hit]:
         similar = vectors.similar(fold, vector) if vectors and vector is not None else {}
         finder = Recall(fold, query, fold.now, similar)
         hits, request.candidates = finder.hits(), finder.candidates
-        used = _newly_used(fold, hits) if query.upto[0] == times.NEVER else []
+        used = _newly_used(fold, hits) if query.upto[0] == times.NEVER and not query.borrowed else []
     if used:
         request.shard.log(request.scope, USED, used, fold.now)
     if query.publish:
