@@ -33,6 +33,10 @@ class Hit(Struct, frozen=True):
     scope: str = ""
     meta: dict[str, Any] = {}
     ended: bool = False
+    part: tuple[int, int] | None = None
+    """Where it lies in its event's text, if it is not the whole."""
+    seq: int = 0
+    """Its event's place in the scope's log."""
     reference: str = ""
     """By which a context finds it again. It holds none of its text."""
 
@@ -60,6 +64,8 @@ class Query(Struct, frozen=True):
     where: dict[str, Any] = {}
     now: int | None = None
     """The time of the turn that asks, from which "last week" is read."""
+    passages: bool = False
+    """Each passage of an event is a hit of its own."""
 
 
 class Fact(Struct, frozen=True):

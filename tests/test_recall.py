@@ -9,6 +9,7 @@ from support.model import Raw, bag_of_words
 from memfold.projections.text import periods
 
 LONG_FACT = "The customer drives a blue automobile to the office"
+PADDING = "".join(f"Remark {n} is about the weather, which was mild all day. " for n in range(40))
 
 
 def first(memory, query, **filters):
@@ -185,3 +186,12 @@ def test_an_expired_fact_takes_its_vector_with_it(embedding, clock):
     clock.skip(200)
     memory.worker.tick()
     eventually(lambda: archive.count("embeddings", scope.id) == 0)
+
+
+def test_passages_are_embedded_with_the_prefixes_that_the_model_needs(embedding, model):
+    memory = embedding(embedding_model="intfloat/e5-small-v2", embed_messages=True)
+    memory.session("s").extend([assistant(PADDING), user(f"{PADDING}I drive an automobile.")])
+    memory.sync()
+    assert all(text.startswith("passage: ") and len(text) < 400 for text in model.embedded)
+    assert first(memory, "car").endswith("I drive an automobile.")
+    assert model.embedded[-1] == "query: car"

@@ -15,14 +15,12 @@ from memfold.engine.events import Source
 from memfold.engine.formats.messages import Item, cost
 from memfold.engine.times import NEVER
 from memfold.projections.context import notes, sharing
-from memfold.projections.context.layout import Layout, lay_out
+from memfold.projections.context.layout import RECALL_TOKENS, Layout, lay_out
 from memfold.projections.context.shown import Shown
 from memfold.projections.context.turns import NO_NOTE, Priced, Turn
 from memfold.projections.context.window import Window
 from memfold.projections.results import Front, Hit, ScopeDigest
 
-_RECALL_TOKENS = 2000
-"""More than this for one turn adds little that answers it, and pushes out the session's own turns."""
 _CHANGES_SHARE = 8
 """A note of changes that takes more than this part of the room is worse than a new front."""
 
@@ -113,7 +111,7 @@ class Assembly:
 
     @property
     def _most_recalled(self) -> int:
-        return min(max(_RECALL_TOKENS, self._room // 8), self._room)
+        return min(max(RECALL_TOKENS, self._room // 8), self._room)
 
     def _note_of(self, hits: Sequence[Hit | None]) -> Priced:
         found = [hit for hit in hits if hit]
@@ -171,9 +169,7 @@ class Assembly:
         visible = {Source(session, slot.shown.id) for turn in turns for slot in turn.slots}
         again = {each for turn in turns[:-1] if turn.shown for each in turn.shown.hits}
         opening = layout.front[0]["content"] if "briefing" in layout.parts else ""
-        for name in self._known.others:
-            for item in self._shared[0]:
-                opening += "\n" + item["content"].replace("\n- ", f"\n- {sharing.label(name)}")
+        opening += "".join(item["content"] for item in self._shared[0])
         new = (hit for hit in hits if hit.reference not in again)
         unseen = (hit for hit in new if hit.scope in self._known.others or not visible.issuperset(hit.sources))
         return [hit for hit in unseen if f"- {hit.text} (" not in opening]

@@ -42,8 +42,8 @@ def _rules(front: Front, room: int, count: Counter) -> tuple[str, list[Line]]:
     return ("\n".join([_RULES, *map(_row, kept), *note]) if wanted else ""), kept
 
 
-def write(front: Front, room: int, count: Counter, compacted: bool, asked: bool = False) -> tuple[str, list[Line]]:
-    """The text, and the lines in it. Rules may take all the room. `asked` says that there is a query."""
+def write(front: Front, room: int, count: Counter, compacted: bool, rest: int = NEVER) -> tuple[str, list[Line]]:
+    """The text, and the lines in it. Rules may take all the room, and what follows them at most `rest`."""
     blocks, shown = list[str](), list[Line]()
 
     def add(block: str, found: list[Line]) -> None:
@@ -54,8 +54,7 @@ def write(front: Front, room: int, count: Counter, compacted: bool, asked: bool 
             room -= price
 
     add(*_rules(front, room - 1, count))
-    if asked:
-        room //= 2  # The query says what matters, so recall is the better use of the room.
+    room = min(room, rest)
     parts = [("This session so far", front.summary if compacted else ()), ("Project", front.project)]
     parts = [(title, found) for title, found in [*parts, ("Recent days", front.days)] if found]
     share = room // (3 if compacted else 2) if parts else room

@@ -102,7 +102,7 @@ class Reader:
                 if query is not None and not (recalled or missing or self._window.has_recalled(_hash(query))):
                     try:
                         recalled = yield from self._recall(
-                            ask, Query(query, RECALLED, publish=True, now=self._window.now)
+                            ask, Query(query, RECALLED, publish=True, passages=True, now=self._window.now)
                         )
                         continue  # The worker has published what it was still folding.
                     except Unavailable:  # A context is still useful with no worker.
@@ -134,7 +134,9 @@ class Reader:
             window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
         self._opened, recalled = {}, None
         if query is not None and not window.has_recalled(_hash(query), newest_too=True):
-            recalled = yield from self._recall(ask, Query(query, RECALLED, upto=past.upto, now=window.now))
+            recalled = yield from self._recall(
+                ask, Query(query, RECALLED, passages=True, upto=past.upto, now=window.now)
+            )
         yield from self._reopen(window, ask, budget)
         yield from self._fill(window, ask, budget)
         return Assembly(

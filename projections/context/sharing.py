@@ -33,13 +33,9 @@ def prefix(scope: str) -> str:
     return f"{MARK}{fingerprint(scope).hex()}:"
 
 
-def label(scope: str) -> str:
-    return f"[scope {scope!r}] "
-
-
 def borrowed(scope: str, hit: Hit) -> Hit:
-    """As a context shows it and refers to it."""
-    return replace(hit, text=label(scope) + hit.text, scope=scope, reference=prefix(scope) + hit.reference)
+    """As a context refers to it."""
+    return replace(hit, scope=scope, reference=prefix(scope) + hit.reference)
 
 
 def opening(digests: Mapping[str, ScopeDigest], time: int, room: int, count: Counter) -> Priced:

@@ -1,5 +1,6 @@
 """Whether a summary's line still holds. Summaries keep what was written, and this is asked when they are read."""
 
+from memfold.engine.events import Source
 from memfold.engine.fold.projection import Fold
 from memfold.projections.facts import statements, table
 from memfold.projections.facts.statements import ENDS_LINE, FROM, label_of
@@ -25,6 +26,13 @@ class Status:
         """The model wrote it, and it says more than the statements in it that have ended."""
         gone = self._ended_topics(line) if line.written and not self._named(line) else set()
         return bool(gone) and len(senses.topics(line.text) - gone) >= _ANOTHER_THING
+
+    def ended_in(self, source: Source, until: int) -> list[table.Row]:
+        """What an event stated that had ended by then."""
+        fold = self._fold
+        facts = dict.fromkeys(said.fact for said in statements.labelled(fold, FROM + label_of(source)) if said.fact)
+        by = min(until, table.present(fold))
+        return [row for id in facts for row in table.rows(fold, "id = ? AND +valid_to <= ?", id, by)]
 
     def _named(self, line: Line) -> bool:
         if line.section == "todos" and todos.finished(self._fold, line.text, line.sources[0], line.time):

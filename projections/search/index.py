@@ -4,10 +4,12 @@ A shared FTS5 table mixes the term statistics of all scopes, and cannot drop one
 Here a scope's documents fill numbered blocks. The last block is a list of term strings; a full one is inverted.
 """
 
+import json
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from enum import IntEnum
 
 from msgspec import Struct
 
@@ -17,8 +19,9 @@ from memfold.engine.fold.projection import Fold
 SCHEMA = """
     CREATE TABLE documents (
         scope_id INTEGER, id INTEGER, name TEXT, position INTEGER, time INTEGER, expires INTEGER, length INTEGER,
-        PRIMARY KEY (scope_id, id)) WITHOUT ROWID;
+        voice INTEGER, PRIMARY KEY (scope_id, id)) WITHOUT ROWID;
     CREATE INDEX documents_by_name ON documents (scope_id, name, position);
+    CREATE INDEX documents_by_time ON documents (scope_id, time);
     CREATE TABLE lanes (
         scope_id INTEGER, lane INTEGER, added INTEGER, live INTEGER, length INTEGER, PRIMARY KEY (scope_id, lane)
     ) WITHOUT ROWID;
@@ -26,7 +29,8 @@ SCHEMA = """
     CREATE TABLE blocks (scope_id INTEGER, block INTEGER, dirty INTEGER, PRIMARY KEY (scope_id, block)) WITHOUT ROWID;
     CREATE TABLE postings (
         scope_id INTEGER, block INTEGER, term TEXT, entries BLOB, PRIMARY KEY (scope_id, block, term)) WITHOUT ROWID;
-    CREATE TABLE embedded (scope_id INTEGER, id INTEGER, hash BLOB, PRIMARY KEY (scope_id, id)) WITHOUT ROWID
+    CREATE TABLE embedded (
+        scope_id INTEGER, id INTEGER, start INTEGER, hash BLOB, PRIMARY KEY (scope_id, id, start)) WITHOUT ROWID
 """
 
 EVENTS, FACTS, SUMMARIES = 0, 1, 2
@@ -36,8 +40,26 @@ _LANE_BITS, _BLOCK_BITS = 40, 9
 _BLOCK = 1 << _BLOCK_BITS
 # A posting is 16 bits: 9 of place in the block, 2 of term frequency, 5 of document length on a log scale.
 _LENGTHS = [2 ** (step / 2.5) for step in range(32)]
-_K1, _B = 1.2, 0.6
+_K1, _B = 1.2, 0.45
 _MOST_POSTINGS = 20_000
+
+
+class Voice(IntEnum):
+    """Whose words a document holds. The numbers are stored."""
+
+    USER, ASSISTANT, CALL, TOOL, RECORD, FACT, SUMMARY, MODEL_SUMMARY = range(8)
+
+
+class Document(Struct):
+    """`name` is an event's session, a fact's id or a chunk's key."""
+
+    id: int
+    name: str
+    position: int
+    time: int
+    voice: Voice
+    length: int
+    """In terms."""
 
 
 class Lane(Struct, array_like=True):
@@ -63,14 +85,17 @@ def bounds(lane: int) -> tuple[int, int]:
     return lane << _LANE_BITS, ((lane + 1) << _LANE_BITS) - 1
 
 
-def add(fold: Fold, lane: int, words: list[str], name: str, position: int, time: int, expires: int) -> int:
+def add(
+    fold: Fold, lane: int, words: list[str], name: str, position: int, time: int, expires: int, voice: Voice
+) -> int:
     """Returns the document's id. Its rows are written by `flush`."""
     state = lane_state(fold, lane)
     id = lane << _LANE_BITS | state.added
     state.added, state.live = state.added + 1, state.live + 1
     state.length += len(words)
     step = min(31, round(2.5 * math.log2(len(words) or 1)))
-    fold.cache.setdefault("documents", []).append((fold.scope_id, id, name, position, time, expires, len(words)))
+    row = (fold.scope_id, id, name, position, time, expires, len(words), int(voice))
+    fold.cache.setdefault("documents", []).append(row)
     fold.cache.setdefault(("unsealed", lane), []).append((id, step, Counter(words)))
     if state.added % _BLOCK == 0:
         _seal(fold, lane, id >> _BLOCK_BITS)
@@ -78,7 +103,7 @@ def add(fold: Fold, lane: int, words: list[str], name: str, position: int, time:
 
 
 def flush(fold: Fold) -> None:
-    fold.db.run_many("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?)", fold.cache.pop("documents", ()))
+    fold.db.run_many("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?)", fold.cache.pop("documents", ()))
     for lane in (EVENTS, FACTS, SUMMARIES):
         waiting = fold.cache.pop(("unsealed", lane), ())
         rows = [(fold.scope_id, id, step, _spell(counts)) for id, step, counts in waiting]
@@ -128,6 +153,24 @@ def place_of(fold: Fold, id: int) -> tuple[str, int] | None:
     return fold.db.run(sql, (fold.scope_id, id)).fetchone()  # type: ignore[no-any-return]
 
 
+def documents(fold: Fold, ids: list[int], now: int) -> list[Document]:
+    """Those that are still there, in the order given."""
+    sql = "SELECT d.id, name, position, time, voice, length FROM json_each(?) j CROSS JOIN documents d"
+    sql += " WHERE scope_id = ? AND d.id = j.value AND expires > ?"
+    return [Document(*row) for row in fold.db.run(sql, (json.dumps(ids), fold.scope_id, now))]
+
+
+def between(
+    fold: Fold, since: int, until: int, session: str | None = None, voices: Collection[Voice] | None = None
+) -> set[int]:
+    """`session` narrows the events alone."""
+    sql = "SELECT id FROM documents WHERE scope_id = ?1 AND time BETWEEN ?2 AND ?3"
+    sql += " AND (?4 IS NULL OR name = ?4 OR id > ?5)"
+    if voices is not None:
+        sql += f" AND voice IN ({', '.join(str(int(voice)) for voice in voices)})"
+    return {id for (id,) in fold.db.run(sql, (fold.scope_id, since, until, session, bounds(EVENTS)[1]))}
+
+
 def remove(fold: Fold, documents: Iterable[int]) -> None:
     """They are found no more. What a full block holds of them goes at the next `sweep`. Call `flush` first."""
     run = fold.db.run
@@ -172,9 +215,8 @@ def contents(fold: Fold) -> Iterator[tuple[object, ...]]:
         mark = 0
         for term in spelt.split():
             sums[id] += mark * (int(term[1]) - 1) if term[0] == "^" else (mark := hash(term))
-    sql = (
-        "SELECT id, name, position, time, expires, length, hash FROM documents LEFT JOIN embedded USING (scope_id, id)"
-    )
+    sql = "SELECT id, name, position, time, expires, length, voice, start, hash"
+    sql += " FROM documents LEFT JOIN embedded USING (scope_id, id)"
     for id, *fields in run(f"{sql} WHERE scope_id = ?", (fold.scope_id,)):
         yield lane_of(id), sums[id], *fields
 
@@ -206,30 +248,40 @@ def any_having(fold: Fold, term: str, lane: int, but: set[int]) -> bool:
     return any(place_of(fold, id) for id in having(fold, term, lane) - but)
 
 
-def score(fold: Fold, words: Iterable[str], lanes: list[int], among: set[int] | None = None) -> dict[int, float]:
-    """BM25 of the documents that have any of the words. Some may have been removed since the last sweep."""
+def rarity(count: int, total: int) -> float:
+    return math.log(1 + (total - min(count, total) + 0.5) / (min(count, total) + 0.5))
+
+
+def saturated(occurrences: int, relative_length: float) -> float:
+    return occurrences * (_K1 + 1) / (occurrences + _K1 * (1 - _B + _B * relative_length))
+
+
+def score(
+    fold: Fold, words: Mapping[str, float], lanes: list[int], among: set[int] | None
+) -> tuple[dict[int, float], dict[str, float]]:
+    """BM25 of the documents that have any of the weighted words, and what each word was worth.
+
+    Some of the documents may have been removed since the last sweep.
+    """
     states = {lane: lane_state(fold, lane) for lane in lanes}
     total = sum(state.live for state in states.values())
     tables = {
-        lane: [
-            (n + 1) * (_K1 + 1) / (n + 1 + _K1 * (1 - _B + _B * size * s.live / (s.length or 1)))
-            for n in range(4)
-            for size in _LENGTHS
-        ]
+        lane: [saturated(n + 1, size * s.live / (s.length or 1)) for n in range(4) for size in _LENGTHS]
         for lane, s in states.items()
     }
     scores: dict[int, float] = defaultdict(float)
-    for word in words:
+    worths = {}
+    for word, weight in words.items():
         blocks = _postings(fold, word, bounds(min(lanes))[0], bounds(max(lanes))[1])
         blocks = [block for block in blocks if lane_of(block[0]) in tables]
-        count = min(sum(len(codes) for _, codes in blocks), total)
-        rarity, read = math.log(1 + (total - count + 0.5) / (count + 0.5)), 0
+        worths[word] = worth = weight * rarity(sum(len(codes) for _, codes in blocks), total)
+        read = 0
         for first, codes in blocks:
             weights = tables[lane_of(first)]
             if among is not None:
                 codes = array("H", [code for code in codes if first + (code >> 7) in among])
             for code in codes:
-                scores[first + (code >> 7)] += rarity * weights[code & 127]
+                scores[first + (code >> 7)] += worth * weights[code & 127]
             if (read := read + len(codes)) > _MOST_POSTINGS:  # So common a word says little of older documents.
                 break
-    return scores
+    return scores, worths

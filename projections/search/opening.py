@@ -2,38 +2,74 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from memfold.engine import times
 from memfold.engine.events import Event, fingerprint
 from memfold.engine.fold.projection import Fold
-from memfold.engine.secrets import masked
+from memfold.engine.secrets import masked, masker
 from memfold.projections.facts import table as facts
 from memfold.projections.results import Hit
 from memfold.projections.search import projection as search
+from memfold.projections.search.passages import Span
 from memfold.projections.summaries import tree
 from memfold.projections.summaries.lines import Line
+
+_CALL_WITHIN = (2, 24)
+"""How many events before a result its call is looked for: first as is usual, then as after parallel calls."""
 
 
 def _mark(text: str) -> str:
     return fingerprint(text, size=2).hex()
 
 
-def of_event(event: Event, start: int, stop: int, score: float = 0) -> Hit:
-    """The part of its text between two offsets."""
-    text = search.text_of(event)
-    part = text if stop - start >= len(text) else f"[part of event {event.id}] {text[start:stop]}"
-    return Hit(part, "event", score, [event.source], event.at, reference=f"event {event.seq} {start} {stop}")
+def of_event(fold: Fold, event: Event) -> Hit:
+    """With its whole text."""
+    message = event.message
+    return Hit(
+        text=search.text_of(event),
+        kind="event",
+        score=0,
+        sources=[event.source],
+        at=event.at,
+        role=message.role,
+        speaker=message.name or (_tool(fold, event) if message.results else None),
+        meta=event.meta,
+        seq=event.seq,
+        reference=f"event {event.seq}",
+    )
 
 
-def of_fact(row: facts.Row, score: float = 0) -> Hit:
+def _tool(fold: Fold, event: Event) -> str | None:
+    """Most forms name a tool only in the call."""
+    wanted = {result.id for result in event.message.results}
+    for reach in _CALL_WITHIN:
+        records = fold.archive.read(fold.scope_id, event.session, max(event.position - reach, 0), event.position)
+        for record in reversed(list(records)):
+            if names := [call.name for call in record.open().message.calls if call.id in wanted]:
+                return masker(fold.policy).text(", ".join(dict.fromkeys(names)))
+    return None
+
+
+def part_of(whole: Hit, span: Span, ended: bool) -> Hit:
+    """The reference says whether it had ended, so that a note that was sent once stays as it was."""
+    part = None if span[1] - span[0] >= len(whole.text) else span
+    reference = f"{whole.reference} {span[0]} {span[1]}{' ended' if ended else ''}"
+    return replace(whole, text=whole.text[slice(*span)].rstrip(), part=part, ended=ended, reference=reference)
+
+
+def of_fact(row: facts.Row) -> Hit:
     fact = row.fact()
-    return Hit(fact.text, fact.kind, score, fact.sources, fact.valid_from, fact.id, reference=f"fact {fact.id}")
+    return Hit(
+        fact.text, fact.kind, 0, fact.sources, fact.valid_from, fact.id, meta=fact.meta, reference=f"fact {fact.id}"
+    )
 
 
-def of_summary(seq: int, found: Sequence[Line], time: int, score: float = 0) -> Hit:
+def of_summary(seq: int, found: Sequence[Line], time: int) -> Hit:
     """Some lines of the chunk that starts at the event `seq`."""
     sources = list(dict.fromkeys(source for line in found for source in line.sources))
     reference = " ".join(["summary", str(seq), *(_mark(line.text) for line in found)])
-    return Hit(search.summary_text(list(found)), "summary", score, sources, times.moment(time), reference=reference)
+    return Hit(search.summary_text(list(found)), "summary", 0, sources, times.moment(time), reference=reference)
 
 
 def reopen(fold: Fold, reference: str) -> Hit | None:
@@ -45,7 +81,8 @@ def reopen(fold: Fold, reference: str) -> Hit | None:
         return None
     event = masked(records[0], fold.policy)
     if kind == "event":
-        return of_event(event, int(parts[0]), int(parts[1])) if search.text_of(event) else None
+        whole = of_event(fold, event)
+        return part_of(whole, (int(parts[0]), int(parts[1])), "ended" in parts) if whole.text else None
     node = tree.load(fold, "chunk", f"{event.session}#{event.position}")
     lines = {_mark(line.text): line for line in node.lines} if node else {}
     found = [lines[mark] for mark in parts if mark in lines]

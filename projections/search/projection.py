@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
+
 from memfold.engine.archive.interface import Removal
 from memfold.engine.events import SCOPE_SESSION, Event, fingerprint
 from memfold.engine.fold.projection import TIMER, Fold, Projection
-from memfold.engine.formats.messages import flatten
+from memfold.engine.formats.messages import Message, flatten
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
 from memfold.projections.facts.projection import BURY, FACTS_CHANGED
 from memfold.projections.facts.table import Row
-from memfold.projections.search import index
+from memfold.projections.search import index, passages
+from memfold.projections.search.index import Voice
 from memfold.projections.settings import tuning
 from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import SUMMARISED
@@ -21,6 +24,8 @@ from memfold.projections.text.voice import spoken
 
 _MESSAGE_CHARACTERS, _TOOL_CHARACTERS = 200_000, 20_000
 _LANES = (index.EVENTS, index.FACTS, index.SUMMARIES)
+_USERS_PASSAGES = 16
+"""To embed of one message. A longer one is a paste."""
 _WORTH_EMBEDDING = 40
 """In bytes: about as many characters of English. Other scripts say as much in fewer characters, and as many bytes."""
 
@@ -56,9 +61,29 @@ def speaker(term: str) -> str:
     return f"@{term}"
 
 
+def labels(meta: Mapping[str, Any]) -> list[str]:
+    """The terms under which each value of `meta` is indexed. 2.0 is 2, as it is in JSON."""
+    values = {key: int(value) if type(value) is float and value.is_integer() else value for key, value in meta.items()}
+    return [f"={fingerprint(msgspec.json.encode(pair, order='sorted')).hex()}" for pair in values.items()]
+
+
+def voice_of(message: Message) -> Voice:
+    if message.role == "assistant":
+        return Voice.ASSISTANT if message.text.strip() else Voice.CALL
+    return Voice[message.role.upper()]
+
+
+def embedded_passages(text: str, voice: Voice) -> dict[int, str]:
+    """By offset. What an assistant says is long and costs most, and its start says what it is about."""
+    if voice not in (Voice.USER, Voice.ASSISTANT, Voice.RECORD):
+        return {0: text}
+    spans = passages.split(text)[: _USERS_PASSAGES if voice == Voice.USER else 1]
+    return {start: text[start:stop] for start, stop in spans}
+
+
 class Search(Projection):
     name = "search"
-    version = 2
+    version = 3
     schema = index.SCHEMA
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -77,18 +102,22 @@ class Search(Projection):
             return
         if message.name and message.role in ("user", "assistant"):
             words += map(speaker, terms(message.name)[:3])
+        words += labels(event.meta)
         expires = expiry(event, fold.policy)
         fold.cache["soonest"] = min(expires, fold.cache.get("soonest", NEVER))
-        id = index.add(fold, index.EVENTS, words, event.session, event.position, event.time, expires)
+        voice = voice_of(message)
+        id = index.add(fold, index.EVENTS, words, event.session, event.position, event.time, expires, voice)
         if tuning(fold.policy).embed_messages and message.text and not message.results:
-            _embed(fold, id, text)
+            _embed(fold, id, text, voice)
 
     def _chunk(self, fold: Fold, node: Node, expires: int) -> None:
         index.flush(fold)
         index.remove(fold, index.named(fold, index.SUMMARIES, node.key))
         if node.span and (text := summary_text(node.lines)):
             fold.cache["soonest"] = min(expires, fold.cache.get("soonest", NEVER))
-            _embed(fold, index.add(fold, index.SUMMARIES, terms(text), node.key, 0, node.span.last_time, expires), text)
+            voice = Voice.MODEL_SUMMARY if any(line.written for line in node.lines) else Voice.SUMMARY
+            id = index.add(fold, index.SUMMARIES, terms(text), node.key, 0, node.span.last_time, expires, voice)
+            _embed(fold, id, text, voice)
 
     def _facts(self, fold: Fold, changed: dict[str, Row | None]) -> None:
         """A fact's document has, in place of a position, a hash of all that it is made from."""
@@ -100,13 +129,16 @@ class Search(Projection):
                 continue
             important = row.importance >= tuning(fold.policy_at(row.seq)).vector_importance
             worth = important and len(row.text.encode()) >= _WORTH_EMBEDDING and not (row.uncertain or row.sensitive)
-            made_from = int.from_bytes(fingerprint(row.key or "", row.text, f"{row.valid_from} {worth}", size=6))
+            marks = labels(row.fact().meta)
+            made_from = int.from_bytes(
+                fingerprint(row.key or "", row.text, f"{row.valid_from} {worth}", *marks, size=6)
+            )
             if not index.named(fold, index.FACTS, id, made_from):
                 index.remove(fold, index.named(fold, index.FACTS, id))
-                words = terms(f"{row.key or ''} {row.text}")
-                document = index.add(fold, index.FACTS, words, id, made_from, row.valid_from, NEVER)
+                words = terms(f"{row.key or ''} {row.text}") + marks
+                document = index.add(fold, index.FACTS, words, id, made_from, row.valid_from, NEVER, Voice.FACT)
                 if worth:
-                    _embed(fold, document, row.text)
+                    _embed(fold, document, row.text, Voice.FACT)
 
     def _expire(self, fold: Fold) -> None:
         """By whole days, so that which documents are gone does not depend on when the timer was set."""
@@ -140,17 +172,20 @@ class Search(Projection):
         }
 
 
-def _embed(fold: Fold, document: int, text: str) -> None:
-    fold.db.run("INSERT INTO embedded VALUES (?, ?, ?)", (fold.scope_id, document, fingerprint(text)))
+def _embed(fold: Fold, document: int, text: str, voice: Voice) -> None:
+    rows = [(fold.scope_id, document, at, fingerprint(part)) for at, part in embedded_passages(text, voice).items()]
+    fold.db.run_many("INSERT INTO embedded VALUES (?, ?, ?, ?)", rows)
 
 
 def size(fold: Fold) -> int:
     return sum(index.lane_state(fold, lane).live for lane in _LANES)
 
 
-def to_embed(fold: Fold) -> dict[int, bytes]:
-    """The hash of the text of each document that should have an embedding."""
-    return dict(fold.db.run("SELECT id, hash FROM embedded WHERE scope_id = ?", (fold.scope_id,)))
+def to_embed(fold: Fold) -> dict[tuple[int, int], bytes]:
+    """By document and offset, the hash of each passage that should have an embedding. What users said comes first."""
+    sql = "SELECT id, start, hash FROM embedded JOIN documents USING (scope_id, id) WHERE scope_id = ?"
+    rows = fold.db.run(f"{sql} ORDER BY voice = {Voice.ASSISTANT:d}, id DESC", (fold.scope_id,))
+    return {(id, start): hash for id, start, hash in rows}
 
 
 def embedding_shape(fold: Fold) -> tuple[object, ...]:

@@ -135,7 +135,7 @@ def look(fold: Fold, sights: Sequence[Sight]) -> list[Seen]:
 
 def _hits(fold: Fold, query: Query) -> list[Hit]:
     """By words alone, since a fixture records no embeddings."""
-    return Recall(fold, query, fold.now, {}).hits()
+    return Recall(fold, query, {}).hits()
 
 
 def _present(fold: Fold, session: str | None) -> Past:

@@ -19,6 +19,7 @@ from memfold.projections.facts import naming, table
 from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
 from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary
 from memfold.projections.search import opening
+from memfold.projections.search.candidates import Found
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
 from memfold.worker.request import Handler, Request
@@ -158,10 +159,11 @@ def recall(request: Request, **arguments: Any) -> list[Hit]:
     vector = vectors.of_query(request.worker, request.scope.tenant, masked) if vectors else None
     with request.reading() as fold:
         similar = vectors.similar(fold, vector) if vectors and vector is not None else {}
-        finder = Recall(fold, query, fold.now, similar)
-        hits, request.candidates = finder.hits(), finder.candidates
-        used = _newly_used(fold, hits) if query.upto[0] == times.NEVER and not query.borrowed else []
-    if used:
+        recalled = Recall(fold, query, similar)
+        is_use = query.upto[0] == times.NEVER and not query.borrowed
+        unused = _long_unused(fold, recalled.found) if is_use else set()
+    hits, request.candidates = recalled.hits(), recalled.found.matched
+    if used := [hit.fact for hit in hits[:_COUNTED_AS_USED] if hit.fact in unused]:
         request.shard.log(request.scope, USED, used, fold.now)
     if query.publish:
         request.owned.publisher.freshen(fold.scope_id)
@@ -174,10 +176,10 @@ def reopen(request: Request, references: list[str]) -> list[Hit | None]:
         return [opening.reopen(fold, reference) for reference in references]
 
 
-def _newly_used(fold: Fold, hits: list[Hit]) -> list[str]:
+def _long_unused(fold: Fold, found: Found) -> set[str]:
     """Use extends a fact's life. One event an hour is enough for that."""
-    found = [row for hit in hits[:_COUNTED_AS_USED] if hit.fact for row in table.rows(fold, "id = ?", hit.fact)]
-    return [row.id for row in found if (row.last_used or 0) < fold.now - times.HOUR]
+    rows = [row for each in found.candidates if each.hit.fact for row in table.rows(fold, "id = ?", each.hit.fact)]
+    return {row.id for row in rows if (row.last_used or 0) < fold.now - times.HOUR}
 
 
 def query(request: Request, name: str, arguments: bytes) -> bytes:

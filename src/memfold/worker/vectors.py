@@ -1,6 +1,7 @@
 """Embeddings: made in the background, kept in the archive by content and model, and blended into recall."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -18,10 +19,12 @@ from memfold.engine.fold.shard import MAIN, Shard
 from memfold.engine.model import spending
 from memfold.engine.model.endpoint import Endpoint
 from memfold.engine.model.request import ModelError, Paused
+from memfold.engine.times import NEVER
 from memfold.engine.tokens import estimate
 from memfold.projections.facts import table
 from memfold.projections.search import index
 from memfold.projections.search import projection as search
+from memfold.projections.search.candidates import Similar
 from memfold.projections.summaries import tree
 
 if TYPE_CHECKING:
@@ -35,6 +38,19 @@ _MATRICES = 8
 _LONGEST = 2000
 _RETRY_AFTER = 10
 _QUERY_TIMEOUT = 2
+_NEAREST = 200
+_ENOUGH_FOR_A_MEAN, _USUAL_COSINE, _LEAST_SPREAD = 20, 0.15, 0.05
+_SEARCH_FOR = "Represent this sentence for searching relevant passages: "
+_PREFIXES = {
+    r"\be5-(?!mistral)(?!.*instruct)": ("query: ", "passage: "),
+    r"\bnomic-embed-text": ("search_query: ", "search_document: "),
+    r"\bembeddinggemma": ("task: search result | query: ", "title: none | text: "),
+    r"\bbge-\w+-en|\bmxbai-embed|\bsnowflake-arctic-embed(?!.*2)": (_SEARCH_FOR, ""),
+}
+"""By a model's name: what it was trained to find before a query, and before a text."""
+
+Place = tuple[int, int]
+"""A document, and the offset of a passage in it."""
 
 
 @cache
@@ -58,6 +74,8 @@ def embed_locally(name: str, texts: list[str]) -> list[list[float]]:
 class Vectors:
     def __init__(self, model: str, timeout: float) -> None:
         self.model = model
+        known = (pair for name, pair in _PREFIXES.items() if re.search(name, model.lower()))
+        self._query_prefix, self._text_prefix = next(known, ("", ""))
         self._embed: Callable[[list[str]], list[list[float]]] = partial(Endpoint(timeout).embed, model)
         self._embed_query: Callable[[list[str]], list[list[float]]] = partial(Endpoint(_QUERY_TIMEOUT).embed, model)
         if model.startswith(LOCAL):
@@ -68,7 +86,7 @@ class Vectors:
         self._done: dict[Shard, int] = {}
         self._shapes: dict[tuple[Shard, int], object] = {}
         self._refused: set[bytes] = set()
-        self._matrices: dict[object, tuple[object, list[int], Any]] = {}
+        self._matrices: dict[object, tuple[object, list[Place], Any]] = {}
         self._writes = 0
 
     def pause_of(self, tenant: str) -> str | None:
@@ -76,13 +94,13 @@ class Vectors:
         return next((reason for until, reason in pauses if until > time.monotonic()), None)
 
     def _key(self, hash: bytes) -> str:
-        return f"{hash.hex()} {self.model}"
+        return f"{hash.hex()} {self.model} {self._text_prefix}".rstrip()
 
-    def missing(self, fold: Fold) -> dict[bytes, int]:
-        """By the hash of its text, a document for each embedding that should be there and is not."""
+    def missing(self, fold: Fold) -> dict[bytes, Place]:
+        """By the hash of its text, a passage for each embedding that should be there and is not."""
         have = set(fold.archive.keys("embeddings", fold.scope_id))
         wanted = search.to_embed(fold).items()
-        return {hash: id for id, hash in wanted if self._key(hash) not in have and hash not in self._refused}
+        return {hash: place for place, hash in wanted if self._key(hash) not in have and hash not in self._refused}
 
     def waiting(self, shard: Shard) -> bool:
         """Whether some scope has changed since it was embedded, and is not paused."""
@@ -119,8 +137,8 @@ class Vectors:
                 if not shard.main.steady(fold):
                     return False
                 erasures = shard.archive.scope(stored.id).erasures
-                found = ((hash, _text(fold, id)) for hash, id in missing[start : start + _BATCH])
-                texts = {hash: text for hash, text in found if fingerprint(text) == hash}
+                found = ((hash, _passage(fold, *place)) for hash, place in missing[start : start + _BATCH])
+                texts = {hash: self._text_prefix + text for hash, text in found if fingerprint(text) == hash}
             vectors = self._call(worker, stored.tenant, list(texts.values()), self._embed) if texts else []
             if vectors is None:
                 return False
@@ -190,25 +208,34 @@ class Vectors:
         """None if the embedder is away. Text search then answers alone."""
         if self.pause_of(tenant) or not query.strip():
             return None
-        return next(iter(self._call(worker, tenant, [query], self._embed_query) or ()), None)
+        return next(iter(self._call(worker, tenant, [self._query_prefix + query], self._embed_query) or ()), None)
 
-    def similar(self, fold: Fold, query: Any) -> dict[int, float]:
+    def similar(self, fold: Fold, query: Any) -> Similar:
+        """The nearest passages. Only what stands out from the scope's usual cosine counts, as models differ in that."""
         key, version = (fold.archive, fold.scope_id, len(query)), (search.embedding_shape(fold), self._writes)
         cached = self._matrices.pop(key, None)
         if not cached or cached[0] != version:
             cached = (version, *self._load(fold, len(query)))
-        _, ids, matrix = self._matrices[key] = cached
+        _, places, matrix = self._matrices[key] = cached
         for old in list(self._matrices)[:-_MATRICES]:
             self._matrices.pop(old, None)
-        return dict(zip(ids, (matrix @ query).tolist(), strict=True)) if ids else {}
+        found: Similar = {}
+        if places:
+            cosines = matrix @ query
+            usual = float(cosines.mean()) if len(places) >= _ENOUGH_FOR_A_MEAN else _USUAL_COSINE
+            spread = max(float(cosines.max()) - usual, _LEAST_SPREAD)
+            for row in (-cosines).argsort(kind="stable")[:_NEAREST]:
+                if (above := float(cosines[row]) - usual) > 0:
+                    found.setdefault(places[row][0], {})[places[row][1]] = above / spread
+        return found
 
-    def _load(self, fold: Fold, width: int) -> tuple[list[int], Any]:
+    def _load(self, fold: Fold, width: int) -> tuple[list[Place], Any]:
         import numpy
 
-        wanted = {id: self._key(hash) for id, hash in search.to_embed(fold).items()}
+        wanted = {place: self._key(hash) for place, hash in search.to_embed(fold).items()}
         stored = fold.archive.get("embeddings", fold.scope_id, set(wanted.values()))
-        found = {id: stored[key].data for id, key in wanted.items() if key in stored}
-        found = {id: vector for id, vector in found.items() if len(vector) == 2 * width}
+        found = {place: stored[key].data for place, key in wanted.items() if key in stored}
+        found = {place: vector for place, vector in found.items() if len(vector) == 2 * width}
         return list(found), numpy.frombuffer(b"".join(found.values()), "<f2").reshape(-1, width).astype("float32")
 
 
@@ -226,10 +253,15 @@ def drop_unused(shard: Shard, scope_id: int) -> None:
     shard.archive.delete("embeddings", scope_id, [key for key in stored if key.partition(" ")[0] not in wanted])
 
 
-def _text(fold: Fold, id: int) -> str:
-    if not (place := index.place_of(fold, id)):
-        return ""
-    name, position = place
+def _passage(fold: Fold, id: int, start: int) -> str:
+    for document in index.documents(fold, [id], -NEVER):
+        return search.embedded_passages(_text(fold, id, document.name, document.position), document.voice).get(
+            start, ""
+        )
+    return ""
+
+
+def _text(fold: Fold, id: int, name: str, position: int) -> str:
     if index.lane_of(id) == index.FACTS:
         return "".join(row.text for row in table.rows(fold, "id = ?", name))
     if index.lane_of(id) == index.SUMMARIES:

@@ -1,0 +1,168 @@
+"""The first step of recall, and the only one that reads: find the documents that may answer, and open them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from memfold.engine import metadata
+from memfold.engine.fold.projection import Fold
+from memfold.engine.secrets import masked
+from memfold.engine.times import NEVER
+from memfold.projections.facts import table as facts
+from memfold.projections.facts.status import Status
+from memfold.projections.results import Hit, Query
+from memfold.projections.search import index, opening, weights
+from memfold.projections.search import projection as search
+from memfold.projections.search.index import Document, Voice
+from memfold.projections.search.question import Question
+from memfold.projections.summaries import tree
+from memfold.projections.text.terms import terms
+
+Similar = dict[int, dict[int, float]]
+"""By document, and by the offset of a passage in it: how near it is to the query in meaning, from 0 to 1."""
+
+_MATCHES = 300
+"""Of each lane. More are weighed than opened, since a user's weaker match can beat a tool's stronger one."""
+_SPARE = 25
+"""How many are opened beyond the hits that are asked for. Each costs a read of the archive."""
+_MOST_CHARACTERS = 600_000
+_SUMMARY_LINES = 3
+_VOICES = {
+    "user": {Voice.USER},
+    "assistant": {Voice.ASSISTANT, Voice.CALL},
+    "tool": {Voice.TOOL},
+    "record": {Voice.RECORD},
+}
+
+
+class Candidate(Struct):
+    """`hit` has the whole text. `ended` has the statements in it that hold no longer."""
+
+    hit: Hit
+    standing: weights.Standing
+    similar: dict[int, float] = {}
+    ended: list[str] = []
+
+
+class Found(Struct):
+    """`rarity` is what each word of the question is worth. `matched` counts the documents that had one."""
+
+    candidates: list[Candidate]
+    rarity: dict[str, float]
+    matched: int
+
+
+class Finder:
+    def __init__(self, fold: Fold, query: Query, question: Question, similar: Similar) -> None:
+        self._fold, self._query, self._question = fold, query, question
+        lane = {None: None, "event": index.EVENTS, "summary": index.SUMMARIES}.get(query.kind, index.FACTS)
+        self._lanes = [index.EVENTS, index.FACTS, index.SUMMARIES] if lane is None else [lane]
+        self._among = self._passing()
+        self._similar = {id: near for id, near in similar.items() if self._passes(id)}
+
+    def find(self) -> Found:
+        fold, question = self._fold, self._question
+        then = set(filter(self._passes, index.between(fold, *question.period))) if question.period else set()
+        worth = {word: weights.DATE_WORD if then and word in question.dates else 1 for word in question.words}
+        scores, rarity = index.score(fold, worth, self._lanes, self._among)
+        matched, best = len(scores), max(scores.values(), default=1)
+        similar = {id: {at: s * weights.MEANING * best for at, s in near.items()} for id, near in self._similar.items()}
+        meaning = {id: max(near.values()) for id, near in similar.items()}
+        period = dict.fromkeys(then, weights.PERIOD * index.rarity(len(then), search.size(fold)))
+        rough = dict(scores)
+        for id, more in (*meaning.items(), *period.items()):
+            rough[id] = rough.get(id, 0) + more
+        documents = self._best(rough)
+        named = set[int]().union(*(index.having(fold, search.speaker(word), index.EVENTS) for word in question.words))
+        signs = weights.Signs(scores, meaning, period, named)
+        standings = weights.weigh([*documents, *self._beside(documents)], signs, question)
+        return Found(self._open(standings, similar), rarity, matched)
+
+    def _passing(self) -> set[int] | None:
+        """The documents that pass the query's filters, or None if it has none."""
+        fold, query, sets = self._fold, self._query, []
+        if query.session is not None or query.role or (query.since, query.until) != (-NEVER, NEVER):
+            voices = _VOICES.get(query.role, set()) if query.role else None
+            sets.append(index.between(fold, query.since, query.until, query.session, voices))
+        for label in search.labels(query.where):
+            sets.append(index.having(fold, label, index.EVENTS) | index.having(fold, label, index.FACTS))
+        return set.intersection(*sets) if sets else None
+
+    def _passes(self, id: int) -> bool:
+        return index.lane_of(id) in self._lanes and (self._among is None or id in self._among)
+
+    def _best(self, scores: dict[int, float]) -> list[Document]:
+        by_lane, found = defaultdict(list), list[Document]()
+        for id in sorted(scores, reverse=True):  # Of equals, the newer comes first.
+            by_lane[index.lane_of(id)].append(id)
+        most = max(_MATCHES, 3 * self._query.limit)
+        for lane, ids in by_lane.items():
+            ids.sort(key=scores.__getitem__, reverse=True)
+            # The index does not know a fact's kind, so a search for one kind must look further.
+            step, before = 25 * most if lane == index.FACTS and self._query.kind else most, len(found)
+            for start in range(0, len(ids), step):
+                found += index.documents(self._fold, ids[start : start + step], self._fold.now)
+                if len(found) - before >= step // 2:
+                    break
+        return found
+
+    def _beside(self, matches: list[Document]) -> list[Document]:
+        """An answer often shares no word with the question, but stands next to a turn that does."""
+        fold, events = self._fold, [each for each in matches if index.lane_of(each.id) == index.EVENTS]
+        # A neighbour usually has the next id. Where sessions interleave, only the best matches' are looked up.
+        near = {each.id + step for each in events[: _MATCHES // 3] for step in weights.NEIGHBOURS}
+        for each in events[: self._query.limit]:
+            near.update(
+                id for step in (-1, 1) for id in index.named(fold, index.EVENTS, each.name, each.position + step)
+            )
+        near -= {each.id for each in matches}
+        return index.documents(fold, sorted(filter(self._passes, near)), fold.now)
+
+    def _open(self, standings: list[weights.Standing], similar: Similar) -> list[Candidate]:
+        found, room = list[Candidate](), _MOST_CHARACTERS + 1000 * self._query.limit
+        for standing in standings:
+            document = standing.document
+            opener = (self._event, self._fact, self._summary)[index.lane_of(document.id)]
+            for candidate in opener(standing):
+                candidate.similar = similar.get(document.id, {})
+                found.append(candidate)
+                room -= len(candidate.hit.text)
+            if len(found) >= self._query.limit + _SPARE or room < 0:
+                break
+        return found
+
+    def _event(self, standing: weights.Standing) -> Iterator[Candidate]:
+        fold, document = self._fold, standing.document
+        for record in fold.archive.read(fold.scope_id, document.name, document.position, document.position + 1):
+            event = masked(record, fold.policy)
+            if record.seq <= self._query.upto[0] and search.text_of(event):
+                ended = [row.text for row in Status(fold).ended_in(event.source, self._query.until)]
+                yield Candidate(opening.of_event(fold, event), standing, ended=ended)
+
+    def _summary(self, standing: weights.Standing) -> Iterator[Candidate]:
+        fold, query, words = self._fold, self._query, set(self._question.words)
+        node = tree.load(fold, "chunk", standing.document.name, fold.now)
+        if not node or not node.span or query.session not in (None, node.span.session) or query.upto[0] != NEVER:
+            return
+        best = heapq.nlargest(
+            2 * _SUMMARY_LINES, node.lines, key=lambda line: len(words.intersection(terms(line.text)))
+        )
+        if best := [line for line in best if not Status(fold).ended(line)][:_SUMMARY_LINES]:
+            first = fold.archive.at(fold.scope_id, node.span.session, node.span.start)
+            yield Candidate(opening.of_summary(first.seq if first else 0, best, standing.document.time), standing)
+
+    def _fact(self, standing: weights.Standing) -> Iterator[Candidate]:
+        """A match on an old value leads to the value that holds."""
+        fold, query = self._fold, self._query
+        until, known_by = min(query.until, facts.present(fold)), query.upto[1]
+        holding = "key = ?2 AND valid_from <= ?3 AND created <= ?4 ORDER BY valid_from DESC, version DESC LIMIT 1"
+        for row in facts.rows(fold, "id = ?", standing.document.name):
+            for held in facts.rows(fold, holding, row.key, until, known_by) if row.key else [row]:
+                hit = opening.of_fact(held)
+                current = held.valid_to is None or held.valid_to > min(until, known_by)
+                sessions = {None, *(source.session for source in hit.sources)}
+                wanted = query.kind in (None, hit.kind) and query.session in sessions and held.created <= known_by
+                if current and wanted and metadata.matches(hit.meta, query.where) and held.expires > fold.now:
+                    yield Candidate(hit, standing)

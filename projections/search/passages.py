@@ -1,0 +1,26 @@
+"""Cutting a text into passages of whole sentences or lines."""
+
+import re
+
+Span = tuple[int, int]
+"""Two offsets in a text."""
+
+_LENGTH = 300
+"""In characters. Shorter ones lose what a sentence refers to, and longer ones spend the budget on what is around it."""
+_LONGEST_SENTENCE = 1200
+_END = re.compile(r"""(?<![\s\d]\d)[.!?]["'”’)*]{0,3}\s+|[。！？]\s*|\n\s*""")
+"""The dot of a list's number ends nothing."""
+
+
+def split(text: str) -> list[Span]:
+    """They follow one another with no gap."""
+    found, start, stop = [], 0, 0
+    for end in [*(match.end() for match in _END.finditer(text)), len(text)]:
+        if end - start > _LENGTH and stop - start > _LENGTH // 4:
+            found.append((start, stop))
+            start = stop
+        while end - start > _LONGEST_SENTENCE:  # A payload on one line, or speech with no stops.
+            space = text.rfind(" ", start + _LENGTH // 2, start + _LENGTH)
+            found.append((start, start := space + 1 if space > 0 else start + _LENGTH))
+        stop = end
+    return [*found, (start, stop)] if stop > start else found
