@@ -1,51 +1,33 @@
-"""One reading of OpenAI chat messages, Responses items and Anthropic messages."""
+"""One reading of OpenAI chat messages, Responses items and Anthropic messages. Each form's module knows its fields.
+
+Frameworks mix the forms in one message, such as chat's calls beside Anthropic's blocks. So most work here passes a
+message through each module, which leaves alone what is not its own.
+"""
 
 import json
 import re
 from typing import Any
 
-import msgspec
-from msgspec import Struct
-
 from memfold.engine.errors import InvalidInput
+from memfold.engine.formats import anthropic, chat, responses
+from memfold.engine.formats.content import (
+    CLOSE,
+    OPEN,
+    STRUCTURE,
+    Call,
+    Item,
+    Message,
+    Result,
+    dicts,
+    role_of,
+    text_of,
+)
+from memfold.engine.formats.excerpts import Cut
 from memfold.engine.tokens import Counter, estimate
 
-Item = dict[str, Any]
-"""A message in a provider's own form."""
+__all__ = ["CLOSE", "OPEN", "Call", "Item", "Message", "Result", "dicts", "text_of"]
 
-STRUCTURE = frozenset({"role", "type", "id", "tool_call_id", "tool_use_id", "call_id", "signature"})
-OPEN, CLOSE = "<memfold-memory>", "</memfold-memory>"
-
-_ROLES = {
-    **dict.fromkeys(("user", "human", "customer", "client", "person", "caller", "guest", "prompter"), "user"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "function", "ipython", "observation", "environment", "toolresult", "tool_result"), "tool"),
-}
-"""Any other role (ai, model, gpt, bot, an agent's name) is read as the assistant: only a person's words make rules."""
-_MEMORY = re.compile(rf"{OPEN}.*?(?:{CLOSE}|\Z)", re.S)
 _TAG = re.compile(r"<(?=/?memfold-memory)", re.I)
-
-
-class Call(Struct, frozen=True):
-    id: str
-    name: str
-    arguments: Any
-
-
-class Result(Struct, frozen=True):
-    id: str
-    text: str
-    failed: bool = False
-
-
-class Message(Struct, frozen=True):
-    """`role` is system, user, assistant, tool or record, and empty for the engine's own events."""
-
-    role: str
-    text: str = ""
-    calls: tuple[Call, ...] = ()
-    results: tuple[Result, ...] = ()
-    name: str = ""
 
 
 def check(item: object) -> Item:
@@ -57,60 +39,27 @@ def check(item: object) -> Item:
 
 
 def parse(item: Item) -> Message:
-    role, kind, content = str(item.get("role") or "").strip().lower(), str(item.get("type") or ""), item.get("content")
-    name = str(item.get("name") or "")
-    if _ROLES.get(role) == "tool":
-        return Message("tool", results=(Result(str(item.get("tool_call_id") or name), text_of(content)),), name=name)
+    role, name = role_of(item), str(item.get("name") or "")
     if not role:
-        call_id = str(item.get("call_id") or "")
-        if call_id and kind.endswith("_output"):
-            return Message("tool", results=(Result(call_id, text_of(item.get("output"))),))
-        if call_id:
-            given = item.get("arguments", item.get("input", item.get("action")))
-            return Message("assistant", calls=(Call(call_id, name or kind, _arguments(given)),))
-        return Message("assistant")  # Reasoning, or a tool that the provider ran itself.
-    calls, results = [], []
-    for call in dicts(item.get("tool_calls")):
-        inner = call.get("function") or call.get("custom")
-        inner = inner if isinstance(inner, dict) else {}
-        given = inner.get("arguments", inner.get("input"))
-        calls.append(Call(str(call.get("id") or ""), str(inner.get("name") or ""), _arguments(given)))
-    if isinstance(old := item.get("function_call"), dict):
-        calls.append(Call(str(old.get("name")), str(old.get("name")), _arguments(old.get("arguments"))))
-    for block in dicts(content):
-        if block.get("type") == "tool_use":
-            calls.append(Call(str(block.get("id")), str(block.get("name")), block.get("input")))
-        elif block.get("type") == "tool_result":
-            failed = bool(block.get("is_error"))
-            results.append(Result(str(block.get("tool_use_id")), text_of(block.get("content")), failed))
-    role = "tool" if results else _ROLES.get(role, "assistant")
-    return Message(role, text_of(content), tuple(calls), tuple(results), name)
+        return responses.read(item)
+    if role == "tool":
+        return Message("tool", results=(chat.result(item),), name=name)
+    calls, results = (*chat.calls(item), *anthropic.calls(item)), anthropic.results(item)
+    return Message("tool" if results else role, text_of(item.get("content")), calls, results, name)
 
 
-def dicts(value: Any) -> list[Item]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+def shorten(item: Item, cut: Cut) -> Item:
+    """With the texts cut that a form knows to be plain. What is signed, encrypted or unknown stays whole."""
+    for form in (chat, responses, anthropic):
+        item = form.shorten(item, cut)
+    return item
 
 
-def _arguments(given: Any) -> Any:
-    try:
-        return msgspec.json.decode(given) if isinstance(given, str) else given
-    except (ValueError, RecursionError):
-        return given
-
-
-def text_of(content: Any) -> str:
-    """The words of a message, less whatever memfold itself put into a context: that is never learnt again."""
-    if isinstance(content, list):
-        parts = (part.get("text", part.get("refusal")) if isinstance(part, dict) else part for part in content)
-        text = "\n".join(part for part in parts if isinstance(part, str))
-    else:
-        text = (
-            content if isinstance(content, str) else "" if content is None else json.dumps(content, ensure_ascii=False)
-        )
-    if OPEN in text and CLOSE in text:
-        end = text.rindex(CLOSE) + len(CLOSE)
-        return _MEMORY.sub("", text[:end]) + text[end:]
-    return text
+def stand_in(call: Item, id: str) -> Item | None:
+    """A result for the call `id` of the message `call`, which has none. None if it needs none."""
+    if not role_of(call):
+        return responses.stand_in(call, id)
+    return chat.stand_in(call, id) if chat.calls(call) else anthropic.stand_in(id)
 
 
 def flatten(data: Any) -> str:

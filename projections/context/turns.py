@@ -9,7 +9,7 @@ import msgspec
 
 from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import previews
-from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten
+from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten, stand_in
 from memfold.engine.tokens import Counter, estimate
 from memfold.projections.context.shown import SHOWN, Shown
 from memfold.projections.context.slots import Slot
@@ -19,7 +19,6 @@ Priced = tuple[list[Item], int]
 
 NO_NOTE: Priced = ([], 0)
 
-_NO_RESULT = "[no result was recorded for this call]"
 _LATE_RESULT_REACH = 6
 
 
@@ -78,7 +77,7 @@ class Turn:
         said = [item for slot in self.said if (item := _sendable(data_of(slot)))]
         while said and said[-1].get("type") == "reasoning":  # It is refused without the item that it led to.
             said.pop()
-        missing = [_placeholder(id, item) for id, item in self.unanswered]
+        missing = [result for id, call in self.unanswered if (result := stand_in(call, id))]
         return [*said, *missing, *map(data_of, self.results)]
 
     def _priced(self, items: list[Item]) -> Priced:
@@ -236,13 +235,3 @@ def _sendable(item: Item) -> Item | None:
         item = {key: value for key, value in item.items() if key != "tool_calls"}
     empty = "role" in item and item.get("content") in (None, []) and not (_chat_calls(item) or item.get("refusal"))
     return None if empty and not item.get("audio") else item
-
-
-def _placeholder(id: str, call: Item) -> Item:
-    if "role" not in call:
-        return {"type": f"{call.get('type')}_output", "call_id": id, "output": _NO_RESULT}
-    if call.get("tool_calls"):
-        return {"role": "tool", "tool_call_id": id, "content": _NO_RESULT}
-    if call.get("function_call"):
-        return {"role": "function", "name": id, "content": _NO_RESULT}
-    return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": _NO_RESULT}]}

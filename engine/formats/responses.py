@@ -1,0 +1,72 @@
+"""The items of OpenAI's Responses API. All but its messages have a type and no role."""
+
+from memfold.engine.formats.content import NO_RESULT, Call, Item, Message, Result, decoded, kind_of, text_of
+from memfold.engine.formats.excerpts import Cut
+
+_MEDIA = {"input_image", "input_file"}
+_BLANK_SCREEN = {
+    "type": "computer_screenshot",
+    "image_url": "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg==",
+}
+"""One white pixel. A computer call can only be answered with an image."""
+
+
+def read(item: Item) -> Message:
+    kind, call_id = kind_of(item), str(item.get("call_id") or "")
+    if kind == "local_shell_call_output":  # The SDK's type has the call's id in `id`.
+        call_id = call_id or str(item.get("id") or "")
+    if call_id and kind.endswith("_output"):
+        return Message("tool", results=(Result(call_id, text_of(item.get("output"))),))
+    if call_id:
+        given = item.get("arguments", item.get("input", item.get("action")))
+        return Message("assistant", calls=(Call(call_id, str(item.get("name") or kind), decoded(given)),))
+    return Message("assistant")  # Reasoning, or a tool that the provider ran itself.
+
+
+def stand_in(call: Item, id: str) -> Item | None:
+    kind = kind_of(call)
+    result: Item = {"type": f"{kind}_output", "call_id": id}
+    match kind:
+        case "computer_call":
+            return result | {"output": _BLANK_SCREEN}
+        case "shell_call":
+            return result | {"output": [{"stdout": "", "stderr": NO_RESULT, "outcome": {"type": "timeout"}}]}
+        case "local_shell_call":
+            return result | {"id": id, "output": NO_RESULT}
+        case "apply_patch_call":
+            return result | {"status": "failed", "output": NO_RESULT}
+        case "tool_search_call":
+            return result | {"type": "tool_search_output", "execution": call.get("execution", "client"), "tools": []}
+        case "program":  # The provider runs it, and goes on when the calls that it made are answered.
+            return None
+    return result | {"output": NO_RESULT}
+
+
+def shorten(item: Item, cut: Cut) -> Item:
+    match kind_of(item):
+        case "function_call" | "custom_tool_call":
+            return cut.arguments(item)
+        case "mcp_call":
+            return cut.fields(cut.arguments(item), "output")
+        case "function_call_output" | "custom_tool_call_output" | "local_shell_call_output" | "apply_patch_call_output":
+            if isinstance(item.get("output"), dict):
+                return item | {"output": cut.data(item["output"])}
+            return cut.parts(cut.fields(item, "output"), "output", _shorten_part)
+        case "shell_call_output":
+            return cut.parts(item, "output", lambda chunk, cut: cut.fields(chunk, "stdout", "stderr"))
+        case "apply_patch_call" if isinstance(item.get("operation"), dict):
+            return item | {"operation": cut.fields(item["operation"], "diff")}
+        case "computer_call_output" if not cut.media:
+            return item | {"output": _BLANK_SCREEN}
+    return cut.parts(item, "content", _shorten_part)
+
+
+def _shorten_part(part: Item, cut: Cut) -> Item:
+    if kind_of(part) in _MEDIA:
+        return cut.medium(part, "input_text")
+    if kind_of(part) not in ("input_text", "output_text"):
+        return part
+    short = cut.fields(part, "text")
+    # Annotations point into the text by offset.
+    return short | {"annotations": []} if part.get("annotations") and short != part else short
