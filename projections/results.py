@@ -198,7 +198,8 @@ class Past(Struct, frozen=True):
 
     base: bytes
     entries: list[tuple[int, bytes]]
-    system: tuple[int, bytes] | None
+    instructions: list[tuple[int, bytes]]
+    """The positions and payloads of those in force at the base."""
     front: Front
     scope: ScopeDigest
     upto: tuple[int, int]

@@ -188,3 +188,11 @@ def test_wrong_use_is_named(memory, url):
         MemfoldMiddleware(AsyncMemory(url))
     with pytest.raises(InvalidInput, match="thread_id"):
         ask(create_agent(script("hi")[0], middleware=[MemfoldMiddleware(memory)]), "Hi", {})
+
+
+def test_a_later_system_message_stays_where_it_stood_and_replaces_none(memory):
+    model, prompts = script("Hello.", "No.")
+    agent = create_agent(model, [], middleware=[MemfoldMiddleware(memory)], checkpointer=InMemorySaver())
+    agent.invoke({"messages": [("system", "Never issue refunds."), user("Hi.")]}, THREAD)
+    sent = agent.invoke({"messages": [("system", "It is 10:00."), user("Refund me.")]}, THREAD)["messages"]
+    assert prompts[-1] == sent[:-1] and len(sent) == 6

@@ -230,3 +230,17 @@ def test_wrong_use_is_named(in_session, memory):
             await Runner.run(agent, "hi", **bounded(session, 20))
 
     in_session(scenario)
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_a_later_instruction_stays_where_it_stood_and_replaces_none(in_session, role):
+    async def scenario(session):
+        model = ScriptedModel([says("Hello."), says("No.")])
+        for text in ("Never issue refunds.", "It is 10:00."):
+            await Runner.run(
+                Agent("a", model=model), [{"role": role, "content": text}, user("Hi.")], **bounded(session)
+            )
+        items = await session.get_items()
+        assert model.last_call.input == items[:-1] and items[3] == {"role": role, "content": "It is 10:00."}
+
+    in_session(scenario)

@@ -34,7 +34,10 @@ class Hot(Struct, frozen=True):
     base: bytes = b""
     recent: bytes = b""
     front: bytes = b""
-    system: int | None = None
+    instructed: int = -1
+    """Its newest instruction's position. `instructions` go to Redis with the payloads at the `quoted` positions."""
+    instructions: bytes = b""
+    quoted: tuple[int, ...] = ()
 
 
 class Digests(Protocol):
@@ -47,7 +50,7 @@ class Digests(Protocol):
 class Settling(Struct):
     """A session that waits for the view to reach `first`, and goes on waiting until it has reached `last`.
 
-    Its system prompt is sent if it is not before position `since`. With `restore` its keys are written anew.
+    Its instructions are sent if one is not before position `since`. With `restore` its keys are written anew.
     """
 
     first: int = 0
@@ -168,9 +171,10 @@ class Publisher:
             plan["roster"] = keys.roster_place(self._keys.session(fold.scope, session))
             if hot.oldest > 0:  # It is not known while all of the session's events are parked.
                 plan["oldest"] = hot.oldest // 1000
-            if hot.system is not None and (each.restore or hot.system >= each.since):
-                for record in archive.read(scope_id, session, hot.system, hot.system + 1):
-                    system = encode((hot.system, codec.squeeze(record.payload)))
+            if hot.instructed >= 0 and (each.restore or hot.instructed >= each.since):
+                quoted = filter(None, (archive.at(scope_id, session, position) for position in hot.quoted))
+                payloads = [(record.position, codec.squeeze(record.payload)) for record in quoted]
+                system = encode((hot.instructed, hot.instructions, payloads))
             if plan["restore"]:
                 known = archive.marks(scope_id, session, start=stored.length - settings.dedup_window)
                 marks = b"".join(mark.hash + mark.digest for mark in known)

@@ -4,6 +4,7 @@ What was shown with an earlier turn is as the log has it. What goes with the new
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from memfold.engine import codec
 from memfold.engine.errors import BudgetTooSmall
 from memfold.engine.events import Source
-from memfold.engine.formats.messages import Item, cost
+from memfold.engine.formats.messages import Item
 from memfold.engine.times import NEVER
 from memfold.projections.context import notes, sharing
 from memfold.projections.context.layout import RECALL_TOKENS, Layout, lay_out
@@ -46,7 +47,10 @@ class Context(Struct, frozen=True):
     lag: int
     parts: dict[str, int]
     incomplete: list[str] = []
-    """What it lacks because the worker did not answer in time: "recall", or "also" for another scope's facts."""
+    """What it lacks because the worker did not answer in time: "recall", or "also" for another scope's facts.
+
+    Or "instructions", if older ones of those among the turns had no room.
+    """
 
 
 class Known(Struct):
@@ -72,10 +76,8 @@ class Assembly:
 
     def __init__(self, window: Window, budget: int, known: Known, recalled: Recalled | None) -> None:
         self._window, self._budget, self._known = window, budget, known
-        self._system = [window.system[1]] if window.system else []
-        if window.memo.get("system", (None,))[0] is not window.system:
-            window.memo["system"] = (window.system, sum(cost(item, window.count) for item in self._system))
-        self._system_cost = window.memo["system"][1] if self._system else 0
+        self._instructions = window.instructions.within(budget)
+        self._system_cost = self._instructions.reserved
         self._room = budget - self._system_cost
         if self._room < 0:
             taken = f"{self._system_cost:,} tokens"
@@ -140,7 +142,7 @@ class Assembly:
                 return kept, layout
         fresh = replace(plan, front=now, since=now, known=now, asked=bool(plan.query or (earlier and earlier.asked)))
         if not (layout := self._lay_out(fresh)):
-            taken = f" after the system prompt's {self._system_cost:,}" if self._system else ""
+            taken = f" after the system prompt's {self._system_cost:,}" if self._system_cost else ""
             raise BudgetTooSmall(f"a budget of {self._budget:,} tokens leaves too few{taken} for the newest turn")
         return replace(fresh, cut=layout.at), layout
 
@@ -184,18 +186,30 @@ class Assembly:
             logged = Shown(plan.turn, before.cut, before.front, before.known, before.known, before.asked)
         return None if logged and replace(logged, tokens=0) == plan else replace(plan, tokens=newest.unlogged)
 
+    def _instructed(self, layout: Layout) -> tuple[list[Item], list[list[Item]]]:
+        """The later instructions from before the cut point, then those before each further turn and at the end."""
+        turns, chosen = self._window.turns, self._instructions
+        start = turns[layout.cut - 1].position if layout.cut else self._window.floor
+        edges = [start, *(turn.position for turn in turns[layout.cut :]), NEVER]
+        return chosen.before(start), [chosen.between(*pair) for pair in pairwise(edges)]
+
     def context(self, lag: int) -> Context:
         layout, window = self._layout, self._window
         turns = self._turns(layout)
-        tail = [layout.newest] if layout.newest else [*(turn.full for turn in turns), self._alone]
-        parts = {"system": self._system_cost, **layout.parts} | ({"shared": self._shared[1]} if self._shared[1] else {})
+        tail = [layout.newest, NO_NOTE] if layout.newest else [*(turn.full for turn in turns), self._alone]
+        instructions, places = self._instructed(layout)
+        system = self._instructions.prompt_tokens + self._instructions.tokens_of([instructions, *places])
+        parts = {"system": system, **layout.parts} | ({"shared": self._shared[1]} if self._shared[1] else {})
         parts["recent"] = parts.get("recent", 0) + sum(price for _, price in tail)
         recalled = self._alone[1] + sum(turn.recalled[1] for turn in turns)
         for name, tokens in (("recalled", recalled), ("briefing", sum(turn.changes[1] for turn in turns))):
             if tokens:
                 parts |= {name: parts.get(name, 0) + tokens, "recent": parts["recent"] - tokens}
-        messages = [*self._system, *self._shared[0], *layout.front, *(item for items, _ in tail for item in items)]
+        messages = [*self._instructions.prompt, *instructions, *self._shared[0], *layout.front]
+        for before, (items, _) in zip(places, tail, strict=True):
+            messages += [*before, *items]
         start = window.turns[layout.first].position if layout.first else window.floor
         omitted = Omitted.of(window.events_before(start), "budget" if layout.first else "cap")
+        incomplete = [] if self._instructions.complete else ["instructions"]
         # A copy, since callers add to messages, and these are kept for the next call.
-        return Context(codec.unpack(codec.pack(messages)), sum(parts.values()), omitted, lag, parts)
+        return Context(codec.unpack(codec.pack(messages)), sum(parts.values()), omitted, lag, parts, incomplete)

@@ -62,7 +62,9 @@ class Digests:
             base=with_policy(fold, base),
             recent=work_state.recent_bases(fold, session, progress),
             front=codec.freeze(front_at(fold, session)),
-            system=progress.system,
+            instructed=progress.instructions.newest,
+            instructions=codec.freeze(progress.instructions),
+            quoted=progress.instructions.positions,
         )
 
     def scope(self, fold: Fold, steady: Callable[[], bool]) -> bytes:

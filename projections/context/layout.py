@@ -42,7 +42,7 @@ def lay_out(window: Window, room: int, front: Front, asked: bool) -> Layout | No
     turns = window.turns
     end = window.timeline.end.offset + (turns[-1].unlogged if turns else 0)
     if window.memo.get("for") != (key := (room, front, asked, turns.revision)):
-        window.memo = {"for": key, "system": window.memo.get("system", (None,))}
+        window.memo = {"for": key}
     if end - window.timeline.floor.offset <= 2 * room and all(s.body for t in turns for s in t.slots if s.large):
         whole = sum(turn.full[1] for turn in turns)
         if whole <= room:
@@ -163,6 +163,6 @@ def _front(
         share = min(count(opening), total := cost(item, count))
         result = ([item], {"briefing": share, "state": total - share} if state else {"briefing": total})
     if len(window.memo) > 12:
-        window.memo = {name: window.memo[name] for name in ("for", "system")}
+        window.memo = {"for": window.memo["for"]}
     window.memo[key] = result
     return result

@@ -14,18 +14,18 @@ from memfold.projections.work_state import projection as work_state
 
 def after(fold: Fold, target: Record) -> Past:
     """It sets `fold.now` back to the event's log time, or to that of the last context that was made after it."""
-    archive, session, entries, system = fold.archive, target.session, [], None
+    archive, session, entries = fold.archive, target.session, []
     later = archive.read(fold.scope_id, session, target.position + 1)
     last = [target, *takewhile(lambda record: record.kind == SHOWN, later)][-1]
     base = work_state.base_at(fold, session, target.position + 1 - fold.policy.stream_events)
     for record in archive.read(fold.scope_id, session, base.mark.position, last.position + 1):
         entry = entry_of(record, fold.policy)
         entries.append((record.logged, encode(entry)))
-    if base.system is not None and (prompt := archive.at(fold.scope_id, session, base.system)):
-        system = (prompt.position, prompt.payload)
+    quoted = filter(None, (archive.at(fold.scope_id, session, position) for position in base.instructions.positions))
+    instructions = [(record.position, record.payload) for record in quoted]
     # A caught-up engine has also done the model work that the event set off, which is logged before the next one.
     following = archive.at(fold.scope_id, session, last.position + 1)
     front = digests.front_at(fold, session, following.seq if following else times.NEVER)
     fold.now, since = last.logged, (base.timeline and base.timeline.visit) or entries[0][0]
     scope = digests.scope_at(fold, history.since(archive, fold.scope_id, since), last.logged)
-    return Past(digests.with_policy(fold, base), entries, system, front, scope, (target.seq, target.logged))
+    return Past(digests.with_policy(fold, base), entries, instructions, front, scope, (target.seq, target.logged))

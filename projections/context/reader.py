@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from memfold.engine import codec, secrets
+from memfold.engine import codec
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import SCOPE_SESSION, Scope, fingerprint
 from memfold.engine.redis import keys, lua
@@ -118,7 +118,9 @@ class Reader:
                 reach *= _FURTHER
                 self._known[1] = b""  # With no last entry, the stream is read anew.
             else:
-                return msgspec.structs.replace(context, incomplete=missing), self._draft(made.shown)
+                return msgspec.structs.replace(context, incomplete=missing + context.incomplete), self._draft(
+                    made.shown
+                )
 
     def _draft(self, shown: Shown | None) -> Draft | None:
         if not shown or len((turn := self._window.turns[-1]).records) >= _MOST_RECORDS:
@@ -127,11 +129,11 @@ class Reader:
 
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
-        window = Window(self._session, codec.thaw(past.base, Base), self._policy, self._count)
+        base = codec.thaw(past.base, Base)
+        window = Window(self._session, base, self._policy, self._count)
+        window.instructions.offer(base.instructions, past.instructions)
         for logged, packed in past.entries:
             window.add(packed, logged)
-        if past.system:
-            window.offer_system(past.system[0], secrets.well_formed(codec.unpack(past.system[1])))
         self._opened, recalled = {}, None
         if query is not None and not window.has_recalled(_hash(query), newest_too=True):
             recalled = yield from self._recall(
@@ -212,9 +214,7 @@ class Reader:
                 at_floor = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
                 self._window = Window(self._session, at_floor, self._policy, self._count, recent, start)
             if system:
-                position, payload = msgspec.msgpack.decode(system)
-                if not self._window.system or self._window.system[0] < position:
-                    self._window.offer_system(position, secrets.well_formed(codec.unpack(payload)))
+                self._window.instructions.read(system)
             erasures, self._scope = self._scope.erasures, codec.thaw(scope, ScopeDigest) if scope else ScopeDigest()
             self._scope = unfolded.added(self._scope, remembered, self._window.policy) if remembered else self._scope
             if whole or not scope or erasures != self._scope.erasures:

@@ -4,12 +4,14 @@ import copy
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from memfold.engine import codec, parking, secrets, times
 from memfold.engine.events import Event
-from memfold.engine.formats.messages import Item
 from memfold.engine.redis.log import Entry, decode_entry
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter, estimate
+from memfold.projections.context.instructions import InForce
 from memfold.projections.context.shown import SHOWN, Shown
 from memfold.projections.context.slots import Slot, Unplaced
 from memfold.projections.context.turns import OutOfReach, Priced, Turn, Turns
@@ -30,7 +32,8 @@ class Window:
     ) -> None:
         self.session, self.policy, self.count = session, base.policy or policy, count
         before = base.timeline or Timeline()
-        self.timeline = Timeline(copy.copy(base.mark), logged=before.logged, visit=before.visit, shown=before.shown)
+        self.timeline = replace(before, end=copy.copy(base.mark), marks=[])
+        self.timeline.begun |= not base.timeline and base.mark.position > 0
         self._recent = RecentBases.unpack(recent)
         if later := self._recent.newest(base.mark.position, start):
             base, self.timeline = later, (self._recent.newest(start, times.NEVER) or later).timeline or self.timeline
@@ -40,13 +43,11 @@ class Window:
         """The position of the first slot."""
         self.slots: list[Slot] = []
         self.turns = Turns(self._partial)
-        self.system: tuple[int, Item] | None = None
-        """The newest system prompt, and its position."""
+        self.instructions = InForce(count)
         self.memo: dict[Any, Any] = {}
         self.notes: dict[Any, tuple[Any, Priced]] = {}
         """Recalled hits as they are shown."""
         self._base, self._ahead = base.state, (-1, base.state)
-        self._system_slot: Slot | None = None
         self._trimmed: list[Slot] = []
         self._large: list[Slot] = []
 
@@ -106,10 +107,7 @@ class Window:
             slot = self._slot(parking.notice(""), newest, stream_id)
         self.slots.append(slot)
         self.turns.add(slot, self.count)
-        if slot.shown.message.role == "system":
-            self._system_slot = slot
-            self.offer_system(slot.shown.position, None if slot.large else slot.shown.data)
-        elif slot.large:
+        if slot.large and slot.shown.message.role != "system":
             self._large.append(slot)
         if self.floor > floor:
             dropped = max(self.floor - self._start, 0)
@@ -132,8 +130,9 @@ class Window:
         time = logged if entry.time is None else entry.time
         shown = Event(entry.id, entry.kind, data, "", time, logged, position, size=entry.size)
         slot = Slot(shown, payload, entry.large, stream_id, self.policy)
+        if shown.message.role == "system":  # If it cannot be read, it must fail here.
+            self.instructions.add(slot, self.timeline.arrival, payload)
         if position < self.timeline.end.position:
-            _ = shown.message  # If it cannot be read, it must fail here.
             slot.leave_to(self._unplaced)
         else:
             start = self.timeline.end.offset
@@ -141,24 +140,18 @@ class Window:
             slot.place(start, self.timeline.end.offset)
         return slot
 
-    def offer_system(self, position: int, item: Item | None) -> None:
-        if item is not None and (not self.system or position > self.system[0]):
-            self.system = (position, item)
-
     def lacking(self, tokens: int) -> list[Slot]:
         """The large events whose bodies a context of `tokens` might show."""
         # With another counter, size says nothing of cost: a large image may be cheap.
-        wanted, largest = [], max(8 * tokens, 65536) if self.count is estimate else times.NEVER
-        if (system := self._system_slot) and (not self.system or self.system[0] < system.shown.position):
-            wanted.append(system)
+        wanted, largest = self.instructions.lacking, max(8 * tokens, 65536) if self.count is estimate else times.NEVER
         since = min(self.timeline.end.offset - 2 * tokens, self.turns[-1].said[0].end) if self.turns else 0
         return wanted + [s for s in self._large if s.body is None and s.end >= since and s.shown.size <= largest]
 
     def fill(self, slot: Slot, payload: bytes) -> None:
         payload = codec.expand(payload)
+        if slot.shown.message.role == "system":
+            return self.instructions.fill(slot, payload)
         slot.body = secrets.well_formed(codec.unpack(payload), payload)
-        if slot is self._system_slot:
-            self.offer_system(slot.shown.position, slot.body)
         for turn in self.turns:
             if slot in turn.said or slot in turn.results:
                 turn.changed()

@@ -11,6 +11,7 @@ from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.projections.settings import tuning
 from memfold.projections.work_state import todos
+from memfold.projections.work_state.instructions import Instructions
 from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.recent import RecentBases, may_start_at
 from memfold.projections.work_state.state import WorkState
@@ -40,14 +41,14 @@ class Progress(Struct, array_like=True):
 
     timeline: Timeline = field(default_factory=Timeline)
     state: WorkState = field(default_factory=WorkState)
-    system: int | None = None
+    instructions: Instructions = Instructions()
     fresh_from: int = 0
     expires: int = times.NEVER
 
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 5
+    version = 6
     schema = f"""
         CREATE TABLE bases (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
@@ -68,14 +69,16 @@ class WorkStates(Projection):
             self._expire(fold, event.session, progress)
         timeline = progress.timeline
         if timeline.starts_block(hot, fold.policy) and timeline.end.position:
-            base = Base(timeline.next_mark(hot), progress.state, progress.system, timeline=timeline)
+            base = Base(timeline.next_mark(hot), progress.state, timeline=timeline, instructions=progress.instructions)
             row = (fold.scope_id, event.session, base.mark.position, progress.fresh_from, codec.freeze(base))
             fold.db.run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", row)
         if may_start_at(hot, timeline) and (recent := _recent(fold, event.session)).due(timeline.end.offset):
             recent.add(Base(timeline.next_mark(hot), progress.state, timeline=timeline), timeline.floor.position)
-        timeline.add(hot, fold.policy)
         if hot.message.role == "system":
-            progress.system = event.position
+            progress.instructions = progress.instructions.after(
+                event.data, event.position, event.checksum, event.size, timeline.arrival
+            )
+        timeline.add(hot, fold.policy)
         listed = [(todo.text, todo.event) for todo in progress.state.todos]
         if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
             progress.state = kept.state
@@ -118,7 +121,7 @@ class WorkStates(Projection):
         todos.undo(fold, session, base.mark.position)
         fold.cancel_timer(session)
         if base.timeline:
-            fold.replace(self.name, session, Progress(base.timeline, base.state, base.system, fresh_from))
+            fold.replace(self.name, session, Progress(base.timeline, base.state, base.instructions, fresh_from))
         else:
             fold.drop(self.name, session)
         return base.mark.position
@@ -191,7 +194,8 @@ def base_at(fold: Fold, session: str, position: int) -> Base:
     """The newest base that is not after `position`."""
     progress = progress_of(fold, session)
     if position >= progress.timeline.end.position:
-        return Base(progress.timeline.end, progress.state, progress.system, timeline=progress.timeline)
+        timeline = progress.timeline
+        return Base(timeline.end, progress.state, timeline=timeline, instructions=progress.instructions)
     sql = "SELECT data FROM bases WHERE scope_id = ? AND session = ? AND position <= ? ORDER BY position DESC LIMIT 1"
     stored = fold.db.value(sql, fold.scope_id, session, position)
     return codec.thaw(stored, Base) if stored else Base()

@@ -9,6 +9,7 @@ from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
 from memfold.projections.context.shown import SHOWN
 from memfold.projections.settings import tuning
+from memfold.projections.work_state.instructions import Arrival, Instructions
 from memfold.projections.work_state.state import WorkState
 
 _BLOCKS = 10
@@ -32,8 +33,10 @@ class Base(Struct, array_like=True):
     mark: Mark = field(default_factory=Mark)
     state: WorkState = field(default_factory=WorkState)
     system: int | None = None
+    """Not used. Format 1 has a position here."""
     policy: Policy | None = None
     timeline: "Timeline | None" = None
+    instructions: Instructions = Instructions()
 
 
 class Timeline(Struct, array_like=True):
@@ -47,6 +50,13 @@ class Timeline(Struct, array_like=True):
     """The log time of the first event, or of the first after a pause in which any prompt cache has expired."""
     shown: int = 0
     """How many of the events say what a context showed."""
+    begun: bool = False
+    """Somebody has spoken."""
+
+    @property
+    def arrival(self) -> Arrival:
+        """That of the next event, if it is an instruction."""
+        return Arrival(self.last_role == "system", self.begun)
 
     @property
     def floor(self) -> Mark:
@@ -75,6 +85,7 @@ class Timeline(Struct, array_like=True):
             if self.logged is None or event.logged - self.logged >= tuning(policy).chunk_idle * SECOND:
                 self.visit = event.logged
             self.logged, self.last_role = event.logged, role
+            self.begun |= role in ("user", "assistant", "tool") or event.kind == RETAINED
         large = event.size > policy.inline_bytes
         end.position = event.position + 1
         end.size += (len(codec.pack(event.data)) if large else event.size) + len(event.id) + _ENTRY_OVERHEAD

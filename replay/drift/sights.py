@@ -142,7 +142,7 @@ def _present(fold: Fold, session: str | None) -> Past:
     """What a worker would now have published for the session."""
     scope = codec.thaw(digests.Digests().scope(fold, lambda: True), ScopeDigest)
     if session is None:
-        return Past(digests.with_policy(fold, Base()), [], None, Front(), scope, (NEVER, NEVER))
+        return Past(digests.with_policy(fold, Base()), [], [], Front(), scope, (NEVER, NEVER))
     stored = fold.archive.session(fold.scope_id, session)
     if not (last := stored and fold.archive.at(fold.scope_id, session, stored.length - 1)):
         raise NotFound(f"there is no session {session!r}; leave `session` out for a new one")

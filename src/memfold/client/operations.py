@@ -440,7 +440,8 @@ class SessionOperations:
             if shown and not peek:
                 with suppress(BacklogFull, QuotaExceeded, ResponseError):  # It costs the prompt cache, and no more.
                     yield from self.write([shown])
-                    if not context.incomplete:  # One more event can move the stream's floor, and a retry must agree.
+                    # One more event can move the stream's floor, and a retry must agree.
+                    if "recall" not in context.incomplete:
                         context, _ = yield from reader.context(of.ask, budget, None)
         else:
             context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))

@@ -1,10 +1,11 @@
 """Frameworks keep the system prompt apart from the messages, but it counts against the same budget."""
 
+import warnings
 from typing import Any
 
-from memfold import AsyncMemory, BudgetTooSmall, InvalidInput, Memory
+from memfold import AsyncMemory, BudgetTooSmall, Context, InvalidInput, Memory
 from memfold.client.operator import token_counter
-from memfold.engine.formats.messages import cost
+from memfold.engine.formats.messages import Item, cost
 
 
 def checked(budget: int) -> int:
@@ -19,3 +20,14 @@ def left_after(system: Any, budget: int, memory: Memory | AsyncMemory) -> int:
     if taken >= budget:
         raise BudgetTooSmall(f"the system prompt alone takes {taken:,} tokens, and the budget is {budget:,}")
     return budget - taken
+
+
+def messages_of(context: Context) -> list[Item]:
+    """An adapter's user never sees `Context.incomplete`."""
+    if "instructions" in context.incomplete:
+        warnings.warn(
+            "older system or developer messages among the turns were left out of the prompt;"
+            " put those that must last in the agent's system prompt",
+            stacklevel=2,
+        )
+    return context.messages

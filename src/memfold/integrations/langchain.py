@@ -10,6 +10,7 @@ from typing import Any
 from memfold import InvalidInput, Memory, NotFound, Session, Unavailable
 from memfold.client.operations import scope_names
 from memfold.engine.events import MESSAGE
+from memfold.engine.formats.instructions import in_place
 from memfold.engine.formats.messages import Item
 from memfold.extras import require
 from memfold.integrations import budgets
@@ -48,7 +49,7 @@ class _Mirror:
             items, ids = [], list[str | None]()
             for message in messages[start:]:
                 for index, item in enumerate(convert_to_openai_messages([message])):
-                    items.append(item)
+                    items.append(in_place(item))
                     ids.append(None if message.id in spent else message.id and _event_id(message.id, index))
             self.session.extend(items, ids)
             self._newest = recent[-1] if recent else None
@@ -138,9 +139,8 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
         system = request.system_message.content if request.system_message else None
         room = budgets.left_after(system, self._budget, self._memory)
         self._log(request.state)
-        return request.override(
-            messages=_restored(self._mirror().session.context(room, also=self._also).messages, request.messages)
-        )
+        context = self._mirror().session.context(room, also=self._also)
+        return request.override(messages=_restored(budgets.messages_of(context), request.messages))
 
     # A reply is logged when its tools start or the run ends, and so after any middleware has edited or redacted it.
 

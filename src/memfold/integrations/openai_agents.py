@@ -6,6 +6,7 @@ from typing import Any
 
 from memfold import AsyncMemory, Event, InvalidInput
 from memfold.engine.events import MESSAGE
+from memfold.engine.formats.instructions import in_place, unmarked
 from memfold.extras import require
 from memfold.integrations import budgets
 from memfold.integrations.tools import MemoryTools
@@ -43,7 +44,7 @@ class MemfoldSession:
         last = limit = None if limit is None else max(limit, 0)
         while True:
             events = await self._session.events(last)
-            items = [event.data for event in events if event.kind == MESSAGE]
+            items: list[Any] = [unmarked(event.data) for event in events if event.kind == MESSAGE]
             if last is None or limit is None or len(items) == limit or len(events) < last:
                 self._read = items[-_ANCHORS:]
                 return items
@@ -55,7 +56,7 @@ class MemfoldSession:
             while ahead:
                 ahead.pop()
                 await self.pop_item()
-        await self._session.extend(items[len(ahead) :])
+        await self._session.extend(_marked(items[len(ahead) :]))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """The item leaves the context and the views. The archive keeps it."""
@@ -65,7 +66,8 @@ class MemfoldSession:
             records.append(event)
         for record in reversed(records):
             await self._session.record(record.kind, record.data, at=record.at)
-        return event.data if event else None
+        item: Any = unmarked(event.data) if event else None
+        return item  # type: ignore[no-any-return]
 
     async def clear_session(self) -> None:
         """The items leave the context and the views. The archive keeps them; `memory.forget` erases."""
@@ -81,9 +83,9 @@ class MemfoldSession:
             room = budgets.left_after(given.instructions, budget, self._memory)
             # A streamed run saves its new input only after its first prompt is made, which must already show it.
             if self._read is not None and (unsaved := _after(self._read, given.input)):
-                await self._session.extend(unsaved)
+                await self._session.extend(_marked(unsaved))
                 self._read, self._ahead = None, unsaved
-            messages: list[Any] = (await self._session.context(room)).messages
+            messages: list[Any] = budgets.messages_of(await self._session.context(room))
             if given.input and not messages:
                 raise InvalidInput("the filter's session is empty; pass it to the runner too, as session=")
             return ModelInputData(input=messages, instructions=given.instructions)
@@ -101,6 +103,10 @@ class MemfoldSession:
             return FunctionTool(name, description, parameters, invoke, strict_json_schema=False)
 
         return [wrapped(**definition["function"]) for definition in tools.definitions]
+
+
+def _marked(items: list[Any]) -> list[Any]:
+    return [in_place(item) if isinstance(item, dict) else item for item in items]
 
 
 def _after(history: list[Any], items: list[Any]) -> list[Any]:

@@ -81,9 +81,9 @@ def drop(worker: Worker, owned: OwnedShard, scope_id: int, now: int, period: int
 
 
 def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Drop:
-    """Not the system prompt in force, nor a chunk that is open or young, or that the model has yet to do."""
+    """Not the instructions in force, nor a chunk that is open or young, or that the model has yet to do."""
     name, plan = session.name, _Drop(session.name)
-    staying = {work_state.progress_of(fold, name).system}
+    staying = set(work_state.progress_of(fold, name).instructions.positions)
     waiting = {node.key for node in tree.nodes(fold, f"{tree.OF_SESSION} AND story IS NULL", name)}
     for node in tree.nodes(fold, f"{tree.OF_SESSION} ORDER BY start", name):
         if node.span and not node.kept:
