@@ -22,6 +22,8 @@ UNMATCHED = 0.8
 """For a passage of a long turn that has no word of the question."""
 USUAL_TERMS = 25
 """In a passage."""
+COVERAGE = 2.0
+"""What a passage gains by having all of the question, so that a full match by a tool beats a slight one by a user."""
 PHRASE = 1.0
 """What two words gain if they stand together as they do in the question."""
 TASTE = 1.5
@@ -74,6 +76,7 @@ def _scored(candidate: Candidate, rarity: dict[str, float], question: Question) 
     text, standing = candidate.hit.text, candidate.standing
     spans = passages.split(text) if candidate.hit.kind == "event" else [(0, len(text))]
     ended = [set(terms(statement)) for statement in candidate.ended]
+    whole = sum(rarity.values()) or 1
     for start, stop in spans:
         words = terms(part := text[start:stop])
         distinct, match = set(words), standing.match
@@ -82,6 +85,7 @@ def _scored(candidate: Candidate, rarity: dict[str, float], question: Question) 
             own = sum(rarity[word] * index.saturated(words.count(word), len(words) / USUAL_TERMS) for word in shared)
             match = (own + TURN * match) / (1 + TURN)
         match += PHRASE * sum(min(rarity[a], rarity[b]) for a, b in question.pairs.intersection(pairwise(words)))
+        match *= 1 + COVERAGE * (sum(map(rarity.__getitem__, shared)) / whole) ** 2
         score = (match + standing.around + candidate.similar.get(start, 0)) * standing.weight
         if len(spans) > 1 and not shared:
             score *= UNMATCHED

@@ -16,7 +16,7 @@ VOICES = {
     Voice.RECORD: 1.0,
     Voice.ASSISTANT: 1.0,
     Voice.SUMMARY: 0.9,
-    Voice.TOOL: 0.7,
+    Voice.TOOL: 0.9,
     Voice.CALL: 0.7,
 }
 """An assistant repeats and pads, and a payload is long, so both match more often than they answer."""
