@@ -66,6 +66,8 @@ def test_an_agent_gets_what_the_library_gives(http, memory):
     assert [event.data for event in session.events()] == [*messages, {"path": "out.csv"}]
     context = post(http, "context", session="s", budget=1000)
     assert context == plain(session.context(1000)) and context["omitted"] > 0
+    converted = post(http, "context", session="s", budget=1000, format="anthropic")
+    assert converted == plain(session.context(1000, format="anthropic")) != context
     early = receipts[9]["id"]
     assert post(http, "context", session="s", as_of=early) == plain(session.context(as_of=early))
     assert [event["data"] for event in get(http, "events", session="s", start=7, limit=3)] == messages[7:10]

@@ -8,7 +8,6 @@ import json
 import re
 from typing import Any
 
-from memfold.engine.errors import InvalidInput
 from memfold.engine.formats import anthropic, chat, responses
 from memfold.engine.formats.content import (
     CLOSE,
@@ -28,14 +27,6 @@ from memfold.engine.tokens import Counter, estimate
 __all__ = ["CLOSE", "OPEN", "Call", "Item", "Message", "Result", "dicts", "text_of"]
 
 _TAG = re.compile(r"<(?=/?memfold-memory)", re.I)
-
-
-def check(item: object) -> Item:
-    if hasattr(item, "model_dump"):  # What the openai and anthropic packages return.
-        item = item.model_dump(mode="json", exclude_none=True)
-    if not isinstance(item, dict) or not (isinstance(item.get("role"), str) or isinstance(item.get("type"), str)):
-        raise InvalidInput('a message must be a dict with a "role" or a "type"; use record() for other activity')
-    return item
 
 
 def parse(item: Item) -> Message:

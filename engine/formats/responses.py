@@ -21,6 +21,8 @@ def read(item: Item) -> Message:
     if call_id:
         given = item.get("arguments", item.get("input", item.get("action")))
         return Message("assistant", calls=(Call(call_id, str(item.get("name") or kind), decoded(given)),))
+    if kind == "message":
+        return Message("assistant", text_of(item.get("content")))
     return Message("assistant")  # Reasoning, or a tool that the provider ran itself.
 
 

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from memfold.engine import codec
 from memfold.engine.errors import BudgetTooSmall
 from memfold.engine.events import Source
-from memfold.engine.formats.messages import Item
+from memfold.engine.formats import conversion
+from memfold.engine.formats.messages import Item, cost
 from memfold.engine.times import NEVER
 from memfold.projections.context import notes, sharing
 from memfold.projections.context.layout import RECALL_TOKENS, Layout, lay_out
@@ -51,6 +52,8 @@ class Context(Struct, frozen=True):
 
     Or "instructions", if older ones of those among the turns had no room.
     """
+    system: str = ""
+    """The text of the instructions. In Anthropic's format `messages` lacks them."""
 
 
 class Known(Struct):
@@ -78,7 +81,8 @@ class Assembly:
         self._window, self._budget, self._known = window, budget, known
         self._instructions = window.instructions.within(budget)
         self._system_cost = self._instructions.reserved
-        self._room = budget - self._system_cost
+        self._opening = sum(cost(item, window.count) for item in conversion.opening(window.form))
+        self._room = budget - self._system_cost - self._opening
         if self._room < 0:
             taken = f"{self._system_cost:,} tokens"
             raise BudgetTooSmall(f"the system prompt alone takes {taken}, and the budget is {budget:,}")
@@ -208,8 +212,12 @@ class Assembly:
         messages = [*self._instructions.prompt, *instructions, *self._shared[0], *layout.front]
         for before, (items, _) in zip(places, tail, strict=True):
             messages += [*before, *items]
+        finished = conversion.finish(messages, window.form)
+        parts["recent"] += self._opening if len(finished) > len(messages) else 0
+        messages = finished
         start = window.turns[layout.first].position if layout.first else window.floor
         omitted = Omitted.of(window.events_before(start), "budget" if layout.first else "cap")
         incomplete = [] if self._instructions.complete else ["instructions"]
         # A copy, since callers add to messages, and these are kept for the next call.
-        return Context(codec.unpack(codec.pack(messages)), sum(parts.values()), omitted, lag, parts, incomplete)
+        text, messages = conversion.apart(codec.unpack(codec.pack(messages)), window.form)
+        return Context(messages, sum(parts.values()), omitted, lag, parts, incomplete, text)

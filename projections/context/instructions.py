@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from memfold.engine import codec, secrets
+from memfold.engine.formats.conversion import convert
 from memfold.engine.formats.instructions import is_developer, unmarked
 from memfold.engine.formats.messages import Item, cost
 from memfold.engine.tokens import Counter
@@ -44,8 +45,8 @@ class Chosen(Struct, frozen=True):
 class InForce:
     """What the worker has published, and then the instructions that were logged since."""
 
-    def __init__(self, count: Counter) -> None:
-        self._count, self._state = count, Instructions()
+    def __init__(self, count: Counter, form: str | None) -> None:
+        self._count, self._form, self._state = count, form, Instructions()
         self._items: dict[int, tuple[Item, int]] = {}
         self._waiting: list[tuple[Slot, Arrival]] = []
         self._payloads: dict[int, bytes] = {}
@@ -87,8 +88,8 @@ class InForce:
 
     def _keep(self, position: int, payload: bytes) -> Item:
         item: Item = secrets.well_formed(codec.unpack(payload), payload)
-        sent = unmarked(item)
-        self._items[position] = (sent, cost(sent, self._count))
+        for sent in convert([unmarked(item)], self._form):
+            self._items[position] = (sent, cost(sent, self._count))
         return item
 
     def _advance(self) -> None:

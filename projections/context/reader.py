@@ -59,6 +59,7 @@ class Reader:
         places = [(*keys.roster_place(each), keys.seen_bits(each)) for each in (prefix, shard.scope(scope))]
         self._places = json.dumps(places).encode()
         self._known = [b""] * 4
+        self._form: str | None = None
         self._window = Window(session, Base(), policy, count)
         self._scope = ScopeDigest()
         self._front: Front | None = None
@@ -70,6 +71,11 @@ class Reader:
     def history_tokens(self) -> int:
         """About what the whole session would cost."""
         return self._window.timeline.end.offset
+
+    def use_form(self, form: str | None) -> None:
+        """Turns are priced in the form that they are sent in, so for another form the stream is read anew."""
+        if form != self._form:
+            self._form, self._known[1] = form, b""
 
     def share(self, others: Sequence[Other]) -> Op[bool]:
         """Read the scopes that the next context also draws on. False if one is left out for want of a worker."""
@@ -130,7 +136,7 @@ class Reader:
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
         base = codec.thaw(past.base, Base)
-        window = Window(self._session, base, self._policy, self._count)
+        window = Window(self._session, base, self._policy, self._count, form=self._form)
         window.instructions.offer(base.instructions, past.instructions)
         for logged, packed in past.entries:
             window.add(packed, logged)
@@ -212,7 +218,7 @@ class Reader:
             floor, base, system, front, scope, _, remembered = digests
             if whole:
                 at_floor = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
-                self._window = Window(self._session, at_floor, self._policy, self._count, recent, start)
+                self._window = Window(self._session, at_floor, self._policy, self._count, recent, start, self._form)
             if system:
                 self._window.instructions.read(system)
             erasures, self._scope = self._scope.erasures, codec.thaw(scope, ScopeDigest) if scope else ScopeDigest()

@@ -9,6 +9,7 @@ import msgspec
 
 from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import previews
+from memfold.engine.formats.conversion import convert
 from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten, stand_in
 from memfold.engine.tokens import Counter, estimate
 from memfold.projections.context.shown import SHOWN, Shown
@@ -33,7 +34,7 @@ class OutOfReach(Exception):
 class Turn:
     """What the user or the model said in one go, with the results of its calls."""
 
-    def __init__(self, slot: Slot, count: Counter, aside: bool = False) -> None:
+    def __init__(self, slot: Slot, count: Counter, aside: bool = False, form: str | None = None) -> None:
         self.said, self.results, self.aside = [slot], list[Slot](), aside
         self.unanswered = [] if aside else [(call.id, slot.shown.data) for call in slot.shown.message.calls]
         self.shown: Shown | None = None
@@ -41,7 +42,7 @@ class Turn:
         self.records: list[Slot] = []
         """The events that say so. The last one counts."""
         self.changes = self.recalled = NO_NOTE
-        self._count = count
+        self._count, self._form = count, form
         self._small: tuple[int, list[Item], int] | None = None
 
     @property
@@ -81,6 +82,7 @@ class Turn:
         return [*said, *missing, *map(data_of, self.results)]
 
     def _priced(self, items: list[Item]) -> Priced:
+        items = convert(items, self._form)
         # An event that is shown as it is may have been counted for the timeline.
         whole = {id(s.shown.data): s.shown for s in self.slots} if self._count is estimate else {}
         return items, sum(whole[id(item)].tokens if id(item) in whole else cost(item, self._count) for item in items)
@@ -150,8 +152,8 @@ class Turns(list[Turn]):
     lacks_call = False
     """A result may answer a call from before the events that were read."""
 
-    def __init__(self, partial: bool = False) -> None:
-        self._partial = partial
+    def __init__(self, partial: bool = False, form: str | None = None) -> None:
+        self._partial, self._form = partial, form
         self.noted: list[Turn] = []
         """Those that something was shown with."""
 
@@ -189,7 +191,7 @@ class Turns(list[Turn]):
             if self and not self[-1].shown:  # Its notes were never logged, so no other process would show them.
                 self.note(self[-1], NO_NOTE, NO_NOTE)
             kind = _Edge if self._partial and not self else Turn
-            self.append(turn := kind(slot, count, aside=message.role in ("tool", "record")))
+            self.append(turn := kind(slot, count, aside=message.role in ("tool", "record"), form=self._form))
         turn.changed()
 
     def _caller(self, ids: list[str]) -> Turn | None:

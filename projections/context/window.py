@@ -28,9 +28,18 @@ class Window:
     """
 
     def __init__(
-        self, session: str, base: Base, policy: Policy, count: Counter, recent: bytes | None = None, start: int = 0
+        self,
+        session: str,
+        base: Base,
+        policy: Policy,
+        count: Counter,
+        recent: bytes | None = None,
+        start: int = 0,
+        form: str | None = None,
     ) -> None:
         self.session, self.policy, self.count = session, base.policy or policy, count
+        self.form = form
+        """The form of message that contexts have, or None for each as it was given."""
         before = base.timeline or Timeline()
         self.timeline = replace(before, end=copy.copy(base.mark), marks=[])
         self.timeline.begun |= not base.timeline and base.mark.position > 0
@@ -42,8 +51,8 @@ class Window:
         self._start = base.mark.position
         """The position of the first slot."""
         self.slots: list[Slot] = []
-        self.turns = Turns(self._partial)
-        self.instructions = InForce(count)
+        self.turns = Turns(self._partial, self.form)
+        self.instructions = InForce(count, form)
         self.memo: dict[Any, Any] = {}
         self.notes: dict[Any, tuple[Any, Priced]] = {}
         """Recalled hits as they are shown."""
@@ -115,7 +124,7 @@ class Window:
             self._trimmed += self.slots[:dropped]
             del self.slots[:dropped]
             self._large = [kept for kept in self._large if kept.shown.position >= self.floor]
-            self.turns = Turns(self._partial)
+            self.turns = Turns(self._partial, self.form)
             for kept in self.slots:
                 self.turns.add(kept, self.count)
             self.memo.clear()

@@ -7,6 +7,7 @@ import click
 from memfold import Event, Memory, NotFound, Session, Summary
 from memfold.cli.common import also_option, cite, count, describe, event_json, json_option, print_json, say, with_memory
 from memfold.engine.events import MESSAGE
+from memfold.engine.formats.conversion import FORMS
 from memfold.engine.tokens import clip
 from memfold.projections.summaries.lines import HEADINGS
 
@@ -38,6 +39,7 @@ def sessions(memory: Memory, as_json: bool) -> None:
 @click.option("--budget", type=click.IntRange(1), default=4000, show_default=True, help="In tokens.")
 @click.option("--query", help="Add what this recalls.")
 @click.option("--as-of", metavar="EVENT", help="The context just after this event.")
+@click.option("--format", "form", type=click.Choice(FORMS, case_sensitive=False), help="Default: as it was given.")
 @also_option
 @with_memory
 @json_option
@@ -47,16 +49,18 @@ def context(
     budget: int,
     query: str | None,
     as_of: str | None,
+    form: str | None,
     also: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Print what a model would be given for SESSION."""
-    found = memory.session(session).context(budget, query, as_of, peek=True, also=also)
+    found = memory.session(session).context(budget, query, as_of, peek=True, also=also, format=form)
     if not found.parts.get("recent") and not found.parts["system"]:
         existing(memory, session)
     if as_json:
         return print_json(found)
-    for message in found.messages:
+    apart = [{"role": "system", "content": found.system}] if form == "anthropic" and found.system else []
+    for message in (*apart, *found.messages):
         content = message.get("content")
         say(content if str(content).startswith("<memfold-memory>") else describe(Event("", MESSAGE, message)))
         say()

@@ -27,7 +27,8 @@ from memfold.engine.events import (
     check_name,
     digest,
 )
-from memfold.engine.formats.messages import check as check_message
+from memfold.engine.formats.accepting import accept as check_message
+from memfold.engine.formats.conversion import FORMS
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
@@ -423,16 +424,20 @@ class SessionOperations:
         *,
         peek: bool = False,
         also: Iterable[str] = (),
+        format: str | None = None,
     ) -> Op[Context]:
         """Messages to send to a model, in at most `budget` tokens: instructions, what holds, work state, recent events.
 
         A `query` adds what it recalls, and later contexts keep that in its place unless this is only a `peek`.
         `as_of` gives the context just after that event. `also` names other scopes of the tenant to draw on.
+        `format` is "chat", "responses" or "anthropic". Without it, messages have the form they were given in.
         """
         of, budget = self.of, _whole("budget", budget, 1)
         query = None if query is None else _query(query)
+        form = None if format is None else _choice("format", format, FORMS)
         others = yield from of.others(also)
         reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
+        reader.use_form(form)
         all_read = yield from reader.share(others)
         if as_of is None:
             context, shown = yield from reader.context(of.ask, budget, query)

@@ -51,6 +51,7 @@ class GetContext(InSession):
     query: str | None = Field(None, description="Adds standing rules, and what this recalls.")
     as_of: Name | None = Field(None, description="An event's id: the context just after that event.")
     also: Scopes = []
+    format: str | None = Field(None, description="chat, responses or anthropic. Default: each message as it was given.")
 
 
 class Remember(InScope):
