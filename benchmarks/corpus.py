@@ -52,7 +52,7 @@ def main(description: str, *parts) -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
     parser.add_argument("--most", type=int, help="runs or rows of each set, for a quick check (default: all)")
-    parser.add_argument("--half", choices=HALVES, default="both", help="recall: even or odd histories, from 0")
+    parser.add_argument("--half", choices=HALVES, default="both", help="even or odd histories or samples, from 0")
     parser.add_argument("--embedder", default="", help="recall: a local embedding model (default: none)")
     arguments = parser.parse_args()
     for name in arguments.only:

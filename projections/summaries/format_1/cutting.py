@@ -29,6 +29,7 @@ from memfold.engine.fold.projection import kept_key
 from memfold.engine.settings import Policy
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import chunks
+from memfold.projections.summaries.format_1 import tokens
 from memfold.projections.summaries.jobs import KeptChunk
 from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.tree import Span
@@ -185,7 +186,7 @@ class _Cutter:
 
 def _weight(event: Event, chunk_tokens: int) -> int:
     message = event.message
-    size = event.tokens if event.size < _COUNTED_BYTES else event.size // 3
+    size = tokens.of_event(event) if event.size < _COUNTED_BYTES else event.size // 3
     if not (message.calls or message.results):
         return min(size, chunk_tokens) + 2 if message.text else 0
     return min(size, len(message.text) // 3 + _TOKENS_A_TOOL * len(message.calls + message.results)) + 2
