@@ -5,7 +5,14 @@ import json
 import pytest
 from anthropic.types import TextBlock, ToolUseBlock
 from langchain_core.load import dumpd
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, message_to_dict
+from langchain_core.messages import (
+    AIMessage,
+    ChatMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+    message_to_dict,
+)
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ParsedResponseFunctionToolCall
 from support import assistant, run, user
@@ -110,14 +117,17 @@ def test_objects_are_logged_as_their_sdk_sends_them(memory):
     use = {"type": "tool_use", "id": "t", "name": "scan", "input": {"side": None}}
     call = {"type": "function_call", "call_id": "c", "name": "scan", "arguments": "{}"}
     session = memory.session("s")
-    session.append(assistant([TextBlock(type="text", text="Look."), ToolUseBlock(**use)]))
+    session.append(assistant((TextBlock(type="text", text="Look."), ToolUseBlock(**use))))
     session.append(ParsedResponseFunctionToolCall(**call, parsed_arguments={}))
     session.append(ChatCompletionMessage(role="assistant", content="Books."))
     expected = [assistant([{"type": "text", "text": "Look."}, use]), call, assistant("Books.")]
     assert [event.data for event in session.events()] == expected
 
 
-@pytest.mark.parametrize("dump", [lambda each: each, lambda each: each.model_dump(), message_to_dict, dumpd])
+LANGCHAIN_DUMPS = [lambda each: each, lambda each: each.model_dump(), message_to_dict, dumpd]
+
+
+@pytest.mark.parametrize("dump", LANGCHAIN_DUMPS)
 def test_langchain_messages_are_read(memory, dump):
     session, call = memory.session("s"), {"name": "scan", "args": {"side": "a"}, "id": "a"}
     said = [HumanMessage(ASKED), AIMessage("", tool_calls=[call]), ToolMessage("Books", tool_call_id="a")]
@@ -129,6 +139,30 @@ def test_langchain_messages_are_read(memory, dump):
     ]
 
 
+@pytest.mark.parametrize("dump", LANGCHAIN_DUMPS)
+def test_langchains_own_roles_and_blocks_become_a_providers(memory, dump):
+    later, call = {"role": "developer", "content": "It is 10:00."}, {"name": "scan", "args": {}, "id": "a"}
+    media = [{"type": "image", "url": PHOTO}, {"type": "file", "base64": "JVBERi0=", "mime_type": "application/pdf"}]
+    said = [
+        *convert_to_messages([RULE]),
+        ChatMessage(ASKED, role="user"),
+        *convert_to_messages([later]),
+        HumanMessage(media),
+        AIMessage([{"type": "tool_call", **call}], tool_calls=[call]),
+    ]
+    session = memory.session("s")
+    session.extend(map(dump, said))
+    pdf = {"filename": "file.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}
+    sent = {"id": "a", "type": "function", "function": {"name": "scan", "arguments": "{}"}}
+    assert session.context().messages[:-1] == [
+        RULE,
+        user(ASKED),
+        later,
+        user([{"type": "image_url", "image_url": {"url": PHOTO}}, {"type": "file", "file": pdf}]),
+        assistant("") | {"tool_calls": [sent]},
+    ]
+
+
 def test_other_forms_are_read_or_refused_with_the_cause(memory):
     session = memory.session("s")
     session.extend([{"role": "user", "text": "A window seat."}, {"role": "model", "parts": [{"text": "Booked."}]}])
@@ -136,6 +170,8 @@ def test_other_forms_are_read_or_refused_with_the_cause(memory):
         "functionCall": {"role": "model", "parts": [{"functionCall": {"name": "book"}}]},
         "toolUse": assistant([{"toolUse": {"name": "book"}}]),
         "'body' is not read": {"role": "user", "body": "An aisle seat."},
+        "'Content' is not read": {"role": "user", "Content": "An aisle seat."},
+        "'output' is not read": {"role": "tool", "tool_call_id": "a", "output": "Seat 12."},
         'without a "role"': {"type": "note", "content": "An aisle seat."},
         "part of a message": TextBlock(type="text", text="Booked."),
         "whole response": {"choices": []},

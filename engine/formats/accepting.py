@@ -1,10 +1,10 @@
 """What users pass as a message, made into one that every view reads, or refused with the cause."""
 
-import json
 from typing import Any
 
 from memfold.engine.errors import InvalidInput
-from memfold.engine.formats.content import Item, dicts, kind_of, role_of, without
+from memfold.engine.formats import langchain
+from memfold.engine.formats.content import STRUCTURE, Item, dicts, kind_of, role_of, without
 from memfold.engine.formats.instructions import HERE, PLACEMENT, PROMPT
 
 _SDKS = ("openai", "anthropic")
@@ -13,9 +13,10 @@ _DEEPEST_OBJECT = 5
 _LONGEST_LIST = 10_000
 """A longer one is data, and is not searched for objects."""
 _FORMS = "pass an OpenAI chat message, a Responses item or an Anthropic message"
-_LANGCHAIN = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}
 _WORDS = ("text", "message", "msg", "body", "value", "data", "contents", "prompt", "response", "parts")
 """Where other forms keep what was said."""
+_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", "reasoning", "thinking")
+"""How the fields begin that make a reply of a message without content."""
 _BLOCKS = {"text", "input_text", "output_text", "thinking", "redacted_thinking", "tool_use", "tool_result", "image"}
 _UNREAD_BLOCKS = {"toolUse", "toolResult", "tool-call", "tool-result"}
 """Those of Bedrock's Converse API and of Vercel's AI SDK."""
@@ -25,8 +26,8 @@ def accept(given: object) -> Item:
     item = _dumped(given, _DEEPEST_OBJECT)
     if isinstance(item, dict) and not isinstance(item.get("role"), str | None):
         raise InvalidInput(f'a message\'s "role" must be text, not {type(item["role"]).__name__}')
-    if isinstance(item, dict) and (langchain := _from_langchain(item)):
-        item = langchain
+    if isinstance(item, dict) and (message := langchain.as_chat(item)):
+        item = message
     if not isinstance(item, dict) or not (role_of(item) or isinstance(item.get("type"), str)):
         if isinstance(item, dict) and item.keys() & {"choices", "output", "candidates"}:
             raise InvalidInput("this is a whole response; append its choices[0].message, or extend with its output")
@@ -39,7 +40,7 @@ def _dumped(value: Any, depth: int) -> Any:
         return value
     if isinstance(value, dict):
         return {key: _dumped(each, depth - 1) for key, each in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_dumped(each, depth - 1) for each in value] if len(value) <= _LONGEST_LIST else value
     if not hasattr(value, "model_dump"):
         return value
@@ -49,36 +50,13 @@ def _dumped(value: Any, depth: int) -> Any:
     return value.model_dump(mode="json", exclude_none=True)
 
 
-def _from_langchain(item: Item) -> Item | None:
-    """From `model_dump()`, `message_to_dict()` or `dumpd()`, as a chat message."""
-    if "role" in item:
-        return None
-    inner = item.get("kwargs") if "lc" in item else item.get("data")
-    kind = kind_of(inner) or kind_of(item)
-    fields = inner if isinstance(inner, dict) else item
-    role = _LANGCHAIN.get(kind.lower().removesuffix("messagechunk"))
-    if not role or "content" not in fields:
-        return None
-    message = {"role": role, "content": fields["content"]}
-    message |= {key: fields[key] for key in ("name", "tool_call_id") if fields.get(key)}
-    calls = dicts(fields.get("tool_calls"))
-    if calls and not any(kind_of(block) == "tool_use" for block in dicts(fields["content"])):
-        message["tool_calls"] = [_call(call) for call in calls]
-    return message
-
-
-def _call(call: Item) -> Item:
-    function = {"name": call.get("name"), "arguments": json.dumps(call.get("args", {}), default=str)}
-    return {"id": call.get("id"), "type": "function", "function": function}
-
-
 def _with_content(item: Item) -> Item:
     if role_of(item) == "system" and item.get(PLACEMENT, HERE) not in (HERE, PROMPT):
         raise InvalidInput(f'{PLACEMENT} must be "{PROMPT}" or "{HERE}", not {item[PLACEMENT]!r:.40}')
     for block in dicts(item.get("content")) if role_of(item) != "tool" else ():
         if unread := _UNREAD_BLOCKS & {kind_of(block), *block}:
             raise InvalidInput(f"content of the kind {min(unread)!r} is not read; {_FORMS}")
-    if item.get("content") or not (key := next((key for key in _WORDS if item.get(key)), None)):
+    if item.get("content") or not (key := _other_words(item)):
         return item
     if key == "text" and isinstance(item[key], str):
         return without(item, key) | {"content": item[key]}
@@ -86,6 +64,18 @@ def _with_content(item: Item) -> Item:
         role = "assistant" if item["role"] == "model" else item["role"]
         return without(item, key) | {"role": role, "content": "\n".join(map(_gemini_text, item[key]))}
     raise InvalidInput(f'this message has no "content", and its {key!r} is not read; {_FORMS}')
+
+
+def _other_words(item: Item) -> str | None:
+    """The field that holds what was said, in a message whose "content" does not."""
+    filled = [str(key) for key, value in item.items() if isinstance(value, str | list | dict) and value]
+    if known := [key for key in _WORDS if item.get(key)]:
+        return known[0]
+    if "content" in item or kind_of(item) not in ("", "message"):
+        return None
+    if any(key.startswith(_IN_PLACE_OF_CONTENT) for key in filled):
+        return None
+    return next((key for key in filled if key not in {*STRUCTURE, "name", "status"}), None)
 
 
 def _gemini_text(part: Any) -> str:
