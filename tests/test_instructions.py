@@ -56,6 +56,30 @@ def test_a_later_developer_message_stays_where_it_stood(memory):
     assert session.context().messages == log[:-1]
 
 
+@pytest.mark.parametrize("say", [developer, lambda text: system(text, placement="here")])
+def test_an_opening_instruction_that_is_said_again_undoes_one_that_came_between(memory, say):
+    session = memory.session("s")
+    for text in ("Be formal.", "Be formal.", "Be casual.", "Be formal."):
+        session.extend([say(text), *HELLO])
+    assert instructions(session.context()) == ["Be formal.", "Be casual.", "Be formal."]
+
+
+def test_a_record_between_opening_instructions_loses_neither(memory):
+    session = memory.session("s")
+    session.append(RULE)
+    session.record("goal", "Find the parcel.")
+    session.extend([system("Be brief."), *HELLO])
+    assert session.context().system == "Never issue refunds.\n\nBe brief."
+
+
+def test_taking_back_a_system_message_restores_the_one_that_it_replaced(memory):
+    session = memory.session("s")
+    session.extend([RULE, *HELLO, system("New.")])
+    assert session.context().system == "New."
+    session.pop()
+    assert session.context().system == "Never issue refunds."
+
+
 def test_a_context_says_when_older_instructions_had_no_room(memory):
     session = memory.session("s")
     session.extend([RULE, *HELLO, system("Be brief.", placement="prompt")])

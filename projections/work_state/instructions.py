@@ -51,14 +51,14 @@ class Instructions(Struct, frozen=True, array_like=True):
         new = Instruction(position, checksum, size, is_developer(item))
         prompt, later, run = self.prompt, self.later, self.run if arrival.follows else position
         placement = item.get(PLACEMENT)
-        if not new.developer and placement not in (HERE, PROMPT):
+        if arrival.begun and not new.developer and placement not in (HERE, PROMPT):
             prompt = tuple(each for each in prompt if each.developer or each.position >= run)
         repeated = any((each.checksum, each.size) == (checksum, size) for each in prompt)
-        if not repeated or (new.developer and later):  # Said again, it may undo one that came between.
-            if arrival.begun and (placement == HERE or (new.developer and placement != PROMPT)):
-                later += (new,)
-            else:
-                prompt += (new,)
+        stays = arrival.begun and (placement == HERE or (new.developer and placement != PROMPT))
+        if stays and (later or not repeated):  # Said again, it may undo one that came between.
+            later += (new,)
+        elif not repeated:
+            prompt += (new,)
         prompt, lost_part = _bounded(prompt, _MOST_PARTS, _MOST_PROMPT_BYTES)
         later, lost_later = _bounded(later, _MOST_LATER, _MOST_LATER_BYTES)
         dropped = self.dropped or lost_part or lost_later
