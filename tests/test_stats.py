@@ -18,6 +18,18 @@ def test_each_change_leaves_a_sample_in_its_own_scope(memory):
     assert memory.scoped("unused").stats(history=True)["history"] == []
 
 
+def test_sizes_come_from_the_content_where_redis_has_no_memory_usage(memory, client):
+    memory.session("s").extend([*conversation(20), user(" ".join(map(str, range(5000))))])
+    memory.sync()
+    measured = memory.stats()["redis_bytes"]
+    client.execute_command("ACL", "SETUSER", "default", "-memory")
+    try:
+        from_content = memory.stats()["redis_bytes"]
+    finally:
+        client.execute_command("ACL", "SETUSER", "default", "+@all")
+    assert measured / 2 < from_content < measured
+
+
 def test_the_history_is_bounded_and_outlives_the_worker(memory, start_worker, monkeypatch):
     monkeypatch.setattr(stats, "MOST_SAMPLES", 4)
     for turn in range(8):

@@ -255,7 +255,8 @@ class Publisher:
         """Bring all that Redis holds of the shard in line with the archive, as the view gets to each scope."""
         archive, cursor = self._shard().archive, None
         while cursor != b"0":
-            cursor, found = self._redis.run(script(lua.SCAN, [self._keys.state], cursor or 0, self._keys.hot_pattern))
+            cursor, hot = self._redis.run(script(lua.SCAN, [self._keys.state], cursor or 0, self._keys.hot_pattern))
+            found = self._redis.run(script(lua.NAMES, hot)) if hot else []
             with self.lock:
                 if stopping():
                     raise InterruptedError

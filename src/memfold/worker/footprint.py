@@ -5,12 +5,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from memfold.engine.events import Scope
-from memfold.engine.redis import keys
+from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import script
-from memfold.engine.redis.lua import Script
 from memfold.engine.worker.owned import OwnedShard
-
-_MEASURE = Script("measure")
 
 
 class Footprint(NamedTuple):
@@ -24,5 +21,5 @@ def of_sessions(owned: OwnedShard, sessions: Iterable[tuple[Scope, str]]) -> lis
     found: list[Footprint] = []
     rest = iter(sessions)
     while names := [key for each in islice(rest, 200) for key in keys.session_keys(owned.keys.session(*each))]:
-        found += map(Footprint._make, owned.redis.run(script(_MEASURE, names)))
+        found += map(Footprint._make, owned.redis.run(script(lua.MEASURE, names)))
     return found
