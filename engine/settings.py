@@ -100,6 +100,7 @@ class Settings(Policy, frozen=True, kw_only=True, forbid_unknown_fields=True):
     rewrite_aof: bool = False
     projections: tuple[str, ...] = ()
     embedding_model: str | None = None
+    model_extra: dict[str, Any] = {}
     model_timeout: Amount = 120
     model_concurrency: Count = 4
     model_attempts: Count = 3
@@ -133,7 +134,7 @@ _LISTS = {"redact_patterns", "projections"}
 def configured(names: Collection[str], tables: Collection[str]) -> dict[str, Any]:
     """The values that the file and the variables give. `tables` names those of the projections' that are."""
     in_file = _from_file(Path(os.environ.get("MEMFOLD_CONFIG") or "memfold.toml"))
-    return merged(in_file, _from_environment(names, {"quota", "tenant_quotas", *tables}))
+    return merged(in_file, _from_environment(names, {"quota", "tenant_quotas", "model_extra", *tables}))
 
 
 def merged(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -163,10 +164,23 @@ def parse(values: dict[str, Any], tuning: type[Struct]) -> Settings:
         raise InvalidInput(f"bad setting: {str(error).replace('$.', '')}") from None
     except re.error as error:
         raise InvalidInput(f"bad setting: redact_patterns has {error.pattern!r}: {error}") from None
+    _check_extra(settings.model_extra)
     zone(settings.timezone)
     # What the archive has dropped must not stay in Redis.
     age = min(settings.stream_max_age, (settings.retention_days or 1e9) * 86400)
     return msgspec.structs.replace(settings, stream_max_age=age)
+
+
+def _check_extra(fields: dict[str, Any]) -> None:
+    for name in sorted(fields.keys() & {"model", "messages", "stream"}):
+        raise InvalidInput(f"bad setting: model_extra cannot set {name!r}")
+    for name in ("max_tokens", "max_completion_tokens"):
+        if (limit := fields.get(name)) is not None and not (isinstance(limit, int) and limit > 0):
+            raise InvalidInput(f"bad setting: model_extra's {name} must be a whole number above 0")
+    try:
+        json.dumps(fields, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"bad setting: model_extra must be JSON data: {error}") from None
 
 
 def _from_file(path: Path) -> dict[str, Any]:

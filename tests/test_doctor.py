@@ -2,8 +2,10 @@ import json
 import shutil
 
 import pytest
+from support import endpoints as stand_ins
 from support import run, user
-from support.model import Raw
+from support.endpoints import refusal, reply
+from support.model import Raw, claim
 
 from memfold import Memory
 from memfold.client import doctor as checkup
@@ -67,6 +69,48 @@ def test_the_worker_tries_its_models(open_memory, model, url):
     said = run("doctor", store=url, code=1).stdout
     assert "fake: HTTP 401" in said
     assert "fake-embedder: HTTP 404" in said
+
+
+def invents(request):
+    line = claim("done", "Moved 97 invoices to ledger_1999.", 2)
+    return reply(request, json.dumps({"chunk": [line], "facts": [], "ended": [], "rejected": []}))
+
+
+def rambles(request):
+    return reply(request, '{"chunk": [', "length", request["max_completion_tokens"])
+
+
+@pytest.mark.parametrize(
+    ("answer", "found", "mend"),
+    [
+        (lambda request: reply(request, "Sure! The invoices were moved."), "off schema", "more capable model"),
+        (invents, "ledger_1999", "more capable model"),
+        (rambles, "cut off", "model_extra"),
+        (refusal("Unknown parameter: 'top_k'."), "top_k", "model_extra"),
+        (lambda request: stand_ins.llama_cpp(request, window=100), "too long", "larger context window"),
+        (refusal("API key not valid. Please pass a valid API key."), "check the key", "OPENAI_API_KEY"),
+        (refusal("Insufficient Balance", 402), "out of credit", "add credit"),
+    ],
+    ids=["prose", "invention", "rambling", "unknown field", "small window", "bad key", "no credit"],
+)
+def test_a_model_that_answers_but_cannot_summarise_is_a_failure(open_memory, model, url, answer, found, mend):
+    open_memory(model="m")
+    model.answer = answer
+    report = json.loads(run("doctor", "--json", store=url, code=1).stdout)
+    (finding,) = (each for each in report["findings"] if each["check"] == "model")
+    assert finding["level"] == "failure"
+    assert found in finding["found"]
+    assert mend in finding["mend"]
+
+
+def test_the_trial_summary_holds_none_of_a_users_words_and_is_not_kept(open_memory, model, url):
+    memory = open_memory(model="m")
+    memory.session("s").append(user("Always fly with Aerolith."))
+    memory.sync()
+    assert "model m answers with a sound summary" in run("doctor", store=url).stdout
+    (request,) = model.requests
+    assert "Aerolith" not in str(request)
+    assert memory.recall("invoices ledger") == []
 
 
 def test_a_redis_that_is_not_there_is_a_finding(tmp_path):

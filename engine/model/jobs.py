@@ -16,8 +16,8 @@ from memfold.engine.fold.projection import Job
 from memfold.engine.fold.shard import Shard
 from memfold.engine.model import answers, spending
 from memfold.engine.model.answers import Prepared
-from memfold.engine.model.endpoint import Endpoint
-from memfold.engine.model.request import Failed, ModelError, Overflow, Paused, Rejected, Request
+from memfold.engine.model.choice import open_model
+from memfold.engine.model.request import Adjusted, Failed, ModelError, Overflow, Paused, Rejected, Request
 from memfold.engine.redis.connection import Connection
 from memfold.engine.settings import Settings
 
@@ -32,7 +32,7 @@ _PROVIDER = ""
 class Calls:
     def __init__(self, settings: Settings, redis: Connection, clock: Callable[[], int], stop: threading.Event) -> None:
         self._settings, self._redis, self._clock, self._stop = settings, redis, clock, stop
-        self.endpoint = Endpoint(settings.model_timeout)
+        self._model = open_model(settings)
         self._running: set[Scope] = set()
         self._served: Counter[str | Scope] = Counter()
         self._replies: dict[Scope, dict[bytes, str | ModelError]] = {}
@@ -49,6 +49,8 @@ class Calls:
         return None
 
     def resume(self) -> None:
+        """Whatever was wrong may have been mended, so the model's habits are learnt anew."""
+        self._model = open_model(self._settings)
         self._pauses.clear()
 
     def choose(self, shards: Iterable[Shard]) -> list[tuple[Shard, Scope, Job]]:
@@ -120,6 +122,9 @@ class Calls:
         while True:
             try:
                 return self._call(tenant, request)
+            except Adjusted:
+                if self._stop.is_set():
+                    raise Paused("stopping") from None
             except Failed as error:
                 wait = max(error.wait, self._backoff(attempt))
                 if attempt >= self._settings.model_attempts:
@@ -130,7 +135,7 @@ class Calls:
 
     def _call(self, tenant: str, request: Request) -> str:
         now, run = self._clock(), self._redis.run
-        reserved = request.input_tokens + request.max_tokens
+        reserved = self._model.most_tokens(request)
         limit = self._settings.quota_of(tenant).daily_model_tokens
         if reason := self.pause_of(tenant):
             raise Paused(reason)
@@ -139,7 +144,7 @@ class Calls:
             raise Paused("over budget")
         started, usage, failed = time.monotonic(), (0, 0), True
         try:
-            text, usage = self.endpoint.complete(request)
+            text, usage = self._model.complete(request)
             self._failures, self._given_up, failed = 0, 0, False
             self._pauses.pop(_PROVIDER, None)
             return text
@@ -148,7 +153,8 @@ class Calls:
             raise
         except ModelError as error:
             # A call that failed may still have been billed.
-            usage = error.usage or (0 if isinstance(error, Overflow) else request.input_tokens, 0)
+            usage = error.usage or (0 if isinstance(error, Overflow | Adjusted) else request.input_tokens, 0)
+            failed = not isinstance(error, Adjusted)
             raise
         finally:
             run(

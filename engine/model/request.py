@@ -1,7 +1,7 @@
-"""What a model is asked, and the four ways in which that fails."""
+"""What a model is asked, what answers it, and the ways in which that fails."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -10,16 +10,33 @@ from memfold.engine.tokens import estimate
 
 
 class Request(Struct, frozen=True):
-    """A worker sends it to the model that it is set to, whichever `model` names."""
+    """A worker sends it to the model that it is set to, whichever `model` names.
+
+    `max_tokens` is for the answer alone. `schema_missed` says that the last reply to it was not in the schema.
+    """
 
     model: str
     messages: list[dict[str, str]]
     schema: dict[str, Any]
     max_tokens: int
+    schema_missed: bool = False
 
     @property
     def input_tokens(self) -> int:
         return sum(estimate(message["content"]) + 4 for message in self.messages)
+
+
+class Model(Protocol):
+    """Whatever answers requests. Several threads use it at once."""
+
+    def most_tokens(self, request: Request) -> int:
+        """What a call may cost, in and out. Raises `Overflow` if the request is known not to fit."""
+
+    def complete(self, request: Request) -> tuple[str, tuple[int, int]]:
+        """Make one call. Returns the answer and its input and output tokens, or raises a `ModelError`."""
+
+    def learnt(self) -> list[str]:
+        """How requests have had to be changed for it, in words for a person."""
 
 
 Ask = Callable[[Request], str]
@@ -27,7 +44,7 @@ Ask = Callable[[Request], str]
 
 
 class ModelError(Exception):
-    """`reason` never quotes a prompt or a reply, so it may be logged. `detail` may, and is only shown to the model."""
+    """`reason` never quotes a prompt or a reply, so it may be logged. `detail` may, and is never logged."""
 
     def __init__(self, reason: str, detail: str = "", wait: float = 0) -> None:
         super().__init__(reason)
@@ -45,6 +62,10 @@ class Failed(ModelError):
 
 class Overflow(ModelError):
     """The request does not fit the model's context."""
+
+
+class Adjusted(ModelError):
+    """The call showed how this model must be asked. Ask again at once. It never reaches the caller of an `Ask`."""
 
 
 class Paused(ModelError):

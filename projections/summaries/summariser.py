@@ -121,6 +121,11 @@ def _recordable(answer: Summarised) -> dict[str, Any]:
     return msgspec.to_builtins(answer)  # type: ignore[no-any-return]
 
 
+def summarise_alone(job: ChunkJob, events: list[Shown], ask: Ask) -> Summarised:
+    """As the first chunk of a scope that holds nothing yet."""
+    return _summarise(_Task(job, [], []), [], events, ask)
+
+
 def _summarise(task: _Task, before: list[Line], events: list[Shown], ask: Ask, depth: int = 0) -> Summarised:
     job = task.job
     if not events:
@@ -196,13 +201,15 @@ def _converse(
     most |= dict.fromkeys(("text", "quote"), min(ceiling, 500)) | {"key": 60}
     most |= dict.fromkeys(("ended", "rejected", "facts"), min(MOST_FACTS, ceiling // 20))
     prompt = job.prompt or _built_in("chunk" if isinstance(job, ChunkJob) else "rollup")
+    schema_missed = False
     for attempt in range(1, _ATTEMPTS + 1):
         messages = [{"role": "system", "content": prompt}, {"role": "user", "content": text + feedback}]
         try:
-            reply = ask(Request(job.model, messages, strict_schema(kind, most), max_tokens))
+            reply = ask(Request(job.model, messages, strict_schema(kind, most), max_tokens, schema_missed))
             try:
                 answer = msgspec.json.decode(reply.strip().removeprefix("```json").strip("`"), type=kind)
             except (ValueError, RecursionError) as error:
+                schema_missed = True
                 raise Rejected("off schema", str(error)) from None
             return judge(answer)
         except Rejected as rejection:

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from memfold.engine.errors import MemfoldError, Unavailable
 from memfold.engine.fold.projection import Job, Work
-from memfold.engine.model.endpoint import Endpoint
-from memfold.engine.model.request import Failed, ModelError, Overflow, Paused, Rejected, Request
+from memfold.engine.model.choice import open_model
+from memfold.engine.model.request import Adjusted, Failed, ModelError, Overflow, Paused, Rejected, Request
 from memfold.engine.settings import Settings
 
 _LONGEST_WAIT = 60
@@ -158,17 +158,20 @@ class Budget:
     """The configured endpoint, for at most `most` calls. An outage is an error: it says nothing about drift."""
 
     def __init__(self, settings: Settings, most: int) -> None:
-        self._settings, self._endpoint = settings, Endpoint(settings.model_timeout)
+        self._settings, self._model = settings, open_model(settings)
         self.most, self.calls = most, 0
 
     def ask(self, request: Request) -> str:
         attempt = 0
         while True:
+            self._model.most_tokens(request)  # What is known not to fit takes no call.
             if self.calls >= self.most:
                 raise MemfoldError(f"the budget of {self.most:,} model calls is spent; raise it with --max-calls")
             self.calls, attempt = self.calls + 1, attempt + 1
             try:
-                return self._endpoint.complete(request)[0]
+                return self._model.complete(request)[0]
+            except Adjusted:
+                attempt -= 1
             except (Failed, Paused) as error:
                 if attempt >= self._settings.model_attempts or error.wait >= _LONGEST_WAIT:
                     raise Unavailable(f"the model {request.model!r} did not answer: {error.reason}") from None

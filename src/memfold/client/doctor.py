@@ -21,7 +21,25 @@ _SLOW_MILLISECONDS = 5
 _SCANNED = 50_000
 _BEHIND_SECONDS, _BEHIND_EVENTS = 60, 10_000
 _LEAST_FREE = 256 * MIB
-_PROBE_SECONDS = 40
+_PROBE_SECONDS = 130
+"""A worker gives its model up to two minutes, and then tries its embedder."""
+_ADDRESS = "check OPENAI_BASE_URL, OPENAI_API_KEY and the model's name where the worker runs"
+_MODEL_REMEDIES = {
+    "out of credit": "add credit at the provider",
+    "timed out": "use a faster model, or lower its reasoning in model_extra",
+    "too long": "give the model a larger context window, as with OLLAMA_CONTEXT_LENGTH or llama-server's -c",
+    "cut off": "lower the model's reasoning or raise its max_tokens in model_extra, or use another model",
+    "HTTP 400 (": "change in model_extra the field that the endpoint names, or check the model's name",
+    "HTTP 422": "change in model_extra the field that the endpoint names",
+    "HTTP 429": "wait, or raise the rate limit at the provider",
+    "HTTP 5": "try again, or see the server's log",
+    "the provider broke off": "try again, or see the server's log",
+    "HTTP": _ADDRESS,
+    "the endpoint": _ADDRESS,
+    "the reply is not": _ADDRESS,
+}
+"""By how the reason begins. Any other is the guard's."""
+_WEAK_MODEL = "chunks would be degraded like this one; use a more capable model, or check your chunk_prompt"
 
 
 class Finding(Struct, frozen=True):
@@ -163,7 +181,11 @@ def _of_models(failures: dict[str, str]) -> Iterator[Finding]:
     if not failures:
         yield Finding("model", "ok", "none is set, so summaries are extractive")
     for model, why in failures.items():
-        mend = "check OPENAI_BASE_URL, OPENAI_API_KEY and the model's name where the worker runs"
-        yield (
-            Finding("model", "failure", f"{model}: {why}", mend) if why else Finding("model", "ok", f"{model} answers")
-        )
+        summarises = model.startswith("model ")
+        if why:
+            remedies = (remedy for start, remedy in _MODEL_REMEDIES.items() if why.startswith(start))
+            yield Finding(
+                "model", "failure", f"{model}: {why}", next(remedies, _WEAK_MODEL if summarises else _ADDRESS)
+            )
+        else:
+            yield Finding("model", "ok", f"{model} answers" + (" with a sound summary" if summarises else ""))

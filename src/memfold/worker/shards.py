@@ -2,28 +2,19 @@
 
 import heapq
 import os
-from contextlib import suppress
 from typing import Any
 
 from memfold.engine import times
 from memfold.engine.errors import InvalidInput
-from memfold.engine.model.endpoint import Endpoint
-from memfold.engine.model.request import ModelError, Rejected
-from memfold.engine.model.request import Request as ModelRequest
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.replay import rebuild
 from memfold.replay.rebuild import Progress
 from memfold.worker import footprint, health, quotas, stats
+from memfold.worker.probe import probe
 from memfold.worker.request import Handler, Request
 
 _LISTED = 20
-_PROBE_SCHEMA = {
-    "type": "object",
-    "properties": {"lines": {"type": "array", "items": {"type": "string"}}},
-    "required": ["lines"],
-    "additionalProperties": False,
-}
 
 
 def status(request: Request) -> dict[str, Any]:
@@ -87,23 +78,6 @@ def _unfolded(request: Request) -> str | None:
 def location(request: Request) -> tuple[str, bytes] | None:
     """The machine and the folder of the shard, once it has all that was appended."""
     return (os.uname().nodename, os.fsencode(request.shard.folder.resolve())) if _has_files(request) else None
-
-
-def probe(request: Request) -> dict[str, str]:
-    """Send each model a few fixed words. Returns why it failed, or "" if it answered."""
-    found, settings = {}, request.worker.settings
-    if settings.model:
-        asking = ModelRequest(settings.model, [{"role": "user", "content": "Reply with no lines."}], _PROBE_SCHEMA, 16)
-        try:
-            with suppress(Rejected):  # It answered, if not within so few tokens.
-                Endpoint(min(settings.model_timeout, 30)).complete(asking)
-            found[f"model {settings.model}"] = ""
-        except ModelError as error:
-            found[f"model {settings.model}"] = error.reason
-    if vectors := request.vectors:
-        works = vectors.of_query(request.worker, "", "ready?") is not None
-        found[f"embedding_model {vectors.model}"] = "" if works else vectors.pause_of("") or "it gave no vector"
-    return found
 
 
 def scopes(request: Request) -> list[str]:
