@@ -92,10 +92,12 @@ def test_a_reply_that_the_window_cut_off_splits_the_chunk(memory, model):
 
 
 def test_retry_forgets_a_window_that_has_been_made_larger(memory, model, url):
-    model.answer = lambda request: stand_ins.llama_cpp(request, window=100)
-    assert status(memory, "default") == "degraded"
     model.answer = stand_ins.llama_cpp
-    assert "0 still degraded" in run("retry", store=url).stdout
+    assert status(memory, "default", LONG) == "model"
+    model.answer = stand_ins.plain
+    run("retry", store=url)
+    model.requests.clear()
+    assert (status(memory, "second", LONG), len(model.requests)) == ("model", 1)
 
 
 def test_an_endpoint_that_ignored_the_limit_gets_it_by_its_older_name(memory, model):

@@ -35,6 +35,8 @@ _NO_CREDIT = ("insufficient_quota", "billing", "credit")
 _BAD_KEY = ("api key not valid", "valid api key", "api key expired")
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _TOO_LONG = "too long for the model"
+_ALWAYS_TRIED = 2000
+"""Tokens. Much of so short a prompt is instructions, which no split shortens, so one refusal must not bar the rest."""
 
 
 class Endpoint:
@@ -131,7 +133,8 @@ class Endpoint:
         return size
 
     def _did_not_fit(self, size: int) -> None:
-        if size > self._longest_read:  # Else it was this text's fault, and says nothing of others.
+        # If a longer one was read, it was this text's fault, and says nothing of others.
+        if size > max(self._longest_read, _ALWAYS_TRIED):
             self._shortest_unread = min(self._shortest_unread, size)
 
     def embed(self, model: str, texts: list[str]) -> list[list[float]]:
