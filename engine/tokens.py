@@ -123,12 +123,13 @@ _estimate_short = lru_cache(maxsize=2048)(_estimate)
 
 
 def with_flat_media(count: Counter, price: int | None) -> Counter:
-    """A counter for which each long run of base64 costs `price`, as providers charge for images."""
+    """A counter for which each image or file, and each long run of base64 in a text, costs `price`."""
 
     def counter(text: str) -> int:
         text, found = _BASE64.subn("", text)
         return count(text) + found * (price or 0)
 
+    counter.media_price = price  # type: ignore[attr-defined]
     return counter if price else count
 
 

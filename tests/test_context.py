@@ -101,14 +101,15 @@ def test_a_great_many_parallel_calls_keep_their_results(memory):
     assert memory.session("s").context(30_000).messages == log
 
 
-def test_the_thinking_behind_the_newest_call_is_kept_whole_and_numbers_cost_tokens(memory):
+def test_thinking_is_kept_whole_until_memory_comes_before_it_and_numbers_cost_tokens(memory):
     thinking = {"type": "thinking", "thinking": "Let me see. " * 50, "signature": "sig"}
     said = {
         "role": "assistant",
         "content": [thinking, {"type": "tool_use", "id": "t", "name": "f", "input": {"x": [0.25] * 200}}],
     }
     memory.session("s").extend([user("go"), said, in_form("anthropic", "result", "t", "row 1 " * 6000)])
-    assert said in memory.session("s").context(4000).messages
+    assert said in memory.session("s").context(40_000).messages
+    assert said | {"content": said["content"][1:]} in memory.session("s").context(4000).messages
     assert messages.cost(said) > 600
 
 
@@ -211,12 +212,12 @@ def test_a_users_own_counter_decides_the_budget(memory, url):
     assert context.messages[-1] == conversation(60)[-1]
 
 
-def test_with_a_price_for_images_the_newest_one_is_sent(memory, url):
+def test_the_newest_image_is_sent_unless_its_set_price_is_over_the_budget(memory, url):
     picture = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "iVBO/w0K" * 20_000}}])
     memory.session("s").extend([*conversation(30), picture])
-    assert "omitted" in str(memory.session("s").context(4000).messages[-1])
-    with Memory(url, image_tokens=1500) as priced:
-        assert priced.session("s").context(4000).messages[-1] == picture
+    assert memory.session("s").context(4000).messages[-1] == picture
+    with Memory(url, image_tokens=5000) as priced:
+        assert "omitted" in str(priced.session("s").context(4000).messages[-1])
 
 
 def test_changing_a_context_does_not_change_the_next(memory):

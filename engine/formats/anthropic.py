@@ -1,9 +1,14 @@
 """Anthropic's messages, whose content is a list of blocks."""
 
-from memfold.engine.formats.content import NO_RESULT, Call, Item, Result, dicts, kind_of, text_of
-from memfold.engine.formats.excerpts import Cut
+from memfold.engine.formats import media
+from memfold.engine.formats.content import NO_RESULT, Call, Item, Result, dicts, kind_of, text_of, without
+from memfold.engine.formats.excerpts import Cut, uncut, was_cut
 
 _MEDIA = {"image", "document"}
+_THINKING = ("thinking", "redacted_thinking")
+_OPAQUE = {*_THINKING, "server_tool_use", "mcp_tool_use", "compaction", "reasoning"}
+"""With the results of the tools that the provider runs itself. LangChain has `reasoning` blocks."""
+_BEAR_CUTS = {"text", "input_text", "output_text", "refusal", "tool_use", "tool_result", "search_result"}
 
 
 def _blocks(item: Item, *kinds: str) -> list[Item]:
@@ -43,3 +48,49 @@ def _shorten_block(block: Item, cut: Cut) -> Item:
 
 def _shorten_inner(block: Item, cut: Cut) -> Item:
     return cut.fields(block, "text") if kind_of(block) == "text" else _shorten_block(block, cut)
+
+
+def thinks(item: Item) -> bool:
+    return bool(_blocks(item, *_THINKING))
+
+
+def without_thinking(item: Item) -> Item:
+    return item | {"content": [block for block in item["content"] if kind_of(block) not in _THINKING]}
+
+
+def plain(item: Item) -> Item | None:
+    """Less thinking, server tools with the citations of them, and unknown blocks that a preview cut.
+
+    None if a server tool made one of its calls.
+    """
+    if not any(map(kind_of, dicts(item.get("content")))):
+        return item
+    if any(kind_of(use.get("caller")) not in ("", "direct") for use in _blocks(item, "tool_use")):
+        return None
+    blocks = []
+    for block in item["content"]:
+        kind = kind_of(block)
+        if kind in _BEAR_CUTS:
+            block = without(block, "citations") if kind == "text" else block
+            blocks.append(uncut(block, ("text", "refusal", "input", "content", "source", "title", "annotations")))
+        elif not (kind in _OPAQUE or kind.endswith("_tool_result") or (kind and was_cut(block))):
+            blocks.append(block)
+    return item | {"content": blocks}
+
+
+def sendable(item: Item) -> Item:
+    """Less the fields of a whole response, and blank text."""
+    if "stop_reason" in item:
+        item = {"role": item.get("role"), "content": item.get("content")}
+    blank = {id(block) for block in _blocks(item, "text") if not str(block.get("text")).strip()}
+    if blank and "role" in item:
+        return item | {"content": [block for block in item["content"] if id(block) not in blank] or None}
+    return item
+
+
+def price(block: Item) -> int | None:
+    """Of a block that is an image, or a document other than text."""
+    source = block.get("source")
+    if kind_of(block) not in _MEDIA or not isinstance(source, dict) or kind_of(source) in ("text", "content"):
+        return None
+    return (media.by_area if kind_of(block) == "image" else media.document)(source.get("data"))

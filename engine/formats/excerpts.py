@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +15,8 @@ _MEDIA = {"image", "image_url", "input_image", "input_audio", "input_file", "doc
 _SEALED = {"thinking", "redacted_thinking"}
 _SCANNED = 200_000
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_MARK = re.compile(r"\[…\d+ characters of event |\[\w+ of event .* omitted\]|\[thinking omitted\]")
+_TEXT_MARK = re.compile(r"\[…(\d{1,12}) characters of event ")
+_MEDIA_MARK = re.compile(rf"\[(?:{'|'.join(sorted(_MEDIA))}) of event ")
 
 
 def excerpt(text: str, limit: int, reference: str = "") -> str:
@@ -51,7 +52,7 @@ def shorten(data: Any, limit: int, reference: str) -> Any:
         return data
     kind = str(data.get("type"))
     if kind in _MEDIA and len(codec.pack(data)) > limit + 200:
-        plain = "input_text" if kind.startswith("input_") else "text"
+        plain = "input_text" if kind in ("input_image", "input_file") else "text"
         return {"type": plain, "text": f"[{kind} of event {reference} omitted]"}
     short = {}
     for key, value in data.items():
@@ -87,16 +88,27 @@ def _shorten_arguments(text: str, limit: int, reference: str) -> str:
     return short if len(short) <= room else json.dumps({"omitted": excerpt(text, limit, reference)})
 
 
+def left_out(data: Any) -> tuple[int, int]:
+    """How many characters, and how many images or files, the marks in shortened `data` stand for."""
+    text = json.dumps(data, ensure_ascii=False)
+    return sum(map(int, _TEXT_MARK.findall(text))), len(_MEDIA_MARK.findall(text))
+
+
 def was_cut(data: Any) -> bool:
-    return bool(_MARK.search(json.dumps(data, ensure_ascii=False)))
+    return any(left_out(data))
 
 
-class Cut(Struct, frozen=True):
-    """How to shorten the event `reference`: texts to about `limit` characters, with its `media` or without."""
+def uncut(item: Item, known: Collection[str]) -> Item:
+    """Less the fields that were cut and are not `known` to bear it."""
+    return {key: value for key, value in item.items() if key in known or not was_cut(value)}
+
+
+class Cut(Struct):
+    """One shortening of the event `reference`: texts to about `limit` characters, and its first `media` kept."""
 
     limit: int
     reference: str
-    media: bool = False
+    media: int = 0
 
     def data(self, value: Any) -> Any:
         return shorten(value, self.limit, self.reference)
@@ -114,7 +126,10 @@ class Cut(Struct, frozen=True):
 
     def medium(self, part: Item, plain: str) -> Item:
         """An image or a file, or a part of the type `plain` in its place."""
-        return part if self.media else {"type": plain, "text": f"[{kind_of(part)} of event {self.reference} omitted]"}
+        self.media -= 1
+        if self.media >= 0:
+            return part
+        return {"type": plain, "text": f"[{kind_of(part)} of event {self.reference} omitted]"}
 
     def parts(self, item: Item, key: str, shortened: Callable[[Item, "Cut"], Item]) -> Item:
         if not isinstance(parts := item.get(key), list):

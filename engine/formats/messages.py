@@ -21,11 +21,17 @@ from memfold.engine.formats.content import (
     role_of,
     text_of,
 )
-from memfold.engine.formats.excerpts import Cut
+from memfold.engine.formats.excerpts import Cut, left_out
 from memfold.engine.tokens import Counter, estimate
 
 __all__ = ["CLOSE", "OPEN", "Call", "Item", "Message", "Result", "dicts", "text_of"]
 
+_ENCRYPTED = frozenset({"encrypted_content", "encrypted_index", "thought_signature"})
+_ENCRYPTED_DATA = ("redacted_thinking", "reasoning.encrypted")
+_ENCRYPTED_CHARACTERS = 4
+"""For one token. A provider charges for the text inside, which is shorter than its base64."""
+_UNSEEN_MEDIUM = 1200
+"""For an image or a file of which a preview has only the mark."""
 _TAG = re.compile(r"<(?=/?memfold-memory)", re.I)
 
 
@@ -44,6 +50,37 @@ def shorten(item: Item, cut: Cut) -> Item:
     for form in (chat, responses, anthropic):
         item = form.shorten(item, cut)
     return item
+
+
+def plain(items: list[Item]) -> list[Item] | None:
+    """Less all that is signed or encrypted, and all that depends on it. None if a call or a result does.
+
+    A preview can be sent only in this form, since it is cut with no regard to signatures.
+    """
+    found = []
+    for item in items:
+        if (kept := responses.plain(item)) is None:
+            return None
+        for each in kept:
+            if not (bare := chat.plain(each)) or not (bare := anthropic.plain(bare)):
+                return None
+            found.append(bare)
+    return found
+
+
+def sendable(item: Item) -> Item | None:
+    """Less what providers write, or logs hold, but providers refuse to read."""
+    return chat.sendable(anthropic.sendable(item))
+
+
+def reply(items: list[Item]) -> list[Item]:
+    """What can be sent of the messages that were said in one go."""
+    return responses.ends_well([kept for item in items if (kept := sendable(item))])
+
+
+def is_continued(item: Item) -> bool:
+    """Responses and Anthropic logs may give one reply as several items. In chat form, each message is a reply."""
+    return "role" not in item or "type" in item or bool(dicts(item.get("content")) and not chat.calls(item))
 
 
 def stand_in(call: Item, id: str) -> Item | None:
@@ -72,22 +109,43 @@ def as_memory(text: str) -> Item:
 
 
 def cost(item: Any, count: Counter = estimate) -> int:
-    """The tokens of all text in a message, and four for its frame."""
+    """The tokens of all text in a message, of its images and files, and four for its frame."""
     found: list[str] = []
-    _collect((item,), found)
-    return count("\n".join(found)) + 4
+    other = _collect((item,), found, getattr(count, "media_price", None))
+    return count("\n".join(found)) + other + 4
 
 
-def _collect(values: Any, found: list[str]) -> None:
+def cost_with_media(preview: Item) -> int | None:
+    """About what the message behind `preview` costs, if it has images or files. Its size then says nothing of that."""
+    if responses.is_picture(preview):
+        return cost(preview)
+    characters, media = left_out(preview)
+    return cost(preview) + media * _UNSEEN_MEDIUM + characters * 3 // 10 if media else None
+
+
+def _collect(values: Any, found: list[str], media_price: int | None) -> int:
+    """Adds the texts to `found`, and returns the tokens of all else."""
+    tokens = 0
     for value in values:
         if isinstance(value, str):
             found.append(value)
-        elif isinstance(value, dict):
-            if value.get("type") == "tool_use":  # Its input reaches the model as JSON, with keys and numbers.
-                found.append(json.dumps(_skeleton(value.get("input")), ensure_ascii=False))
-            _collect([item for key, item in value.items() if key not in STRUCTURE], found)
         elif isinstance(value, list):
-            _collect(value, found)
+            tokens += _collect(value, found, media_price)
+        elif isinstance(value, dict):
+            kind = value.get("type")
+            if kind and (price := chat.price(value) or responses.price(value) or anthropic.price(value)):
+                tokens += media_price or price
+                continue
+            if kind == "tool_use":  # Its input reaches the model as JSON, with keys and numbers.
+                found.append(json.dumps(_skeleton(value.get("input")), ensure_ascii=False))
+            rest = []
+            for key, item in value.items():
+                if (key in _ENCRYPTED or (key == "data" and kind in _ENCRYPTED_DATA)) and isinstance(item, str):
+                    tokens += len(item) // _ENCRYPTED_CHARACTERS
+                elif key not in STRUCTURE:
+                    rest.append(item)
+            tokens += _collect(rest, found, media_price)
+    return tokens
 
 
 def _skeleton(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What stands for a large payload in the stream. It is for reading: `messages.salvaged` says what of it can be sent."""
+"""What stands for a large payload in the stream. It is for reading: `messages.plain` says what of it can be sent."""
 
 import json
 from collections.abc import Callable

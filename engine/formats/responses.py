@@ -1,9 +1,24 @@
 """The items of OpenAI's Responses API. All but its messages have a type and no role."""
 
-from memfold.engine.formats.content import NO_RESULT, Call, Item, Message, Result, decoded, kind_of, text_of
-from memfold.engine.formats.excerpts import Cut
+from memfold.engine.formats import media
+from memfold.engine.formats.content import (
+    NO_RESULT,
+    Call,
+    Item,
+    Message,
+    Result,
+    decoded,
+    dicts,
+    kind_of,
+    text_of,
+    without,
+)
+from memfold.engine.formats.excerpts import Cut, uncut
 
 _MEDIA = {"input_image", "input_file"}
+_STAND_ALONE = {"function_call", "custom_tool_call", "shell_call", "apply_patch_call"}
+"""Calls that need no id, and so no reasoning."""
+_TEXT_RESULTS = {f"{kind}_output" for kind in (*_STAND_ALONE, "local_shell_call")}
 _BLANK_SCREEN = {
     "type": "computer_screenshot",
     "image_url": "data:image/png;base64,"
@@ -59,8 +74,6 @@ def shorten(item: Item, cut: Cut) -> Item:
             return cut.parts(item, "output", lambda chunk, cut: cut.fields(chunk, "stdout", "stderr"))
         case "apply_patch_call" if isinstance(item.get("operation"), dict):
             return item | {"operation": cut.fields(item["operation"], "diff")}
-        case "computer_call_output" if not cut.media:
-            return item | {"output": _BLANK_SCREEN}
     return cut.parts(item, "content", _shorten_part)
 
 
@@ -72,3 +85,44 @@ def _shorten_part(part: Item, cut: Cut) -> Item:
     short = cut.fields(part, "text")
     # Annotations point into the text by offset.
     return short | {"annotations": []} if part.get("annotations") and short != part else short
+
+
+def plain(item: Item) -> list[Item] | None:
+    """What can be sent of an item without the reasoning before it. None for a call or result that cannot.
+
+    An item with its id is refused without its reasoning. Tools that the provider ran go with the reasoning.
+    """
+    kind = kind_of(item)
+    if "role" in item:
+        if "id" in item and any(kind_of(part) in ("output_text", "refusal") for part in dicts(item.get("content"))):
+            return [without(item, "id", "status") | {"content": text_of(item["content"])}]
+        return [item]
+    if kind in _STAND_ALONE:
+        return [uncut(without(item, "id"), ("arguments", "input", "action", "operation"))]
+    if kind in _TEXT_RESULTS:
+        return [uncut(item, ("output",))]
+    return [] if read(item) == Message("assistant") else None
+
+
+def ends_well(items: list[Item]) -> list[Item]:
+    """Reasoning is refused without the item that it led to."""
+    end = len(items)
+    while end and kind_of(items[end - 1]) == "reasoning":
+        end -= 1
+    return items[:end]
+
+
+def is_picture(item: Item) -> bool:
+    return kind_of(item) in ("computer_call_output", "image_generation_call")
+
+
+def price(part: Item) -> int | None:
+    """Of a part or an item that is an image or a file."""
+    match kind_of(part):
+        case "input_image" | "computer_screenshot":
+            return media.LOW_DETAIL if part.get("detail") == "low" else media.tiled(part.get("image_url"))
+        case "image_generation_call":
+            return media.tiled(part.get("result"))
+        case "input_file":
+            return media.document(part.get("file_data"))
+    return None

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from memfold.engine import codec
 from memfold.engine.errors import BudgetTooSmall
 from memfold.engine.events import Source
-from memfold.engine.formats import conversion
+from memfold.engine.formats import anthropic, conversion
 from memfold.engine.formats.messages import Item, cost
 from memfold.engine.times import NEVER
-from memfold.projections.context import notes, sharing
+from memfold.projections.context import notes, sharing, thinking
 from memfold.projections.context.layout import RECALL_TOKENS, Layout, lay_out
-from memfold.projections.context.shown import Shown
+from memfold.projections.context.shown import MOST_RECORDS, UNKNOWN, Shown
 from memfold.projections.context.turns import NO_NOTE, Priced, Turn
 from memfold.projections.context.window import Window
 from memfold.projections.results import Front, Hit, ScopeDigest
@@ -75,7 +75,7 @@ class Recalled(Struct):
 
 
 class Assembly:
-    """`shown` is what must be logged for later contexts to begin as this one does, if anything."""
+    """`shown` is what must be logged, once `context` is made, for later contexts to begin as it does."""
 
     def __init__(self, window: Window, budget: int, known: Known, recalled: Recalled | None) -> None:
         self._window, self._budget, self._known = window, budget, known
@@ -93,6 +93,8 @@ class Assembly:
         self._earlier = next((t.shown for t in reversed(self._noted) if t is not self._newest and t.shown), None)
         self._alone = NO_NOTE
         """The note of a session that has no turn to put it before."""
+        self._sent: list[Item] = []
+        self._thinks = False
         self._plan, self._layout = self._arrange(recalled)
 
     def _arrange(self, recalled: Recalled | None) -> tuple[Shown, Layout]:
@@ -188,7 +190,22 @@ class Assembly:
         if not logged and self._earlier and self._window.in_this_visit(self._earlier):
             before = self._earlier
             logged = Shown(plan.turn, before.cut, before.front, before.known, before.known, before.asked)
-        return None if logged and replace(logged, tokens=0) == plan else replace(plan, tokens=newest.unlogged)
+        unchanged = logged and replace(logged, tokens=0, sent="") == plan
+        if unchanged and not self._thinks and not newest.shown:
+            return None
+        sent = UNKNOWN if len(newest.records) >= MOST_RECORDS - 1 else thinking.hashes(self._sent)[-1]
+        if unchanged and newest.shown and newest.shown.sent == sent:
+            return None
+        return replace(plan, tokens=newest.unlogged, sent=sent)
+
+    def _check_thinking(self, messages: list[Item]) -> thinking.Checked:
+        layout, turns = self._layout, self._turns(self._layout)
+        self._thinks = any(map(anthropic.thinks, messages))
+        if not self._thinks:
+            return thinking.Checked(messages)
+        sent = {turn.shown.sent for turn in self._noted if turn.shown and turn is not self._newest}
+        added = layout.front or self._shared[0] or any(turn.changes[1] or turn.recalled[1] for turn in turns)
+        return thinking.checked(messages, sent, not (added or layout.cut or self._window.floor), self._window.count)
 
     def _instructed(self, layout: Layout) -> tuple[list[Item], list[list[Item]]]:
         """The later instructions from before the cut point, then those before each further turn and at the end."""
@@ -214,7 +231,9 @@ class Assembly:
             messages += [*before, *items]
         finished = conversion.finish(messages, window.form)
         parts["recent"] += self._opening if len(finished) > len(messages) else 0
-        messages = finished
+        checked = self._check_thinking(finished)
+        self._sent = messages = checked.messages
+        parts["recent"] -= checked.saved
         start = window.turns[layout.first].position if layout.first else window.floor
         omitted = Omitted.of(window.events_before(start), "budget" if layout.first else "cap")
         incomplete = [] if self._instructions.complete else ["instructions"]

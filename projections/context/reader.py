@@ -18,7 +18,7 @@ from memfold.engine.tokens import Counter
 from memfold.projections.context import sharing
 from memfold.projections.context.assembly import Assembly, Context, Known, Recalled
 from memfold.projections.context.sharing import Asker
-from memfold.projections.context.shown import SHOWN, Shown
+from memfold.projections.context.shown import MOST_RECORDS, SHOWN, Shown
 from memfold.projections.context.turns import OutOfReach
 from memfold.projections.context.window import Window
 from memfold.projections.facts import unfolded
@@ -29,8 +29,6 @@ RECALLED = 60
 _FIRST_REACH = 1.0
 """How many budgets' worth of events a new reader fetches, before the newest base. Too few cost a second read."""
 _FURTHER = 4
-_MOST_RECORDS = 8
-"""For one turn. Further queries about it are answered and not logged, or they would push it out of the stream."""
 _MOST_OPENED = 1000
 _NO_SESSION = "\0"
 """Another scope is read as a session that has no events would read it."""
@@ -129,7 +127,7 @@ class Reader:
                 )
 
     def _draft(self, shown: Shown | None) -> Draft | None:
-        if not shown or len((turn := self._window.turns[-1]).records) >= _MOST_RECORDS:
+        if not shown or len((turn := self._window.turns[-1]).records) >= MOST_RECORDS:
             return None
         return Draft(SHOWN, msgspec.to_builtins(shown), time=turn.said[0].shown.time)
 

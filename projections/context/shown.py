@@ -3,6 +3,10 @@
 from msgspec import Struct
 
 SHOWN = "memfold.shown"
+MOST_RECORDS = 8
+"""For one turn. Further queries about it are answered and not logged, or they would push it out of the stream."""
+UNKNOWN = "?"
+"""The `sent` of a turn's last record, since the contexts after it are not logged."""
 
 
 class Shown(Struct, frozen=True, omit_defaults=True):
@@ -23,3 +27,5 @@ class Shown(Struct, frozen=True, omit_defaults=True):
     hits: tuple[str, ...] = ()
     tokens: int = 0
     """By how much the turn's notes have grown."""
+    sent: str = ""
+    """A hash of the whole context, to which the thinking of the next reply is bound."""

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from memfold.engine import secrets
-from memfold.engine.events import Event
+from memfold.engine.events import MESSAGE, Event
+from memfold.engine.formats import messages
 from memfold.engine.settings import Policy
 from memfold.projections.work_state.timeline import weight
 
@@ -26,6 +27,23 @@ class Slot:
         hidden = secrets.masker(self._policy).data(self.shown.data, self._payload)
         self._payload = b""
         return self.shown if hidden == self.shown.data else msgspec.structs.replace(self.shown, data=hidden)
+
+    @cached_property
+    def has_media(self) -> bool:
+        """Of a large event: it may cost few tokens, whatever its size."""
+        return self.shown.kind == MESSAGE and messages.cost_with_media(self.shown.data) is not None
+
+    @property
+    def fullest(self) -> Any:
+        """Its body, if that was fetched. A message with too many calls for a preview stays the text it became."""
+        if self.body is None or (self.shown.kind == MESSAGE and not self._same_calls):
+            return self.shown.data
+        return self.body
+
+    @cached_property
+    def _same_calls(self) -> bool:
+        whole, short = messages.parse(self.body), self.shown.message
+        return (len(whole.calls), len(whole.results)) == (len(short.calls), len(short.results))
 
     @property
     def start(self) -> int:

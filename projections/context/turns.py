@@ -1,16 +1,18 @@
 """Events grouped into turns that a provider accepts: every call with its result, and no result without its call."""
 
 from bisect import insort
+from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from memfold.engine.events import MESSAGE, Event
-from memfold.engine.formats import previews
+from memfold.engine.events import MESSAGE
+from memfold.engine.formats import anthropic, messages, responses
 from memfold.engine.formats.conversion import convert
-from memfold.engine.formats.messages import Item, as_memory, cost, dicts, flatten, stand_in
+from memfold.engine.formats.excerpts import Cut, excerpt
+from memfold.engine.formats.messages import Item, as_memory, cost, flatten
 from memfold.engine.tokens import Counter, estimate
 from memfold.projections.context.shown import SHOWN, Shown
 from memfold.projections.context.slots import Slot
@@ -18,9 +20,17 @@ from memfold.projections.context.slots import Slot
 Priced = tuple[list[Item], int]
 """Messages, and their cost in tokens."""
 
+Shortening = Callable[[Slot], Cut | None]
+
 NO_NOTE: Priced = ([], 0)
 
 _LATE_RESULT_REACH = 6
+_LONGEST_RETOLD = 2000
+_ALL_MEDIA = 10_000
+_MEDIA_KEPT = (_ALL_MEDIA, 16, 8, 4, 2, 1, 0)
+"""How many of a message's images and files to try to keep."""
+_LEAST_TEXT, _LEAST_BESIDE_MEDIA = 30, 400
+"""In characters. An image gives way before the question about it does."""
 
 
 def joined(*parts: Priced) -> Priced:
@@ -42,6 +52,8 @@ class Turn:
         self.records: list[Slot] = []
         """The events that say so. The last one counts."""
         self.changes = self.recalled = NO_NOTE
+        self.headless = False
+        """The stream begins with it, perhaps after the reasoning that led to it."""
         self._count, self._form = count, form
         self._small: tuple[int, list[Item], int] | None = None
 
@@ -67,19 +79,47 @@ class Turn:
         self.__dict__.pop("whole", None)
         self._small = None
 
-    def _items(self, data_of: Any) -> list[Item]:
+    def _items(
+        self, data_of: Callable[[Slot], Any], cut: Shortening | None = None, signed: bool = True
+    ) -> list[Item] | None:
+        """With `signed`, signed parts stay if they are whole. None if a call or a result would be refused."""
         if self.aside:
-            event = self.said[0].shown
-            if event.kind != MESSAGE:
-                return [as_memory(f"Recorded {event.kind}: {flatten(data_of(self.said[0]))}")]
-            message = Event("", MESSAGE, data_of(self.said[0])).message
+            slot = self.said[0]
+            data = data_of(slot)
+            data = how.data(data) if cut and (how := cut(slot)) else data
+            if slot.shown.kind != MESSAGE:
+                return [as_memory(f"Recorded {slot.shown.kind}: {flatten(data)}")]
+            message = messages.parse(data)
             text = "\n".join([*(result.text for result in message.results), message.text])
             return [as_memory(f"Output of an earlier tool call: {text.strip()}")]
-        said = [item for slot in self.said if (item := _sendable(data_of(slot)))]
-        while said and said[-1].get("type") == "reasoning":  # It is refused without the item that it led to.
-            said.pop()
-        missing = [result for id, call in self.unanswered if (result := stand_in(call, id))]
-        return [*said, *missing, *map(data_of, self.results)]
+
+        def shown(slots: list[Slot], signed: bool) -> list[Item] | None:
+            items = [messages.shorten(data_of(s), how) if cut and (how := cut(s)) else data_of(s) for s in slots]
+            previewed = any(slot.large and data_of(slot) is slot.shown.data for slot in slots)
+            return items if signed and not previewed else messages.plain(items)
+
+        if (said := shown(self.said, signed and not self.headless)) is None:
+            return None
+        items = messages.reply(said)
+        items += [result for id, call in self.unanswered if (result := messages.stand_in(call, id))]
+        for slot in self.results:
+            if (results := shown([slot], True)) is None:
+                return None
+            items += results
+        return items
+
+    def _retold(self, limit: int) -> list[Item]:
+        """As a note, for a step whose calls cannot be sent without what is no longer at hand."""
+        lines = []
+        for slot in self.slots:
+            message = slot.shown.message
+            texts = [message.text, *(f"{call.name}({flatten(call.arguments)})" for call in message.calls)]
+            if responses.is_picture(slot.shown.data):
+                texts.append(f"[image of event {slot.shown.id} omitted]")
+            else:
+                texts += [f"Result: {result.text}" for result in message.results]
+            lines += [excerpt(text, limit, slot.shown.id) for text in texts if text]
+        return [as_memory("\n".join(["An earlier step of the assistant:", *lines]))]
 
     def _priced(self, items: list[Item]) -> Priced:
         items = convert(items, self._form)
@@ -89,43 +129,62 @@ class Turn:
 
     @property
     def full(self) -> Priced:
-        """Whole, and after its notes."""
-        return joined(self.changes, self.recalled, self.whole) if self.changes[1] or self.recalled[1] else self.whole
+        """Whole, and after its notes. They follow a reply that thought, since nothing may be put before that."""
+        if not (self.changes[1] or self.recalled[1]):
+            return self.whole
+        if any(map(anthropic.thinks, self.whole[0])):
+            return joined(self.whole, self.changes, self.recalled)
+        return joined(self.changes, self.recalled, self.whole)
 
     @cached_property
     def whole(self) -> Priced:
-        return self._priced(self._items(lambda slot: slot.shown.data if slot.body is None else slot.body))
+        items = self._items(_fullest)
+        return self._priced(self._retold(_LONGEST_RETOLD) if items is None else items)
 
     def small(self, room: int) -> Priced:
-        """With tool traffic as previews. Words are cut only where they would take a quarter of the room."""
+        """With tool traffic as previews, and no reasoning. Words and images go only where they would take much room."""
         if not self._small or self._small[0] != room:
+            limit = min(max(room // 20, 120), 800)
 
-            def shortened(slot: Slot) -> Any:
+            def cut(slot: Slot) -> Cut | None:
                 event = slot.shown
+                media = _ALL_MEDIA if event.tokens <= room // 4 else 0
                 if event.message.role == "user" or event.message.text:
-                    return event.data if event.size <= room else previews.shorten(event.data, room, event.id)
-                return previews.shorten(event.data, min(max(room // 20, 120), 800), event.id)
+                    return None if event.size <= room and media else Cut(room, event.id, media)
+                return Cut(limit, event.id, media)
 
-            self._small = (room, *self._priced(self._items(shortened)))
+            items = self._items(_hot, cut, signed=False)
+            if items is None:
+                items = self._items(_hot, cut)
+                if items is None or self._priced(items)[1] > room // 4:
+                    items = self._retold(limit)
+            self._small = (room, *self._priced(items))
         return self._small[1:]
 
     def squeezed(self, tokens: int) -> Priced | None:
         """As much as fits in `tokens`, if its frame does."""
         if self.whole[1] <= tokens:
             return self.whole
-
-        def cut(slot: Slot) -> Any:
-            data = slot.shown.data if slot.body is None else slot.body
-            return previews.shorten(data, limit, slot.shown.id) if slot in shortened else data
-
         # Results go first: a provider wants the thinking that led to a call back as it was.
-        for shortened in filter(None, (self.results, self.slots)):  # noqa: B007
-            limit = tokens * 4
-            while limit >= 30:
-                if (attempt := self._priced(self._items(cut)))[1] <= tokens:
-                    return attempt
-                limit = min(limit * 7 // 8, max(limit // 2, limit * tokens // attempt[1]))
+        for slots, signed in ((self.results, True), (self.slots, False), (self.slots, True)):
+            for media in _MEDIA_KEPT if slots else ():
+                if fitted := self._cut_to(tokens, slots, signed, media):
+                    return fitted
         return None
+
+    def _cut_to(self, tokens: int, slots: list[Slot], signed: bool, media: int) -> Priced | None:
+        def attempt(limit: int) -> Priced | None:
+            items = self._items(_fullest, lambda s: Cut(limit, s.shown.id, media) if s in slots else None, signed)
+            return None if items is None else self._priced(items)
+
+        least, limit = _LEAST_BESIDE_MEDIA if media else _LEAST_TEXT, tokens * 4
+        if not (smallest := attempt(least)) or smallest[1] > tokens:
+            return None
+        while limit > least and (tried := attempt(limit)):
+            if tried[1] <= tokens:
+                return tried
+            limit = min(limit * 7 // 8, max(limit // 2, limit * tokens // tried[1]))
+        return smallest
 
     def told(self, tokens: int) -> Priced | None:
         """Its last event as a note, for when nothing else fits."""
@@ -142,7 +201,7 @@ class Turn:
 class _Edge(Turn):
     """The first turn of a stream that was read in part. It may have begun earlier, and others come before it."""
 
-    def _items(self, data_of: Any) -> list[Item]:
+    def _items(self, data_of: Callable[[Slot], Any], cut: Shortening | None = None, signed: bool = True) -> list[Item]:
         raise OutOfReach
 
 
@@ -182,7 +241,7 @@ class Turns(list[Turn]):
             turn = caller
             turn.results.append(slot)
             self.revision += turn is not self[-1]
-        elif message.role == "assistant" and self and _still_speaking(turn := self[-1]):
+        elif message.role == "assistant" and self and _continues(turn := self[-1], slot):
             turn.said.append(slot)
             turn.unanswered += [(call.id, slot.shown.data) for call in message.calls]
         else:
@@ -192,6 +251,7 @@ class Turns(list[Turn]):
                 self.note(self[-1], NO_NOTE, NO_NOTE)
             kind = _Edge if self._partial and not self else Turn
             self.append(turn := kind(slot, count, aside=message.role in ("tool", "record"), form=self._form))
+            turn.headless = len(self) == 1 and turn.position > 0 and message.role == "assistant"
         turn.changed()
 
     def _caller(self, ids: list[str]) -> Turn | None:
@@ -207,33 +267,19 @@ class Turns(list[Turn]):
         return None
 
 
-def _still_speaking(turn: Turn) -> bool:
-    """Responses and Anthropic logs may give one reply as several items. In chat form, each message is a reply."""
-    last = turn.said[-1].shown
-    if turn.results or last.message.role != "assistant":
+def _continues(turn: Turn, slot: Slot) -> bool:
+    """Whether `slot` is more of the turn's reply. If not, a stand-in that was sent before it stays before it."""
+    if turn.records and turn.unanswered:  # A context came between them.
         return False
-    return (
-        "role" not in last.data
-        or "type" in last.data
-        or bool(dicts(last.data.get("content")) and not _chat_calls(last.data))
-    )
+    if (turn.records or turn.unanswered) and anthropic.thinks(slot.shown.data):  # Thinking opens a reply.
+        return False
+    last = turn.said[-1].shown
+    return not turn.results and last.message.role == "assistant" and messages.is_continued(last.data)
 
 
-def _chat_calls(item: Item) -> bool:
-    return bool(item.get("tool_calls") or item.get("function_call"))
+def _fullest(slot: Slot) -> Any:
+    return slot.fullest
 
 
-def _sendable(item: Item) -> Item | None:
-    """Less what providers write, or logs hold, but providers refuse to read."""
-    if "stop_reason" in item:
-        item = {"role": item.get("role"), "content": item.get("content")}
-    if isinstance(content := item.get("content"), list) and "role" in item:
-        blank = {
-            id(block) for block in dicts(content) if block.get("type") == "text" and not str(block.get("text")).strip()
-        }
-        if blank:
-            item = item | {"content": [block for block in content if id(block) not in blank] or None}
-    if item.get("tool_calls") == []:
-        item = {key: value for key, value in item.items() if key != "tool_calls"}
-    empty = "role" in item and item.get("content") in (None, []) and not (_chat_calls(item) or item.get("refusal"))
-    return None if empty and not item.get("audio") else item
+def _hot(slot: Slot) -> Any:
+    return slot.shown.data

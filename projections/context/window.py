@@ -154,7 +154,9 @@ class Window:
         # With another counter, size says nothing of cost: a large image may be cheap.
         wanted, largest = self.instructions.lacking, max(8 * tokens, 65536) if self.count is estimate else times.NEVER
         since = min(self.timeline.end.offset - 2 * tokens, self.turns[-1].said[0].end) if self.turns else 0
-        return wanted + [s for s in self._large if s.body is None and s.end >= since and s.shown.size <= largest]
+        return wanted + [
+            s for s in self._large if s.body is None and s.end >= since and (s.shown.size <= largest or s.has_media)
+        ]
 
     def fill(self, slot: Slot, payload: bytes) -> None:
         payload = codec.expand(payload)

@@ -48,7 +48,7 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 7
+    version = 8
     schema = f"""
         CREATE TABLE bases (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,

@@ -3,8 +3,8 @@
 from msgspec import Struct, field
 
 from memfold.engine import codec
-from memfold.engine.events import RETAINED, Event
-from memfold.engine.formats import previews
+from memfold.engine.events import MESSAGE, RETAINED, Event
+from memfold.engine.formats import messages, previews
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
 from memfold.projections.context.shown import SHOWN
@@ -106,7 +106,9 @@ def weight(event: Event, policy: Policy) -> int:
         return 0
     if event.kind == SHOWN:
         return int(event.data.get("tokens", 0))
-    return event.size * 3 // 10 if event.size > policy.inline_bytes else event.tokens
+    if event.size <= policy.inline_bytes:
+        return event.tokens
+    return (event.kind == MESSAGE and messages.cost_with_media(event.data)) or event.size * 3 // 10
 
 
 def hot_form(event: Event, policy: Policy) -> Event:
