@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from memfold.embedded import Embedded
+from memfold.embedded.client import Embedded
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys, log, questions
