@@ -139,18 +139,62 @@ def as_anthropic(message):
     """A LangChain message as its Anthropic client sends it: calls that its blocks lack are added to them."""
     if message.type == "tool":
         result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.content}
-        return {"role": "user", "content": [result]}
+        return [{"role": "user", "content": [result]}]
     if message.type != "ai":
-        return {"role": "user", "content": message.content}
+        return [{"role": "user", "content": message.content}]
     blocks = message.content if isinstance(message.content, list) else [{"type": "text", "text": message.content}]
     blocks = [block for block in blocks if block["type"] != "tool_use" and block.get("text") != ""]
     uses = [{"type": "tool_use", "id": c["id"], "name": c["name"], "input": c["args"]} for c in message.tool_calls]
-    return {"role": "assistant", "content": blocks + uses}
+    return [{"role": "assistant", "content": blocks + uses}]
+
+
+def from_anthropic(said):
+    blocks = said[0]["content"]
+    uses = [block for block in blocks if block["type"] == "tool_use"]
+    return AIMessage(blocks, tool_calls=[{"id": use["id"], "name": use["name"], "args": use["input"]} for use in uses])
+
+
+def as_responses(message):
+    """As LangChain's OpenAI client sends it: each block is an item, and calls that they lack follow with no id."""
+    if message.type == "tool":
+        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": message.content}]
+    if message.type != "ai":
+        return [{"role": "user", "content": message.content}]
+    items = []
+    for block in message.content if isinstance(message.content, list) else [{"type": "text", "text": message.content}]:
+        if block["type"] != "text":
+            items.append(block)
+        elif "id" in block:
+            text = [{"type": "output_text", "text": block["text"], "annotations": []}]
+            said = {"type": "message", "role": "assistant", "status": "completed", "content": text}
+            items.append(said | {"id": block["id"]})
+        elif block["text"]:
+            items.append({"role": "assistant", "content": block["text"]})
+    return items + [
+        {"type": "function_call", "call_id": call["id"], "name": call["name"], "arguments": json.dumps(call["args"])}
+        for call in message.tool_calls
+        if all(item.get("call_id") != call["id"] for item in items)
+    ]
+
+
+def from_responses(said):
+    blocks = [
+        {"type": "text", "text": item["content"][0]["text"], "id": item["id"]} if item["type"] == "message" else item
+        for item in said
+    ]
+    made = [item for item in said if item["type"] == "function_call"]
+    calls = [{"id": call["call_id"], "name": call["name"], "args": json.loads(call["arguments"])} for call in made]
+    return AIMessage(blocks, tool_calls=calls)
+
+
+CLIENTS = {"anthropic": (as_anthropic, from_anthropic), "responses": (as_responses, from_responses)}
 
 
 @pytest.mark.parametrize("budget", [1000, 4000])
-def test_through_langchain(memory, budget):
-    provider, kept = Anthropic(budget), []
+@pytest.mark.parametrize("form", CLIENTS)
+def test_through_langchain(memory, form, budget):
+    provider, kept, (sent, received) = PROVIDERS[form](budget), [], CLIENTS[form]
+    provider.kinds = ["function"]
 
     def track(number: int, note: str) -> str:
         """Where a parcel is."""
@@ -163,14 +207,12 @@ def test_through_langchain(memory, budget):
             return self
 
         def _generate(self, messages, *_, **__):
-            request = [as_anthropic(message) for message in messages]
+            request = [item for message in messages for item in sent(message)]
             provider.check(request)
             if messages[-1].type == "tool":
                 kept.append(provider.latest in json.dumps(request))
-            (reply,), _ = provider.reply(request, provider.rng.choices([0, 1, 3], [1, 8, 1])[0])
-            uses = [block for block in reply["content"] if block["type"] == "tool_use"]
-            calls = [{"id": use["id"], "name": use["name"], "args": use["input"]} for use in uses]
-            return ChatResult(generations=[ChatGeneration(message=AIMessage(reply["content"], tool_calls=calls))])
+            said, _ = provider.reply(request, provider.rng.choices([0, 1, 3], [1, 8, 1])[0])
+            return ChatResult(generations=[ChatGeneration(message=received(said))])
 
     agent = create_agent(Model(), [track], middleware=[MemfoldMiddleware(memory, budget)], checkpointer=InMemorySaver())
     while len(kept) < 50:

@@ -96,12 +96,26 @@ def plain(item: Item) -> list[Item] | None:
     if "role" in item:
         if "id" in item and any(kind_of(part) in ("output_text", "refusal") for part in dicts(item.get("content"))):
             return [without(item, "id", "status") | {"content": text_of(item["content"])}]
-        return [item]
+        return _plain_blocks(item)
     if kind in _STAND_ALONE:
         return [uncut(without(item, "id"), ("arguments", "input", "action", "operation"))]
     if kind in _TEXT_RESULTS:
         return [uncut(item, ("output",))]
     return [] if read(item) == Message("assistant") else None
+
+
+def _plain_blocks(message: Item) -> list[Item] | None:
+    """LangChain keeps a reply's items as the blocks of one message, and its function calls in `tool_calls` too."""
+    if not any(kind_of(block).endswith("_call") for block in dicts(message.get("content"))):
+        return [message]
+    blocks: list[Item] = []
+    for block in message["content"]:
+        if kind_of(block) == "function_call" and message.get("tool_calls"):
+            continue
+        if (kept := plain(block) if kind_of(block).endswith("_call") else [block]) is None:
+            return None
+        blocks += kept
+    return [message | {"content": blocks}]
 
 
 def ends_well(items: list[Item]) -> list[Item]:
