@@ -29,7 +29,7 @@ def repository(folder):
 def test_a_repository_has_one_scope_from_its_subfolders_worktrees_and_links(home):
     shop = repository(home / "shop")
     (shop / "src").mkdir()
-    git(shop, "worktree", "add", home / "a fix")
+    git(shop, "worktree", "add", "--detach", home / "a fix")
     (home / "link").symlink_to(shop)
     scopes = {project_scope(each) for each in (shop, shop / "src", shop / "gone/since", home / "a fix", home / "link")}
     assert len(scopes) == 1 and scopes.pop().startswith("shop-")
