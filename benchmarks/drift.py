@@ -25,6 +25,8 @@ from memfold.replay.drift.answers import Recorded
 from memfold.replay.drift.baseline import SUPERSEDED, Said
 from memfold.replay.drift.playback import Recording, play
 from memfold.replay.transcripts import reading as transcripts
+from memfold.replay.transcripts.found import Found
+from memfold.replay.transcripts.rows import open_text
 
 STORIES = runpy.run_path(str(Path(__file__).parents[1] / "fixtures/regenerate.py"))["stories"]()
 NOTES = {note.text: note for story in STORIES.values() for note in story.notes}
@@ -141,9 +143,9 @@ def public_logs(data):
     for name, most in (("tau_airline", 30), ("korean_tool_chat", 15), ("responses_items", 8), ("claude_code_month", 8)):
         sessions = defaultdict(list)
         for path in sorted((data / name).glob("*.jsonl"))[:most]:
-            with transcripts.open_text(path) as file:
+            with open_text(path) as file:
                 for found in transcripts.read(file, path.stem):
-                    if isinstance(found, transcripts.Found) and found.draft.kind == MESSAGE:
+                    if isinstance(found, Found) and found.draft.kind == MESSAGE:
                         sessions[found.session].append(found.draft.data)
         records, start = [], times.micros("2026-01-05")
         for day, (session, messages) in enumerate(list(sessions.items())[:most]):

@@ -60,7 +60,7 @@ def test_a_claude_code_transcript_keeps_its_ids_and_times_and_a_subagent_is_apar
     imported(url, "t.jsonl")
     found = [(event.id, event.at.second, event.data) for event in memory.session("s1").events()]
     assert found == [("1", 1, user("Hi")), ("3", 3, assistant("Hello"))]
-    assert data(memory, "s1/sidechain") == [user("Go")]
+    assert data(memory, "s1/sidechain") == [user("<parent-agent>\nGo\n</parent-agent>")]
 
 
 def test_a_codex_rollout_gives_each_item_once(memory, url, tmp_path):

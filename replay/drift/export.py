@@ -17,7 +17,7 @@ from memfold.replay.drift.answers import Archived, Recorded
 from memfold.replay.drift.check import baseline_of
 from memfold.replay.drift.fixture import FixtureError
 from memfold.replay.drift.playback import Recording, play, settled
-from memfold.replay.transcripts import reading
+from memfold.replay.transcripts.formats.export import exportable
 
 
 class Exported(Struct, frozen=True):
@@ -37,9 +37,9 @@ def export(
     if taken := [name for name in fixture.FILES if (folder / name).exists()]:
         raise FixtureError(f"{folder / taken[0]} exists; export to a new folder, or use `memfold drift --update`")
     # The engine's events in a session hold the places of erased ones, which the keys of jobs depend on.
-    own = [r for r in whole.records if r.session != SCOPE_SESSION or reading.exportable(r.kind)]
+    own = [r for r in whole.records if r.session != SCOPE_SESSION or exportable(r.kind)]
     own = [r for r in own if session in (None, r.session) or r.kind == TIMEZONE]
-    if not any(reading.exportable(record.kind) and record.kind != TIMEZONE for record in own):
+    if not any(exportable(record.kind) and record.kind != TIMEZONE for record in own):
         raise NotFound("there are no events to make a fixture of")
     log = msgspec.structs.replace(whole, records=own)
     reached = max(record.logged for record in whole.records) + times.SECOND
@@ -50,7 +50,7 @@ def export(
     if log.policy.model or log.projections:
         play(log, archived)
     masking = msgspec.structs.replace(log.policy, redact="views")
-    safe = [_masked(record, masking) for record in own if reading.exportable(record.kind)]
+    safe = [_masked(record, masking) for record in own if exportable(record.kind)]
     fixture.write_events(folder, safe)
     fixture.write_settings(folder, log)
     log, answers = fixture.load(folder, complete=False).log, Recorded(archived.used, strict=False)

@@ -21,6 +21,9 @@ from memfold.replay.drift.baseline import FACTS, LEVELS, Snapshot, level_of
 from memfold.replay.drift.playback import Recording
 from memfold.replay.drift.sights import BriefingSight, ContextSight, RecallSight, Sight, Words
 from memfold.replay.transcripts import reading
+from memfold.replay.transcripts.formats.export import export_line
+from memfold.replay.transcripts.found import Problem
+from memfold.replay.transcripts.rows import open_text
 
 FORMAT = 1
 EVENTS, SETTINGS, EXPECTATIONS = "events.jsonl", "settings.toml", "expectations.toml"
@@ -152,13 +155,13 @@ def load(folder: Path, *, complete: bool = True) -> Fixture:
 
 def _records(path: Path) -> list[Record]:
     """An event's log time is its `logged`, or else its own time. Log time never goes back."""
-    with reading.open_text(path) as file:
+    with open_text(path) as file:
         rows = ["", *file]
         file.seek(0)
         found = list(reading.read(file, "session"))
     records: list[Record] = []
     for each in found:
-        if isinstance(each, reading.Problem):
+        if isinstance(each, Problem):
             raise ValueError(f"line {each.line}: {each.cause}" if each.line else each.cause)
         draft, last = each.draft, records[-1].logged if records else -times.NEVER
         time = draft.time if draft.time is not None else last if records else _UNDATED
@@ -203,7 +206,7 @@ def _exchanges(values: dict[str, Any]) -> list[Exchange]:
 def write_events(folder: Path, records: Iterable[Record]) -> None:
     rows, last = [], -times.NEVER
     for record in records:
-        row = reading.export_line(record.open())
+        row = export_line(record.open())
         if record.logged != max(last, record.time):
             row = f'{row[:-1]}, "logged": "{times.moment(record.logged).isoformat()}"}}'
         rows.append(row)

@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Protocol
 
@@ -13,11 +14,14 @@ from memfold.engine.errors import BacklogFull, Conflict, InvalidInput
 from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerprint
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.replay.transcripts import reading
-from memfold.replay.transcripts.reading import Found, Problem
+from memfold.replay.transcripts.found import Found, Problem
+from memfold.replay.transcripts.rows import open_text
 
 _BATCH_EVENTS, _BATCH_BYTES = 500, 2_000_000
 _LONGEST_STALL = 300
 _MOST_NAMESAKES = 1000
+_MOST_FORKS = 20
+"""The first release logged each Codex fork as a namesake of its parent. This many are looked at."""
 
 
 class Target(Protocol):
@@ -41,9 +45,18 @@ def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
     """Each file, with the name for a session that it does not name itself."""
     for path in paths:
         found = [file for file in path.rglob("*") if file.suffix.lower() in reading.SUFFIXES and not file.is_dir()]
-        # Names that start with ._ are macOS's notes on other files.
-        for file in sorted(file for file in found if not file.name.startswith("._")) if path.is_dir() else [path]:
+        for file in sorted(file for file in found if not _is_sidecar(file)) if path.is_dir() else [path]:
             yield file, file.stem
+
+
+def _is_sidecar(file: Path) -> bool:
+    """What macOS and Claude Code keep beside transcripts."""
+    notes = file.name.startswith("._") or file.name.endswith(".meta.json") or file.name == "sessions-index.json"
+    return notes or file.parent.name == "tool-results"
+
+
+def _namesake(name: str, number: int) -> str:
+    return name if number == 1 else f"{name[:240]}~{number}"
 
 
 def _still_erased(drafts: list[Draft], verdicts: list[str]) -> set[int]:
@@ -64,15 +77,25 @@ class Importer:
         self.report = Imported()
         self._sessions: set[str] = set()
 
-    def file(self, path: Path, name: str) -> None:
+    def _open(self, path: Path) -> None:
         self._path = path
         self._namesake: dict[str, int] = {}
         self._ends: dict[str, Draft] = {}
+
+    def add(self, path: Path, found: list[Found]) -> None:
+        """Log what `following` found in a transcript, less what the store has or has erased. Its session stays open."""
+        self._open(path)
+        for _, run in groupby(found, lambda each: each.session):
+            while batch := list(islice(run, _BATCH_EVENTS)):
+                self._flush(batch)
+
+    def file(self, path: Path, name: str) -> None:
+        self._open(path)
         batch: list[Found] = []
         try:
-            with reading.open_text(path) as file:
+            with open_text(path) as file:
                 offset, item = 0, None
-                for item in reading.read(file, name[-200:]):
+                for item in reading.read(file, name[-200:], str(path)):
                     if isinstance(item, Problem):
                         self._problem(item.line, item.cause)
                         continue
@@ -145,11 +168,11 @@ class Importer:
         if name != SCOPE_SESSION or not batch[0].exported:
             check_name("a session", name)
         if not batch[0].numbered:
-            return name, self._target.judge(name, drafts)
+            return name, self._judge(name, batch)
         placed, erased = self._namesake.get(name), set[int]()
         for number in range(1, (placed or _MOST_NAMESAKES) + 1):
-            session = name if number == 1 else f"{name[:240]}~{number}"
-            verdicts = self._target.judge(session, drafts)
+            session = _namesake(name, number)
+            verdicts = self._judge(session, batch)
             if not placed and {"conflict", "reused"}.isdisjoint(verdicts):
                 break
             erased |= _still_erased(drafts, verdicts)
@@ -158,6 +181,24 @@ class Importer:
             self.report.notes.append(f"{self._path}: another log was named {name!r}, so this is session {session!r}")
         self._namesake[name] = number
         return session, verdicts
+
+    def _judge(self, session: str, batch: list[Found]) -> list[str]:
+        """A row that the store has, or has erased, in the form that the first release gave it is not new."""
+        verdicts = self._target.judge(session, [found.draft for found in batch])
+        doubts: dict[str, dict[int, Draft]] = defaultdict(dict)
+        for index, (found, verdict) in enumerate(zip(batch, verdicts, strict=True)):
+            if found.earlier and verdict in ("conflict", "reused"):
+                doubts[session][index] = found.earlier.draft
+            elif found.earlier and found.earlier.session and verdict == "new":
+                for number in range(1, _MOST_FORKS + 1):
+                    doubts[_namesake(found.earlier.session, number)][index] = found.earlier.draft
+        for name, drafts in doubts.items():
+            for index, verdict in zip(drafts, self._target.judge(name, list(drafts.values())), strict=True):
+                if verdict in ("duplicate", "erased"):
+                    verdicts[index] = verdict
+        if {verdict for found, verdict in zip(batch, verdicts, strict=True) if found.earlier} == {"erased"}:
+            return ["erased"] * len(batch)  # With the session go the messages that the first release overlooked.
+        return verdicts
 
     def _write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
         deadline = time.monotonic() + _LONGEST_STALL

@@ -16,6 +16,7 @@ from memfold.client.operator import Operator
 from memfold.engine.events import Record
 from memfold.engine.settings import Policy
 from memfold.replay.transcripts import reading
+from memfold.replay.transcripts.formats.export import export_line, exportable
 from memfold.replay.transcripts.importer import Imported, Importer, files_in
 
 _SHOWN_PROBLEMS = 50
@@ -123,8 +124,8 @@ def export(memory: Memory, session: str | None, output: str | None, fixture: Pat
         existing(memory, session)
     if fixture:
         return _export_fixture(memory, fixture, session, as_json)
-    events = (event for event in scope_log(memory, session) if reading.exportable(event.kind))
-    lines = (reading.export_line(event) + "\n" for event in events)
+    events = (event for event in scope_log(memory, session) if exportable(event.kind))
+    lines = (export_line(event) + "\n" for event in events)
     if not output or output == "-":
         return click.open_file("-", "w", encoding="utf-8").writelines(lines)
     with TemporaryFile("w+", encoding="utf-8") as whole:  # An export that fails must not replace an earlier one.

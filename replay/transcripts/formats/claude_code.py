@@ -1,0 +1,145 @@
+"""Claude Code's transcripts, and the same entries from the Claude Agent SDK. An event's id is its row's uuid."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from memfold.engine.events import MESSAGE, fingerprint
+from memfold.engine.formats.content import dicts, text_of
+from memfold.engine.redis.log import Draft
+from memfold.replay.transcripts import harness
+from memfold.replay.transcripts.found import Earlier, Found, Place, Read, Row, part
+
+_NOT_SAID = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isApiErrorMessage")
+_RECAP = "This session is being continued from a previous conversation"
+_COMMAND = re.compile(r"<command-(name|args)>([^<]*+(?:<(?!/?command-)[^<]*+)*+)</command-\1>")
+_SETTINGS = ("/model", "/effort", "/compact", "/clear", "/resume", "/rename", "/config", "/mcp", "/plugin", "/add-dir")
+_PLAN = "Implement the following plan:\n"
+_REFUSED, _REASON = "The user doesn't want to proceed with this tool use", "the user said:\n"
+_MOST_QUEUED = 20
+
+
+def claims(row: Row, place: Place) -> bool:
+    if "uuid" in row and isinstance(row.get("message"), dict):
+        return True
+    return isinstance(row.get("type"), str) and bool(row.keys() & {"sessionId", "leafUuid", "messageId"})
+
+
+def read(row: Row, place: Place) -> Iterator[Read]:
+    kind, content = row.get("type"), part(row, "message").get("content")
+    if kind == "queue-operation":
+        _follow_queue(row, place)
+    if "uuid" not in row:
+        return
+    session, id = str(row.get("sessionId") or place.name), str(row["uuid"])
+    if not (subagent := bool(row.get("isSidechain"))):
+        place.enter(session)
+    else:  # Its conversation is not part of the main one.
+        session += f"/{row.get('agentId') or 'sidechain'}"
+    place.move(row.get("cwd"), row.get("gitBranch"))
+    said = _user(row, content, place) if kind == "user" else _assistant(row, content, place)
+    if not subagent and "parentUuid" in row:
+        yield from _follow_branch(row, place, prompt=kind == "user" and bool(said) and not _results(said))
+    if kind in ("user", "assistant") and said:
+        if kind == "assistant" and not subagent:
+            yield from _unattached(place)
+        earlier = Earlier(Draft(MESSAGE, {"role": kind, "content": content}, id))
+        place.when(row)
+        yield place.found({"role": kind, "content": said}, id, session=session, earlier=earlier)
+        if reason := _reason(said):
+            yield place.found({"role": "user", "content": reason}, f"{id}-reason", session=session)
+    elif (attached := part(row, "attachment")).get("type") == "queued_command":
+        place.kept.pop("taken", None)
+        if attached.get("commandMode", "prompt") == "prompt" and (
+            said := _user(row | attached, attached.get("prompt"), place)
+        ):
+            place.when(row)
+            yield place.found({"role": "user", "content": said}, id, session=session)
+
+
+def _results(content: Any) -> list[Row]:
+    return [block for block in dicts(content) if block.get("type") == "tool_result"]
+
+
+def _assistant(row: Row, content: Any, place: Place) -> Any:
+    if row.get("isApiErrorMessage") or part(row, "message").get("model") == "<synthetic>":
+        return None
+    for block in dicts(content):
+        if block.get("type") == "tool_use":
+            harness.note_call(place, block.get("id"), block.get("name"), block.get("input"))
+    return content
+
+
+def _user(row: Row, content: Any, place: Place) -> Any:
+    """What a person typed, and the results of tools."""
+    if any(row.get(flag) for flag in _NOT_SAID) or part(row, "origin").get("kind", "human") != "human":
+        content = _results(content)
+    content = harness.rewritten(content, _typed)
+    if row.get("isSidechain"):
+        content = harness.rewritten(content, harness.set_apart)
+    return [_result(block, place) for block in content] if isinstance(content, list) else content
+
+
+def _result(block: Any, place: Place) -> Any:
+    if not _results([block]) or "content" not in block:
+        return block
+    return block | {"content": harness.result(place, block.get("tool_use_id"), block["content"])}
+
+
+def _typed(text: str) -> str:
+    text = harness.typed(text)
+    if text.startswith(_RECAP):
+        return ""
+    if text.startswith(("<command-name>", "<command-message>")):
+        command = {key: value.strip() for key, value in _COMMAND.findall(text)}
+        asks = command.get("args") and command.get("name") not in _SETTINGS
+        return f"{command.get('name', '')} {command['args']}" if asks else ""
+    if text.startswith(_PLAN):  # The model wrote it, and the client sends it once it is approved.
+        title, _, plan = text.removeprefix(_PLAN).strip().partition("\n")
+        title = title.lstrip("# ").removeprefix("Plan: ")
+        return f"Implement the plan: {title}\n\n{harness.set_apart(plan.strip(), 'approved-plan')}"
+    return text
+
+
+def _reason(content: Any) -> str:
+    """What the user typed on refusing a call, which the client puts in that call's result."""
+    texts = (text_of(block.get("content")) for block in _results(content) if block.get("is_error"))
+    return next((harness.typed(text.partition(_REASON)[2]) for text in texts if text.startswith(_REFUSED)), "")
+
+
+def _follow_branch(row: Row, place: Place, prompt: bool) -> Iterator[Read]:
+    """A prompt that follows the same row as an earlier one replaces it. Parallel calls, which branch too, do not."""
+    id, parent = str(row["uuid"]), str(row["parentUuid"] or "")
+    if row.get("type") == "assistant" and parent:
+        place.kept["linked"] = True
+    if not prompt and (not parent or row.get("type") == "assistant" or _results(part(row, "message").get("content"))):
+        return
+    index = next((index for index, turn in enumerate(place.turns) if parent in turn.after), None)
+    if not prompt:
+        if index is not None:  # The client's own rows may come between the two.
+            place.turns[index].after.append(id)
+    elif all(turn.id != id for turn in place.turns):
+        # A broken chain also gives a prompt with no parent, and must not cost the whole session.
+        if index is not None and (parent or (len(place.turns) == 1 and place.kept.get("linked"))):
+            yield place.rewind(index)
+        place.begin(id, parent)
+
+
+def _follow_queue(row: Row, place: Place) -> None:
+    """A message typed in mid-turn is queued. It is then sent as a prompt (dequeue), or given to the turn (remove)."""
+    queue, content = place.kept.setdefault("queue", []), row.get("content")
+    if row.get("operation") == "enqueue":
+        queue[:] = [*queue[-_MOST_QUEUED:], [str(row.get("timestamp")), content if isinstance(content, str) else ""]]
+    elif row.get("operation") not in ("dequeue", "remove"):
+        queue.clear()
+    elif queue:
+        first = queue.pop(next((index for index, (_, text) in enumerate(queue) if text == content), 0))
+        if row["operation"] == "remove":
+            place.kept.setdefault("taken", []).append(first)
+
+
+def _unattached(place: Place) -> Iterator[Found]:
+    """Older versions write no attachment for what was given to the turn, so only the queue has it."""
+    for stamp, queued in place.kept.pop("taken", ()):
+        if (text := _typed(queued)) and not text.startswith(("/", "{")):
+            yield place.found({"role": "user", "content": text}, f"queued-{fingerprint(ascii((stamp, text))).hex()}")

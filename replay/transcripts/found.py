@@ -1,0 +1,152 @@
+"""What reading a log gives, and what a reader remembers from one row to the next."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from memfold.engine import times
+from memfold.engine.errors import InvalidInput
+from memfold.engine.events import MESSAGE
+from memfold.engine.redis.log import Draft
+
+Row = dict[str, Any]
+
+_TIME_FIELDS = ("timestamp", "created_at", "time", "at")
+_UNIX_TIME = re.compile(r"\s*[1-9]\d{8,12}(?:\.\d+)?\s*")
+_MOST_TURNS = 200
+"""How far back a rewind is noticed. It keeps a `Place` small enough to save at each hook."""
+_LONGEST_LABEL = 500
+
+
+class Earlier(Struct, frozen=True):
+    """A row as the first release logged it, which a store may still hold. `session` is set if that was another."""
+
+    draft: Draft
+    session: str = ""
+
+
+class Found(Struct, frozen=True):
+    """With `numbered`, the log gave no id, so the event is named by its place. `exported` ones say when they end.
+
+    `count` is its row's number, and `folder` is where its session was started, if the log says.
+    """
+
+    session: str
+    draft: Draft
+    line: int
+    count: int
+    numbered: bool = False
+    exported: bool = False
+    folder: str = ""
+    earlier: Earlier | None = None
+
+
+class Problem(Struct, frozen=True):
+    line: int
+    cause: str
+
+
+class Rewound(Struct, frozen=True):
+    """The user took back what the rows with these counts gave to the session."""
+
+    session: str
+    counts: range
+
+
+Read = Found | Problem | Rewound
+
+
+class Turn(Struct, array_like=True):
+    """A prompt that can be rewound. `after` has the ids of the rows that a prompt in its stead would follow."""
+
+    count: int
+    id: str = ""
+    after: list[str] = []
+
+
+class Place(Struct, omit_defaults=True):
+    """How far a log has been read. It is plain data, which msgspec can save as JSON and load."""
+
+    name: str = "session"
+    """For a session that the log does not name."""
+    path: str = ""
+    offset: int = 0
+    line: int = 0
+    count: int = 0
+    format: str = ""
+    session: str = ""
+    time: int | None = None
+    bad_times: list[str] = []
+    folder: str = ""
+    cwd: str = ""
+    branch: str = ""
+    turns: list[Turn] = []
+    own_calls: list[str] = []
+    """Calls to memfold that await their results."""
+    kept: dict[str, Any] = {}
+    """Whatever else the format must remember."""
+
+    def enter(self, session: object) -> None:
+        """The rows from here on are of that session."""
+        if (name := str(session or self.name)) != self.session:
+            self.session, self.folder, self.cwd, self.branch, self.turns = name, "", "", "", []
+
+    def move(self, cwd: object, branch: object = None) -> None:
+        if isinstance(cwd, str) and 0 < len(cwd) <= _LONGEST_LABEL:
+            self.cwd, self.folder = cwd, self.folder or cwd
+        if isinstance(branch, str) and len(branch) <= _LONGEST_LABEL:
+            self.branch = branch
+
+    def begin(self, id: str = "", after: str | None = None) -> None:
+        """This row is a prompt."""
+        self.turns = [*self.turns[1 - _MOST_TURNS :], Turn(self.count, id, [] if after is None else [after])]
+
+    def rewind(self, index: int) -> Rewound:
+        """Take back that turn, and all since."""
+        first, self.turns = self.turns[index].count, self.turns[:index]
+        return Rewound(self.session, range(first, self.count))
+
+    def when(self, row: Row, fields: tuple[str, ...] = _TIME_FIELDS) -> int | None:
+        """A row with no time has that of the row before it."""
+        given = next((row[field] for field in fields if row.get(field) not in (None, "")), None)
+        match float(given) if isinstance(given, str) and _UNIX_TIME.fullmatch(given) else given:
+            case str() as text:
+                try:
+                    self.time = times.micros(text)
+                except InvalidInput as error:
+                    self.bad_times.append(f"{error}; the message is imported without it")
+            case int() | float() as number if 1e8 < number < 1e14:
+                self.time = int(number * (1000 if number > 1e11 else times.SECOND))
+        return self.time
+
+    def found(
+        self, message: Row, id: object, *, numbered: bool = False, session: str = "", earlier: Earlier | None = None
+    ) -> Found:
+        """A message of this row, at the time last seen."""
+        meta = {key: value for key, value in (("cwd", self.cwd), ("branch", self.branch)) if value}
+        return Found(
+            session or self.session or self.name,
+            Draft(MESSAGE, message, str(id), self.time, meta or None),
+            self.line,
+            self.count,
+            numbered=numbered,
+            folder=self.folder,
+            earlier=earlier,
+        )
+
+
+def part(row: Row, key: str) -> Row:
+    """The object under that key, or an empty one."""
+    value = row.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def is_message(item: Any) -> bool:
+    """In chat, Responses or Anthropic form."""
+    if not isinstance(item, dict):
+        return False
+    kind = item.get("type")
+    if isinstance(item.get("role"), str):
+        return bool(item.keys() & {"content", "tool_calls", "function_call"})
+    return isinstance(kind, str) and (kind == "reasoning" or "call_id" in item or kind.endswith(("_call", "_output")))
