@@ -98,6 +98,7 @@ class Settings(Policy, frozen=True, kw_only=True, forbid_unknown_fields=True):
     body_ttl: Amount = 3600
     retention_days: Amount | None = None
     rewrite_aof: bool = False
+    linger: Annotated[float, Meta(ge=0, le=1e9)] = 0
     projections: tuple[str, ...] = ()
     embedding_model: str | None = None
     model_extra: dict[str, Any] = {}
@@ -131,9 +132,9 @@ CLIENT_SETTINGS = frozenset(
 _LISTS = {"redact_patterns", "projections"}
 
 
-def configured(names: Collection[str], tables: Collection[str]) -> dict[str, Any]:
+def configured(names: Collection[str], tables: Collection[str], file: Path) -> dict[str, Any]:
     """The values that the file and the variables give. `tables` names those of the projections' that are."""
-    in_file = _from_file(Path(os.environ.get("MEMFOLD_CONFIG") or "memfold.toml"))
+    in_file = _from_file(Path(os.environ.get("MEMFOLD_CONFIG") or file))
     return merged(in_file, _from_environment(names, {"quota", "tenant_quotas", "model_extra", *tables}))
 
 

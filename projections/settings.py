@@ -1,5 +1,6 @@
 """The settings of the built-in projections, and the engine's settings with them."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -52,9 +53,9 @@ def tuning(policy: Policy) -> Tuning:
     return policy.tuned(Tuning)
 
 
-def named() -> dict[str, Any]:
+def named(file: Path = Path("memfold.toml")) -> dict[str, Any]:
     """What the user's own configuration sets."""
-    return settings.configured(NAMES, tables=("ceilings", "lifetimes"))
+    return settings.configured(NAMES, tables=("ceilings", "lifetimes"), file=file)
 
 
 def load(**arguments: Any) -> Settings:

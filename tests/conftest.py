@@ -15,6 +15,7 @@ from support import Clock, RunningWorker
 from support.model import FakeModel
 
 from memfold import Memory
+from memfold.embedded.projects import user_store
 from memfold.embedded.server import Server, find_server
 from memfold.engine.settings import CLIENT_SETTINGS
 
@@ -32,6 +33,9 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.chdir(tmp_path)
+    if user_store().exists():  # A command with no --store would find it.
+        monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))
+        monkeypatch.setenv("HOME", str(tmp_path))
 
 
 @pytest.fixture(scope="session")

@@ -33,6 +33,8 @@ _MODULES = {
     "drift": "drift",
     "doctor": "doctor",
     "backup": "backup",
+    "stop": "own_store",
+    "exclude": "own_store",
     "serve": "serve",
     "mcp": "mcp",
 }

@@ -1,10 +1,12 @@
 """The options that commands share, and how they print."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,13 +14,49 @@ import msgspec
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from memfold import Event, Memory, Source
+from memfold import Event, InvalidInput, Memory, Source
 from memfold.client.operator import Operator
+from memfold.embedded import projects
 from memfold.engine.formats.messages import flatten
+from memfold.engine.settings import Settings
+from memfold.projections import settings
 
 Command = Callable[..., None]
 
-store_option = click.option("--store", metavar="FOLDER|URL", help="Default: MEMFOLD_STORE, or else ./.memfold.")
+
+class Excluded(InvalidInput):
+    """The working folder's project is kept out of the user's store."""
+
+
+def chosen_store(named: str | None) -> str | None:
+    """The user's store, once it is installed, unless one is named or lies here. None leaves it to the settings."""
+    if named is None and projects.user_store().is_dir():
+        configured = settings.named().get("store")
+        if configured is None and not Path(Settings().store).exists():
+            return str(projects.user_store())
+    return named
+
+
+def chosen_scope(store: str | None, named: str | None) -> str | None:
+    """In the user's store, that of the working folder's project, unless one is named."""
+    place = store or os.environ.get("MEMFOLD_STORE")
+    if named is not None or os.environ.get("MEMFOLD_SCOPE") or not (place and projects.is_user_store(place)):
+        return named
+    scope = projects.scope_of(projects.project_root("."))
+    if folder := projects.excluded_by("."):
+        raise Excluded(
+            f"{folder} is excluded from your store. `memfold exclude --undo` ends that, "
+            f"and `--scope {scope}` reaches what was logged before"
+        )
+    return scope
+
+
+store_option = click.option(
+    "--store",
+    metavar="FOLDER|URL",
+    callback=lambda _, __, named: chosen_store(named),
+    help="Default: MEMFOLD_STORE, or ./.memfold. With neither, the store that `memfold install` made.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 also_option = click.option("--also", metavar="SCOPE", multiple=True, help="Read this scope too. May be repeated.")
 
@@ -48,10 +86,10 @@ def with_memory(command: Command) -> Command:
 
     @store_option
     @click.option("--tenant", help="Default: default.")
-    @click.option("--scope", help="Default: default.")
+    @click.option("--scope", help="Default: default, or in your own store this folder's project.")
     @wraps(command)
     def opened(store: str | None, tenant: str | None, scope: str | None, **options: Any) -> None:
-        with Memory(store, tenant, scope) as memory:
+        with Memory(store, tenant, chosen_scope(store, scope)) as memory:
             if folder := Operator(memory).new_folder:
                 say(f"Made a new store in {folder}", err=True)
             command(memory, **options)

@@ -6,7 +6,7 @@ import anyio
 import click
 
 from memfold import Memory
-from memfold.cli.common import also_option, with_memory
+from memfold.cli.common import Excluded, also_option, say, with_memory
 from memfold.extras import require
 from memfold.integrations.tools import FAILED, WRITING, MemoryTools
 
@@ -17,22 +17,30 @@ _INSTRUCTIONS = (
 )
 
 
-class _NeedsExtra(click.Command):
-    def invoke(self, ctx: click.Context) -> object:
+class _Command(click.Command):
+    def invoke(self, ctx: click.Context) -> None:
         require("mcp", "mcp")  # Before a store is made.
-        return super().invoke(ctx)
+        try:
+            super().invoke(ctx)
+        except Excluded as reason:  # The agent starts this in every project, and would report a failure each time.
+            say(reason, err=True)
+            _serve(None)
 
 
-@click.command(cls=_NeedsExtra)
+@click.command(cls=_Command)
 @also_option
 @with_memory
 def mcp(memory: Memory, also: tuple[str, ...]) -> None:
-    """Serve the memory tools to an MCP client, over stdio."""
+    """Serve the memory tools to an MCP client, over stdio. In an excluded project it offers none."""
+    _serve(MemoryTools(memory, also=also))
+
+
+def _serve(tools: MemoryTools | None) -> None:
     from mcp import types
     from mcp.server.lowlevel import Server
     from mcp.server.stdio import stdio_server
 
-    tools = MemoryTools(memory, also=also)
+    definitions = tools.definitions if tools else []
     listed = [
         types.Tool(
             name=each["name"],
@@ -42,21 +50,21 @@ def mcp(memory: Memory, also: tuple[str, ...]) -> None:
                 read_only_hint=each["name"] not in WRITING, destructive_hint=False, open_world_hint=False
             ),
         )
-        for each in (definition["function"] for definition in tools.definitions)
+        for each in (definition["function"] for definition in definitions)
     ]
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=listed)
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        text = await tools.acall(call.name, call.arguments)
+        text = await tools.acall(call.name, call.arguments) if tools else f"{FAILED}this project is excluded"
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=text.startswith(FAILED))
 
     async def serve() -> None:
         server = Server(
             "memfold",
             version=version("memfold"),
-            instructions=_INSTRUCTIONS,
+            instructions=_INSTRUCTIONS if tools else None,
             on_list_tools=list_tools,
             on_call_tool=call_tool,
         )

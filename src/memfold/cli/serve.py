@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from memfold import AsyncMemory
-from memfold.cli.common import say, store_option
+from memfold.cli.common import chosen_scope, say, store_option
 from memfold.engine.settings import MIB
 from memfold.extras import require
 
@@ -45,7 +45,7 @@ def serve(
 
     async def until_signal() -> None:
         with app.listen(host, port, known) as listener:
-            async with AsyncMemory(store, tenant, scope) as memory:
+            async with AsyncMemory(store, tenant, chosen_scope(store, scope)) as memory:
                 server = app.make_server(app.make_app(memory, known, body_bytes))
                 app.stop_on_signals(server)
                 url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

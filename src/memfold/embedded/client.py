@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from memfold.embedded import differences
-from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, Lock, held
+from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, WAITING, Lock, held
 from memfold.embedded.order import LOG, Order, last_order, launch
 from memfold.embedded.server import answers, socket_path
 from memfold.engine.errors import StoreError, Unavailable
@@ -27,12 +27,31 @@ _TO_AGREE = (
 )
 
 
+def stop(folder: Path) -> bool:
+    """Have a lingering daemon archive what is left and leave. False if there is none."""
+    last = last_order(folder)
+    if not last or not held(folder / RUNNING):
+        return False
+    deadline = time.monotonic() + _LONGEST_CLOSE + last.settings.model_timeout
+    with Lock(folder / WAITING) as waiting, Lock(folder / DOOR) as door:
+        waiting.share()
+        while time.monotonic() < deadline:
+            with door.if_free() as taken:
+                if taken and not held(folder / RUNNING):
+                    return True
+                if taken and held(folder / CLIENTS):
+                    raise StoreError(f"{folder} is open in another process, such as an agent's MCP server; close that")
+            time.sleep(_POLL)
+    raise Unavailable(f"the store in {folder} has not stopped; see its {LOG}")
+
+
 class Embedded:
     def __init__(self, settings: Settings) -> None:
         self.folder = Path(settings.store).expanduser().resolve()
         self.url = f"unix://{socket_path(self.folder)}"
         self.new = not self.folder.exists()
-        self._wanted = Order.of_this_process(msgspec.structs.replace(settings, store=self.url, rewrite_aof=True))
+        for_worker = msgspec.structs.replace(settings, store=self.url, rewrite_aof=True)
+        self._wanted = Order.of_this_process(for_worker, self.folder)
         self._in_force = self._wanted
         self._harms: list[str] = []
         try:
@@ -51,9 +70,13 @@ class Embedded:
         limit = self._wanted.longest_start
         if last := last_order(self.folder):
             limit += last.settings.model_timeout  # Its daemon may be finishing model work.
-        for _ in self._turns(limit):
-            if self._join() and self._serving():
-                return
+        with Lock(self.folder / WAITING) as waiting:
+            for _ in self._turns(limit):
+                if not self._join():
+                    waiting.share()
+                elif self._serving():
+                    waiting.release()  # Before the door opens, so that a new daemon is not sent away too.
+                    return
 
     def _join(self) -> bool:
         """Take the lease, and learn which settings are in force. False while an earlier daemon has yet to leave."""
@@ -67,13 +90,14 @@ class Embedded:
         else:
             return False
         self._lease.share()
+        self._lease.touch()  # A short visit falls between two of the daemon's looks.
         return True
 
     def _can_take_over(self, last: Order) -> bool:
-        """A daemon that stays on for model work will do, if it is what this client would start."""
+        """A daemon that lingers, or stays on for model work, will do, if it is what this client would start."""
         same_places = (last.settings.store, last.endpoint) == (self.url, self._wanted.endpoint)
         same_settings = not differences.differing(self._wanted.settings, last.settings)
-        return same_places and same_settings and held(self.folder / FINISHING)
+        return same_places and same_settings and (last.settings.linger > 0 or held(self.folder / FINISHING))
 
     def _serving(self) -> bool:
         """Start the daemon if there is none. False while its server restarts."""
@@ -132,6 +156,8 @@ class Embedded:
         if self._lease.file.closed:
             return
         self._lease.close()
+        if self._in_force.settings.linger:
+            return
         started = time.monotonic()
         with suppress(StoreError, Unavailable, FileNotFoundError):  # The folder has gone, or the wait is over.
             for _ in self._turns(_LONGEST_CLOSE):

@@ -21,7 +21,7 @@ from anyio.from_thread import start_blocking_portal
 from memfold import worker as service
 from memfold.embedded import hangs
 from memfold.embedded.backlog import Backlog, backlog_of
-from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, SERVER, Lock
+from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, SERVER, WAITING, Lock
 from memfold.embedded.order import Order
 from memfold.embedded.server import Server, socket_path
 from memfold.engine.archive.backup import ARCHIVE
@@ -52,13 +52,14 @@ class Daemon:
         self._address = socket_path(folder)
         self._clients, self._door = Lock(folder / CLIENTS), Lock(folder / DOOR)
         self._running, self._finishing = Lock(folder / RUNNING), Lock(folder / FINISHING)
-        self._servers_files = Lock(folder / SERVER)
+        self._servers_files, self._waiting = Lock(folder / SERVER), Lock(folder / WAITING)
         self._server: Server | None = None
         self._worker_stack = ExitStack()
         self._signalled = False
         self._files: set[Path] = set()
         self._backlog, self._stalled = Backlog(), False
         self._last_look = self._last_headway = self._last_client = time.monotonic()
+        self._last_use = time.time()
 
     def start(self) -> None:
         hangs.exit_after(self._order.longest_start)
@@ -119,16 +120,13 @@ class Daemon:
         with self._door.if_free() as taken:
             if not taken:
                 return False
-            alone = not self._clients.held_by_another()
-            if not alone:
-                self._finishing.release()
-                self._last_client = time.monotonic()
+            alone = not self._is_wanted()
         if alone or time.monotonic() - self._last_look > _LOOK_AT_BACKLOG:
             self._look_at_backlog()
         if not alone or self._has_reason_to_stay() or not self._door.try_to_take():
             return False
         # A client may have come, and even written and gone, since the last look.
-        if not self._clients.held_by_another():
+        if not self._is_wanted():
             self._look_at_backlog()
             if not self._has_reason_to_stay():
                 if self._backlog.model_work:
@@ -136,6 +134,15 @@ class Daemon:
                 return True
         self._door.release()
         return False
+
+    def _is_wanted(self) -> bool:
+        """Whether it has a client, or lingers for the next. The wall clock also counts the time of a laptop's sleep."""
+        if self._clients.held_by_another():
+            self._finishing.release()
+            self._last_client, self._last_use = time.monotonic(), time.time()
+            return True
+        idle = time.time() - max(self._last_use, self._clients.touched())
+        return abs(idle) < self._order.settings.linger and not self._waiting.held_by_another()
 
     def _look_at_backlog(self) -> None:
         before, self._last_look = self._backlog, time.monotonic()

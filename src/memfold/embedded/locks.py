@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Self
 
 CLIENTS = ".clients.lock"
-"""Shared by every client."""
+"""Shared by every client. Its time of change is when the store was last used."""
 DOOR = ".starting.lock"
 """Held to join, start or stop the store, and to look at CLIENTS, so that nobody acts on a count that has changed."""
 RUNNING = ".running.lock"
 """Held by the daemon. Its text is the daemon's order."""
 FINISHING = ".finishing.lock"
 """Held by the daemon while it has no client, and stays only for model work."""
+WAITING = ".waiting.lock"
+"""Shared by those who wait for the daemon to leave, which then does not linger."""
 SERVER = ".server.lock"
 """Held by the server too, so a new one waits for the server of a killed daemon to leave the files."""
 
@@ -54,6 +56,12 @@ class Lock:
     def held_by_another(self) -> bool:
         with self.if_free() as taken:
             return not taken
+
+    def touch(self) -> None:
+        os.utime(self.file.fileno())
+
+    def touched(self) -> float:
+        return os.fstat(self.file.fileno()).st_mtime
 
     def in_place(self) -> bool:
         """Whether its path still leads to this very file."""

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from memfold.embedded.locks import RUNNING
+from memfold.embedded.projects import is_user_store, user_settings
 from memfold.embedded.server import find_server
 from memfold.engine import errors
 from memfold.engine.errors import StoreError
@@ -36,8 +37,10 @@ class Order(Struct, frozen=True):
     endpoint: str = ""
 
     @classmethod
-    def of_this_process(cls, settings: Settings) -> Self:
-        return cls(settings, tuple(os.path.abspath(path) for path in (*sys.path, ".")), _own_endpoint())
+    def of_this_process(cls, settings: Settings, folder: Path) -> Self:
+        """The user's store is started from any repository, whose code it must never import."""
+        paths = [str(user_settings().parent)] if is_user_store(folder) else [*sys.path, "."]
+        return cls(settings, tuple(os.path.abspath(path) for path in paths), _own_endpoint())
 
     @property
     def longest_start(self) -> float:

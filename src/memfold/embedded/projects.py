@@ -17,6 +17,10 @@ def user_store() -> Path:
     return Path.home() / ".local" / "share" / "memfold"
 
 
+def is_user_store(place: str | os.PathLike[str]) -> bool:
+    return _real(os.path.expanduser(place)) == _real(user_store())
+
+
 def user_settings() -> Path:
     return Path.home() / ".config" / "memfold" / "memfold.toml"
 
@@ -62,13 +66,43 @@ def _main_checkout(checkout: Path) -> Path:
 
 
 def exclusions() -> list[Path]:
-    """One folder a line. An unreadable list raises, since to go on would log what the user has kept out."""
+    return [folder for line in _listed() if (folder := _folder_on(line))]
+
+
+def exclude(folder: Path) -> None:
+    if folder not in exclusions():
+        _write_list([*_listed(), str(folder)])
+
+
+def include(folders: list[Path]) -> bool:
+    """Take them off the list. False if none was on it."""
+    lines = _listed()
+    kept = [line for line in lines if _folder_on(line) not in folders]
+    if kept != lines:
+        _write_list(kept)
+    return kept != lines
+
+
+def _listed() -> list[str]:
+    """An unreadable list raises, since to go on would log what the user has kept out."""
     try:
-        text = exclusion_list().read_text(encoding="utf-8-sig", errors="surrogateescape")
+        return exclusion_list().read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
     except FileNotFoundError:
         return []
-    lines = (line.strip() for line in text.splitlines())
-    return [_real(Path.home() / os.path.expanduser(line)) for line in lines if line and not line.startswith("#")]
+
+
+def _folder_on(line: str) -> Path | None:
+    line = line.strip()
+    return _real(Path.home() / os.path.expanduser(line)) if line and not line.startswith("#") else None
+
+
+def _write_list(lines: list[str]) -> None:
+    """In one step, so that no hook finds it empty meanwhile."""
+    path = _real(exclusion_list())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", errors="surrogateescape")
+    draft.replace(path)
 
 
 def excluded_by(folder: str | os.PathLike[str]) -> Path | None:

@@ -1,0 +1,114 @@
+"""The user's one store, as commands find it, and a daemon that lingers."""
+
+import json
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+from mcp import Client, StdioServerParameters
+from support import eventually, run
+from test_embedded import daemon_of, server_id, wait_for_end
+
+from memfold import Memory, StoreError
+from memfold.embedded.client import stop
+from memfold.embedded.order import last_order
+from memfold.embedded.projects import exclusion_list, project_scope, user_settings, user_store
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """With the store installed and two repositories. The working folder is `shop`."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder in (user_store(), user_settings().parent, tmp_path / "shop/.git", tmp_path / "blog/.git"):
+        folder.mkdir(parents=True)
+    user_settings().write_text("shards = 1\n")
+    monkeypatch.chdir(tmp_path / "shop")
+    yield tmp_path
+    stop(user_store())
+
+
+def test_commands_find_each_projects_memory_in_one_daemon(home, monkeypatch):
+    run("remember", "The port is 5432")
+    server = server_id(user_store())
+    monkeypatch.chdir(home / "shop/.git")
+    assert "5432" in run("briefing").output and "5432" in run("recall", "port").output
+    monkeypatch.chdir(home / "blog")
+    assert "5432" not in run("facts").output
+    assert "5432" in run("facts", "--scope", project_scope(home / "shop")).output
+    assert server and server_id(user_store()) == server
+    assert not list(home.glob("*/.memfold"))
+    assert "Stopped" in run("stop").output and server_id(user_store()) is None
+    assert "No store is running" in run("stop").output
+
+
+@pytest.mark.parametrize("way", ["folder", "variable", "file", "not installed"])
+def test_a_named_or_local_store_comes_first(home, monkeypatch, way):
+    monkeypatch.setenv("MEMFOLD_SHARDS", "1")
+    folder = home / ("named" if way in ("variable", "file") else "shop/.memfold")
+    if way == "folder":
+        folder.mkdir()
+    elif way == "variable":
+        monkeypatch.setenv("MEMFOLD_STORE", str(folder))
+    elif way == "file":
+        Path("memfold.toml").write_text(f'store = "{folder}"')
+    else:
+        user_store().rmdir()
+    assert json.loads(run("status", "--json").stdout)["store"] == str(folder)
+    assert server_id(folder) is None
+
+
+def test_a_repository_chooses_neither_the_settings_nor_the_code_of_the_store(home):
+    Path("memfold.toml").write_text('retention_days = 1\nscope = "other"')
+    Path("planted.py").write_text(f"open({str(home / 'imported')!r}, 'w')")
+    run("facts")
+    assert last_order(user_store()).settings.retention_days is None
+    user_settings().write_text('shards = 1\nprojections = ["planted:Planted"]')
+    assert "planted" in run("facts", code=2).output
+    assert not (home / "imported").exists()
+
+
+def test_an_excluded_project_is_refused_and_its_mcp_server_offers_nothing(home):
+    exclusion_list().write_text("# Mine\n")
+    scope = project_scope(".")
+    assert f"--scope {scope}" in run("exclude").output
+    assert run("exclude", "--list").output == f"{home / 'shop'}\n"
+    assert "is excluded" in run("remember", "The port is 5432", code=2).output
+
+    async def tools():
+        server = StdioServerParameters(
+            command=sys.executable, args=["-m", "memfold", "mcp"], env={"PYTHONPATH": ":".join(sys.path)}
+        )
+        async with Client(server) as client:
+            return (await client.list_tools()).tools
+
+    assert anyio.run(tools) == [] and server_id(user_store()) is None
+    run("exclude", home)
+    assert "still excluded" in run("exclude", "--undo", code=2).output
+    run("exclude", "--undo", home)
+    assert project_scope(".") == scope and exclusion_list().read_text() == "# Mine\n"
+    assert "not excluded" in run("exclude", "--undo", code=2).output
+
+
+def test_a_lingering_daemon_leaves_when_idle_with_all_archived(tmp_path):
+    with Memory("store", linger=2, shards=1) as memory:
+        daemon = daemon_of(tmp_path / "store")
+        memory.remember("The port is 5432")
+    assert server_id(tmp_path / "store")
+    wait_for_end(daemon)
+    with Memory("store", shards=1) as memory:
+        assert [fact.text for fact in memory.facts()] == ["The port is 5432"]
+
+
+def test_a_lingering_daemon_gives_way_to_other_settings_but_not_while_in_use(tmp_path):
+    folder = tmp_path / "store"
+    with Memory(folder, linger=600, shards=1):
+        first = daemon_of(folder)
+        with pytest.raises(StoreError, match="open in another process"):
+            stop(folder)
+    with Memory(folder, linger=600, shards=1, timezone="Asia/Seoul"):
+        wait_for_end(first)
+        assert last_order(folder).settings.timezone == "Asia/Seoul"
+    assert stop(folder)
+    eventually(lambda: server_id(folder) is None)
