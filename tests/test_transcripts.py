@@ -1,6 +1,7 @@
 """Claude Code's and Codex's transcripts: whose words are in them, and reading them as they grow."""
 
 import json
+import os
 
 import msgspec
 import pytest
@@ -144,6 +145,18 @@ def test_a_long_file_is_followed_in_pieces_and_entries_need_no_file(tmp_path):
     drafts = [each.draft for each in whole(path)]
     assert [each.draft for each in first.found + rest.found] == drafts
     assert [each.draft for each in read_entries(CLAUDE, Place()).found] == drafts
+
+
+def test_a_pipe_gives_what_a_file_gives(tmp_path):
+    out, into = os.pipe()
+    os.write(into, write(tmp_path / "t.jsonl", CODEX).read_bytes())
+    os.close(into)
+    with open(out) as pipe:
+        assert list(reading.read(pipe, "t")) == whole(tmp_path / "t.jsonl")
+
+
+def test_a_users_own_markup_stays():
+    assert harness.typed("Parse this:\n<webhook>a</webhook>") == "Parse this:\n<webhook>a</webhook>"
 
 
 def test_a_reason_for_refusing_a_call_is_the_users(tmp_path):

@@ -29,7 +29,7 @@ class Earlier(Struct, frozen=True):
 class Found(Struct, frozen=True):
     """With `numbered`, the log gave no id, so the event is named by its place. `exported` ones say when they end.
 
-    `count` is its row's number, and `folder` is where its session was started, if the log says.
+    `count` is its row's number. If the log says, `folder` is where its session was started, and `owner` whose it is.
     """
 
     session: str
@@ -39,6 +39,7 @@ class Found(Struct, frozen=True):
     numbered: bool = False
     exported: bool = False
     folder: str = ""
+    owner: str = ""
     earlier: Earlier | None = None
 
 

@@ -11,7 +11,7 @@ LEFT_OUT = "[memfold's own answer, which is not logged again]"
 
 _TAGS = (
     r"memfold-memory|system[-_]reminder|local-command-\w+|bash-(?:input|stdout|stderr)|ide_\w+|task-notification"
-    r"|teammate-message|[\w:-]{0,40}hook[\w-]{0,20}|qwen:[\w-]+|environment_context|user_instructions|turn_aborted"
+    r"|teammate-message|(?:user-prompt-submit|session-start)-hook|hook_prompt|qwen:[\w-]+|environment_context|user_instructions|turn_aborted"
     r"|user_shell_command|subagent_notification|session_context"
 )
 # Only at the start of a line: within one, the user is talking about the tag.

@@ -39,6 +39,8 @@ class Imported(Struct):
     erased: int = 0
     problems: list[str] = []
     notes: list[str] = []
+    scopes: dict[str, str] = {}
+    """With a scope for each project, the folder of each."""
 
 
 def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
@@ -70,17 +72,30 @@ def _still_erased(drafts: list[Draft], verdicts: list[str]) -> set[int]:
 
 
 class Importer:
-    """`progress` is told of each number of bytes read."""
+    """`progress` is told of each number of bytes read.
 
-    def __init__(self, target: Target, progress: Callable[[int], None] = lambda _: None) -> None:
+    `route` gives the target of a session that was started in a folder, or None to leave that session out.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        progress: Callable[[int], None] = lambda _: None,
+        route: Callable[[str], Target | None] | None = None,
+    ) -> None:
         self._target, self._progress = target, progress
+        self._route = route or (lambda _: target)
+        self.folders: set[str] = set()
+        """Where the sessions were started. "" stands for those that do not say."""
         self.report = Imported()
         self._sessions: set[str] = set()
 
     def _open(self, path: Path) -> None:
         self._path = path
         self._namesake: dict[str, int] = {}
-        self._ends: dict[str, Draft] = {}
+        self._ends: dict[str, tuple[Target, Draft]] = {}
+        self._undated = False
+        self._owners: set[str] = set()
 
     def add(self, path: Path, found: list[Found]) -> None:
         """Log what `following` found in a transcript, less what the store has or has erased. Its session stays open."""
@@ -119,16 +134,26 @@ class Importer:
                 self._progress(max(path.stat().st_size - offset, 0))
         except OSError as error:
             self._problem(0, error.strerror or str(error))
-        for session, end in self._ends.items():  # So that it is summarised now. It can still grow.
+        for session, (target, end) in self._ends.items():  # So that it is summarised now. It can still grow.
+            self._target = target
             self._write(session, [end])
+        if self._undated:
+            self.report.notes.append(f"{path}: it has messages with no time, so they are dated today")
+        if len(self._owners) > 1:
+            self.report.notes.append(
+                f"{path}: the memories of {len(self._owners)} users now share one scope; "
+                "to keep them apart, import each user's with a --scope of its own"
+            )
         self.report.files += 1
 
     def _problem(self, line: int, cause: str) -> None:
         self.report.problems.append(f"{self._path}{f':{line}' if line else ''}: {cause}")
 
     def _flush(self, batch: list[Found]) -> None:
-        if not batch:
+        if not batch or (target := self._route(batch[-1].folder)) is None:
             return
+        self._target = target
+        self.folders.add(batch[-1].folder)
         try:
             session, verdicts = self._place(batch)
             new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict in TAKEN]
@@ -147,12 +172,16 @@ class Importer:
                     f"{self._path}:{found.line}: it is logged after later messages, which came first"
                 )
             elif verdict == "conflict":
-                self._problem(
-                    found.line, f"session {session!r} already has other content under the id {found.draft.id!r}"
-                )
+                cause = f"session {session!r} already has other content under the id {found.draft.id!r}"
+                if found.numbered or found.exported:
+                    self._problem(found.line, cause)
+                else:  # A client that resumes a session writes its rows again, with today's branch.
+                    self.report.notes.append(f"{self._path}:{found.line}: {cause}, which stays")
         added = [f for f, receipt in zip(new, receipts, strict=True) if not receipt.duplicate]
         counted = sum(found.draft.kind != END for found in added)
         self.report.added += counted
+        self._undated |= "duplicate" not in verdicts and any(found.draft.time is None for found in added)
+        self._owners.update(found.owner for found in added if found.owner)
         by_verdict = Counter(verdict for f, verdict in zip(batch, verdicts, strict=True) if f.draft.kind != END)
         self.report.erased += by_verdict["erased"]
         self.report.known += by_verdict.total() - by_verdict["erased"] - by_verdict["conflict"] - counted
@@ -160,7 +189,7 @@ class Importer:
         self.report.sessions = len(self._sessions)
         if added and not added[-1].exported:
             last = added[-1].draft
-            self._ends[session] = Draft(END, None, f"end-{fingerprint(last.id or '').hex()}", last.time)
+            self._ends[session] = target, Draft(END, None, f"end-{fingerprint(last.id or '').hex()}", last.time)
 
     def _place(self, batch: list[Found]) -> tuple[str, list[str]]:
         """Logs that name their messages by number may share a name. The second to arrive gets a suffix."""

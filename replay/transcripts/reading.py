@@ -2,14 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import IO, Any, Protocol
 
 from memfold.engine.errors import InvalidInput
-from memfold.replay.transcripts.formats import chat, claude_code, codex, export
+from memfold.replay.transcripts.formats import (
+    chat,
+    chatgpt,
+    claude_code,
+    codex,
+    copilot,
+    cursor,
+    export,
+    gemini,
+    mem0,
+    pi,
+    qwen,
+    sharegpt,
+    swe_agent,
+)
 from memfold.replay.transcripts.found import Found, Place, Problem, Read, Rewound, Row, is_message
 from memfold.replay.transcripts.rows import rows
 
-SUFFIXES = (".json", ".jsonl", ".ndjson")
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 
 class Format(Protocol):
@@ -18,10 +34,24 @@ class Format(Protocol):
     def read(self, row: Row, place: Place) -> Iterator[Read]: ...
 
 
-_FORMATS: dict[str, Format] = {"export": export, "codex": codex, "chat": chat, "claude_code": claude_code}
+_FORMATS: dict[str, Format] = {
+    "export": export,
+    "codex": codex,
+    "gemini": gemini,
+    "sharegpt": sharegpt,
+    "chat": chat,
+    "qwen": qwen,
+    "pi": pi,
+    "claude_code": claude_code,
+    "copilot": copilot,
+    "cursor": cursor,
+    "chatgpt": chatgpt,
+    "swe_agent": swe_agent,
+    "mem0": mem0,
+}
 """The first to claim a row reads it."""
-_CLIENTS = ("claude_code", "codex")
-"""Their logs can be rewound, and have rows of bookkeeping, to which each version adds."""
+_CLIENTS = ("claude_code", "codex", "gemini", "qwen", "pi", "copilot", "cursor")
+"""Their logs may be rewound, and have rows of bookkeeping, to which each version adds."""
 _FOREIGN = "it is not a chat or Responses log, an agent's transcript in a form that memfold reads, or a memfold export"
 _MOST_UNREAD = 1000
 
@@ -31,7 +61,13 @@ def read(file: IO[str], name: str, path: str = "") -> Iterator[Found | Problem]:
 
     `name` is for a session that the log does not name. `path` is where to look for the log that it was forked from.
     """
-    rewound = _rewound(file, Place(name, path)) if file.seekable() else set()
+    if not file.seekable():
+        with TemporaryFile("w+", encoding="utf-8", errors="surrogateescape") as copy:
+            copyfileobj(file, copy)
+            copy.seek(0)
+            yield from read(copy, name)
+        return
+    rewound = _rewound(file, Place(name, path))
     for each in _read(file, Place(name, path)):
         if isinstance(each, Problem) or (isinstance(each, Found) and (each.session, each.count) not in rewound):
             yield each
@@ -85,7 +121,7 @@ def read_row(row: Any, place: Place) -> Iterator[Read]:
         raise InvalidInput(row.cause if isinstance(row, Problem) else _FOREIGN)
     for name, format in _FORMATS.items():
         if format.claims(row, place):
-            if name in _CLIENTS:
+            if name in _CLIENTS and place.format in ("", "claude_code"):  # Others' bookkeeping looks like its own.
                 place.format = name
             yield from format.read(row, place)
             causes, place.bad_times = place.bad_times, []

@@ -21,15 +21,15 @@ def _run_of(row: Row) -> list[Any] | None:
 
 def read(row: Row, place: Place) -> Iterator[Read]:
     if (run := _run_of(row)) is not None:
-        yield from read_run(row, run, place)
+        yield from _read_run(row, run, place)
     else:
         place.when(row)
         yield place.found(row, place.count, numbered=True, session=place.name)
 
 
-def start_run(row: Row, place: Place, names: tuple[str, ...] = _NAMES) -> None:
+def start_run(row: Row, place: Place) -> None:
     """Begin a session that is all in this row."""
-    named = next((str(row[key]) for key in names if row.get(key) not in (None, "")), None)
+    named = next((str(row[key]) for key in _NAMES if row.get(key) not in (None, "")), None)
     place.enter(named or (place.name if place.count == 1 else f"{place.name}-{place.count}"))
     place.time = None
     if place.when(row, _STARTS) is None:  # These may mean something else, so one that is no time is no fault.
@@ -38,7 +38,7 @@ def start_run(row: Row, place: Place, names: tuple[str, ...] = _NAMES) -> None:
         del place.bad_times[faults:]
 
 
-def read_run(row: Row, run: list[Any], place: Place) -> Iterator[Read]:
+def _read_run(row: Row, run: list[Any], place: Place) -> Iterator[Read]:
     start_run(row, place)
     if isinstance(row.get("system"), str | list):  # An Anthropic request keeps it beside the messages.
         yield place.found({"role": "system", "content": row["system"]}, 0, numbered=True)

@@ -7,7 +7,7 @@ from typing import Any
 from memfold.engine.events import MESSAGE, fingerprint
 from memfold.engine.formats.content import dicts, text_of
 from memfold.engine.redis.log import Draft
-from memfold.replay.transcripts import harness
+from memfold.replay.transcripts import branches, harness
 from memfold.replay.transcripts.found import Earlier, Found, Place, Read, Row, part
 
 _NOT_SAID = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isApiErrorMessage")
@@ -39,7 +39,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     place.move(row.get("cwd"), row.get("gitBranch"))
     said = _user(row, content, place) if kind == "user" else _assistant(row, content, place)
     if not subagent and "parentUuid" in row:
-        yield from _follow_branch(row, place, prompt=kind == "user" and bool(said) and not _results(said))
+        yield from branches.follow(place, id, row["parentUuid"], _step(kind, said))
     if kind in ("user", "assistant") and said:
         if kind == "assistant" and not subagent:
             yield from _unattached(place)
@@ -107,22 +107,10 @@ def _reason(content: Any) -> str:
     return next((harness.typed(text.partition(_REASON)[2]) for text in texts if text.startswith(_REFUSED)), "")
 
 
-def _follow_branch(row: Row, place: Place, prompt: bool) -> Iterator[Read]:
-    """A prompt that follows the same row as an earlier one replaces it. Parallel calls, which branch too, do not."""
-    id, parent = str(row["uuid"]), str(row["parentUuid"] or "")
-    if row.get("type") == "assistant" and parent:
-        place.kept["linked"] = True
-    if not prompt and (not parent or row.get("type") == "assistant" or _results(part(row, "message").get("content"))):
-        return
-    index = next((index for index, turn in enumerate(place.turns) if parent in turn.after), None)
-    if not prompt:
-        if index is not None:  # The client's own rows may come between the two.
-            place.turns[index].after.append(id)
-    elif all(turn.id != id for turn in place.turns):
-        # A broken chain also gives a prompt with no parent, and must not cost the whole session.
-        if index is not None and (parent or (len(place.turns) == 1 and place.kept.get("linked"))):
-            yield place.rewind(index)
-        place.begin(id, parent)
+def _step(kind: object, said: Any) -> branches.Step:
+    if kind == "assistant" or _results(said):
+        return "reply"
+    return "prompt" if kind == "user" and said else "aside"
 
 
 def _follow_queue(row: Row, place: Place) -> None:

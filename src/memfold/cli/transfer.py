@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -13,25 +14,58 @@ from memfold import Event, Memory, NotFound, Unavailable
 from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
 from memfold.cli.reading import existing
 from memfold.client.operator import Operator
+from memfold.embedded.projects import project_root, project_scope
 from memfold.engine.events import Record
 from memfold.engine.settings import Policy
 from memfold.replay.transcripts import reading
 from memfold.replay.transcripts.formats.export import export_line, exportable
 from memfold.replay.transcripts.importer import Imported, Importer, files_in
 
-_SHOWN_PROBLEMS = 50
+_SHOWN_LINES = 50
 
 
-def import_files(memory: Memory, paths: list[Path]) -> Imported:
+class _Projects:
+    """Gives each session the scope of its project. One whose log names no folder stays in the memory's own."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self.scopes: dict[str, str] = {}
+        self.excluded: set[Path] = set()
+
+    def route(self, folder: str) -> Operator | None:
+        if not folder:
+            return Operator(self._memory)
+        if (scope := project_scope(folder)) is None:
+            self.excluded.add(project_root(folder))
+            return None
+        self.scopes[scope] = str(project_root(folder))
+        return Operator(self._memory.scoped(scope))
+
+
+def import_files(memory: Memory, paths: list[Path], by_project: bool = False) -> Imported:
+    projects = _Projects(memory)
     files = list(files_in(paths))
     if not files:
         raise NotFound(f"there is no {', '.join(reading.SUFFIXES)} file in {', '.join(map(str, paths))}")
     with progress_bar("Importing") as update:
         update(total=sum(path.stat().st_size for path, _ in files if path.exists()))
-        importer = Importer(Operator(memory), lambda size: update(advance=size))
+        importer = Importer(
+            Operator(memory), lambda size: update(advance=size), cache(projects.route) if by_project else None
+        )
         for path, name in files:
             importer.file(path, name)
-    return importer.report
+    report = importer.report
+    report.scopes = projects.scopes
+    notes = [f"{root} is excluded, so its sessions are left out" for root in sorted(projects.excluded)]
+    if by_project and "" in importer.folders:
+        notes.append(f"Logs that name no folder went into the scope {memory.scope!r}")
+    if not by_project and len(roots := {project_root(folder) for folder in importer.folders if folder}) > 1:
+        notes.append(
+            f"Sessions of {len(roots)} projects now share the scope {memory.scope!r}; "
+            "--by-project gives each project its own"
+        )
+    report.notes[:0] = notes
+    return report
 
 
 def _wait_for_views(memory: Memory) -> None:
@@ -44,23 +78,29 @@ def _wait_for_views(memory: Memory) -> None:
 
 @click.command("import")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--by-project", is_flag=True, help="Put each session in the scope of the project that it ran in.")
 @with_memory
 @json_option
-def import_(memory: Memory, paths: tuple[Path, ...], as_json: bool) -> None:
+def import_(memory: Memory, paths: tuple[Path, ...], by_project: bool, as_json: bool) -> None:
     """Import logs from files and folders. A second run adds only what is new.
 
-    It reads OpenAI chat and Responses items, Claude Code and Codex transcripts, and memfold's own export.
+    It reads chat and Responses items; the transcripts of Claude Code, Codex, Gemini CLI, Qwen Code, Cursor, Copilot
+    CLI, pi, OpenClaw and SWE-agent; ChatGPT's export, ShareGPT, mem0's memories, and memfold's own export.
     """
-    report = import_files(memory, list(paths))
+    report = import_files(memory, list(paths), by_project)
     if Operator(memory).embedded:
-        _wait_for_views(memory)
-    for line in (*report.notes, *report.problems[:_SHOWN_PROBLEMS]):
-        say(line, err=True)
-    if len(report.problems) > _SHOWN_PROBLEMS:
-        say(f"... and {len(report.problems) - _SHOWN_PROBLEMS:,} more; --json lists them all", err=True)
+        for scope in (memory.scope, *report.scopes):
+            _wait_for_views(memory.scoped(scope))
+    for lines in (report.notes, report.problems):
+        for line in lines[:_SHOWN_LINES]:
+            say(line, err=True)
+        if len(lines) > _SHOWN_LINES:
+            say(f"... and {len(lines) - _SHOWN_LINES:,} more; --json lists them all", err=True)
     if as_json:
         print_json(report)
     else:
+        for scope, root in sorted(report.scopes.items()):
+            say(f"{scope}: {root}")
         known = f", {report.known:,} imported before" if report.known else ""
         erased = f", {report.erased:,} left out as erased" if report.erased else ""
         problems = f", {count(len(report.problems), 'problem')}" if report.problems else ""
