@@ -203,7 +203,7 @@ def test_an_event_whose_state_cannot_be_saved_is_parked(open_memory, client, url
 def test_an_event_that_cannot_be_restored_leaves_a_notice(memory, client, url, monkeypatch):
     session = write_three(memory)
     memory.sync()
-    raise_in(monkeypatch, publisher, "make_entry", lambda id, *_: id == "bad")
+    raise_in(monkeypatch, publisher, "entry_of", lambda record, _: record.id == "bad")
     for _ in range(2):
         client.delete(STATE, STREAM, IDS)
         before, notice, after = session.context().messages[-3:]

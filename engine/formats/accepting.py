@@ -1,5 +1,6 @@
 """What users pass as a message, made into one that every view reads, or refused with the cause."""
 
+from collections.abc import Callable
 from typing import Any
 
 from memfold.engine.errors import InvalidInput
@@ -23,7 +24,7 @@ _UNREAD_BLOCKS = {"toolUse", "toolResult", "tool-call", "tool-result"}
 
 
 def accept(given: object) -> Item:
-    item = _dumped(given, _DEEPEST_OBJECT)
+    item = _dumped(given, _DEEPEST_OBJECT, {})
     if isinstance(item, dict) and not isinstance(item.get("role"), str | None):
         raise InvalidInput(f'a message\'s "role" must be text, not {type(item["role"]).__name__}')
     if isinstance(item, dict) and (message := langchain.as_chat(item)):
@@ -35,13 +36,20 @@ def accept(given: object) -> Item:
     return _with_content(item) if role_of(item) else _typed(item)
 
 
-def _dumped(value: Any, depth: int) -> Any:
-    if isinstance(value, str) or not depth:
+def _dumped(value: Any, depth: int, done: dict[tuple[int, int], Any]) -> Any:
+    """A list that is referred to many times is gone through once, since its size has not been checked yet."""
+    if isinstance(value, str | int | float | None) or not depth:
         return value
+    if (id(value), depth) not in done:
+        done[id(value), depth] = _dump(value, lambda each: _dumped(each, depth - 1, done))
+    return done[id(value), depth]
+
+
+def _dump(value: Any, inner: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _dumped(each, depth - 1) for key, each in value.items()}
+        return {key: inner(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_dumped(each, depth - 1) for each in value] if len(value) <= _LONGEST_LIST else value
+        return [inner(each) for each in value] if len(value) <= _LONGEST_LIST else value
     if not hasattr(value, "model_dump"):
         return value
     if any(kind.__module__.partition(".")[0] in _SDKS for kind in type(value).__mro__):
