@@ -93,7 +93,7 @@ class Endpoint:
             completion = self._client.chat.completions.create(model=request.model, messages=messages, extra_body=body)
             # OpenRouter has sent its 200 by the time that a provider fails.
             if isinstance(error := getattr(completion, "error", None), dict) and isinstance(error.get("code"), int):
-                raise _of_status(error["code"], error, 0)
+                raise of_status(error["code"], error, 0)
             return replies.read(completion)
 
     def _check(self, request: Request, habits: Habits, reply: Reply) -> None:
@@ -162,13 +162,13 @@ def _sorted_errors() -> Iterator[None]:
         raise Paused("the endpoint cannot be reached") from None
     except openai.APIStatusError as error:
         wait = _retry_after(error.response.headers.get("retry-after", ""))
-        raise _of_status(error.status_code, error.body, wait) from None
+        raise of_status(error.status_code, error.body, wait) from None
     except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError):
         # A 200 that holds HTML, an error or broken JSON gets past the package.
         raise Failed("the reply is not in the API's form") from None
 
 
-def _of_status(status: int, body: object, wait: float) -> ModelError:
+def of_status(status: int, body: object, wait: float) -> ModelError:
     """Only an error about the request itself has the server's words as its detail. Others may quote the key."""
     detail = str(body) if status in (400, 422) else ""
     lowered = str(body).lower()

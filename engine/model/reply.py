@@ -58,14 +58,14 @@ def read(completion: Any) -> Reply:
     unseen = output if cut_off and not text else output - written
     reasoning = max(reported, unseen, estimate(thought) if thought else 0)
     refused = bool(getattr(message, "refusal", None)) or choice.finish_reason == "content_filter"
-    return Reply(_object_in(text), refused, cut_off, read, output, reasoning)
+    return Reply(object_in(text), refused, cut_off, read, output, reasoning)
 
 
 def _count(usage: Any, name: str) -> int:
     return int(getattr(usage, name, 0) or 0)
 
 
-def _object_in(text: str) -> str:
+def object_in(text: str) -> str:
     """A model that is not held to the schema may put a fence or a sentence around its JSON."""
     start = max(text.find("{"), 0)
     try:

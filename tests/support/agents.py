@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
@@ -64,10 +65,11 @@ class _Handler(BaseHTTPRequestHandler):
             body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
         else:
             status, kind, body = answer[0], "application/json", json.dumps({"type": "error", "error": answer[1]})
-        self.send_response(status)
-        self.send_header("content-type", kind)
-        self.end_headers()
-        self.wfile.write(body.encode())
+        with suppress(OSError):  # The client gave up waiting.
+            self.send_response(status)
+            self.send_header("content-type", kind)
+            self.end_headers()
+            self.wfile.write(body.encode())
 
     def log_message(self, *_):
         pass

@@ -34,6 +34,7 @@ _MODEL_REMEDIES = {
     "HTTP 429": "wait, or raise the rate limit at the provider",
     "HTTP 5": "try again, or see the server's log",
     "the provider broke off": "try again, or see the server's log",
+    "the client": "as the worker's user, check that this client is installed, up to date, signed in and answers",
     "HTTP": _ADDRESS,
     "the endpoint": _ADDRESS,
     "the reply is not": _ADDRESS,
