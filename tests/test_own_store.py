@@ -84,6 +84,7 @@ def test_an_excluded_project_is_refused_and_its_mcp_server_offers_nothing(home):
             return (await client.list_tools()).tools
 
     assert anyio.run(tools) == [] and server_id(user_store()) is None
+    assert str(user_store()) in run("status").output
     run("exclude", home)
     assert "still excluded" in run("exclude", "--undo", code=2).output
     run("exclude", "--undo", home)

@@ -81,7 +81,7 @@ def pairs_option(name: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, metavar="KEY=VALUE", multiple=True, callback=_pairs, help=help)
 
 
-def with_memory(command: Command) -> Command:
+def with_memory(command: Command, whole_store: bool = False) -> Command:
     """Adds --store, --tenant and --scope, and passes the memory that they name."""
 
     @store_option
@@ -89,12 +89,17 @@ def with_memory(command: Command) -> Command:
     @click.option("--scope", help="Default: default, or in your own store this folder's project.")
     @wraps(command)
     def opened(store: str | None, tenant: str | None, scope: str | None, **options: Any) -> None:
-        with Memory(store, tenant, chosen_scope(store, scope)) as memory:
+        with Memory(store, tenant, scope if whole_store else chosen_scope(store, scope)) as memory:
             if folder := Operator(memory).new_folder:
                 say(f"Made a new store in {folder}", err=True)
             command(memory, **options)
 
     return opened
+
+
+def with_whole_store(command: Command) -> Command:
+    """For a command that is about no one scope, and so works in an excluded project too."""
+    return with_memory(command, whole_store=True)
 
 
 def say(text: object = "", *, err: bool = False) -> None:

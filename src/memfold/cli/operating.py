@@ -10,7 +10,7 @@ import click
 from rich.filesize import decimal
 
 from memfold import InvalidInput, MemfoldError, Memory
-from memfold.cli.common import count, json_option, print_json, say, store_option, with_memory
+from memfold.cli.common import count, json_option, print_json, say, store_option, with_memory, with_whole_store
 from memfold.client.operator import Operator
 from memfold.engine.redis.connection import SCHEMES
 from memfold.projections import settings
@@ -59,7 +59,7 @@ def worker(data: Path, shards: list[int] | None, store: str | None) -> None:
 
 
 @click.command()
-@with_memory
+@with_whole_store
 @json_option
 def status(memory: Memory, as_json: bool) -> None:
     """Show sizes, lag, and whatever needs attention."""

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from memfold import MemfoldError, Memory, Unavailable
-from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
+from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_whole_store
 from memfold.cli.drift import html_option, show, verbose_option, write_page
 from memfold.client.operator import Operator
 from memfold.replay.drift.comparison import Report
@@ -81,7 +81,7 @@ def verified(memory: Memory) -> tuple[int, dict[str, int]]:
 
 
 @click.command()
-@with_memory
+@with_whole_store
 @json_option
 def verify(memory: Memory, as_json: bool) -> None:
     """Rebuild every view aside, and compare it with the live one. It calls no model."""
@@ -107,7 +107,7 @@ def verify(memory: Memory, as_json: bool) -> None:
 @click.option("--discard", is_flag=True, help="Delete that build. Its answers stay recorded.")
 @html_option
 @verbose_option
-@with_memory
+@with_whole_store
 @json_option
 def rebuild(memory: Memory, html: Path | None, verbose: bool, as_json: bool, **steps: bool) -> None:
     """Build every view of the store again from the archive. Agents go on working meanwhile.
