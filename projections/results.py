@@ -205,6 +205,18 @@ class Past(Struct, frozen=True):
     upto: tuple[int, int]
 
 
+class Told(Struct, frozen=True):
+    """What an agent that keeps its own history has had from memory. It holds no text."""
+
+    briefed: bool = False
+    known: int = 0
+    """The log time up to which it knows what holds."""
+    compacted: int = 0
+    """The seq up to which its own session has left its view."""
+    shown: tuple[str, ...] = ()
+    """Hashes of the lines and hits that it has in view."""
+
+
 class SessionInfo(Struct, frozen=True):
     """`bytes` is the size of its events before compression."""
 

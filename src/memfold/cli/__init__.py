@@ -11,6 +11,8 @@ from memfold.engine.errors import InvalidInput, MemfoldError
 # Each command is the function of its name in a module here, which is loaded only when it is needed.
 _MODULES = {
     "demo": "demo",
+    "install": "install",
+    "hook": "hook",
     "import": "transfer",
     "export": "transfer",
     "sessions": "reading",

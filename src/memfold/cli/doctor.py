@@ -6,6 +6,8 @@ from memfold import Memory, StoreError, Unavailable
 from memfold.cli.common import json_option, print_json, say, store_option
 from memfold.client.doctor import Finding
 from memfold.client.operator import Operator
+from memfold.embedded.projects import is_user_store
+from memfold.hooks import doctor as hooks
 
 
 @click.command()
@@ -14,7 +16,7 @@ from memfold.client.operator import Operator
 @click.option("--scope", hidden=True, expose_value=False)
 @json_option
 def doctor(store: str | None, as_json: bool) -> None:
-    """Check Redis, the workers, their disks and the model, and say how to mend what is wrong.
+    """Check Redis, the workers, their disks, the model and the hooks, and say how to mend what is wrong.
 
     It exits with 1 if a check fails. Warnings do not count.
     """
@@ -25,6 +27,8 @@ def doctor(store: str | None, as_json: bool) -> None:
     except (Unavailable, StoreError) as error:
         remedy = "check --store, and that Redis runs" if isinstance(error, Unavailable) else "see docs/operations.md"
         findings.append(Finding("store", "failure", str(error), remedy))
+    if store is None or is_user_store(store):  # Hooks have nothing to do with a store that is named.
+        findings.extend(hooks.examine())
     ok = all(each.level != "failure" for each in findings)
     if as_json:
         print_json({"ok": ok, "findings": findings})

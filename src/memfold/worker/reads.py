@@ -15,9 +15,10 @@ from memfold.engine.settings import MIB
 from memfold.engine.tokens import estimate
 from memfold.projections.context import briefing as briefings
 from memfold.projections.context import past as pasts
+from memfold.projections.context import unasked
 from memfold.projections.facts import naming, table
 from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
-from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary
+from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
 from memfold.projections.search import opening
 from memfold.projections.search.candidates import Found
 from memfold.projections.search.recall import Recall
@@ -153,6 +154,11 @@ def briefing(request: Request, budget: int) -> Summary:
         return briefings.of_scope(fold, budget, estimate)
 
 
+def tell(request: Request, session: str, before: Any, occasion: str, prompt: str) -> tuple[str, Told]:
+    with request.reading() as fold:
+        return unasked.tell(fold, session, msgspec.convert(before, Told), occasion, prompt)
+
+
 def recall(request: Request, **arguments: Any) -> list[Hit]:
     query, vectors = msgspec.convert(arguments, Query), request.vectors
     masked = secrets.masker(request.worker.settings).text(query.query)
@@ -214,5 +220,5 @@ def sessions(request: Request) -> list[SessionInfo]:
 
 HANDLERS: list[Handler] = [
     sync, events, history, scan, event, payload, judge, restore, past, summary, facts, correctable, briefing,
-    recall, reopen, query, sessions,
+    tell, recall, reopen, query, sessions,
 ]  # fmt: skip

@@ -1,0 +1,98 @@
+"""How far each transcript has been logged. A bookmark moves only after the store has the events before it."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from memfold.client.memory import Memory
+from memfold.client.operator import Operator
+from memfold.embedded.locks import Lock
+from memfold.engine.events import fingerprint
+from memfold.hooks import files
+from memfold.replay.transcripts import following
+from memfold.replay.transcripts.found import Found, Place
+from memfold.replay.transcripts.importer import Importer
+
+_STEP = 500_000
+"""The bytes that are read between two moves of a bookmark."""
+
+
+class _Saved(Struct):
+    transcript: str
+    place: Place | None = None
+    open: bool = False
+    """Whether its session has had events since it last ended."""
+
+
+class Bookmark(Struct, frozen=True):
+    """To lose one costs only time, since an event that is logged twice counts once."""
+
+    path: Path
+    transcript: Path
+
+    def unread(self) -> int:
+        size = self.transcript.stat().st_size if self.transcript.is_file() else 0
+        place = self._saved().place
+        return size - place.offset if place and place.offset <= size else size
+
+    def catch_up(self, memory: Memory, *, wait: bool, end: bool) -> None:
+        """Without `wait`, it leaves the work to a hook that is already at it. `end` has the session summarised now."""
+        with Lock(self.path.with_suffix(".lock")) as lock:
+            if wait:
+                lock.take()
+            elif not lock.try_to_take():
+                return
+            saved, more = self._saved(), self.unread() > 0
+            while more:
+                news, importer = following.read_new(self.transcript, saved.place, _STEP), Importer(Operator(memory))
+                _take_back(memory, news.rewound)
+                importer.add(self.transcript, news.found)
+                unreadable = [f"{self.transcript}:{each.line}: {each.cause}" for each in news.problems]
+                if problems := unreadable + importer.report.problems:
+                    files.log(f"left out {len(problems):,} lines, such as {problems[0]}")
+                more = self.unread() > 0 and news.place != saved.place
+                saved = self._save(news.place, open=saved.open or importer.report.added > 0)
+            if end and saved.open and saved.place and saved.place.session:
+                memory.session(saved.place.session).end()
+                self._save(saved.place, open=False)
+
+    def _saved(self) -> _Saved:
+        return _load(self.path) or _Saved(str(self.transcript))
+
+    def _save(self, place: Place, *, open: bool) -> _Saved:
+        files.replace(self.path, msgspec.json.encode(saved := _Saved(str(self.transcript), place, open)))
+        return saved
+
+
+def _load(path: Path) -> _Saved | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Saved)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _take_back(memory: Memory, rewound: list[Found]) -> None:
+    """What the user has rewound is the end of its session."""
+    gone = {(each.session, each.draft.id) for each in rewound}
+    for session in map(memory.session, {each.session for each in rewound}):
+        while (last := session.events(last=1)) and (session.id, last[0].id) in gone:
+            session.pop()
+
+
+def mark(transcript: Path, scope: str) -> Bookmark:
+    path = files.made(f"transcripts/{scope}") / f"{fingerprint(str(transcript)).hex()}.json"
+    if not path.exists():
+        files.replace(path, msgspec.json.encode(_Saved(str(transcript))))
+    return Bookmark(path, transcript)
+
+
+def behind(scope: str) -> list[Bookmark]:
+    """Those of the project's transcripts that have unlogged lines. Old bookmarks with none are dropped."""
+    found = []
+    for path in files.made(f"transcripts/{scope}").glob("*.json"):
+        if (saved := _load(path)) and (bookmark := Bookmark(path, Path(saved.transcript))).unread():
+            found.append(bookmark)
+        elif files.drop_if_old(path):
+            path.with_suffix(".lock").unlink(missing_ok=True)
+    return found

@@ -1,0 +1,93 @@
+"""What a hook does: log the transcript's new lines, and say what the agent should know."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from memfold.client.memory import Memory
+from memfold.client.operator import Operator
+from memfold.embedded import projects
+from memfold.engine.events import fingerprint
+from memfold.hooks import bookmarks, files
+from memfold.hooks.bookmarks import Bookmark
+from memfold.projections.results import Told
+
+_SMALL_BACKLOG = 2_000_000
+"""In bytes of transcript. So much is logged before the answer, which may depend on it. More is logged afterwards."""
+
+Reply = Callable[[str, str], bool]
+"""Gives the hook its text and any fault, and says whether it was still waiting."""
+
+
+class HookEvent(Struct, frozen=True):
+    session_id: str
+    cwd: str
+    name: str = field(name="hook_event_name")
+    transcript_path: str | None = None
+    source: str = ""
+    prompt: str = ""
+
+
+class _Session(Struct):
+    """It stays with the `project` in which it began, wherever the agent goes."""
+
+    project: str
+    told: Told = field(default_factory=Told)
+
+
+def handle(event: HookEvent, reply: Reply) -> None:
+    path = files.made("sessions") / fingerprint(event.session_id).hex()
+    session = _load(path) or _save(path, _Session(event.cwd))
+    if not (scope := projects.project_scope(session.project)):
+        reply("", "")
+        return
+    # It is marked before the store is opened, so that a later hook catches up if that fails.
+    behind = [bookmarks.mark(Path(event.transcript_path), scope)] if event.transcript_path else []
+    if event.name == "SessionStart":
+        behind = list(dict.fromkeys([*behind, *bookmarks.behind(scope)]))
+    early = [each for each in behind if each.unread() <= _SMALL_BACKLOG or event.source == "compact"]
+    with Memory(projects.user_store(), scope=scope) as memory:
+        fault = _log(memory, event, early, wait=True)
+        text, told = _tell(memory, event, session.told)
+        if news := told != session.told:
+            _save(path, _Session(session.project, told))  # First, since the next hook can follow at once.
+        if not reply(text, fault) and news:
+            _save(path, session)
+        _log(memory, event, [each for each in behind if each not in early], wait=False)
+    if event.name == "SessionStart":
+        for each in path.parent.iterdir():
+            files.drop_if_old(each)
+
+
+def _log(memory: Memory, event: HookEvent, behind: list[Bookmark], *, wait: bool) -> str:
+    """Returns the last fault. A transcript that cannot be logged must not cost the agent its briefing."""
+    fault = ""
+    for bookmark in behind:
+        try:
+            bookmark.catch_up(memory, wait=wait, end=event.name == "SessionEnd")
+        except Exception as error:
+            fault = files.fault(event.name, error)
+    return fault
+
+
+def _tell(memory: Memory, event: HookEvent, told: Told) -> tuple[str, Told]:
+    if event.name not in ("SessionStart", "UserPromptSubmit"):
+        return "", told
+    occasion = "prompt" if event.name == "UserPromptSubmit" else "compact" if event.source == "compact" else "start"
+    before = msgspec.to_builtins(Told() if event.source == "clear" else told)
+    arguments = {"session": event.session_id, "before": before, "occasion": occasion, "prompt": event.prompt}
+    return Operator(memory).ask("tell", tuple[str, Told], **arguments)  # type: ignore[no-any-return]
+
+
+def _load(path: Path) -> _Session | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Session)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _save(path: Path, session: _Session) -> _Session:
+    files.replace(path, msgspec.json.encode(session))
+    return session

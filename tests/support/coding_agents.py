@@ -1,0 +1,108 @@
+"""A user's home with projects in it, and the real Claude Code and Codex against a scripted endpoint on loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from uuid import uuid4
+
+from memfold.embedded.server import find_server
+
+PROGRAMS = {"claude-code": ("claude_agent_sdk", "_bundled/claude"), "codex": ("codex_cli_bin", "bin/codex")}
+
+
+def program(client):
+    """None if it is not installed."""
+    package, path = PROGRAMS[client]
+    found = (spec := find_spec(package)) and Path(spec.origin).parent / path
+    return found if found and found.exists() else None
+
+
+class Home:
+    """Every process gets an environment that has nothing of the developer's."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+        self.path.mkdir(parents=True)
+        self.store, self.state = self.path / ".local/share/memfold", self.path / ".local/state/memfold"
+        self.environment = {"HOME": str(path), "PATH": f"{Path(find_server()).parent}:/usr/bin:/bin"}
+        self.environment |= {n: os.environ[n] for n in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE") if n in os.environ}
+
+    def project(self, name):
+        (self.path / name / ".git").mkdir(parents=True, exist_ok=True)
+        return self.path / name
+
+    def run(self, *words, cwd=None, input="", code=0, **environment):
+        done = subprocess.run(
+            list(map(str, words)),
+            cwd=cwd or self.path,
+            env=self.environment | environment,
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=180,
+        )
+        assert code in (None, done.returncode), done.stdout + done.stderr
+        return done
+
+    def memfold(self, *words, **options):
+        return self.run(sys.executable, "-m", "memfold", *words, **options)
+
+    def close(self):
+        self.memfold("stop", code=None)
+
+
+class Chat:
+    """One session, with a transcript as Claude Code writes it and the hooks that it runs."""
+
+    def __init__(self, home, project):
+        self.home, self.project, self.id = home, project, str(uuid4())
+        self.transcript, self.last = home.path / ".claude/projects/any" / f"{self.id}.jsonl", None
+        self.transcript.parent.mkdir(parents=True, exist_ok=True)
+
+    def write(self, role, content):
+        row = {"type": role, "uuid": str(uuid4()), "parentUuid": self.last, "sessionId": self.id}
+        row |= {"cwd": str(self.project), "timestamp": datetime.now(UTC).isoformat()}
+        with self.transcript.open("a") as file:
+            file.write(json.dumps(row | {"message": {"role": role, "content": content}}) + "\n")
+        self.last = row["uuid"]
+        return self.last
+
+    def hook(self, name, **fields):
+        """The text that it adds."""
+        event = {"session_id": self.id, "transcript_path": str(self.transcript), "cwd": str(self.project)}
+        done = self.home.memfold("hook", input=json.dumps(event | {"hook_event_name": name} | fields))
+        assert not done.stderr
+        if not done.stdout:
+            return ""
+        output = json.loads(done.stdout)["hookSpecificOutput"]
+        assert output["hookEventName"] == name
+        return output["additionalContext"]
+
+    def turn(self, prompt, reply="Noted."):
+        added = self.hook("UserPromptSubmit", prompt=prompt)
+        self.write("user", prompt)
+        self.write("assistant", reply)
+        self.hook("Stop")
+        return added
+
+
+@cache
+def _own_network():
+    """The words that run a command with only loopback, where this user may do that."""
+    if not (ip := shutil.which("ip")) or not (unshare := shutil.which("unshare")):
+        return []
+    words = [unshare, "-n", "sh", "-c", f'{ip} link set lo up && exec "$@"', "sh"]
+    return words if subprocess.run([*words, "true"], capture_output=True).returncode == 0 else []
+
+
+def say(client, home, project, *words, call=""):
+    """Runs the real client once. Returns the conversation that its model was last sent."""
+    script = Path(__file__).with_name("scripted_agent.py")
+    done = home.run(*_own_network(), sys.executable, "-P", script, client, call, program(client), *words, cwd=project)
+    return json.loads(done.stdout)[-1]["input" if client == "codex" else "messages"]
