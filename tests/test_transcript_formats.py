@@ -168,6 +168,9 @@ def test_a_refusal_gives_the_true_cause(tmp_path):
     run = {"messages": [{"type": "note", "text": "A"}, {"role": "user", "body": "B"}, "C", {"role": "marker"}]}
     causes = [each.cause for each in whole(write(tmp_path / "t.json", [run]))]
     assert len(causes) == 3 and "'note'" in causes[0] and "role, body" in causes[1] and "object" in causes[2]
+    chat = GEMINI_HEADER | {"messages": [{"type": " User", "content": ASK}, {"type": "guest", "content": ANSWER}]}
+    ask, problem = whole(write(tmp_path / "t.json", [chat]))
+    assert said([ask]) == [ASK] and "'guest'" in problem.cause
 
 
 def damaged(value, rng):

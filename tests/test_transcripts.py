@@ -194,6 +194,16 @@ def test_a_fork_has_only_its_own_turns_unless_its_parent_is_gone(tmp_path):
     assert [(each.session, *said([each])) for each in whole(fork)] == [("f", "Use Postgres.")]
 
 
+def test_a_fork_that_points_to_its_history_may_repeat_a_prompt_and_labels_are_believed(tmp_path):
+    write(tmp_path / "s.jsonl", CODEX)
+    again = item("user", "A plugin says hello.", "Use SQLite.")
+    labels = {"content_item_kinds": ["plugins.instructions", "user.text"]}
+    again["payload"]["internal_chat_message_metadata_passthrough"] = labels
+    header = codex("session_meta", id="f", forked_from_id="s", history_base={"thread_id": "s"})
+    rows = [header, item("user", "Use MongoDB."), again]
+    assert said(whole(write(tmp_path / "f.jsonl", rows))) == ["Use MongoDB.", "Use SQLite."]
+
+
 def as_released(rows):
     """The drafts that the first release made of a transcript."""
     for number, row in enumerate(rows, 1):

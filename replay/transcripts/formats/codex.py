@@ -62,7 +62,7 @@ def _item_of(row: Row) -> Row | None:
 
 
 def _start(header: Row, place: Place) -> None:
-    """A fork's own header is followed by a copy of its parent's rollout, header and all."""
+    """A fork's own header is followed by a copy of its parent's rollout, unless `history_base` points to that."""
     id = place.kept["earlier"] = str(header.get("id") or place.name)
     if place.session and id != place.session and (place.count == 2 or "inherited" in place.kept):
         if "inherited" not in place.kept:
@@ -71,7 +71,7 @@ def _start(header: Row, place: Place) -> None:
     place.enter(id)
     place.move(header.get("cwd"), part(header, "git").get("branch"))
     place.kept["subagent"] = "subagent" in part(header, "source")
-    if parent := header.get("forked_from_id"):
+    if (parent := header.get("forked_from_id")) and not header.get("history_base"):
         place.kept["inherited"] = _history(str(parent), place.path)
 
 
@@ -82,7 +82,7 @@ def _said(item: Row, place: Place) -> Row | None:
     if role == "user":
         if not place.cwd and (cwd := re.search(r"<environment_context>[^<]*<cwd>([^<]+)", str(item.get("content")))):
             place.move(cwd[1].replace("\\\\", "\\"))
-        content = harness.rewritten(item.get("content"), _typed)
+        content = harness.rewritten(_own_parts(item), _typed)
         if place.kept.get("subagent"):
             content = harness.rewritten(content, harness.set_apart)
         return item | {"content": content} if content else None
@@ -92,6 +92,15 @@ def _said(item: Row, place: Place) -> Row | None:
         name = f"{item.get('namespace')} {item.get('name')}"
         harness.note_call(place, item["call_id"], name, item.get("arguments", item.get("input")))
     return item
+
+
+def _own_parts(item: Row) -> Any:
+    """Newer versions label each part of a message with where it came from."""
+    parts = item.get("content")
+    kinds = part(item, "internal_chat_message_metadata_passthrough").get("content_item_kinds")
+    if not (isinstance(parts, list) and isinstance(kinds, list) and len(parts) == len(kinds)):
+        return parts
+    return [each for each, kind in zip(parts, kinds, strict=True) if str(kind).startswith(("user.", "unknown"))]
 
 
 def _typed(text: str) -> str:

@@ -5,8 +5,9 @@ from typing import Any
 
 from memfold.engine.formats.content import dicts
 from memfold.replay.transcripts import blocks, harness
-from memfold.replay.transcripts.found import Place, Read, Rewound, Row, part
+from memfold.replay.transcripts.found import Place, Problem, Read, Rewound, Row, part
 
+_NOTICES = ("info", "warning", "error")
 _FILES = "--- Content from referenced files ---"
 
 
@@ -36,11 +37,12 @@ def read(row: Row, place: Place) -> Iterator[Read]:
 
 
 def _message(row: Row, id: str, place: Place) -> Iterator[Read]:
-    words = text_of(row.get("content") or row.get("parts"))
-    if row.get("type") == "user" and (typed := harness.typed(words.partition(_FILES)[0].rstrip())):
+    kind, words = str(row.get("type")).strip().lower(), text_of(row.get("content") or row.get("parts"))
+    if kind == "user":
         place.when(row)
-        yield place.found({"role": "user", "content": typed}, id)
-    elif row.get("type") in ("gemini", "model"):
+        if typed := harness.typed(words.partition(_FILES)[0].rstrip()):
+            yield place.found({"role": "user", "content": typed}, id)
+    elif kind in ("gemini", "model"):
         place.when(row)
         if words:
             yield place.found({"role": "assistant", "content": words}, id)
@@ -50,6 +52,8 @@ def _message(row: Row, id: str, place: Place) -> Iterator[Read]:
             yield place.found({"role": "assistant", "content": [use]}, f"{id}-call-{number}")
             for answer in responses(call.get("result"))[:1]:
                 yield place.found(result(place, name, answer, call.get("status") == "error"), f"{id}-result-{number}")
+    elif words and kind not in _NOTICES:
+        yield Problem(place.line, f"message {id!r:.60} has the type {kind!r:.40}, which is not user or gemini")
 
 
 def text_of(parts: Any) -> str:

@@ -20,7 +20,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
         place.enter(row.get("id"))
         place.move(row.get("cwd"))
     place.when(row)
-    given = part(row, "message") if row["type"] == "message" else {}
+    given = part(row, "message")
     message = _message(given, place)
     if "parentId" in row:
         step: branches.Step = "aside" if not message else "prompt" if given["role"] == "user" else "reply"
