@@ -139,7 +139,7 @@ def _schema(schema, document):
         types += found["types"]
     found["types"] = sorted(set(types))
     found |= {name: schema[name] for name in ("default", "enum", *_LIMITS) if name in schema}
-    if "items" in schema:
+    if schema.get("items", False) is not False:  # A tuple has `false`.
         found["items"] = _schema(schema["items"], document)
     if "properties" in schema:
         found["fields"] = {name: _schema(each, document) for name, each in schema["properties"].items()}
