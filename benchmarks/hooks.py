@@ -120,7 +120,7 @@ def main() -> None:
             show("50 MB: seconds until it is in every view", time.perf_counter() - started)
             latency("50 MB, logged", agent, 21)
             at_once(rows)
-            show("Faults in the hooks' log", len(files.log_path().read_text().splitlines()))
+            print("Faults that the hooks logged:", files.log_path().read_text() or "none")
         finally:
             memfold("install", "claude-code", "--remove")
             memfold("stop")

@@ -12,6 +12,8 @@ COVERAGE = 0.6
 """The share of the prompt's words, by their rarity, that a hit must have. Less lets in what only sounds alike."""
 SPECIFIC = 1.5
 """What the shared words must be worth, in words that only one document has. "Fix the tests" fits any week."""
+UNKNOWN = 0.5
+"""How much a word counts that no document has. It may be a new subject, or only another way to put it."""
 _LEAST_WORTH = 1.0
 """Of a word. In a young scope every word is in most documents, and that says nothing against it."""
 _UNSPOKEN = (Voice.TOOL, Voice.CALL, Voice.SUMMARY)
@@ -22,7 +24,8 @@ def clear(hits: Iterable[Hit], found: Found, documents: int) -> Iterator[Hit]:
     """Statements that have most of the prompt's words, more of them than chance would give, and something new."""
     unique = max(index.rarity(1, documents), _LEAST_WORTH)
     worth = {word: min(max(rarity, _LEAST_WORTH), unique) for word, rarity in found.rarity.items()}
-    needed = max(COVERAGE * sum(worth.values()), SPECIFIC * unique)
+    whole = sum(each * (UNKNOWN if found.rarity[word] > unique else 1) for word, each in worth.items())
+    needed = max(COVERAGE * whole, SPECIFIC * unique)
     unspoken = {each.hit.seq for each in found.candidates if each.standing.document.voice in _UNSPOKEN}
     for hit in hits:
         words = set(terms(hit.text))

@@ -53,6 +53,8 @@ class Bookmark(Struct, frozen=True):
                     files.log(f"left out {len(problems):,} lines, such as {problems[0]}")
                 more = self.unread() > 0 and news.place != saved.place
                 saved = self._save(news.place, open=saved.open or importer.report.added > 0)
+                if news.more:  # Other hooks' questions wait for the views, so those must not fall far behind.
+                    Operator(memory).ask("sync", type(None), model_work=False)
             if end and saved.open and saved.place and saved.place.session:
                 memory.session(saved.place.session).end()
                 self._save(saved.place, open=False)
