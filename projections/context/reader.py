@@ -95,14 +95,18 @@ class Reader:
         self._shared = shared
         return len(shared) == len(others)
 
-    def context(self, ask: Asker, budget: int, query: str | None) -> Op[tuple[Context, Draft | None]]:
-        """With the event to log if the context is sent to a model."""
+    def context(
+        self, ask: Asker, budget: int, query: str | None, recall: bool = False
+    ) -> Op[tuple[Context, Draft | None]]:
+        """With the event to log if the context is sent to a model. `recall` finds a query in the user's turn."""
         reach, missing = max(int(budget * _FIRST_REACH), 1), list[str]()
         recalled: Recalled | None = None
         while True:
             try:
                 lag = yield from self._refresh(ask, reach)
                 self._window.check_reach()
+                if recall and query is None:
+                    query = self._window.question()
                 if query is not None and not (recalled or missing or self._window.has_recalled(_hash(query))):
                     try:
                         recalled = yield from self._recall(

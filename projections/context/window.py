@@ -19,6 +19,8 @@ from memfold.projections.work_state.recent import RecentBases
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Base, Timeline
 
+LONGEST_QUERY = 20_000
+
 
 class Window:
     """It trims itself by the worker's own rule, so what it holds does not depend on when the worker last ran.
@@ -91,6 +93,18 @@ class Window:
         if self._partial:
             raise OutOfReach
         return False
+
+    def question(self) -> str | None:
+        """The words of a user's turn that awaits its reply, unless something has been recalled for it already."""
+        for turn in reversed(self.turns):
+            if turn.shown and turn.shown.query:
+                return None
+            if not turn.aside:
+                message = turn.said[0].masked.message
+                return message.text[:LONGEST_QUERY] if message.role == "user" and message.text.strip() else None
+        if self._partial:
+            raise OutOfReach
+        return None
 
     def in_this_visit(self, shown: Shown) -> bool:
         return self.slots[shown.turn - self._start].shown.logged >= (self.timeline.visit or 0)

@@ -57,6 +57,7 @@ class Session(_Session):
     event = _blocking(SessionOperations.event)
     summary = _blocking(SessionOperations.summary)
     pop = _blocking(SessionOperations.pop)
+    rewind = _blocking(SessionOperations.rewind)
     clear = _blocking(SessionOperations.clear)
     end = _blocking(SessionOperations.end)
 
@@ -72,6 +73,7 @@ class AsyncSession(_Session):
     event = _awaitable(SessionOperations.event)
     summary = _awaitable(SessionOperations.summary)
     pop = _awaitable(SessionOperations.pop)
+    rewind = _awaitable(SessionOperations.rewind)
     clear = _awaitable(SessionOperations.clear)
     end = _awaitable(SessionOperations.end)
 

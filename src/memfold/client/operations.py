@@ -1,5 +1,6 @@
 """Each public operation, described once and without I/O. `memory` runs them, blocking or not."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime
@@ -37,17 +38,20 @@ from memfold.engine.tokens import estimate
 from memfold.projections.context import sharing
 from memfold.projections.context.assembly import Context
 from memfold.projections.context.reader import Other
+from memfold.projections.context.window import LONGEST_QUERY
 from memfold.projections.facts.statements import REMEMBER, WITHDRAW
 from memfold.projections.results import FACT_KINDS, ROLES, Erasure, Fact, Hit, Match, Query, SessionInfo, Summary
 
 _LONGEST_FACT = 4000
-_LONGEST_QUERY = 20_000
 _MOST_HITS = 1000
 _SHORTEST_SCAN = 3
 _MOST_OTHERS = 16
 """Each scope in `also` costs a round trip."""
 
 Meta = dict[str, Any] | None
+
+logger = logging.getLogger("memfold")
+"""The application's own logging decides where this goes. Unconfigured, structlog would write to its stdout."""
 
 
 def _time(at: When | None) -> int | None:
@@ -69,7 +73,7 @@ def _choice(what: str, given: object, choices: tuple[str, ...]) -> str:
 def _query(query: object) -> str:
     if not isinstance(query, str):
         raise InvalidInput(f"a query must be text, not {type(query).__name__}")
-    return secrets.well_formed(query[:_LONGEST_QUERY])  # type: ignore[no-any-return]
+    return secrets.well_formed(query[:LONGEST_QUERY])  # type: ignore[no-any-return]
 
 
 def _statement(what: str, text: object) -> str:
@@ -257,8 +261,8 @@ class ScopeOperations:
 
     def scan(self, text: str) -> Op[list[Match]]:
         """The raw events of this scope that hold exactly `text`, masked or not. Only a salted hash of it is sent."""
-        if not isinstance(text, str) or not _SHORTEST_SCAN <= len(text) <= _LONGEST_QUERY:
-            raise InvalidInput(f"the text to scan for must have {_SHORTEST_SCAN} to {_LONGEST_QUERY:,} characters")
+        if not isinstance(text, str) or not _SHORTEST_SCAN <= len(text) <= LONGEST_QUERY:
+            raise InvalidInput(f"the text to scan for must have {_SHORTEST_SCAN} to {LONGEST_QUERY:,} characters")
         found: list[Match] = []
         needles, after = needle.needles(text), 0
         while after is not None:
@@ -425,10 +429,12 @@ class SessionOperations:
         peek: bool = False,
         also: Iterable[str] = (),
         format: str | None = None,
+        recall: bool = False,
     ) -> Op[Context]:
         """Messages to send to a model, in at most `budget` tokens: instructions, what holds, work state, recent events.
 
         A `query` adds what it recalls, and later contexts keep that in its place unless this is only a `peek`.
+        With `recall` and no query, a user's turn that awaits its reply is the query, once.
         `as_of` gives the context just after that event. `also` names other scopes of the tenant to draw on.
         `format` is "chat", "responses" or "anthropic". Without it, messages have the form they were given in.
         """
@@ -440,7 +446,9 @@ class SessionOperations:
         reader.use_form(form)
         all_read = yield from reader.share(others)
         if as_of is None:
-            context, shown = yield from reader.context(of.ask, budget, query)
+            context, shown = yield from reader.context(of.ask, budget, query, recall)
+            if not peek and ("recall" in context.incomplete or not all_read):
+                yield from self._note_incomplete()
             yield from of.usage.add(of.scope.tenant, context.tokens, reader.history_tokens)
             if shown and not peek:
                 with suppress(BacklogFull, QuotaExceeded, ResponseError):  # It costs the prompt cache, and no more.
@@ -452,6 +460,16 @@ class SessionOperations:
             context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
         of.store.keep_reader(of.scope, self.id, reader)
         return context if all_read else replace(context, incomplete=[*context.incomplete, "also"])
+
+    def _note_incomplete(self) -> Op[None]:
+        scope = self.of.scope
+        logger.warning(
+            "the worker did not answer, so a context of session %r in scope %r goes without recall;"
+            " see `memfold status`",
+            self.id,
+            scope.name,
+        )
+        yield from self.of.usage.add_incomplete(scope.tenant)
 
     def events(self, last: int | None = None, *, start: int = 0, limit: int | None = None) -> Op[list[Event]]:
         """The session's events in order, as they were given: all, the `last` few, or `limit` from position `start`."""
@@ -480,10 +498,15 @@ class SessionOperations:
         record = yield from self._retract(everything=False)
         return record.open() if record else None
 
+    def rewind(self, count: int) -> Op[None]:
+        """Take the newest `count` events out of the context and the views, all at once. The archive keeps them."""
+        if _whole("count", count, 0):
+            yield from self._retract(everything=False, count=count)
+
     def clear(self) -> Op[None]:
         """Take every event out of the context and the views. The archive keeps them; `forget` erases."""
         yield from self._retract(everything=True)
 
-    def _retract(self, everything: bool) -> Op[Record | None]:
-        arguments = {"session": self.id, "token": urandom(8).hex(), "everything": everything}
+    def _retract(self, everything: bool, **more: int) -> Op[Record | None]:
+        arguments = {"session": self.id, "token": urandom(8).hex(), "everything": everything, **more}
         return self.of.ask("retract", arguments, Record | None, LONG)

@@ -23,6 +23,11 @@ class Usage:
         if time.monotonic() - self._reported > _REPORT_EVERY:
             yield from self.report()
 
+    def add_incomplete(self, tenant: str) -> Op[None]:
+        """At once, since someone may be watching for it."""
+        self.counts[tenant].update(incomplete_contexts=1)
+        yield from self.report()
+
     def report(self) -> Op[None]:
         counts, self.counts, self._reported = self.counts, defaultdict(Counter), time.monotonic()
         for tenant, amounts in list(counts.items()):

@@ -89,7 +89,7 @@ async def context(memory: Memories, given: arguments.GetContext) -> Response:
     return reply(
         await memory(given.scope)
         .session(given.session)
-        .context(given.budget, given.query, given.as_of, also=given.also, format=given.format)
+        .context(given.budget, given.query, given.as_of, also=given.also, format=given.format, recall=given.recall)
     )
 
 

@@ -52,6 +52,7 @@ class GetContext(InSession):
     as_of: Name | None = Field(None, description="An event's id: the context just after that event.")
     also: Scopes = []
     format: str | None = Field(None, description="chat, responses or anthropic. Default: each message as it was given.")
+    recall: bool = Field(False, description="With no query: recall for a user's turn that awaits its reply, once.")
 
 
 class Remember(InScope):

@@ -18,23 +18,24 @@ _READ_BACK = 50
 """Events at a time, in looking for the newest."""
 
 
-def retract(request: Request, session: str, token: str, everything: bool) -> Record | None:
-    """Take back a session's newest event, which is returned, or all of them. `token` makes it safe to repeat."""
+def retract(request: Request, session: str, token: str, everything: bool, count: int = 1) -> Record | None:
+    """Take back a session's newest `count` events and return the first, or all. `token` makes it safe to repeat."""
     scope_id, shard, archive = request.archived(), request.shard, request.archive
     with request.owned.publisher.lock, archive.writing():
         if not (stored := archive.session(scope_id, session)):
             return None
         if marker := archive.find(scope_id, Source(session, token)):
             taken = _unwrapped(archive.at(scope_id, session, marker.open().data["position"]))
-        elif records := _all(archive, stored) if everything else _newest(archive, stored):
+        elif records := _all(archive, stored) if everything else _newest(archive, stored, count):
             taken, data, now = records[0], {"position": records[0].position}, request.worker.clock()
             # Its log time is the session's own, so that it keeps no work state alive and starts no visit.
             marker = Record(token, RETRACT, codec.pack(data), records[-1].logged, records[-1].logged, session)
             shard.ingest([Arrival(request.scope, marker, digest(RETRACT, data))])
             erasure.retract(archive, archive.scope(scope_id), session, records)
+            ids = {record.id for record in records}
 
             def cites(line: Line) -> bool:
-                return any(s.session == session and (everything or s.id == records[0].id) for s in line.sources)
+                return any(s.session == session and (everything or s.id in ids) for s in line.sources)
 
             history.forget(archive, scope_id, 0 if everything else taken.logged, cites)
             shard.log(request.scope, TICK, None, now)
@@ -52,12 +53,14 @@ def _all(archive: Archive, session: StoredSession) -> list[Record]:
     return [record for record in found if record.kind == RETAINED or not record.kind.startswith(INTERNAL)]
 
 
-def _newest(archive: Archive, session: StoredSession) -> list[Record]:
+def _newest(archive: Archive, session: StoredSession, count: int) -> list[Record]:
+    found: list[Record] = []
     for stop in range(session.length, 0, -_READ_BACK) if session.events else ():
         page = archive.read(session.scope_id, session.name, stop - _READ_BACK, stop)
-        if own := [record for record in page if not record.kind.startswith(INTERNAL)]:
-            return own[-1:]
-    return []
+        found[:0] = [record for record in page if not record.kind.startswith(INTERNAL)]
+        if len(found) >= count:
+            break
+    return found[-count:]
 
 
 def _unwrapped(record: Record | None) -> Record | None:

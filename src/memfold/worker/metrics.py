@@ -52,6 +52,7 @@ GAUGES = {
     "model_cost_today": ("tenant", "Their cost at the configured prices"),
     "contexts_today": ("tenant", "Contexts that agents have read"),
     "context_tokens_today": ("tenant", "Tokens in those contexts"),
+    "incomplete_contexts_today": ("tenant", "Contexts that went without recall, since no worker answered"),
     "history_tokens_today": ("tenant", "Tokens that the whole sessions would have taken"),
 }
 """Each with its labels."""
@@ -126,7 +127,10 @@ class Gauges(Collector):
                 "model_failures": spent["failures"],
                 "model_seconds": spent["milliseconds"] / 1000,
                 "model_cost": spending.cost(spent, worker.settings),
-                **{name: spent[name] for name in ("contexts", "context_tokens", "history_tokens")},
+                **{
+                    name: spent[name]
+                    for name in ("contexts", "incomplete_contexts", "context_tokens", "history_tokens")
+                },
             }.items():
                 values[f"{name}_today"][label,] += amount
             for kind in ("input", "output", "embedding"):

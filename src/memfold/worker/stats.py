@@ -37,6 +37,7 @@ class Sample(Struct, array_like=True):
     event_bytes: int
     redis_bytes: int
     lag: int
+    incomplete_contexts: int
     context_tokens: int
     history_tokens: int
     model_tokens: int
@@ -69,6 +70,7 @@ def _sample(owned: OwnedShard, fold: Fold) -> Sample:
         event_bytes=stored.bytes,
         redis_bytes=redis_bytes,
         lag=unarchived + _unfolded(owned.open(), stored),
+        incomplete_contexts=spent.get("incomplete_contexts", 0),
         context_tokens=spent.get("context_tokens", 0),
         history_tokens=spent.get("history_tokens", 0),
         model_tokens=spent.get("model_tokens", 0),
