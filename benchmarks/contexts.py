@@ -1,6 +1,7 @@
 """What contexts keep, how stable their front is, and what a session costs in Redis and on disk."""
 
 import json
+import time
 from collections import Counter
 
 import redis
@@ -84,6 +85,8 @@ def archive(data: Data) -> None:
             for number, run in enumerate(runs):
                 memory.session(f"run-{number}").extend(run)
             memory.sync(300)
+            while any(path.stat().st_size for path in folder.glob("shard-*/*.db-wal")):
+                time.sleep(0.5)  # An idle worker empties the write-ahead logs.
             size = sum(path.stat().st_size for path in folder.glob("shard-*/archive.db*"))
             views = sum(path.stat().st_size for path in folder.glob("shard-*/*.db*")) - size
         print(f"{name}: archive {size / raw:.2f}, with views {(size + views) / raw:.2f} of the messages' JSON")

@@ -8,7 +8,12 @@ from hypothesis import strategies as st
 from support import assistant, call, conversation, result, run, text_of, user
 
 from memfold import BudgetTooSmall, Memory, NotFound
+from memfold.engine import times
+from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import messages
+from memfold.engine.settings import Settings
+from memfold.projections.context.shown import SHOWN
+from memfold.projections.work_state.timeline import Timeline
 
 SYSTEM = {"role": "system", "content": "You track parcels."}
 
@@ -282,3 +287,11 @@ def test_a_correction_takes_the_place_of_what_it_corrects(memory, first, change)
     front = session.context(2000).messages[0]["content"]
     assert change in front
     assert first not in front
+
+
+def test_the_record_of_a_context_days_later_pushes_out_no_turn():
+    timeline, policy = Timeline(), Settings().policy
+    for position, (kind, data, days) in enumerate([(MESSAGE, user("Has the duty been paid?"), 0), (SHOWN, {}, 2.9)]):
+        logged = int(days * times.DAY)
+        timeline.add(Event(f"e{position}", kind, data, "s", logged, logged, position), policy)
+    assert timeline.floor.position == 0

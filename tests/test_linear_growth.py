@@ -214,7 +214,7 @@ def test_every_pattern_is_linear():
 
 
 def test_patterns_are_found_in_constants_lists_objects_and_calls():
-    sources = [pattern.pattern for _, pattern, _ in found_patterns()]
+    sources = [str(pattern.pattern) for _, pattern, _ in found_patterns()]
     for part in ("memfold-memory", "PRIVATE KEY", r"root\ cause", "(?:last|on) "):
         assert any(part in source for source in sources), part
 

@@ -191,7 +191,7 @@ def test_contexts_are_read_from_released_keys_before_a_worker_starts_and_after(c
     expected = store.expected
     with Memory(url, "acme", "depot") as memory:
         for name, released in expected["contexts"].items():
-            context = memory.session(name).context(8000)
+            context = memory.session(name).context(8000, peek=True)  # Its record would be one more event to trim by.
             assert [message for message in context.messages if message in released["messages"]] == released["messages"]
             assert context.lag == released["lag"]
             assert [words for words in expected["work state"].get(name, ()) if words not in text_of(context)] == []

@@ -78,7 +78,7 @@ def test_nothing_is_trimmed_or_expires_before_it_is_archived(agent, start_worker
     worker.stop()
     names += write(agent, 100, 150)
     agent.session("s").append(result("c", noise(20_000)), id="large")
-    agent.session("s").context()
+    agent.session("s").context(peek=True)
     assert client.xlen(STREAM) == held + 51
     assert [client.ttl(key) for key in (STATE, STREAM, IDS, BODIES)] == [-1] * 4
     start_worker(stream_events=20)
@@ -191,7 +191,7 @@ def test_use_renews_the_ttl_but_not_beyond_three_days(open_memory, client):
     assert 3 * 86400 - 600 < client.ttl(STREAM) <= 3 * 86400
     client.expire(STATE, 100)
     client.expire(STREAM, 100)
-    memory.session("s").context()
+    memory.session("s").context(peek=True)  # One that is logged lifts the TTL until it is archived.
     assert 3 * 86400 - 600 < client.ttl(STREAM) <= 3 * 86400
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from memfold.engine.model.request import Failed
 from memfold.engine.tokens import estimate
 
-_THOUGHT = re.compile(r"\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)|(?!\s*[{`]).*?</think>", re.DOTALL)
+_THOUGHT = re.compile(r"\A(?:\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)|(?!\s*[{`]).*?</think>)", re.DOTALL)
 """Some chat templates write the opening tag themselves, so the reply has only the closing one."""
 _BROKE_OFF = ("error", "insufficient_system_resource")
 _NEARLY = 0.9

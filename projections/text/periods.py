@@ -32,7 +32,8 @@ _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?(?!\w|[:.]\d)", r"(?P<year>(?:19|2
 _ANY_YEAR = r"(?:of )?(?P<year>(?:19|20)\d\d|this year|last year)\b"
 _COUNT, _UNIT = rf"(?P<count>\d{{1,3}}|(?:a )?few|{'|'.join(_COUNTS)})", r"(?P<unit>day|week|month|year)s?\b"
 _WEEKDAY = f"(?:{'|'.join(_WEEKDAYS)})"
-_LEAD = re.compile(rf"(?:\b(?:on|in|of|during|over|for|within|from|between|since|the|early|late|{_WEEKDAY},?)\s+)+$")
+_LEADING = f"on|in|of|during|over|for|within|from|between|since|the|early|late|{_WEEKDAY},?"
+_LEAD = re.compile(rf"(?:\b(?:{_LEADING})\s+){{1,8}}$")
 _LONGEST_LEAD = 40
 _THROUGH = re.compile(r"\s*(?:to|and|through|until|till|[-\u2013])\s*(?:the\s+)?")
 

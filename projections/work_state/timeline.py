@@ -68,14 +68,14 @@ class Timeline(Struct, array_like=True):
         end, last, role = self.end, self.marks[-1], event.message.role
         full = max((end.position - last.position) / policy.stream_events, (end.size - last.size) / policy.stream_bytes)
         between_turns = role == "user" or (role != "tool" and self.last_role != "assistant")
-        old = event.logged - last.logged > policy.stream_max_age * SECOND / _BLOCKS
+        old = event.kind != SHOWN and event.logged - last.logged > policy.stream_max_age * SECOND / _BLOCKS
         return old or full >= (1 / _BLOCKS if between_turns else _LONGEST_BLOCK)
 
     def next_mark(self, event: Event) -> Mark:
         return Mark(self.end.position, self.end.size, self.end.offset, event.logged)
 
     def add(self, event: Event, policy: Policy) -> None:
-        """Take the next event in its hot form."""
+        """Take the next event in its hot form. A record of what a context showed ages none of the turns it showed."""
         end, role, age = self.end, event.message.role, policy.stream_max_age * SECOND
         if self.starts_block(event, policy):
             self.marks.append(self.next_mark(event))
@@ -93,7 +93,7 @@ class Timeline(Struct, array_like=True):
         while len(self.marks) > 1 and (
             end.position - self.marks[0].position > policy.stream_events
             or end.size - self.marks[0].size > policy.stream_bytes
-            or event.logged - self.marks[0].logged > age * (1 - 1 / _BLOCKS)
+            or (self.logged or 0) - self.marks[0].logged > age * (1 - 1 / _BLOCKS)
         ):
             del self.marks[0]
         if event.kind == RETAINED:  # A reader cannot fold past it, since what it stands for is in the archive.

@@ -10,7 +10,7 @@ from msgspec import Struct
 from memfold.engine.events import fingerprint
 from memfold.engine.formats.content import Call, Item
 
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
+_DATA_URL = re.compile(r"\Adata:([^;,]*+)[^,]*;base64,")
 
 
 class Medium(Struct, frozen=True):
