@@ -40,7 +40,7 @@ class Imported(Struct):
     problems: list[str] = []
     notes: list[str] = []
     scopes: dict[str, str] = {}
-    """With a scope for each project, the folder of each."""
+    """With a scope for each project or user, the folder or the user of each."""
 
 
 def files_in(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
@@ -75,6 +75,7 @@ class Importer:
     """`progress` is told of each number of bytes read.
 
     `route` gives the target of a session that was started in a folder, or None to leave that session out.
+    `of_owner` gives the target of what a file says is one user's.
     """
 
     def __init__(
@@ -82,9 +83,10 @@ class Importer:
         target: Target,
         progress: Callable[[int], None] = lambda _: None,
         route: Callable[[str], Target | None] | None = None,
+        of_owner: Callable[[str], Target] | None = None,
     ) -> None:
         self._target, self._progress = target, progress
-        self._route = route or (lambda _: target)
+        self._route, self._of_owner = route or (lambda _: target), of_owner
         self.folders: set[str] = set()
         """Where the sessions were started. "" stands for those that do not say."""
         self.report = Imported()
@@ -119,6 +121,7 @@ class Importer:
                     if batch and (
                         again
                         or item.session != batch[0].session
+                        or (self._of_owner and item.owner != batch[0].owner)
                         or len(batch) >= _BATCH_EVENTS
                         or reached - offset > _BATCH_BYTES
                     ):
@@ -139,10 +142,9 @@ class Importer:
             self._write(session, [end])
         if self._undated:
             self.report.notes.append(f"{path}: it has messages with no time, so they are dated today")
-        if len(self._owners) > 1:
+        if len(self._owners) > 1 and not self._of_owner:
             self.report.notes.append(
-                f"{path}: the memories of {len(self._owners)} users now share one scope; "
-                "to keep them apart, import each user's with a --scope of its own"
+                f"{path}: the memories of {len(self._owners)} users now share one scope; --by-user gives each their own"
             )
         self.report.files += 1
 
@@ -152,9 +154,13 @@ class Importer:
     def _flush(self, batch: list[Found]) -> None:
         if not batch or (target := self._route(batch[-1].folder)) is None:
             return
-        self._target = target
         self.folders.add(batch[-1].folder)
         try:
+            if self._of_owner:
+                if not batch[0].owner:  # Any other scope might be one that every user reads.
+                    raise InvalidInput("it has no user_id, so it is left out; import it apart, with a --scope")
+                target = self._of_owner(batch[0].owner)
+            self._target = target
             session, verdicts = self._place(batch)
             new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict in TAKEN]
             receipts = self._write(session, [found.draft for found in new])

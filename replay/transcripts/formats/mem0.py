@@ -33,7 +33,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
             if not isinstance(item, dict) or not _is_memory(item):
                 raise InvalidInput('it has no text under "memory"')
             if item["memory"].strip():
-                owner = str(item.get("user_id") or "")
+                owner = "" if item.get("user_id") is None else str(item["user_id"])
                 yield Found(SCOPE_SESSION, _draft(item, place), place.line, place.count, exported=True, owner=owner)
         except InvalidInput as error:
             yield Problem(place.line, f"memory {number}: {error}")

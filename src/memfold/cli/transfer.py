@@ -42,20 +42,32 @@ class _Projects:
         return Operator(self._memory.scoped(scope))
 
 
-def import_files(memory: Memory, paths: list[Path], by_project: bool = False) -> Imported:
-    projects = _Projects(memory)
+def import_files(
+    memory: Memory, paths: list[Path], by_project: bool = False, user_prefix: str | None = None
+) -> Imported:
+    """With a `user_prefix`, even an empty one, each user's memories go into the scope of that and their id."""
+    projects, users = _Projects(memory), dict[str, str]()
+
+    def of_user(user: str) -> Operator:
+        scoped = memory.scoped(f"{user_prefix}{user}")
+        users[scoped.scope] = user
+        return Operator(scoped)
+
     files = list(files_in(paths))
     if not files:
         raise NotFound(f"there is no {', '.join(reading.SUFFIXES)} file in {', '.join(map(str, paths))}")
     with progress_bar("Importing") as update:
         update(total=sum(path.stat().st_size for path, _ in files if path.exists()))
         importer = Importer(
-            Operator(memory), lambda size: update(advance=size), cache(projects.route) if by_project else None
+            Operator(memory),
+            lambda size: update(advance=size),
+            cache(projects.route) if by_project else None,
+            None if user_prefix is None else of_user,
         )
         for path, name in files:
             importer.file(path, name)
     report = importer.report
-    report.scopes = projects.scopes
+    report.scopes = projects.scopes | users
     notes = [f"{root} is excluded, so its sessions are left out" for root in sorted(projects.excluded)]
     if by_project and "" in importer.folders:
         notes.append(f"Logs that name no folder went into the scope {memory.scope!r}")
@@ -79,15 +91,23 @@ def _wait_for_views(memory: Memory) -> None:
 @click.command("import")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--by-project", is_flag=True, help="Put each session in the scope of the project that it ran in.")
+@click.option("--by-user", is_flag=True, help="Put each of mem0's memories in the scope that its user_id names.")
+@click.option("--prefix", default="", help="With --by-user, what each scope's name starts with, such as user:")
 @with_memory
 @json_option
-def import_(memory: Memory, paths: tuple[Path, ...], by_project: bool, as_json: bool) -> None:
+def import_(
+    memory: Memory, paths: tuple[Path, ...], by_project: bool, by_user: bool, prefix: str, as_json: bool
+) -> None:
     """Import logs from files and folders. A second run adds only what is new.
 
     It reads chat and Responses items; the transcripts of Claude Code, Codex, Gemini CLI, Qwen Code, Cursor, Copilot
     CLI, pi, OpenClaw and SWE-agent; ChatGPT's export, ShareGPT, mem0's memories, and memfold's own export.
     """
-    report = import_files(memory, list(paths), by_project)
+    if by_user and by_project:
+        raise click.UsageError("give either --by-user or --by-project")
+    if prefix and not by_user:
+        raise click.UsageError("--prefix goes with --by-user")
+    report = import_files(memory, list(paths), by_project, prefix if by_user else None)
     if Operator(memory).embedded:
         for scope in (memory.scope, *report.scopes):
             _wait_for_views(memory.scoped(scope))

@@ -58,3 +58,8 @@ class Operator:
 def token_counter(memory: Memory | AsyncMemory) -> Counter:
     """The one that its contexts are counted with."""
     return memory._store.count
+
+
+async def judge(memory: AsyncMemory, session: str, drafts: list[Draft]) -> list[str]:
+    """`Operator.judge`, awaited."""
+    return await memory._connection.run(SessionOperations(memory._operations, session).judge(drafts))
