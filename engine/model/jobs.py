@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 import structlog
 
-from memfold.engine import codec, faults
+from memfold.engine import codec, faults, traces
 from memfold.engine.events import Scope, fingerprint
 from memfold.engine.fold.projection import Job
 from memfold.engine.fold.shard import Shard
@@ -133,6 +133,17 @@ class Calls:
                     raise Paused("stopping") from None
                 attempt += 1
 
+    def _complete(self, request: Request) -> tuple[str, tuple[int, int]]:
+        with traces.model_call("chat", self._settings.model or request.model) as add:
+            try:
+                text, usage = self._model.complete(request)
+            except ModelError as error:
+                if error.usage:  # An answer that cannot be used is billed too.
+                    add(partial(traces.usage, *error.usage))
+                raise
+            add(partial(traces.usage, *usage))
+            return text, usage
+
     def _call(self, tenant: str, request: Request) -> str:
         now, run = self._clock(), self._redis.run
         reserved = self._model.most_tokens(request)
@@ -144,7 +155,7 @@ class Calls:
             raise Paused("over budget")
         started, usage, failed = time.monotonic(), (0, 0), True
         try:
-            text, usage = self._model.complete(request)
+            text, usage = self._complete(request)
             self._failures, self._given_up, failed = 0, 0, False
             self._pauses.pop(_PROVIDER, None)
             return text

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from memfold.client.operations import ScopeOperations, SessionOperations
+from memfold.client.spans import traced
 from memfold.client.store import Store
 from memfold.engine.errors import MemfoldError
 from memfold.engine.events import check_name
@@ -41,6 +42,7 @@ class _Session:
     def __init__(self, memory: "_Memory", id: str) -> None:
         self.id = check_name("a session", id)
         self._operations, self._run = SessionOperations(memory._operations, id), memory._run
+        self._store = memory._store
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id!r}>"
@@ -49,10 +51,10 @@ class _Session:
 class Session(_Session):
     """One run of an agent. Get one from `Memory.session`."""
 
-    append = _blocking(SessionOperations.append)
-    extend = _blocking(SessionOperations.extend)
+    append = traced(_blocking(SessionOperations.append))
+    extend = traced(_blocking(SessionOperations.extend))
     record = _blocking(SessionOperations.record)
-    context = _blocking(SessionOperations.context)
+    context = traced(_blocking(SessionOperations.context))
     events = _blocking(SessionOperations.events)
     event = _blocking(SessionOperations.event)
     summary = _blocking(SessionOperations.summary)
@@ -65,10 +67,10 @@ class Session(_Session):
 class AsyncSession(_Session):
     """A `Session` whose methods are awaited."""
 
-    append = _awaitable(SessionOperations.append)
-    extend = _awaitable(SessionOperations.extend)
+    append = traced(_awaitable(SessionOperations.append))
+    extend = traced(_awaitable(SessionOperations.extend))
     record = _awaitable(SessionOperations.record)
-    context = _awaitable(SessionOperations.context)
+    context = traced(_awaitable(SessionOperations.context))
     events = _awaitable(SessionOperations.events)
     event = _awaitable(SessionOperations.event)
     summary = _awaitable(SessionOperations.summary)
@@ -140,7 +142,7 @@ class Memory(_Memory):
     withdraw = _blocking(ScopeOperations.withdraw)
     briefing = _blocking(ScopeOperations.briefing)
     facts = _blocking(ScopeOperations.facts)
-    recall = _blocking(ScopeOperations.recall)
+    recall = traced(_blocking(ScopeOperations.recall))
     summary = _blocking(ScopeOperations.summary)
     event = _blocking(ScopeOperations.event)
     scan = _blocking(ScopeOperations.scan)
@@ -185,7 +187,7 @@ class AsyncMemory(_Memory):
     withdraw = _awaitable(ScopeOperations.withdraw)
     briefing = _awaitable(ScopeOperations.briefing)
     facts = _awaitable(ScopeOperations.facts)
-    recall = _awaitable(ScopeOperations.recall)
+    recall = traced(_awaitable(ScopeOperations.recall))
     summary = _awaitable(ScopeOperations.summary)
     event = _awaitable(ScopeOperations.event)
     scan = _awaitable(ScopeOperations.scan)

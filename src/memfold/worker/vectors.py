@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 from platformdirs import user_cache_path
 
+from memfold.engine import traces
 from memfold.engine.archive.interface import Item, StoredScope
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import fingerprint
@@ -169,7 +170,9 @@ class Vectors:
             return self._halves(worker, tenant, texts, embed)
         texts = [text[:_LONGEST] for text in texts]
         try:
-            matrix = numpy.nan_to_num(numpy.array(embed(texts), dtype="float32"))
+            with traces.model_call("embeddings", self.model) as add:
+                add(lambda: traces.usage(sum(map(estimate, texts)), 0))
+                matrix = numpy.nan_to_num(numpy.array(embed(texts), dtype="float32"))
         except ModelError as error:
             worker.redis.run(spending.count(tenant, now, embeddings=-len(texts), embedding_failures=1))
             if embed is self._embed and not isinstance(error, Paused) and self._works():
