@@ -28,6 +28,7 @@ RETRACT = "memfold.retract"
 RETRACTED = "memfold.retracted"
 ERASED = "memfold.erased"
 RETAINED = "memfold.retained"
+ORIGINAL = "memfold.original"
 
 WORKERS_OWN = "memfold-"
 """How the id of an event starts that the worker has logged."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from memfold.engine import codec
+from memfold.engine import codec, originals
 from memfold.engine.archive.intake import tombstone
 from memfold.engine.archive.interface import Archive, Mark, Removal, StoredScope
-from memfold.engine.events import ERASED, RETAINED, RETRACTED, SCOPE_SESSION, Record
+from memfold.engine.events import ERASED, ORIGINAL, RETAINED, RETRACTED, SCOPE_SESSION, Record, fingerprint
 
 _NOTHING = codec.pack(None)
 
@@ -29,6 +29,23 @@ def erase_events(archive: Archive, stored: StoredScope, session: str, marks: Col
         records = (archive.at(stored.id, session, position) for position in positions)
         archive.replace(stored.id, session, {r.position: _placeholder() for r in records if r and r.kind != RETAINED})
         archive.add_removal(Removal(stored.id, stored.scope, "erased", session, positions[0], positions))
+
+
+def erase_originals(archive: Archive, stored: StoredScope, session: str, events: Iterable[str]) -> None:
+    """Those that may repeat the events: in their session, and in each session that began as a copy of it."""
+    erased, sessions = set(events), [session] if session != SCOPE_SESSION else []
+    for name in sessions:
+        going = []
+        for record in archive.read(stored.id, name):
+            if record.kind == ORIGINAL:
+                original = originals.read(record.open().data)
+                if original.copied_to and original.copied_to not in sessions:
+                    sessions.append(original.copied_to)
+                if original.of is None or erased.intersection(original.of):
+                    going.append(fingerprint(record.id))
+                    erased.update(original.of or ())
+        if going and (marks := archive.marks(stored.id, name, going)):
+            erase_events(archive, stored, name, marks)
 
 
 def erase_session(archive: Archive, stored: StoredScope, session: str) -> None:

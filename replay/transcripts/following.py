@@ -19,6 +19,8 @@ class News(Struct):
     problems: list[Problem] = []
     rewound: list[Found] = []
     """What earlier calls found, and the user has now taken back."""
+    undone: list[str] = []
+    """From `read_entries`: the ids of the earlier calls' prompts that were taken back, with all that followed."""
     more: bool = False
     """Whether `most_bytes` left some unread."""
 
@@ -48,7 +50,8 @@ def read_new(path: Path, place: Place | None = None, most_bytes: int | None = No
 def read_entries(entries: Iterable[Any], place: Place) -> News:
     """The same for rows that are parsed already, such as a Claude Agent SDK's entries. `rewound` stays empty."""
     news = News(deepcopy(place))
-    _gather(entries, news)
+    taken_back = _gather(entries, news)
+    news.undone = [turn.id for turn in place.turns if (place.session, turn.count) in taken_back]
     return news
 
 

@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from memfold.engine import metadata, times
+from memfold.engine import metadata, originals, times
 from memfold.engine.errors import InvalidInput
-from memfold.engine.events import END, INTERNAL, MESSAGE, TIMEZONE, Event
+from memfold.engine.events import END, INTERNAL, MESSAGE, ORIGINAL, TIMEZONE, Event
 from memfold.engine.redis.log import Draft
 from memfold.projections.facts.statements import FORGET_FACT, REMEMBER, WITHDRAW
 from memfold.projections.results import FACT_KINDS
 from memfold.replay.transcripts.found import Found, Place, Row
 
 EXPORT_FORMAT = 1
-EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT)
+EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT, ORIGINAL)
 """The engine's events that a user caused. The others are made anew by whichever worker reads the export."""
 
 
@@ -52,6 +52,8 @@ def _sound_correction(data: dict[str, Any]) -> bool:
 def _sound(kind: str, data: Any, session: str) -> bool:
     if kind == TIMEZONE:
         times.zone(data)
+    if kind == ORIGINAL:
+        return bool(session) and originals.is_sound(data)
     if kind == REMEMBER:
         shape = {"text": str, "kind": str, "key": str | None, "importance": int | float}
         typed = isinstance(data, dict) and all(isinstance(data.get(key, ...), t) for key, t in shape.items())

@@ -1,7 +1,7 @@
 """Each public operation, described once and without I/O. `memory` runs them, blocking or not."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime
 from os import urandom
@@ -473,13 +473,19 @@ class SessionOperations:
 
     def events(self, last: int | None = None, *, start: int = 0, limit: int | None = None) -> Op[list[Event]]:
         """The session's events in order, as they were given: all, the `last` few, or `limit` from position `start`."""
+        return self.read(lambda kind: not kind.startswith(INTERNAL), last, start, limit)
+
+    def read(
+        self, wanted: Callable[[str], bool], last: int | None = None, start: int = 0, limit: int | None = None
+    ) -> Op[list[Event]]:
+        """The events of the `wanted` kinds, which may be the engine's own. `last` counts only users' events."""
         found: list[Event] = []
         last, start = None if last is None else _whole("last", last, 0), _whole("start", start, 0)
         limit = NEVER if limit is None else _whole("limit", limit, 0)
         while len(found) < limit:
             arguments = {"session": self.id, "start": start, "last": last, "limit": limit - len(found)}
             page, length = yield from self.of.ask("events", arguments, tuple[list[Record], int])
-            found += [record.open() for record in page if not record.kind.startswith(INTERNAL)]
+            found += [record.open() for record in page if wanted(record.kind)]
             if not page or (start := page[-1].position + 1) >= length:
                 break
             last = None

@@ -8,6 +8,7 @@ from memfold.client import doctor
 from memfold.client.memory import AsyncMemory, Memory
 from memfold.client.operations import SessionOperations
 from memfold.client.store import LONG
+from memfold.engine.events import Event
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.tokens import Counter
 
@@ -38,9 +39,9 @@ class Operator:
     def examine(self) -> Iterator[doctor.Finding]:
         return doctor.examine(self._store, self._connection)
 
-    def ask(self, question: str, kind: Any, **arguments: Any) -> Any:
+    def ask(self, question: str, kind: Any, *, patient: bool = True, **arguments: Any) -> Any:
         """Ask the worker about the memory's scope. The answer is of type `kind`."""
-        return self._connection.run(self._scope.ask(question, arguments, kind, LONG))
+        return self._connection.run(self._scope.ask(question, arguments, kind, LONG if patient else None))
 
     def ask_shards(self, question: str, kind: Any, among: list[int] | None = None, **arguments: Any) -> dict[int, Any]:
         """The answer of each shard's worker, by the shard's number."""
@@ -49,6 +50,10 @@ class Operator:
     def judge(self, session: str, drafts: list[Draft]) -> list[str]:
         """Whether the archive would take each draft."""
         return self._connection.run(SessionOperations(self._scope, session).judge(drafts))
+
+    def read(self, session: str, last: int | None = None) -> list[Event]:
+        """A session's events of every kind: all, or those from its `last` few messages and records on."""
+        return self._connection.run(SessionOperations(self._scope, session).read(lambda _: True, last))
 
     def write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
         """Log events of any kind, the engine's own too."""

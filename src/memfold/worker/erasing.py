@@ -144,6 +144,7 @@ def _erase(request: Request, fold: Fold, target: _Target) -> None:
             erasure.erase_session(archive, stored, session)
         elif marks:
             erasure.erase_events(archive, stored, session, marks)
+            erasure.erase_originals(archive, stored, session, target.events or ())
         _forget_statements(request, stored, target)
         shard.log(stored.scope, TICK, None, fold.now)  # Timers that the fold sets again fire at once.
 

@@ -8,7 +8,7 @@ import msgspec
 from memfold.engine import batches, codec, needle, secrets, times
 from memfold.engine.archive import intake
 from memfold.engine.errors import InvalidInput, MemfoldError, NotFound
-from memfold.engine.events import INTERNAL, RETRACTED, SCOPE_SESSION, Record, Source
+from memfold.engine.events import INTERNAL, ORIGINAL, RETRACTED, SCOPE_SESSION, Record, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.parking import PARKED
 from memfold.engine.settings import MIB
@@ -90,7 +90,7 @@ def scan(request: Request, needles: list[Any], after: int) -> tuple[list[Match],
     for record in page:
         event, wrapped = record.open(), record.kind in (RETRACTED, PARKED)
         kind, data = (event.data["kind"], event.data["data"]) if wrapped else (event.kind, event.data)
-        users_own = kind in (REMEMBER, WITHDRAW) or not kind.startswith(INTERNAL)
+        users_own = kind in (REMEMBER, WITHDRAW, ORIGINAL) or not kind.startswith(INTERNAL)
         if users_own and needle.holds([event.id, data, event.meta], wanted):
             found.append(Match(event.session, event.id, event.at, kind.removeprefix(INTERNAL), wrapped))
     return found, reached

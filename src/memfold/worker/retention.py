@@ -9,7 +9,7 @@ from memfold.engine import codec, times
 from memfold.engine.archive import erasure
 from memfold.engine.archive.interface import Item, StoredSession
 from memfold.engine.errors import Unavailable
-from memfold.engine.events import INTERNAL, RETRACTED, SCOPE_SESSION, TICK, Source
+from memfold.engine.events import INTERNAL, ORIGINAL, RETRACTED, SCOPE_SESSION, TICK, Source
 from memfold.engine.fold import precedence, snapshot
 from memfold.engine.fold.projection import Fold, Stretch, kept_key
 from memfold.engine.fold.shard import Shard
@@ -95,7 +95,7 @@ def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Dro
         precedence.give_way()
         if record.seq > fold.folded:
             break
-        raw = record.kind in (RETRACTED, PARKED) or not record.kind.startswith(INTERNAL)
+        raw = record.kind in (RETRACTED, PARKED, ORIGINAL) or not record.kind.startswith(INTERNAL)
         if raw and record.logged <= cutoff and record.position not in staying:
             plan.positions.append(record.position)
             plan.seq = record.seq
