@@ -43,8 +43,9 @@ def main(model: str, name: str, request: str) -> None:
         session.append(SYSTEM, id="system")  # With an id, a second run adds nothing.
         session.append({"role": "user", "content": request})
         for _ in range(MOST_STEPS):
+            messages = session.context(BUDGET, recall=True).messages
             completion = client.chat.completions.create(
-                model=model, messages=session.context(BUDGET).messages, tools=[READ_FILE, *tools.definitions]
+                model=model, messages=messages, tools=[READ_FILE, *tools.definitions]
             )
             session.append(reply := completion.choices[0].message)
             if not reply.tool_calls:

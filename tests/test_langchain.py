@@ -127,6 +127,31 @@ def test_going_back_to_a_checkpoint_takes_the_other_branch_out_of_the_context(me
     assert_logged_once(memory, ask(agent, "on"))
 
 
+def test_a_rewind_of_20_steps_is_one_operation(memory):
+    model, prompts = script("one", *[calls("track", {"number": n}) for n in range(1, 20)], "two", "three")
+    agent = create_agent(model, [track], middleware=[MemfoldMiddleware(memory)], checkpointer=InMemorySaver())
+    ask(agent, "first")
+    fork = agent.get_state(THREAD).config
+    ask(agent, "left")
+    before = memory.worker.shard.archive.last_removal()
+    assert_logged_once(memory, ask(agent, "right", fork))
+    assert memory.worker.shard.archive.last_removal() == before + 1
+    assert words(prompts[-1]) == ["first", "one", "right"]
+
+
+@pytest.mark.parametrize("name", [None, "", " ", 7])
+def test_a_run_whose_scope_has_no_name_fails(memory, name):
+    model, prompts = script("Hello.")
+    with pytest.raises(InvalidInput, match="scope function"):
+        ask(create_agent(model, middleware=[MemfoldMiddleware(memory, scope=lambda _: name)]), "Hi")
+    assert not prompts and not memory.scopes()
+
+
+def test_a_scope_can_be_a_name(memory):
+    ask(create_agent(script("Hello.")[0], middleware=[MemfoldMiddleware(memory, scope="ada")]), "Hi")
+    assert memory.scopes() == ["ada"]
+
+
 def test_with_no_checkpointer_memfold_is_the_history(memory):
     model, prompts = script("one", "two", "three")
     agent = create_agent(model, middleware=[MemfoldMiddleware(memory, session="t")])

@@ -11,6 +11,7 @@ from agents import (
     RunConfig,
     Runner,
     SQLiteSession,
+    UserError,
     function_tool,
     output_guardrail,
 )
@@ -20,7 +21,7 @@ from support import assistant, text_of, user
 from support.prompts import assert_sendable, report
 
 from memfold import AsyncMemory, BudgetTooSmall, InvalidInput
-from memfold.integrations.openai_agents import MemfoldSession
+from memfold.integrations.openai_agents import MemfoldSession, memory_tools
 
 INSTRUCTIONS = "You track parcels for a depot. " * 10
 NUMBERS = count()
@@ -107,6 +108,19 @@ def test_what_is_popped_or_cleared_leaves_the_context_and_the_views(in_session, 
         assert not memory.session("s").context().messages and not memory.recall("Lisbon")
 
     in_session(scenario)
+
+
+def test_a_rewind_of_20_steps_is_one_operation_and_keeps_records(in_session, memory):
+    async def scenario(session):
+        await session.add_items([user(f"step {number}") for number in range(11)])
+        memory.session("s").record("artifact", {"path": "label.pdf"}, meta={"ticket": 1})
+        await session.add_items([assistant(f"step {number}") for number in range(10)])
+        await session.rewind(20)
+
+    in_session(scenario)
+    kept, record = memory.session("s").events()
+    assert (kept.data, record.data, record.meta) == (user("step 0"), {"path": "label.pdf"}, {"ticket": 1})
+    assert memory.worker.shard.archive.last_removal() == 1
 
 
 def test_the_sessions_settings_limit_what_is_read(in_session):
@@ -226,6 +240,9 @@ def test_wrong_use_is_named(in_session, memory):
             session.input_filter(0)
         with pytest.raises(InvalidInput, match="pass it to the runner"):
             await Runner.run(agent, "hi", run_config=bounded(session)["run_config"])
+        recalling = Agent("a", model=ScriptedModel([calls("recall", query="hi")]), tools=memory_tools())
+        with pytest.raises(UserError, match="needs RunConfig"):
+            await Runner.run(recalling, "hi")
         with pytest.raises(BudgetTooSmall, match="system prompt"):
             await Runner.run(agent, "hi", **bounded(session, 20))
 

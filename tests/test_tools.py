@@ -117,7 +117,9 @@ def test_the_example_loop_opens_a_shortened_file_and_remembers(memory, url, mode
 
 def test_the_real_mcp_client_uses_the_tools_over_stdio(memory, url):
     memory.scoped("shop").session("s").append(user("Move the quince orders to the new depot"), "e", "2026-01-05")
-    words = ["-m", "memfold", "mcp", "--store", url, "--scope", "shop"]
+    words = ["-m", "memfold", "mcp", "--store", url, "--scope", "shop", "--also", "company"]
+    memory.scoped("company").remember("Refunds need a receipt")
+    memory.scoped("rival").remember("Refunds are never paid")
 
     async def scenario():
         async with Client(StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))) as client:
@@ -138,6 +140,9 @@ def test_the_real_mcp_client_uses_the_tools_over_stdio(memory, url):
             assert "2026-01-05" in await told("summary", level="week", name="2026-W02")
             assert "quince orders" in await told("summary", level="day", name="2026-01-05")
             assert "quince orders" in await told("summary", level="session", name="s")
+            refunds = await told("recall", query="refunds")
+            assert "Refunds need a receipt (scope company)" in refunds and "never paid" not in refunds
+            assert (await client.call_tool("recall", {"query": "refunds", "also": ["rival"]})).is_error
             assert (await client.call_tool("recall", {})).is_error
 
     asyncio.run(scenario())

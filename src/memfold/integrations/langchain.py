@@ -7,14 +7,14 @@ from functools import lru_cache
 from threading import Lock
 from typing import Any
 
-from memfold import InvalidInput, Memory, NotFound, Session, Unavailable
+from memfold import InvalidInput, Memory, NotFound, Unavailable
 from memfold.client.operations import scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.instructions import in_place
 from memfold.engine.formats.messages import Item
 from memfold.extras import require
-from memfold.integrations import budgets
-from memfold.integrations.tools import MemoryTools
+from memfold.integrations import budgets, scopes
+from memfold.integrations.tools import MemoryTools, definitions
 
 require("langchain", "langchain", "langgraph")
 
@@ -23,6 +23,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages, convert_to
 from langchain_core.tools import BaseTool, StructuredTool  # noqa: E402
 from langgraph.config import get_config  # noqa: E402
 from langgraph.prebuilt.tool_node import ToolCallRequest  # noqa: E402
+from langgraph.runtime import get_runtime  # noqa: E402
 
 __all__ = ["MemfoldMiddleware"]
 
@@ -34,8 +35,8 @@ _TRUSTED_GAP = 100
 class _Mirror:
     """Keeps a session in step with a thread's messages. A message's id is its event's id, so each is logged once."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, memory: Memory, session: str) -> None:
+        self.memory, self.session = memory, memory.session(session)
         self._newest: str | None = None
         self._lock = Lock()  # Parallel tool calls come here at once.
 
@@ -71,8 +72,7 @@ class _Mirror:
                 continue
             later = self.session.events(start=event.position + 1)
             if any(each.kind == MESSAGE for each in later):  # The thread has gone back to an earlier checkpoint.
-                for _ in later:
-                    self.session.pop()
+                self.session.rewind(len(later))
             return index + 1, spent
         return 0, spent
 
@@ -96,8 +96,10 @@ def _restored(items: list[Item], originals: Sequence[BaseMessage]) -> list[Any]:
 class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
     """Logs every step, and gives the model the system prompt and a context in `budget` tokens.
 
-    The session is the run's `thread_id`, unless `session` names one. With `tools`, the agent also gets recall,
-    remember, revise, withdraw, briefing, open_event and summary. `also` names other scopes to read from.
+    The session is the run's `thread_id`, unless `session` names one. `scope` is a name, or a function of the run's
+    `Runtime` that gives one: sessions of one scope share what they learn, so give each end user their own.
+    `also` names other scopes to read from. With `recall`, each user's turn comes with what memory finds for it.
+    With `tools`, the agent also gets recall, remember, revise, withdraw, briefing, open_event and summary.
 
     One `Memory` serves both `invoke` and `ainvoke`.
     """
@@ -109,18 +111,21 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
         *,
         session: str | None = None,
         tools: bool = False,
+        scope: scopes.Choice = None,
         also: Iterable[str] = (),
+        recall: bool = True,
     ) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldMiddleware takes a Memory, for ainvoke too, not {type(memory).__name__}")
         self._memory, self._budget, self._session = memory, budgets.checked(budget), session
-        self._also = scope_names(also)
-        self._mirrors = lru_cache(_THREADS)(lambda id: _Mirror(memory.session(id)))
-        self.tools = [self._tool(**each["function"]) for each in MemoryTools(memory).definitions] if tools else []
+        self._scope, self._also, self._recall = scopes.checked(scope), scope_names(also), recall
+        self._mirrors = lru_cache(_THREADS)(lambda scope, id: _Mirror(memory.scoped(scope), id))
+        self.tools = [self._tool(**each["function"]) for each in definitions()] if tools else []
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
         def run(**arguments: Any) -> str:
-            return MemoryTools(self._memory, self._mirror().session.id, also=self._also).call(name, arguments)
+            mirror = self._mirror()
+            return MemoryTools(mirror.memory, mirror.session.id, also=self._also).call(name, arguments)
 
         return StructuredTool(name=name, description=description, args_schema=parameters, func=run)
 
@@ -130,7 +135,7 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
             raise InvalidInput(
                 'name the session: give the run {"configurable": {"thread_id": ...}}, or the middleware session='
             )
-        return self._mirrors(str(id))
+        return self._mirrors(scopes.of_request(self._memory, self._scope, get_runtime()).scope, str(id))
 
     def _log(self, state: Any) -> None:
         self._mirror().follow(state["messages"])
@@ -138,8 +143,8 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
     def _bounded(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         system = request.system_message.content if request.system_message else None
         room = budgets.left_after(system, self._budget, self._memory)
-        self._log(request.state)
-        context = self._mirror().session.context(room, also=self._also)
+        (mirror := self._mirror()).follow(request.state["messages"])
+        context = mirror.session.context(room, also=self._also, recall=self._recall)
         return request.override(messages=_restored(budgets.messages_of(context), request.messages))
 
     # A reply is logged when its tools start or the run ends, and so after any middleware has edited or redacted it.

@@ -1,38 +1,56 @@
 """A session for the OpenAI Agents SDK, and the input filter that holds its prompt under a budget."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from memfold import AsyncMemory, Event, InvalidInput
+from memfold import AsyncMemory, Event, InvalidInput, Unavailable
+from memfold.client.operations import logger, scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.instructions import in_place, unmarked
 from memfold.extras import require
 from memfold.integrations import budgets
-from memfold.integrations.tools import MemoryTools
+from memfold.integrations.tools import MemoryTools, definitions
 
 require("openai-agents", "agents")
 
 from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem  # noqa: E402
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit  # noqa: E402
 from agents.run_config import CallModelData, ModelInputData  # noqa: E402
+from agents.tool_context import ToolContext  # noqa: E402
 
-__all__ = ["MemfoldSession"]
+__all__ = ["MemfoldSession", "memory_tools"]
 
 _ANCHORS = 20
 
 
 class MemfoldSession:
-    """Use it wherever the SDK takes a `SQLiteSession` or a `RedisSession`. The caller closes `memory`."""
+    """Use it wherever the SDK takes a `SQLiteSession` or a `RedisSession`. The caller closes `memory`.
+
+    Sessions of one scope share what they learn, so give each end user their own: `memory.scoped(...)`.
+    `also` names other scopes to read from. With `recall`, the filter adds what memory finds for each user's turn.
+    """
 
     def __init__(
-        self, session_id: str, memory: AsyncMemory, session_settings: SessionSettings | dict[str, Any] | None = None
+        self,
+        session_id: str,
+        memory: AsyncMemory,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
+        *,
+        also: Iterable[str] = (),
+        recall: bool = True,
     ) -> None:
         if not isinstance(memory, AsyncMemory):
             raise InvalidInput(f"MemfoldSession takes an AsyncMemory, not {type(memory).__name__}")
         self.session_id = session_id
         self.session_settings: SessionSettings | None = coerce_session_settings(session_settings or {})
         self._memory, self._session = memory, memory.session(session_id)
+        self._also, self._recall = scope_names(also), recall
+        self._tools = MemoryTools(memory, session_id, also=self._also)
+        self._filtered = False
+        """A filter replaces the history that the runner reads, so a run can do without that."""
         self._read: list[Any] | None = None
         """The end of the history that the runner has read, until it next writes."""
         self._ahead: list[Any] = []
@@ -40,22 +58,33 @@ class MemfoldSession:
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The items exactly as they were added: all of them, or the last `limit`."""
-        limit = resolve_session_limit(limit, self.session_settings)
-        last = limit = None if limit is None else max(limit, 0)
+        try:
+            events = await self._newest(resolve_session_limit(limit, self.session_settings))
+        except Unavailable as error:
+            if not self._filtered:
+                raise
+            logger.warning("session %r gives the runner no history; its filter reads Redis: %s", self.session_id, error)
+            events = []
+        items: list[Any] = [unmarked(event.data) for event in events if event.kind == MESSAGE]
+        self._read = items[-_ANCHORS:]
+        return items
+
+    async def _newest(self, limit: int | None) -> list[Event]:
+        """The last `limit` items, with the goals, artifacts and the like that were recorded among them."""
+        if limit is None:
+            return await self._session.events()
+        last = limit = max(limit, 0)
         while True:
             events = await self._session.events(last)
-            items: list[Any] = [unmarked(event.data) for event in events if event.kind == MESSAGE]
-            if last is None or limit is None or len(items) == limit or len(events) < last:
-                self._read = items[-_ANCHORS:]
-                return items
-            last += limit - len(items)  # Some were recorded goals, artifacts and the like.
+            if not (missing := limit - sum(event.kind == MESSAGE for event in events)) or len(events) < last:
+                return events
+            last += missing
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         ahead, self._read, self._ahead = self._ahead, None, []
         if items[: len(ahead)] != ahead:  # The log is to hold what the runner saves, and nothing else.
-            while ahead:
-                ahead.pop()
-                await self.pop_item()
+            await self.rewind(len(ahead))
+            ahead = []
         await self._session.extend(_marked(items[len(ahead) :]))
 
     async def pop_item(self) -> TResponseInputItem | None:
@@ -64,10 +93,20 @@ class MemfoldSession:
         records: list[Event] = []
         while (event := await self._session.pop()) and event.kind != MESSAGE:
             records.append(event)
-        for record in reversed(records):
-            await self._session.record(record.kind, record.data, at=record.at)
+        await self._record_again(reversed(records))
         item: Any = unmarked(event.data) if event else None
         return item  # type: ignore[no-any-return]
+
+    async def rewind(self, count: int) -> None:
+        """Take back the last `count` items in one operation, where `pop_item` would take one each."""
+        self._read, self._ahead = None, []
+        events = await self._newest(count)
+        await self._session.rewind(len(events))
+        await self._record_again(event for event in events if event.kind != MESSAGE)
+
+    async def _record_again(self, records: Iterable[Event]) -> None:
+        for record in records:
+            await self._session.record(record.kind, record.data, at=record.at, meta=record.meta)
 
     async def clear_session(self) -> None:
         """The items leave the context and the views. The archive keeps them; `memory.forget` erases."""
@@ -76,33 +115,56 @@ class MemfoldSession:
 
     def input_filter(self, budget: int = 4000) -> Callable[[CallModelData[Any]], Awaitable[ModelInputData]]:
         """For `RunConfig.call_model_input_filter`: the instructions and this session's context, in `budget` tokens."""
-        budgets.checked(budget)
+        self._filtered = True
+        return _Filter(partial(self._bounded, budgets.checked(budget)), self._tools)
 
-        async def bounded(call: CallModelData[Any]) -> ModelInputData:
-            given = call.model_data
-            room = budgets.left_after(given.instructions, budget, self._memory)
-            # A streamed run saves its new input only after its first prompt is made, which must already show it.
-            if self._read is not None and (unsaved := _after(self._read, given.input)):
-                await self._session.extend(_marked(unsaved))
-                self._read, self._ahead = None, unsaved
-            messages: list[Any] = budgets.messages_of(await self._session.context(room))
-            if given.input and not messages:
-                raise InvalidInput("the filter's session is empty; pass it to the runner too, as session=")
-            return ModelInputData(input=messages, instructions=given.instructions)
-
-        return bounded
+    async def _bounded(self, budget: int, given: ModelInputData) -> ModelInputData:
+        room = budgets.left_after(given.instructions, budget, self._memory)
+        # A streamed run saves its new input only after its first prompt is made, which must already show it.
+        if self._read is not None and (unsaved := _after(self._read, given.input)):
+            await self._session.extend(_marked(unsaved))
+            self._read, self._ahead = None, unsaved
+        context = await self._session.context(room, also=self._also, recall=self._recall)
+        if given.input and not context.parts["recent"] and not context.parts["system"]:
+            raise InvalidInput("the filter's session is empty; pass it to the runner too, as session=")
+        messages: list[Any] = budgets.messages_of(context)
+        return ModelInputData(input=messages, instructions=given.instructions)
 
     def tools(self) -> list[Tool]:
-        """For `Agent.tools`: recall, remember, revise, withdraw, briefing, open_event and summary."""
-        tools = MemoryTools(self._memory, self.session_id)
+        """The memory tools, bound to this session. An agent that serves several people needs `memory_tools()`."""
+        return _wrapped(lambda _: self._tools)
 
-        def wrapped(name: str, description: str, parameters: dict[str, Any]) -> Tool:
-            async def invoke(_: object, arguments: str) -> str:
-                return await tools.acall(name, arguments)
 
-            return FunctionTool(name, description, parameters, invoke, strict_json_schema=False)
+@dataclass(frozen=True)
+class _Filter:
+    """It is all that a tool can see of its run's session."""
 
-        return [wrapped(**definition["function"]) for definition in tools.definitions]
+    bounded: Callable[[ModelInputData], Awaitable[ModelInputData]]
+    tools: MemoryTools
+
+    async def __call__(self, call: CallModelData[Any]) -> ModelInputData:
+        return await self.bounded(call.model_data)
+
+
+def memory_tools() -> list[Tool]:
+    """For `Agent.tools`. In each run they use the session, and so the scope, of that run's input filter."""
+    return _wrapped(_tools_of)
+
+
+def _tools_of(run: ToolContext[Any]) -> MemoryTools:
+    if not isinstance(found := run.run_config and run.run_config.call_model_input_filter, _Filter):
+        raise InvalidInput("memory_tools() needs RunConfig(call_model_input_filter=session.input_filter()) in each run")
+    return found.tools
+
+
+def _wrapped(tools_of: Callable[[ToolContext[Any]], MemoryTools]) -> list[Tool]:
+    def wrapped(name: str, description: str, parameters: dict[str, Any]) -> Tool:
+        async def invoke(run: ToolContext[Any], arguments: str) -> str:
+            return await tools_of(run).acall(name, arguments)
+
+        return FunctionTool(name, description, parameters, invoke, strict_json_schema=False)
+
+    return [wrapped(**definition["function"]) for definition in definitions()]
 
 
 def _marked(items: list[Any]) -> list[Any]:

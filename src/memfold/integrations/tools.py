@@ -211,6 +211,10 @@ def _definition(name: str, tool: type[_Tool]) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
+def definitions() -> list[dict[str, Any]]:
+    return [_definition(name, tool) for name, tool in _TOOLS.items()]
+
+
 def _parse(name: str, arguments: str | dict[str, Any] | None) -> _Tool:
     if name not in _TOOLS:
         raise InvalidInput(f"there is no tool {name!r:.60}; there are {', '.join(_TOOLS)}")
@@ -240,7 +244,7 @@ class MemoryTools:
     @property
     def definitions(self) -> list[dict[str, Any]]:
         """For the `tools` of OpenAI's Chat Completions."""
-        return [_definition(name, tool) for name, tool in _TOOLS.items()]
+        return definitions()
 
     def call(self, name: str, arguments: str | dict[str, Any] | None = None) -> str:
         """Run a call as the model made it. A failure comes back as text that starts with "Error: ", for the model."""
