@@ -115,8 +115,10 @@ class _Conversation:
         for message in reversed(messages):
             found = steps.of(message)
             if fresh := [step for step in found if step.id not in self._whole and step.id not in self._erased]:
-                parts: list[Any] = [part for step in fresh for part in step.message.parts]
-                yield message if len(fresh) == len(found) else replace(message, parts=parts), fresh
+                if len(fresh) < len(found) and isinstance(message, ModelRequest):
+                    parts: list[Any] = [part for step in fresh for part in step.message.parts]
+                    message = replace(message, parts=parts)
+                yield message, fresh
             if any(step.id in self._whole for step in found):
                 return
 

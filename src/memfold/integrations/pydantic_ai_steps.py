@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic_ai import messages as ai
@@ -24,6 +25,10 @@ class Step:
     id: str
     item: Item
     message: ai.ModelMessage
+
+    @cached_property
+    def gist(self) -> str:
+        return _gist(self.item)
 
 
 def system_prompt(messages: list[ai.ModelMessage]) -> list[ai.SystemPromptPart]:
@@ -99,7 +104,7 @@ def restored(items: list[Item], steps: Iterable[Step]) -> list[ai.ModelMessage]:
     """A step that the context shows unchanged is sent as it was, with what only its provider understands."""
     unchanged, replies = defaultdict(list), {}
     for step in steps:
-        unchanged[_gist(step.item)].append(step.message)
+        unchanged[step.gist].append(step.message)
         replies.update({call["id"]: step.message for call in step.item.get("tool_calls", ())})
     names = {call["id"]: call["function"]["name"] for item in items for call in item.get("tool_calls", ())}
     found = [
