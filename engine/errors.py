@@ -37,6 +37,14 @@ class StoreError(MemfoldError):
     """The store cannot be used as it is: wrong folder, newer format, old server."""
 
 
+class Fenced(Unavailable):
+    """This worker no longer owns the shard. Nothing was written."""
+
+
+class WentBack(Fenced):
+    """Postgres has lost writes that it had confirmed to this worker, as after a failover."""
+
+
 def by_name(name: str) -> type[MemfoldError]:
     """The class of an error that a worker sent back."""
     return next((kind for kind in MemfoldError.__subclasses__() if kind.__name__ == name), MemfoldError)

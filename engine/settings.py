@@ -99,6 +99,7 @@ class Settings(Policy, frozen=True, kw_only=True, forbid_unknown_fields=True):
     retention_days: Amount | None = None
     rewrite_aof: bool = False
     linger: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    archive: str | None = None
     projections: tuple[str, ...] = ()
     embedding_model: str | None = None
     model_extra: dict[str, Any] = {}

@@ -13,6 +13,7 @@ import structlog
 from hypothesis import settings as hypothesis_settings
 from support import Clock, RunningWorker
 from support.model import FakeModel
+from support.postgres import PgBouncer, Postgres
 
 from memfold import Memory
 from memfold.embedded.projects import user_store
@@ -60,6 +61,26 @@ def url(server):
 def client(url):
     with redis.Redis.from_url(url) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as running:
+        yield running
+
+
+@pytest.fixture
+def archive_url(postgres):
+    """An empty database."""
+    url = postgres.new_database()
+    yield url
+    postgres.drop_database(url)
 
 
 @pytest.fixture
