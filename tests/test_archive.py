@@ -10,6 +10,7 @@ import pytest
 from support import ROOT
 
 from memfold.engine import batches, codec
+from memfold.engine.archive import erasure
 from memfold.engine.archive.interface import Incident, Item, Mark, Removal, StoredScope
 from memfold.engine.archive.schema import SHELVES
 from memfold.engine.archive.sqlite import FILE, SqliteArchive
@@ -202,6 +203,16 @@ def test_a_repeated_payload_is_stored_once_and_goes_with_its_last_use(archive, s
     assert archive.scope(scope).stored < 1000
     assert [record.open().data for record in archive.read(other, "s")] == [data] * 3
     assert add(archive, scope, "s", "d", data) == list(archive.read(scope, "s", 3))
+
+
+def test_checkpoints_cost_no_quota_and_go_with_any_removal_in_their_scope(archive, scope, other):
+    for each in (scope, other):
+        archive.put("checkpoints", each, [Item("piece", b"rows")])
+        archive.update_scope(each, bookmarks=b"\x00\xff")
+    assert [(each.bookmarks, each.stored) for each in archive.scopes()] == [(b"\x00\xff", 0)] * 2
+    erasure.announce(archive, Removal(scope, SCOPE, "retracted", "s"))
+    left = [(archive.scope(each).bookmarks, archive.keys("checkpoints", each)) for each in (scope, other)]
+    assert left == [(None, []), (b"\x00\xff", ["piece"])]
 
 
 @pytest.mark.parametrize("shelf", SHELVES)

@@ -18,6 +18,15 @@ def _bury(archive: Archive, stored: StoredScope, session: str, marks: Iterable[M
     archive.bury(tombstone(stored.scope, session, mark.hash, digest) for mark in marks for digest in (mark.digest, b""))
 
 
+def announce(archive: Archive, removal: Removal) -> None:
+    """The scope's checkpoints hold what is removed, so they go in the same transaction."""
+    with archive.writing():
+        if archive.scope(removal.scope_id).name:
+            archive.delete("checkpoints", removal.scope_id, archive.keys("checkpoints", removal.scope_id))
+            archive.update_scope(removal.scope_id, bookmarks=None)
+        archive.add_removal(removal)
+
+
 def erase_events(archive: Archive, stored: StoredScope, session: str, marks: Collection[Mark]) -> None:
     positions = sorted(mark.position for mark in marks)
     with archive.writing():
@@ -28,7 +37,7 @@ def erase_events(archive: Archive, stored: StoredScope, session: str, marks: Col
         # Retention's marker stands for a whole chunk, and has nothing left of the event whose place it took.
         records = (archive.at(stored.id, session, position) for position in positions)
         archive.replace(stored.id, session, {r.position: _placeholder() for r in records if r and r.kind != RETAINED})
-        archive.add_removal(Removal(stored.id, stored.scope, "erased", session, positions[0], positions))
+        announce(archive, Removal(stored.id, stored.scope, "erased", session, positions[0], positions))
 
 
 def erase_originals(archive: Archive, stored: StoredScope, session: str, events: Iterable[str]) -> None:
@@ -53,7 +62,7 @@ def erase_session(archive: Archive, stored: StoredScope, session: str) -> None:
         _bury(archive, stored, session, archive.marks(stored.id, session))
         _outdate_snapshots(archive, stored, session, 0)
         archive.drop_session(stored.id, session)
-        archive.add_removal(Removal(stored.id, stored.scope, "erased", session))
+        announce(archive, Removal(stored.id, stored.scope, "erased", session))
 
 
 def erase_scope(archive: Archive, stored: StoredScope) -> None:
@@ -63,7 +72,7 @@ def erase_scope(archive: Archive, stored: StoredScope) -> None:
             # Each may still have keys in Redis.
             archive.add_removal(Removal(stored.id, stored.scope, "erased", session.name))
         archive.drop_scope(stored.id)
-        archive.add_removal(Removal(stored.id, stored.scope, "erased", None))
+        announce(archive, Removal(stored.id, stored.scope, "erased", None))
 
 
 def retract(archive: Archive, stored: StoredScope, session: str, records: Iterable[Record]) -> None:
@@ -84,7 +93,7 @@ def retract(archive: Archive, stored: StoredScope, session: str, records: Iterab
         archive.delete("kept", stored.id, [item.key for item in kept if item.position in changed])
         _outdate_snapshots(archive, stored, session, min(changed))
         archive.replace(stored.id, session, changed)
-        archive.add_removal(Removal(stored.id, stored.scope, "retracted", session, min(changed), sorted(changed)))
+        announce(archive, Removal(stored.id, stored.scope, "retracted", session, min(changed), sorted(changed)))
 
 
 def drop(
@@ -94,13 +103,13 @@ def drop(
     changed = {position: _placeholder() for position in positions} | {at: _placeholder(RETAINED) for at in markers}
     with archive.writing():
         archive.replace(stored.id, session, changed)
-        archive.add_removal(Removal(stored.id, stored.scope, "dropped", session, start, sorted(changed)))
+        announce(archive, Removal(stored.id, stored.scope, "dropped", session, start, sorted(changed)))
 
 
 def rewritten(archive: Archive, stored: StoredScope, session: str, start: int) -> None:
     """An answer, or what retention kept, has changed for the session's chunk that holds position `start`."""
     if session != SCOPE_SESSION:
-        archive.add_removal(Removal(stored.id, stored.scope, "rewritten", session, start, []))
+        announce(archive, Removal(stored.id, stored.scope, "rewritten", session, start, []))
 
 
 def _outdate_snapshots(archive: Archive, stored: StoredScope, session: str, position: int) -> None:

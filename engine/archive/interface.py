@@ -1,23 +1,27 @@
 """What an archive stores, whichever database is behind it. `tests/test_archive.py` is its contract."""
 
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
 from memfold.engine.events import ERASED, Record, Scope, Source, fingerprint
 from memfold.engine.times import NEVER
 
-Shelf = Literal["answers", "failures", "boundaries", "kept", "published", "embeddings", "snapshots", "samples"]
-"""The kinds of item that a scope has beside its events."""
+Shelf = Literal[
+    "answers", "failures", "boundaries", "kept", "published", "embeddings", "snapshots", "samples", "checkpoints"
+]
+"""The kinds of item that a scope has beside its events. Checkpoints count towards no quota, and are not backed up."""
 
 
 class StoredScope(Struct, frozen=True):
     """`head` is the seq of its newest event, and `length` counts the engine's own too. `stored` is for the quota.
 
     Retention last looked at it at `checked`, and has `dropped` events up to the seq `horizon`, or `horizon_time`.
+    `bookmarks` say where its views were last left, and name its checkpoints. Like those, they are not backed up.
     """
 
     id: int
@@ -35,6 +39,7 @@ class StoredScope(Struct, frozen=True):
     horizon_time: int | None = None
     dropped: int = 0
     checked: int = 0
+    bookmarks: builtins.bytes | None = None
 
     @property
     def scope(self) -> Scope:
@@ -103,6 +108,8 @@ class Incident(Struct, frozen=True):
 class Archive(ABC):
     """It is safe across threads. Each method is atomic, and `writing` makes several so."""
 
+    remote: ClassVar[bool] = False
+    """Whether it is kept elsewhere than in the worker's folder, which makes that folder a cache."""
     identity: str
     head: int
     """The seq of the newest event. Inside `writing`, it is raised to number new ones."""
@@ -134,7 +141,7 @@ class Archive(ABC):
 
     @abstractmethod
     def update_scope(self, scope_id: int, **fields: Any) -> None:
-        """Set its policy, its count of erasures, or what retention keeps there."""
+        """Set its policy, its count of erasures, its bookmarks, or what retention keeps there."""
 
     @abstractmethod
     def session(self, scope_id: int, name: str) -> StoredSession | None: ...

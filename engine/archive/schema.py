@@ -113,6 +113,11 @@ def format_2(db: sqlite_utils.Database) -> None:
     db.execute("REPLACE INTO _meta VALUES ('format', '2')")
 
 
+@migrations()
+def checkpoints(db: sqlite_utils.Database) -> None:
+    _run(db, f"ALTER TABLE scopes ADD bookmarks BLOB; {_SHELF.format('checkpoints')}")
+
+
 def _go_through_segments(db: sqlite_utils.Database) -> None:
     """Count the uses of shared payloads, and take out of each pop's marker the id that it named."""
     uses: Counter[tuple[int, bytes]] = Counter()

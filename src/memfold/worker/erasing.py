@@ -154,7 +154,7 @@ def _forget_statements(request: Request, stored: StoredScope, target: _Target) -
         request.archive.bury([target.grave])
     if target.statements:
         request.shard.log(stored.scope, FORGET_FACT, target.statements, request.worker.clock())
-        request.archive.add_removal(Removal(stored.id, stored.scope, "erased", SCOPE_SESSION, NEVER, []))
+        erasure.announce(request.archive, Removal(stored.id, stored.scope, "erased", SCOPE_SESSION, NEVER, []))
 
 
 def _complete(request: Request, erased: list[tuple[int, _Target]]) -> list[str]:
