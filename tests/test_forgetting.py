@@ -27,23 +27,28 @@ KEY = "sk-ant-api03-" + "zq7Canary9" * 6
 @pytest.mark.parametrize("going", [0, 1])
 def test_only_the_named_fact_goes_and_the_receipt_names_it(memory, url, pair, going):
     events = [memory.remember(text, key=key) for text, key in pair]
-    facts = memory.facts()
-    assert len(facts) == 2
-    fact, other = facts[going], facts[1 - going]
+
+    def kept():
+        """With the history, since the same words about another secret are a new version."""
+        return {fact.sources[0].id: fact for fact in memory.facts(history=True)}
+
+    facts = kept()
+    fact, other = facts[events[going].id], facts[events[1 - going].id]
 
     planned = memory.forget(fact=fact, dry_run=True)
     shown = run("forget", "--fact", fact.id, "--dry-run", store=url).stdout
     assert fact.id in shown and other.id not in shown and "Nothing was erased" in shown
-    assert (memory.facts(), planned.checked) == (facts, [])
+    assert (kept(), planned.checked) == (facts, [])
 
     receipt = memory.forget(fact=fact)
     assert (receipt.facts, receipt.events) == ([fact.id], [Source("", events[going].id)])
     assert (planned.facts, planned.events) == (receipt.facts, receipt.events)
-    assert memory.facts() == [other]
+    (left,) = memory.facts()
+    assert (left.id, left.sources, len(kept())) == (other.id, other.sources, 1)
     run("rebuild", store=url)
-    assert memory.facts() == [other]
+    assert memory.facts() == [left]
     memory.remember(pair[going][0], key=pair[going][1])
-    assert len(memory.facts()) == 2
+    assert len(kept()) == 2
     verify(url)
 
 
