@@ -1,10 +1,12 @@
-"""The contract of `Archive`. Another database joins by adding its factory to `FACTORIES`."""
+"""The contract of `Archive`, for each database that may stand behind it."""
 
+import itertools
 import random
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 from support import ROOT
@@ -16,15 +18,47 @@ from memfold.engine.archive.schema import SHELVES
 from memfold.engine.archive.sqlite import FILE, SqliteArchive
 from memfold.engine.events import END, ERASED, SCOPE_SESSION, TICK, Record, Scope, Source, fingerprint
 
-FACTORIES = {"sqlite": lambda folder: SqliteArchive(folder / FILE)}
-"""Each opens the same archive whenever it is given the same folder."""
 SCOPE, OTHER = Scope("t", "a"), Scope("u", "b")
 
 
-@pytest.fixture(params=FACTORIES)
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
 def open_archive(request, tmp_path):
+    """Opens the same archive each time. Behind PgBouncer it may remember next to nothing, so the tables answer."""
+    if request.param == "sqlite":
+        opening = partial(SqliteArchive, tmp_path / FILE)
+    else:
+        url = request.getfixturevalue("shared_archive_url")
+        if pooled := request.param == "pgbouncer":
+            url = request.getfixturevalue("pgbouncer").before(url)
+        opening = request.getfixturevalue("open_shard")(url, **{"memory": 0} if pooled else {})
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(closing(FACTORIES[request.param](tmp_path)))
+        yield lambda: stack.enter_context(closing(opening()))
+
+
+_SHARDS = 256
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def shared_archive_url(postgres):
+    """Each test has a shard of it, so a statement that forgets to name its shard meets the rows of others."""
+    url = postgres.new_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def open_shard():
+    from memfold.engine.archive.postgres import schema
+    from memfold.engine.archive.postgres.archive import PostgresArchive
+    from memfold.engine.archive.postgres.database import Database
+
+    def opening(url, **options):
+        schema.prepare(database := stack.enter_context(closing(Database(url))), _SHARDS)
+        return partial(PostgresArchive, database, next(_numbers), 0, **options)
+
+    with ExitStack() as stack:
+        yield opening
 
 
 @pytest.fixture
@@ -254,6 +288,20 @@ def test_what_is_dropped_takes_all_of_its_own_and_nothing_else(archive, scope, o
         found.append(Incident(1, "gap", scope_id, session) in archive.incidents())
         assert set(map(bool, found)) == {kept}
     assert archive.wipe()
+
+
+def test_any_text_survives(archive, open_archive):
+    odd = "a\0b 'c' %s \\x00 \N{SNOWMAN}" + noise(8000)
+    scope = archive.scope_id(Scope(odd, odd), create=True)
+    records = add(archive, scope, odd, [odd], {odd: "half of a pair: \ud83d"})
+    archive.put("answers", scope, [item := Item(odd, b"\0", odd, owner=odd)])
+    archive.report(incident := Incident(1, "gap", scope, odd, odd))
+    archive.set_note("note", odd)
+    archive.close()
+    again = open_archive()
+    assert (again.scope_id(Scope(odd, odd)), again.note("note"), again.incidents()) == (scope, odd, [incident])
+    assert list(again.read(scope, odd)) == again.read_scope(scope, 0, 10)[0] == records
+    assert again.items("answers", scope, session=odd) == [again.item("answers", scope, odd)] == [item]
 
 
 def test_tombstones(archive):

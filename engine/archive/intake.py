@@ -1,13 +1,16 @@
 """Which events an archive takes, and in what order. It is written once, for every kind of archive."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from memfold.engine import codec
-from memfold.engine.archive.interface import Archive, Incident
+from memfold.engine.archive.interface import Archive, Incident, Mark
 from memfold.engine.events import POLICY, SCOPE_SESSION, TAKEN, WORKERS_OWN, Record, Scope, Verdict, fingerprint
 from memfold.engine.settings import Policy
+
+_Names = tuple[Scope, str]
 
 
 class Arrival(Struct):
@@ -29,11 +32,25 @@ def tombstone(scope: Scope, session: str, id_hash: bytes, digest: bytes = b"") -
 
 def judge(archive: Archive, scope: Scope, session: str, marks: list[tuple[str, bytes]]) -> list[Verdict]:
     """For each id and digest, whether the archive would take it."""
-    hashed = [(fingerprint(id), digest) for id, digest in marks]
-    known = {mark.hash: mark.digest for mark in archive.marks(archive.scope_id(scope), session, dict(hashed))}
+    return _judge_all(archive, {(scope, session): marks})[scope, session]
+
+
+def _judge_all(archive: Archive, spans: Mapping[_Names, list[tuple[str, bytes]]]) -> dict[_Names, list[Verdict]]:
+    hashed = {names: [(fingerprint(id), digest) for id, digest in marks] for names, marks in spans.items()}
+    places = {(scope, session): (archive.scope_id(scope), session) for scope, session in spans}
+    known = archive.marks_among({place: dict(hashed[names]) for names, place in places.items()})
     graves: set[bytes] = set()
     if archive.any_buried():
-        graves = archive.buried([tombstone(scope, session, hash, d) for hash, digest in hashed for d in (digest, b"")])
+        graves = archive.buried(
+            [tombstone(*names, hash, d) for names in spans for hash, digest in hashed[names] for d in (digest, b"")]
+        )
+    return {names: _verdicts(*names, hashed[names], known[places[names]], graves) for names in spans}
+
+
+def _verdicts(
+    scope: Scope, session: str, hashed: list[tuple[bytes, bytes]], marks: list[Mark], graves: set[bytes]
+) -> list[Verdict]:
+    known = {mark.hash: mark.digest for mark in marks}
     verdicts: list[Verdict] = []
     for hash, digest in hashed:
         if hash in known:
@@ -84,9 +101,9 @@ def _refused(archive: Archive, arrivals: list[Arrival]) -> dict[int, Arrival]:
         if arrival.digest:
             spans[arrival.scope, arrival.record.session].append(arrival)
     refused = {}
+    verdicts = _judge_all(archive, {names: [(a.record.id, a.digest) for a in span] for names, span in spans.items()})
     for (scope, session), span in spans.items():
-        verdicts = judge(archive, scope, session, [(arrival.record.id, arrival.digest) for arrival in span])
-        for arrival, verdict in zip(span, verdicts, strict=True):
+        for arrival, verdict in zip(span, verdicts[scope, session], strict=True):
             if verdict not in TAKEN:
                 refused[id(arrival)] = arrival
             if verdict == "conflict":

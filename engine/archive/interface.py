@@ -15,6 +15,9 @@ Shelf = Literal[
     "answers", "failures", "boundaries", "kept", "published", "embeddings", "snapshots", "samples", "checkpoints"
 ]
 """The kinds of item that a scope has beside its events. Checkpoints count towards no quota, and are not backed up."""
+COUNTED = ("answers", "kept", "embeddings", "snapshots")
+"""The shelves whose items count towards a quota."""
+KEPT_INCIDENTS = 1000
 
 
 class StoredScope(Struct, frozen=True):
@@ -255,16 +258,17 @@ class Archive(ABC):
     def item(self, shelf: Shelf, scope_id: int, key: str) -> Item | None:
         return self.get(shelf, scope_id, [key]).get(key)
 
+    def marks_among(self, wanted: Mapping[tuple[int, str], Collection[bytes]]) -> dict[tuple[int, str], list[Mark]]:
+        """`marks` for several sessions, each named with its scope's id. A remote archive asks for all at once."""
+        return {names: self.marks(*names, hashes) for names, hashes in wanted.items()}
+
     def positions(self, scope_id: int, sources: Iterable[Source]) -> dict[Source, int]:
         """Of those that were archived and not erased."""
         by_session: dict[str, dict[bytes, Source]] = {}
         for source in sources:
             by_session.setdefault(source.session, {})[fingerprint(source.id)] = source
-        return {
-            wanted[mark.hash]: mark.position
-            for session, wanted in by_session.items()
-            for mark in self.marks(scope_id, session, wanted)
-        }
+        found = self.marks_among({(scope_id, session): wanted for session, wanted in by_session.items()})
+        return {by_session[session][m.hash]: m.position for (_, session), marks in found.items() for m in marks}
 
     def at(self, scope_id: int, session: str, position: int) -> Record | None:
         return next(self.read(scope_id, session, position, position + 1), None)

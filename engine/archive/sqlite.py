@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 
 from memfold.engine.archive import schema
 from memfold.engine.archive.interface import (
-    Archive,
+    KEPT_INCIDENTS,
     Incident,
     Item,
     Mark,
@@ -23,19 +23,16 @@ from memfold.engine.archive.interface import (
     StoredScope,
     StoredSession,
 )
-from memfold.engine.archive.segments import Segments
+from memfold.engine.archive.segmented import SegmentedArchive
+from memfold.engine.archive.sqlite_segments import SqliteSegments
 from memfold.engine.errors import StoreError
-from memfold.engine.events import END, INTERNAL, SCOPE_SESSION, Record, Scope, fingerprint
+from memfold.engine.events import Scope
 from memfold.engine.sqlite.database import Writer, damaged
 from memfold.engine.times import NEVER
 
 FILE = "archive.db"
 
-_KEPT_INCIDENTS = 1000
-_WATCHED_SESSIONS = 1000
 _VALUES_A_QUERY = 500
-_WIDEST_STEP = 1000
-"""How many times `most` seqs a read of a sparse scope may span. It bounds the read where the scope is dense."""
 
 _SCOPE = f"SELECT {', '.join(StoredScope.__struct_fields__)} FROM scopes"
 _SESSION = f"SELECT {', '.join(StoredSession.__struct_fields__)} FROM sessions"
@@ -43,13 +40,7 @@ _ITEM = ", ".join(Item.__struct_fields__)
 _OF_A_SCOPE = ("segments", "sessions", "payloads", "payload_uses", "seen", "incidents", *schema.SHELVES)
 
 
-def _own(records: Iterable[Record]) -> tuple[int, int]:
-    """The number and bytes of those that are users' events."""
-    sizes = [len(record.payload) for record in records if not record.kind.startswith(INTERNAL)]
-    return len(sizes), sum(sizes)
-
-
-class SqliteArchive(Archive):
+class SqliteArchive(SegmentedArchive):
     def __init__(self, path: Path, *, durable: bool = True) -> None:
         try:
             self._db = Writer(path, durable=durable)
@@ -64,9 +55,7 @@ class SqliteArchive(Archive):
             advice = "; restore it from a backup" if damaged(error) else ""
             raise StoreError(f"cannot open the archive {path}: {error}{advice}") from None
         self.head = self._db.get("head", 0)
-        self._lock = threading.RLock()
-        self._segments = Segments(self._db)
-        self._loose: dict[tuple[int, int], int] = {}
+        super().__init__(threading.RLock(), SqliteSegments(self._db))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -148,37 +137,27 @@ class SqliteArchive(Archive):
         nearest = "SELECT (SELECT min(id) FROM sessions WHERE scope_id = ? AND id >= value) FROM json_each(?)"
         return [StoredSession(*row) for row in self._rows(f"{_SESSION} WHERE id IN ({nearest})", scope_id, spots)]
 
-    def add(self, scope_id: int, session: str, records: list[Record], digests: list[bytes]) -> None:
-        with self.writing():
-            if stored := self.session(scope_id, session):
-                session_id, length = stored.id, stored.length
-            else:
-                made = self._db.run("INSERT INTO sessions (scope_id, name) VALUES (?, ?)", (scope_id, session))
-                session_id, length = made.lastrowid or 0, 0
-            for position, record in enumerate(records, length):
-                record.session, record.position = session, position
-            ids = [(session_id, fingerprint(r.id), r.position, d) for r, d in zip(records, digests, strict=True) if d]
-            self._db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", ids)
-            self._loose[scope_id, session_id] = self._segments.append(scope_id, session_id, records)
-            if len(self._loose) > _WATCHED_SESSIONS:
-                del self._loose[next(iter(self._loose))]
-            events, size = _own(records)
-            times = [record.time for record in records if not (events and record.kind.startswith(INTERNAL))]
-            self._db.run(
-                "UPDATE sessions SET ended = ?2 OR (NOT ?1 AND ended IS 1),"
-                " first_time = min(coalesce(first_time, ?3), ?3),"
-                " last_time = iif(?1 OR last_time IS NULL, max(coalesce(last_time, ?4), ?4), last_time) WHERE id = ?5",
-                (events, records[-1].kind == END, min(times), max(times), session_id),
-            )
-            begun = not stored and session != SCOPE_SESSION
-            sql = "UPDATE scopes SET head = max(head, ?), sessions = sessions + ? WHERE id = ?"
-            self._db.run(sql, (records[-1].seq, begun, scope_id))
-            self._grow(scope_id, session_id, len(records), events, size)
+    def _begin_session(self, scope_id: int, name: str) -> int:
+        return self._db.run("INSERT INTO sessions (scope_id, name) VALUES (?, ?)", (scope_id, name)).lastrowid or 0
 
-    def _grow(self, scope_id: int, session_id: int, length: int, events: int, size: int) -> None:
-        for table, id in (("scopes", scope_id), ("sessions", session_id)):
-            sql = f"UPDATE {table} SET length = length + ?, events = events + ?, bytes = bytes + ? WHERE id = ?"
-            self._db.run(sql, (length, events, size, id))
+    def _save_session(self, session: StoredSession) -> None:
+        columns = "length, events, bytes, first_time, last_time, ended"
+        sql = f"UPDATE sessions SET ({columns}) = (?, ?, ?, ?, ?, ?) WHERE id = ?"
+        self._db.run(sql, (*astuple(session)[3:], session.id))
+
+    def _delete_session(self, session: StoredSession) -> None:
+        run, names = self._db.run, (session.scope_id, session.name)
+        run("DELETE FROM ids WHERE session_id = ?", (session.id,))
+        run("DELETE FROM sessions WHERE id = ?", (session.id,))
+        for shelf in schema.SHELVES:
+            run(f"DELETE FROM {shelf} WHERE scope_id = ? AND session = ? AND session != ''", names)
+
+    def _grow(self, scope_id: int, head: int = 0, **counts: int) -> None:
+        sums = ", ".join(f"{name} = {name} + ?" for name in counts)
+        self._db.run(f"UPDATE scopes SET head = max(head, ?), {sums} WHERE id = ?", (head, *counts.values(), scope_id))
+
+    def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
+        self._db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", [(session_id, *mark) for mark in marks])
 
     def marks(self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0) -> list[Mark]:
         if not (stored := self.session(scope_id, session)):
@@ -189,48 +168,9 @@ class SqliteArchive(Archive):
         found = [Mark(*row) for row in self._among(f"{sql} AND hash IN", hashes, stored.id, start)]
         return sorted(found, key=lambda mark: mark.position)
 
-    def read(self, scope_id: int, session: str, start: int = 0, stop: int = NEVER) -> Iterator[Record]:
-        stored, start = self.session(scope_id, session), max(start, 0)
-        while stored and start < min(stop, stored.length):
-            with self._lock:
-                batch = self._segments.of_session(scope_id, stored.id, session, start, min(stop, stored.length))
-            if not batch:
-                return
-            yield from batch
-            start += len(batch)
-
-    def read_scope(self, scope_id: int, after: int, most: int) -> tuple[list[Record], int]:
-        with self._lock:
-            stored = self.scope(scope_id)
-            sparseness = min(max(stored.head // max(stored.length, 1), 1), _WIDEST_STEP)
-            records, reached = self._segments.of_scope(scope_id, after, most * sparseness)
-        if len(records) > most:
-            return records[:most], records[most - 1].seq
-        return records, max(after, min(reached or NEVER, stored.head))
-
-    def replace(self, scope_id: int, session: str, records: Mapping[int, Record]) -> None:
-        with self.writing():
-            if stored := self.session(scope_id, session):
-                before, after = _own(self._segments.replace(scope_id, stored.id, records)), _own(records.values())
-                self._grow(scope_id, stored.id, 0, after[0] - before[0], after[1] - before[1])
-
     def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:
         if stored := self.session(scope_id, session):
             self._write("DELETE FROM ids WHERE session_id = ? AND hash = ?", [(stored.id, hash) for hash in hashes])
-
-    def drop_session(self, scope_id: int, session: str) -> None:
-        with self.writing():
-            if not (stored := self.session(scope_id, session)):
-                return
-            run = self._db.run
-            self._segments.drop_session(scope_id, stored.id)
-            self._grow(scope_id, stored.id, -stored.length, -stored.events, -stored.bytes)
-            run("UPDATE scopes SET sessions = sessions - ? WHERE id = ?", (session != SCOPE_SESSION, scope_id))
-            run("DELETE FROM ids WHERE session_id = ?", (stored.id,))
-            run("DELETE FROM sessions WHERE id = ?", (stored.id,))
-            self.drop_incidents(scope_id, session)
-            for shelf in schema.SHELVES:
-                run(f"DELETE FROM {shelf} WHERE scope_id = ? AND session = ? AND session != ''", (scope_id, session))
 
     def drop_scope(self, scope_id: int) -> None:
         with self.writing():
@@ -295,7 +235,7 @@ class SqliteArchive(Archive):
         with self.writing():
             sql = "INSERT INTO incidents (time, kind, scope_id, session, detail) VALUES (?, ?, ?, ?, ?)"
             id = self._db.run(sql, astuple(incident)).lastrowid or 0
-            self._db.run("DELETE FROM incidents WHERE id <= ?", (id - _KEPT_INCIDENTS,))
+            self._db.run("DELETE FROM incidents WHERE id <= ?", (id - KEPT_INCIDENTS,))
 
     def incidents(self) -> list[Incident]:
         found = self._rows("SELECT time, kind, scope_id, session, detail FROM incidents ORDER BY id DESC")
@@ -305,12 +245,8 @@ class SqliteArchive(Archive):
         self._write("DELETE FROM incidents WHERE scope_id = ? AND session = ?", [(scope_id, session)])
 
     def tidy(self, *, thoroughly: bool = False) -> None:
-        least = 2 if thoroughly else 4
         with self._lock:
-            with self.writing():
-                for scope_id, session_id in [key for key, loose in self._loose.items() if loose >= least]:
-                    self._segments.merge(scope_id, session_id)
-                    del self._loose[scope_id, session_id]
+            super().tidy(thoroughly=thoroughly)
             self._db.shrink()
 
     def wipe(self) -> bool:

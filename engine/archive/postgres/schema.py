@@ -24,7 +24,7 @@ CREATE TABLE memfold.notes (shard integer, name bytea, value bytea, PRIMARY KEY 
 CREATE TABLE memfold.scopes (
     shard integer, id bigint, tenant bytea, name bytea, policy bytea, head bigint, length bigint, sessions bigint,
     events bigint, bytes bigint, stored bigint, erasures bigint, horizon bigint, horizon_time bigint, dropped bigint,
-    checked bigint, PRIMARY KEY (shard, id));
+    checked bigint, bookmarks bytea, PRIMARY KEY (shard, id));
 CREATE UNIQUE INDEX scopes_by_name ON memfold.scopes (shard, sha256(name), sha256(tenant));
 CREATE INDEX scopes_by_head ON memfold.scopes (shard, head);
 CREATE TABLE memfold.sessions (
@@ -138,3 +138,9 @@ def _make_first_table(database: Database) -> None:
         if not link.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'memfold'"):
             link.rows("CREATE SCHEMA memfold")
         link.rows("CREATE TABLE IF NOT EXISTS memfold.store (format integer PRIMARY KEY)")
+
+
+def size(database: Database) -> int:
+    """In bytes, with indexes and dead rows."""
+    tables = "pg_class WHERE relnamespace = 'memfold'::regnamespace AND relkind = 'r'"
+    return int(database.rows(f"SELECT sum(pg_total_relation_size(oid))::bigint FROM {tables}")[0][0])

@@ -1,0 +1,137 @@
+"""Adding, reading and replacing events, for every database that keeps them in segments."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from msgspec.structs import replace
+
+from memfold.engine.archive.interface import Archive, StoredSession
+from memfold.engine.archive.segments import Segments, SegmentTables
+from memfold.engine.events import END, INTERNAL, SCOPE_SESSION, Record, fingerprint
+from memfold.engine.times import NEVER
+
+_WATCHED_SESSIONS = 1000
+_WIDEST_STEP = 1000
+"""How many times `most` seqs a read of a sparse scope may span. It bounds the read where the scope is dense."""
+
+
+def _own(records: Iterable[Record]) -> tuple[int, int]:
+    """The number and bytes of those that are users' events."""
+    sizes = [len(record.payload) for record in records if not record.kind.startswith(INTERNAL)]
+    return len(sizes), sum(sizes)
+
+
+def _extended(session: StoredSession, records: list[Record]) -> StoredSession:
+    """The engine's own events neither reopen a session nor, once it has any event, move its last time."""
+    events, size = _own(records)
+    times = [record.time for record in records if not (events and record.kind.startswith(INTERNAL))]
+    return replace(
+        session,
+        length=session.length + len(records),
+        events=session.events + events,
+        bytes=session.bytes + size,
+        first_time=min(session.first_time, *times),
+        last_time=max(session.last_time, *times) if events or not session.length else session.last_time,
+        ended=int(records[-1].kind == END or (not events and session.ended)),
+    )
+
+
+class SegmentedArchive(Archive):
+    """`lock` is held by `writing`, and by whatever must not see a part of a write."""
+
+    def __init__(self, lock: AbstractContextManager[Any], tables: SegmentTables[Any]) -> None:
+        self._lock, self._segments = lock, Segments(tables)
+        self._loose: dict[tuple[int, str], int] = {}
+
+    @abstractmethod
+    def _begin_session(self, scope_id: int, name: str) -> int:
+        """Returns its id. `_save_session` follows."""
+
+    @abstractmethod
+    def _save_session(self, session: StoredSession) -> None: ...
+
+    @abstractmethod
+    def _delete_session(self, session: StoredSession) -> None:
+        """With its marks and items."""
+
+    @abstractmethod
+    def _grow(self, scope_id: int, head: int = 0, **counts: int) -> None:
+        """Raise the scope's head, and add to its counts."""
+
+    @abstractmethod
+    def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
+        """Each is a hash, a position and a digest."""
+
+    def add(self, scope_id: int, session: str, records: list[Record], digests: list[bytes]) -> None:
+        with self.writing():
+            found = self.session(scope_id, session)
+            old = found or StoredSession(
+                self._begin_session(scope_id, session), scope_id, session, 0, 0, 0, NEVER, -NEVER, False
+            )
+            for position, record in enumerate(records, old.length):
+                record.session, record.position = session, position
+            marks = [
+                (fingerprint(r.id), r.position, digest) for r, digest in zip(records, digests, strict=True) if digest
+            ]
+            self._add_marks(old.id, marks)
+            self._loose[scope_id, session] = self._segments.append(old, records)
+            if len(self._loose) > _WATCHED_SESSIONS:
+                del self._loose[next(iter(self._loose))]
+            self._save_session(new := _extended(old, records))
+            self._grow(
+                scope_id,
+                head=records[-1].seq,
+                sessions=int(not found and session != SCOPE_SESSION),
+                length=len(records),
+                events=new.events - old.events,
+                bytes=new.bytes - old.bytes,
+            )
+
+    def read(self, scope_id: int, session: str, start: int = 0, stop: int = NEVER) -> Iterator[Record]:
+        stored, start = self.session(scope_id, session), max(start, 0)
+        while stored and start < min(stop, stored.length):
+            with self._lock:
+                batch = self._segments.of_session(stored, start, min(stop, stored.length))
+            if not batch:
+                return
+            yield from batch
+            start += len(batch)
+
+    def read_scope(self, scope_id: int, after: int, most: int) -> tuple[list[Record], int]:
+        with self._lock:
+            if after >= (stored := self.scope(scope_id)).head:
+                return [], after
+            sparseness = min(max(stored.head // max(stored.length, 1), 1), _WIDEST_STEP)
+            records, reached = self._segments.of_scope(scope_id, after, most * sparseness)
+        if len(records) > most:
+            return records[:most], records[most - 1].seq
+        return records, max(after, min(reached or NEVER, stored.head))
+
+    def replace(self, scope_id: int, session: str, records: Mapping[int, Record]) -> None:
+        with self.writing():
+            if stored := self.session(scope_id, session):
+                before, after = _own(self._segments.replace(stored, records)), _own(records.values())
+                events, size = after[0] - before[0], after[1] - before[1]
+                self._save_session(replace(stored, events=stored.events + events, bytes=stored.bytes + size))
+                self._grow(scope_id, events=events, bytes=size)
+
+    def drop_session(self, scope_id: int, session: str) -> None:
+        with self.writing():
+            if stored := self.session(scope_id, session):
+                self._segments.drop_session(stored)
+                counted = int(session != SCOPE_SESSION)
+                self._grow(
+                    scope_id, sessions=-counted, length=-stored.length, events=-stored.events, bytes=-stored.bytes
+                )
+                self._delete_session(stored)
+                self.drop_incidents(scope_id, session)
+
+    def tidy(self, *, thoroughly: bool = False) -> None:
+        least = 2 if thoroughly else 4
+        with self.writing():
+            for names in [names for names, loose in self._loose.items() if loose >= least]:
+                if session := self.session(*names):
+                    self._segments.merge(session)
+                del self._loose[names]
