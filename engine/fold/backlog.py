@@ -1,11 +1,25 @@
-"""Which scopes a view has yet to fold. Any thread may ask, also while a projection hangs."""
+"""Which scopes a view has yet to fold. Any thread may ask, also while a projection hangs.
+
+With a remote archive, a scope that was left idle is cold: it is not behind until it is woken or gets an event.
+"""
 
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from memfold.engine.archive.interface import Archive
+from msgspec import Struct
+
+from memfold.engine.archive.interface import Archive, StoredScope
+from memfold.engine.fold.bookmarks import Bookmark, Bookmarks
+
+
+class Change(Struct, frozen=True):
+    """When a scope first and last moved since its bookmark, by the monotonic clock."""
+
+    first: float
+    last: float
 
 
 class Backlog:
@@ -20,21 +34,94 @@ class Backlog:
         self._reset_at: dict[int, int] = {}
         self.wanted: Counter[int] = Counter()
         """The scopes that someone is waiting for."""
+        self.woken: Callable[[], None] = lambda: None
+        """Called when a cold scope has joined the queue."""
+        self._bookmarks: Bookmarks | None = None
+        self._unloaded: dict[int, Bookmark] = {}
+        """It stands in for the scope's rows until the view has got as far."""
+        self._cold: set[int] = set()
+        self._alarms: list[tuple[int, int]] = []
+        """When each cold scope's first timer is due, latest first."""
+        self._unmarked: dict[int, Change] = {}
 
-    def start_from(self, positions: dict[int, int]) -> None:
+    def start_from(self, positions: dict[int, int], bookmarks: Bookmarks | None = None) -> None:
         with self._lock:
             self._positions, self._heads, self._since, self._seen = positions, {}, {}, 0
             self._opened_at, self._reset_at = self._archive.head, {}
+            self._bookmarks, self._unloaded, self._cold, self._alarms = bookmarks, {}, set(), []
+            self._unmarked = dict.fromkeys(positions, Change(0, 0)) if bookmarks else {}
 
     def _look(self) -> None:
         changed = self._archive.scopes(seen := self._seen)
         with self._lock:
+            if not self._seen and not seen:
+                self._find_cold(changed)
             for stored in changed:
-                if (position := self._positions.get(stored.id, 0)) < stored.head:
+                if stored.id in self._cold and stored.head > self._unloaded[stored.id].position:
+                    self._cold.remove(stored.id)
+                if stored.id not in self._cold and (position := self._positions.get(stored.id, 0)) < stored.head:
                     self._heads[stored.id] = max(stored.head, self._heads.get(stored.id, 0))
                     self._since.setdefault(stored.id, max(position, seen))
                 if self._seen >= seen:  # Else it has started again meanwhile.
                     self._seen = max(self._seen, stored.head)
+
+    def _find_cold(self, scopes: list[StoredScope]) -> None:
+        for stored in scopes:
+            if self._bookmarks and stored.id not in self._positions and (found := self._bookmarks.of(stored)).position:
+                self._unloaded[stored.id] = found
+                if found.idle and found.position >= stored.head and stored.id not in self.wanted:
+                    self._cold.add(stored.id)
+                elif found.position < stored.head:
+                    self._since[stored.id] = found.position
+        self._alarms = sorted(((self._unloaded[id].due, id) for id in self._cold), reverse=True)
+
+    def cold(self, scope_id: int) -> bool:
+        if self._bookmarks and not self._seen:
+            self._look()
+        return scope_id in self._cold
+
+    def wake(self, scope_id: int) -> None:
+        """Have the scope loaded, if it is cold."""
+        if not self.cold(scope_id):
+            return
+        with self._lock:
+            if scope_id in self._cold:
+                self._cold.remove(scope_id)
+                self._heads[scope_id], self._since[scope_id] = self._unloaded[scope_id].position, self._seen
+        self.woken()
+
+    def alarms(self, until: int, most: int) -> dict[int, int]:
+        """When the first timer is due in each cold scope, soonest first."""
+        with self._lock:
+            while self._alarms and self._alarms[-1][1] not in self._cold:
+                self._alarms.pop()
+            return {id: due for due, id in reversed(self._alarms[-most:]) if due <= until and id in self._cold}
+
+    def unloaded(self) -> dict[int, Bookmark]:
+        if self._bookmarks and not self._seen:
+            self._look()
+        with self._lock:
+            return dict(self._unloaded)
+
+    def unmarked(self) -> dict[int, Change]:
+        """The scopes that have moved since their bookmarks, those that have waited longest first."""
+        with self._lock:
+            return dict(self._unmarked)
+
+    def unmark(self, scope_ids: set[int]) -> None:
+        with self._lock:
+            for scope_id in scope_ids & self._positions.keys():
+                self._note_change(scope_id)
+
+    def _note_change(self, scope_id: int) -> None:
+        now = time.monotonic()
+        self._unmarked[scope_id] = Change(self._unmarked.get(scope_id, Change(now, now)).first, now)
+
+    def marked(self, scope_id: int, change: Change, *, wholly: bool) -> None:
+        """It was looked at as of `change`. If it has moved since or was not `wholly` dealt with, it goes last."""
+        with self._lock:
+            if (latest := self._unmarked.pop(scope_id, None)) and not (wholly and latest is change):
+                self._unmarked[scope_id] = Change(time.monotonic() if wholly else latest.first, latest.last)
 
     def moved(self, scope_id: int, position: int, head: int) -> None:
         """The scope goes to the back of the queue, or leaves it. A position of 0 says that it is not to be read."""
@@ -44,14 +131,22 @@ class Backlog:
             if not position:
                 self._reset_at[scope_id] = head
             if position < head:
-                self._heads[scope_id], self._since[scope_id] = head, position
+                # Loading is no lag: a scope that was cold lacks only what it has had since.
+                since = self._since.get(scope_id, self._seen) if scope_id in self._unloaded else 0
+                self._heads[scope_id], self._since[scope_id] = head, max(position, since)
             else:
                 self._since.pop(scope_id, None)
                 self._reset_at.pop(scope_id, None)
+            if self._bookmarks:
+                self._cold.discard(scope_id)
+                if scope_id in self._unloaded and position >= self._unloaded[scope_id].position:
+                    del self._unloaded[scope_id]
+                self._note_change(scope_id)
 
     def gone(self, scope_id: int) -> None:
         with self._lock:
-            for known in (self._positions, self._heads, self._since, self._reset_at):
+            self._cold.discard(scope_id)
+            for known in (self._positions, self._heads, self._since, self._reset_at, self._unloaded, self._unmarked):
                 known.pop(scope_id, None)
 
     def position(self, scope_id: int) -> int:
@@ -80,6 +175,7 @@ class Backlog:
         with self._lock:
             self.wanted[scope_id] += 1
         try:
+            self.wake(scope_id)
             yield
         finally:
             with self._lock:

@@ -16,7 +16,7 @@ from memfold.engine.errors import Unavailable
 from memfold.engine.events import TICK, Scope
 from memfold.engine.fold.delivery import Rebase
 from memfold.engine.fold.projection import Projection
-from memfold.engine.fold.view import View
+from memfold.engine.fold.view import REBUILDS, View
 from memfold.engine.settings import Policy
 from memfold.engine.sqlite import database
 from memfold.engine.times import NEVER
@@ -35,10 +35,12 @@ _CLOSING_PATIENCE = 2
 class Generation:
     """A full set of views. The live one serves reads, and others are built beside it."""
 
-    def __init__(self, folder: Path, layout: Layout, archive: Archive, rebase: Rebase | None) -> None:
+    def __init__(
+        self, folder: Path, layout: Layout, archive: Archive, rebase: Rebase | None, cached: bool = False
+    ) -> None:
         folder.mkdir(exist_ok=True)
         self.folder, self.rebase = folder, rebase
-        self.views = {name: View(folder / f"{name}.db", ps, archive, rebase) for name, ps in layout.items()}
+        self.views = {name: View(folder / f"{name}.db", ps, archive, rebase, cached) for name, ps in layout.items()}
         self.following = False
         """Whether it is kept up to date like the live one, model calls included."""
 
@@ -60,8 +62,11 @@ class Shard:
         """Called when the worker has logged an event of its own."""
         self._staging = threading.RLock()
         self._upgrade()
-        self.live = Generation(folder, layout, archive, msgspec.convert(archive.note("rebase"), Rebase | None))
+        rebase = msgspec.convert(archive.note("rebase"), Rebase | None)
+        self.live = Generation(folder, layout, archive, rebase, cached=archive.remote)
         self.live.following = True
+        for view in self.live.views.values():
+            view.backlog.woken = lambda: self.changed()
         self.aside = {
             name: Generation(folder / name, layout, archive, msgspec.convert(rebase, Rebase | None))
             for name, rebase in archive.note("aside", {}).items()
@@ -120,6 +125,9 @@ class Shard:
         with self.archive.writing():
             scopes = [self.archive.scope(scope_id) for scope_id in sorted(due)]
             self.ingest([own_event(stored.scope, TICK, None, now) for stored in scopes if stored.name])
+        for erased in [stored for stored in scopes if not stored.name]:  # A cold one's timer would be due for ever.
+            for view in self.live.views.values():
+                view.backlog.gone(erased.id)
         self.changed()
 
     def stage(self, name: str, rebase: Rebase | None) -> Generation:
@@ -150,6 +158,7 @@ class Shard:
             generation = self.aside[name]
             generation.following = False
             self.archive.set_note("rebase", generation.rebase)
+            self.archive.set_note(REBUILDS, self.archive.note(REBUILDS, 0) + 1)
             self.live.rebase = generation.rebase
             for key, view in generation.views.items():
                 for scope_id in view.backlog.scopes():

@@ -18,9 +18,10 @@ import structlog
 from memfold.engine import batches, faults
 from memfold.engine.archive.interface import Archive, Removal
 from memfold.engine.errors import Unavailable
-from memfold.engine.events import Record
-from memfold.engine.fold import precedence, snapshot
+from memfold.engine.events import Record, fingerprint
+from memfold.engine.fold import checkpoint, precedence, snapshot
 from memfold.engine.fold.backlog import Backlog
+from memfold.engine.fold.bookmarks import Bookmarks
 from memfold.engine.fold.delivery import Delivery, Rebase
 from memfold.engine.fold.file import ViewFile, tables
 from memfold.engine.fold.projection import Fold, Projection
@@ -34,15 +35,24 @@ _FORMAT = 2
 """Of the tables that every view has."""
 _SHORTEST_TURN = 0.005
 """In seconds. A scope gives up its turn to one that is waited for, but not so soon that commits take all the time."""
+REBUILDS = "rebuilds"
+"""The note that counts the rebuilds that were swapped in. Checkpoints from before one have the rows that it mended."""
 _WHOLE_VIEW = 0
 """Stands for a scope's id where the lock itself is waited for."""
 _POSITIONS = "SELECT scope_id, position FROM _scopes WHERE scope_id NOT IN (SELECT scope_id FROM _replays)"
 
 
 class View:
-    """Writing takes `lock`. Reading takes none."""
+    """Writing takes `lock`. Reading takes none. One that is `cached` loads each scope when it is needed."""
 
-    def __init__(self, path: Path, projections: Sequence[Projection], archive: Archive, rebase: Rebase | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        projections: Sequence[Projection],
+        archive: Archive,
+        rebase: Rebase | None,
+        cached: bool = False,
+    ) -> None:
         self.path, self.projections, self.archive, self.rebase = path, projections, archive, rebase
         self.name = path.stem.removeprefix("view-")
         self.by_session = all(type(each).on_removal is not Projection.on_removal for each in projections)
@@ -53,6 +63,9 @@ class View:
         self.backlog = Backlog(archive)
         self.touched: set[tuple[int, str]] = set()
         """Scopes and sessions whose digests changed without an event of their own. Whoever publishes empties it."""
+        self._cached = cached
+        if cached:  # It may be from before another owner's erasure, or hold half of a scope.
+            database.remove(path)
         self._open()
 
     @property
@@ -70,7 +83,12 @@ class View:
             self._file.create(self.projections, removal=self.archive.last_removal(), signature=signature)
         self.removal: int = self.db.get("removal")
         """The number of the last one that it has dealt with."""
-        self.backlog.start_from(dict(self.db.run(_POSITIONS)))
+        of_rows = fingerprint(json.dumps([signature, self.archive.note(REBUILDS, 0)]))
+        self.bookmarks = Bookmarks(self.archive, self.path.stem, of_rows) if self._cached else None
+        self.copyable = self._cached and checkpoint.possible(self.db)
+        self._loading: dict[int, list[str]] = {}
+        """For each scope that is half loaded, the pieces to come. With none, it is to be folded from its start."""
+        self.backlog.start_from(dict(self.db.run(_POSITIONS)), self.bookmarks)
 
     def _usable(self, signature: list[object]) -> bool:
         """Not if it is of other code or another archive, ahead of the archive, or has missed a removal."""
@@ -147,6 +165,8 @@ class View:
             time.sleep(_SHORTEST_TURN / 10)  # The lock is not fair, and this thread may just have had it.
         self.take_removals()
         with self._writing():
+            if self._load_piece(scope_id):
+                return self._moved(scope_id, self._position(scope_id))
             try:
                 with self.db.transaction():
                     position = self._replay(scope_id, limit) or self._fold_next(scope_id, limit, upto)
@@ -154,6 +174,31 @@ class View:
                 self._unfolded.clear()
                 raise
             self._moved(scope_id, position)
+
+    def _load_piece(self, scope_id: int) -> bool:
+        """False if the scope has no checkpoint to go on with."""
+        if not self.bookmarks or self._position(scope_id):
+            return False
+        if (keys := self._loading.get(scope_id)) is None:
+            found = self.bookmarks.of(self.archive.scope(scope_id)).checkpoint
+            keys = [found.key(piece) for piece in range(found.pieces)]
+        if not keys:
+            return False
+        try:
+            with self.db.transaction():
+                checkpoint.load(self.archive, scope_id, keys[0], self.db)
+        except Exception as error:  # Folding the scope gives the right rows all the same.
+            if faults.of_surroundings(error):
+                raise
+            logger.warning("checkpoint not loaded; folding the scope", view=self.name, error=faults.describe(error))
+            with self.db.transaction():
+                self._delete(scope_id)
+            self._loading[scope_id] = []
+        else:
+            self._loading[scope_id] = keys[1:]
+            if len(keys) == 1:
+                del self._loading[scope_id]
+        return True
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -243,13 +288,14 @@ class View:
                         precedence.give_way()
                     self.db.put("removal", number)
                 for scope_id in scopes:
+                    self._loading.pop(scope_id, None)
                     self._moved(scope_id, self._position(scope_id))
                 self.removal = number
 
     def _remove(self, removal: Removal) -> None:
         scope_id, stored = removal.scope_id, self.archive.scope(removal.scope_id)
         if not (position := self._position(scope_id)):
-            return
+            return self._delete(scope_id) if scope_id in self._loading else None
         if self.by_session and stored.name and removal.session is not None:
             try:
                 return self._remove_from_session(removal, removal.session)
@@ -259,6 +305,9 @@ class View:
                 logger.error("removal failed; folding the scope again", view=self.name, error=faults.describe(error))
         elif removal.cause == "rewritten" or (removal.cause == "dropped" and position >= stored.horizon):
             return  # Its rows are those that the snapshot has.
+        self._delete(scope_id)
+
+    def _delete(self, scope_id: int) -> None:
         for table in tables(self.db):
             self.db.run(f'DELETE FROM "{table}" WHERE scope_id = ?', (scope_id,))
 
@@ -280,6 +329,15 @@ class View:
         if starts:
             self._note_replay(*key, starts)
 
+    def unmark(self, scope_ids: set[int]) -> None:
+        """Have the shard's next owner load these scopes too, unless they are given new bookmarks first."""
+        if self.bookmarks and scope_ids:
+            with self.archive.writing():
+                for scope_id in scope_ids:
+                    if self.bookmarks.of(self.archive.scope(scope_id)).idle:
+                        self.bookmarks.update(scope_id, idle=False)
+            self.backlog.unmark(scope_ids)
+
     def next_timers(self, until: int = NEVER, most: int = 1) -> dict[int, int]:
         """When the first timer is due in each scope. One that is behind may hold timers that its log already fires."""
         behind, found = set(self.backlog.scopes()), dict[int, int]()
@@ -290,7 +348,7 @@ class View:
                     found.setdefault(scope_id, due)
                 if len(found) == most:
                     break
-        return found
+        return found | self.backlog.alarms(until, most)
 
     def close(self, patience: float = 30) -> None:
         with self.locked(patience):

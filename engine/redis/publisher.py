@@ -113,6 +113,8 @@ class Publisher:
                         del self._waiting[scope_id]
                     elif view.steady(fold) and view.backlog.keeps_up(scope_id):
                         self._settle_scope(fold)
+                    else:
+                        view.backlog.wake(scope_id)
 
     def _settle_scope(self, fold: Fold) -> None:
         waiting = self._waiting[fold.scope_id]
@@ -199,6 +201,14 @@ class Publisher:
                     self.stale_scopes.discard(scope_id)
                 elif view.steady(fold) and view.backlog.keeps_up(scope_id):
                     self._publish(fold)
+                else:
+                    view.backlog.wake(scope_id)
+
+    def published(self, scope_ids: set[int]) -> set[int]:
+        """Those of which Redis has all that the view had folded before this call."""
+        with self.lock:
+            touched = {scope_id for scope_id, _ in list(self._shard().main.touched)}
+            return {id for id in scope_ids - touched - self.stale_scopes if id not in self._waiting}
 
     def freshen(self, scope_id: int) -> None:
         """Publish a scope's digest if it is stale, or if the view has changed it since the last settling."""
@@ -251,26 +261,38 @@ class Publisher:
     def _drop(self, names: list[str]) -> None:
         self._redis.run(script(lua.DROP, [self._keys.roster, *names], *keys.roster_place(names[0])))
 
-    def republish(self, *, restore: bool = False, stopping: Callable[[], bool] = bool) -> None:
-        """Bring all that Redis holds of the shard in line with the archive, as the view gets to each scope."""
-        archive, cursor = self._shard().archive, None
+    def republish(self, *, restore: bool = False, cold: bool = True, stopping: Callable[[], bool] = bool) -> None:
+        """Bring all that Redis holds of the shard in line with the archive, as the view gets to each scope.
+
+        Scopes that are `cold` were published by an earlier owner, so only a Redis that has lost something needs them.
+        """
+        view, cursor, scope_ids = self._shard().main, None, dict[bytes, int]()
+        archive = view.archive
         while cursor != b"0":
             cursor, hot = self._redis.run(script(lua.SCAN, [self._keys.state], cursor or 0, self._keys.hot_pattern))
             found = self._redis.run(script(lua.NAMES, hot)) if hot else []
             with self.lock:
                 if stopping():
                     raise InterruptedError
-                if any(not packed for _, packed in found):
+                if any(not packed and key not in scope_ids for key, packed in found):
                     scope_ids = {self._keys.scope(stored.scope).encode(): stored.id for stored in archive.scopes()}
+                doubted = set()
                 for key, packed in found:
                     if not packed and key in scope_ids:
-                        self.stale_scopes.add(scope_ids[key])
+                        if cold or not view.backlog.cold(scope_ids[key]):
+                            self.stale_scopes.add(scope_ids[key])
+                            doubted.add(scope_ids[key])
                     elif not packed:
                         self._redis.run(command("DEL", key))
                     elif names := feed.session_of(packed):
+                        if not cold and view.backlog.cold(archive.scope_id(names[0])):
+                            continue
                         if stored := archive.session(archive.scope_id(names[0]), names[1]):
                             self.expect(stored.scope_id, stored.name, Settling(restore=restore))
+                            doubted.add(stored.scope_id)
                         else:
                             self.drop_session(*names)
+                if cold:
+                    view.unmark(doubted)
                 self.settle()
         self.publish(list(self.stale_scopes))

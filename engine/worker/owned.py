@@ -21,6 +21,7 @@ from memfold.engine.redis.connection import Connection, command, script
 from memfold.engine.redis.lease import Lease, Remembered
 from memfold.engine.redis.publisher import Digests, Publisher
 from memfold.engine.settings import Settings
+from memfold.engine.worker import leaving
 
 logger = structlog.get_logger()
 
@@ -29,6 +30,8 @@ BLOCK = 8.0
 """The longest that the worker blocks on Redis, in seconds."""
 QUIET = 1.0
 """In seconds: how often housekeeping is done, and how long after the last batch a shard counts as idle."""
+_LEAVING = 0.25
+"""In seconds: how long a hand-over may take to leave bookmarks. Questions wait meanwhile."""
 
 
 class Projections(Struct, frozen=True):
@@ -37,6 +40,7 @@ class Projections(Struct, frozen=True):
     layout: Layout
     digests: Digests
     after_removal: Callable[[Shard, int], None]
+    figures: leaving.Figures = lambda _: {}
 
 
 class OwnedShard:
@@ -113,6 +117,13 @@ class OwnedShard:
             self.report("parked", f"{what}: {faults.describe(error)}", (scope, session))
             self._reported.add((what, scope, session))
 
+    def leave_bookmarks(self, seconds: float, quiet: float = 0) -> None:
+        """For scopes that have been `quiet` so long. Until it has republished, it does not know what Redis lacks."""
+        shard = self.shard
+        changed = shard and any(view.backlog.unmarked() for view in shard.live.views.values())
+        if shard and changed and not self.redis.run(command("HEXISTS", self.keys.state, "republish")):
+            leaving.leave(shard, self.publisher, self.projections.figures, seconds, quiet)
+
     def close(self) -> None:
         with self.publisher.lock:
             try:
@@ -133,4 +144,5 @@ class OwnedShard:
             self.publisher.publish(list(self.publisher.stale_scopes))
             if self.publisher.unsettled or self.publisher.stale_scopes:
                 self.redis.run(command("HSETNX", self.keys.state, "republish", 1))
+        self.leave_bookmarks(_LEAVING)
         self.lease.release(server_stops=self.settings.rewrite_aof)

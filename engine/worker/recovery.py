@@ -11,7 +11,8 @@ from memfold.engine.redis.lease import Remembered
 from memfold.engine.worker.owned import OwnedShard
 
 _KEYS_A_CALL = 1000
-_RESTORE = b"restore"
+_UNFINISHED, _LOST, _RESTORE = b"1", b"lost", b"restore"
+"""Why to republish: the last worker did not finish, Redis may have lost something, or it may hold too much."""
 
 
 class Recovery:
@@ -54,7 +55,7 @@ class Recovery:
         if self._running.acquire(blocking=False):
             try:
                 if republish := self.reintroduce():
-                    self._republish(restore=republish == _RESTORE)
+                    self._republish(republish)
             finally:
                 self._running.release()
 
@@ -98,14 +99,16 @@ class Recovery:
                     self._introduce(known[first : first + _KEYS_A_CALL])
                 # What was erased may have come back, and counting a session's events would not show it.
                 anew = republish == _RESTORE or incident[0] == "archive_behind" or archive.last_removal()
-                republish = _RESTORE if anew else b"1"
+                republish = _RESTORE if anew else _LOST
                 state += ("republish", republish)
             self._introduce([], *state)
             owned.acknowledged = archive.head
             return republish
 
-    def _republish(self, *, restore: bool) -> None:
-        self._owned.publisher.republish(restore=restore, stopping=self._stopping.is_set)
+    def _republish(self, why: bytes) -> None:
+        self._owned.publisher.republish(
+            restore=why == _RESTORE, cold=why != _UNFINISHED, stopping=self._stopping.is_set
+        )
         self._owned.redis.run(command("HDEL", self._owned.keys.state, "republish"))
 
     def _introduce(self, prefixes: list[str], *state: object) -> None:

@@ -133,9 +133,10 @@ def statuses(fold: Fold) -> dict[str, int]:
     return dict(fold.db.run(sql, (fold.scope_id, fold.now)))
 
 
-def degraded(fold: Fold) -> int:
-    """In the whole view."""
-    return int(fold.db.value("SELECT count(*) FROM summaries WHERE status = 'degraded' AND level != 'session'"))
+def degraded(fold: Fold, *, only_this_scope: bool = False) -> int:
+    """In the whole view, unless told otherwise."""
+    sql = "SELECT count(*) FROM summaries WHERE status = 'degraded' AND level != 'session'"
+    return int(fold.db.value(f"{sql} AND scope_id = ?", fold.scope_id) if only_this_scope else fold.db.value(sql))
 
 
 def unanswered(fold: Fold) -> int:

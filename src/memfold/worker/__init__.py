@@ -19,7 +19,7 @@ from memfold.engine.worker.owned import Projections
 from memfold.engine.worker.process import Blueprint, Worker
 from memfold.projections import built_in
 from memfold.projections.context.digests import Digests
-from memfold.worker import changes, erasing, metrics, reads, replays, shards, stats
+from memfold.worker import bookmarking, changes, erasing, metrics, reads, replays, shards, stats
 from memfold.worker.quotas import Quotas
 from memfold.worker.recalls import Recalls
 from memfold.worker.request import answer
@@ -54,9 +54,11 @@ def make_worker(
         measured.recall,
     ]
     answers = {handler.__name__: partial(answer, handler, vectors) for handler in handlers}
-    chores = [in_turn(Quotas().keep, measured.keep), in_turn(Retention().keep, stats.Sampler().keep)]
+    slow = in_turn(Retention().keep, stats.Sampler().keep, bookmarking.Bookmarking().keep)
+    chores = [in_turn(Quotas().keep, measured.keep), slow]
     chores += [vectors.catch_up] if vectors else []
-    blueprint = Blueprint(Projections(built_in.layout(settings.projections), Digests(), drop_unused), answers, chores)
+    projections = Projections(built_in.layout(settings.projections), Digests(), drop_unused, bookmarking.figures)
+    blueprint = Blueprint(projections, answers, chores)
     worker = ShippedWorker(settings, data, blueprint, numbers, clock)
     worker.registry, worker.vectors = registry, vectors
     return worker

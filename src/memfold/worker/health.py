@@ -7,8 +7,8 @@ from memfold.engine import times
 from memfold.engine.fold.view import View
 from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
-from memfold.projections.facts import table
 from memfold.projections.summaries import outline
+from memfold.worker import quotas
 
 _EXPIRIES = ("SELECT min(due) FROM _timers", "SELECT min(expires) FROM facts")
 """Facts are collected by the hour, so one may have expired before its timer is due."""
@@ -32,12 +32,15 @@ def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
     shard, now = owned.open(), worker.clock()
     scopes, views = shard.archive.scopes(), shard.live.views.values()
     horizon = max((stored.horizon_time or 0 for stored in scopes), default=0)
+    unloaded, facts = shard.main.backlog.unloaded(), sum(quotas.facts_by_scope(shard).values())
     with shard.main.reading(0) as fold:
-        facts, degraded = sum(table.counts_by_scope(fold).values()), outline.degraded(fold)
+        degraded = outline.degraded(fold) + sum(each.figures.get("degraded", 0) for each in unloaded.values())
         jobs = fold.db.value("SELECT count(*) FROM _jobs")
         due = min(fold.db.value(sql) or now for sql in _EXPIRIES)
+    due = min([due, *(each.due for each in unloaded.values())])
     return {
         "scopes": len(scopes),
+        "unloaded_scopes": len(unloaded),
         "sessions": sum(stored.sessions for stored in scopes),
         "events": sum(stored.events for stored in scopes),
         "event_bytes": sum(stored.bytes for stored in scopes),

@@ -27,9 +27,14 @@ class Usage(Struct, array_like=True):
     facts: dict[str, int] = {}
 
 
-def facts_by_tenant(shard: Shard) -> Counter[str]:
+def facts_by_scope(shard: Shard) -> dict[int, int]:
+    unloaded = {id: each.figures.get("facts", 0) for id, each in shard.main.backlog.unloaded().items()}
     with shard.main.reading(0) as fold:
-        counts = table.counts_by_scope(fold)
+        return table.counts_by_scope(fold) | unloaded
+
+
+def facts_by_tenant(shard: Shard) -> Counter[str]:
+    counts = facts_by_scope(shard)
     found = Counter[str]()
     for stored in shard.archive.scopes() if counts else ():
         found[stored.tenant] += counts.get(stored.id, 0)
@@ -140,7 +145,18 @@ class Quotas:
                 self._publish(worker)
 
 
+def _load(shard: Shard, tenant: str) -> int:
+    """Have the tenant's scopes loaded that have facts. Returns how many are not yet."""
+    having = [id for id, each in shard.main.backlog.unloaded().items() if each.figures.get("facts")]
+    own = [id for id in having if shard.archive.scope(id).tenant == tenant]
+    for scope_id in own:
+        shard.main.backlog.wake(scope_id)
+    return len(own)
+
+
 def _expire(worker: Worker, tenant: str, count: int) -> None:
+    if sum(_load(owned.shard, tenant) for owned in worker.shards if owned.shard):
+        return
     candidates = []
     for index, owned in enumerate(worker.shards):
         if owned.shard and owned.shard.main.lag > batches.BATCH:

@@ -37,6 +37,8 @@ def sync(request: Request, model_work: bool) -> None:
     def blocker() -> str | None:
         own = shard.archive.scope(scope_id).head if model_work else 0
         for view in shard.live.views.values():
+            if own:
+                view.backlog.wake(scope_id)
             if view.backlog.reached() < head or view.backlog.position(scope_id) < own:
                 return f"the view {view.name!r}"
             with view.reading(scope_id) as fold:

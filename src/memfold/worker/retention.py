@@ -62,6 +62,7 @@ class Retention:
 def drop(worker: Worker, owned: OwnedShard, scope_id: int, now: int, period: int) -> None:
     shard, removals = owned.open(), worker.removals[owned]
     sessions = [each for each in shard.archive.sessions(scope_id) if each.name != SCOPE_SESSION]
+    shard.main.backlog.wake(scope_id)
     for first in range(0, len(sessions), _SESSIONS_AT_ONCE):
         if worker.stopping.is_set() or not shard.main.backlog.keeps_up(scope_id):
             return

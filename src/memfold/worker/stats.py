@@ -56,7 +56,8 @@ def _redis_use(owned: OwnedShard, stored: StoredScope) -> tuple[int, int]:
 
 def _unfolded(shard: Shard, stored: StoredScope) -> int:
     """At most as many as the scope has, or as the shard has had since."""
-    position = min(view.backlog.position(stored.id) for view in shard.live.views.values())
+    warm = [view for view in shard.live.views.values() if not view.backlog.cold(stored.id)]
+    position = min((view.backlog.position(stored.id) for view in warm), default=stored.head)
     return min(max(stored.head - position, 0), stored.length)
 
 
@@ -110,7 +111,8 @@ class Sampler:
         for stored in owned.shard.archive.scopes(since)[:_SCOPES_A_ROUND] if owned.shard else ():
             with owned.open().main.reading(stored.id) as fold:
                 fold.now = worker.clock()
-                _sample(owned, fold)
+                if fold.folded:
+                    _sample(owned, fold)
             self._heads[owned.number] = stored.head
 
 
@@ -138,6 +140,8 @@ def stats(request: Request, history: bool) -> dict[str, Any]:
             "the views" if shard.main.backlog.position(stored.id) < stored.head else None
         )
 
+    if (scope_id := shard.archive.scope_id(request.scope)) in shard.main.backlog.unloaded():
+        request.folded(shard.main, scope_id)
     request.asked.wait(behind, _PATIENCE)
     with shard.main.reading(scope_id := shard.archive.scope_id(request.scope)) as fold:
         fold.now = request.worker.clock()

@@ -39,6 +39,9 @@ _MATRICES = 8
 _LONGEST = 2000
 _RETRY_AFTER = 10
 _QUERY_TIMEOUT = 2
+_EMBEDDED = "embedded"
+_NOTE_EVERY = 2
+"""In seconds: how often that note of a remote archive is brought up to date."""
 _NEAREST = 200
 _ENOUGH_FOR_A_MEAN, _USUAL_COSINE, _LEAST_SPREAD = 20, 0.15, 0.05
 _SEARCH_FOR = "Represent this sentence for searching relevant passages: "
@@ -89,6 +92,7 @@ class Vectors:
         self._refused: set[bytes] = set()
         self._matrices: dict[object, tuple[object, list[Place], Any]] = {}
         self._writes = 0
+        self._noted = 0.0
 
     def pause_of(self, tenant: str) -> str | None:
         pauses = (self._paused.get(name, (0, "")) for name in ("", tenant))
@@ -105,14 +109,32 @@ class Vectors:
 
     def waiting(self, shard: Shard) -> bool:
         """Whether some scope has changed since it was embedded, and is not paused."""
-        changed = shard.archive.scopes(self._done.get(shard, 0))
+        changed = shard.archive.scopes(self._reached(shard))
         return any(not self.pause_of(stored.tenant) for stored in changed)
+
+    def _reached(self, shard: Shard) -> int:
+        """A seq up to which every scope is embedded. With a remote archive, an earlier owner may have said."""
+        noted = shard.archive.note(_EMBEDDED, {}).get(self._setup(shard), 0) if shard.archive.remote else 0
+        return max(self._done.get(shard, 0), int(noted))
+
+    def _setup(self, shard: Shard) -> str:
+        """Another model, or other rows, need other embeddings."""
+        return self._key(shard.main.bookmarks.signature if shard.main.bookmarks else b"")
+
+    def _note_reached(self, shard: Shard) -> None:
+        """The next owner loads the scopes that have changed since."""
+        note = {self._setup(shard): self._reached(shard)}
+        if shard.archive.remote and shard.archive.note(_EMBEDDED) != note:
+            shard.archive.set_note(_EMBEDDED, note)
 
     def catch_up(self, worker: "Worker") -> bool:
         """In each scope that has changed, embed what is missing and drop what is no longer wanted."""
+        if noting := time.monotonic() - self._noted > _NOTE_EVERY:
+            self._noted = time.monotonic()
         for shard in [owned.shard for owned in worker.shards if owned.shard]:
             reached, complete = shard.main.backlog.reached(), True
-            for stored in shard.archive.scopes(self._done.get(shard, 0)):
+            for stored in shard.archive.scopes(self._reached(shard)):
+                shard.main.backlog.wake(stored.id)
                 if worker.stopping.is_set() or not shard.main.backlog.keeps_up(stored.id):
                     complete = False
                     continue
@@ -126,6 +148,8 @@ class Vectors:
                         complete = False
             if complete:
                 self._done[shard] = reached
+            if noting:
+                self._note_reached(shard)
         return False
 
     def _embed_scope(self, worker: "Worker", shard: Shard, stored: StoredScope) -> bool:
