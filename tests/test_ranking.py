@@ -57,6 +57,15 @@ def test_recalled_items_are_in_order_of_time_and_an_ended_one_is_marked(memory):
     assert shown.index("- user (no longer holds): My address is 1 Old Mill Lane.") < shown.index("Harbour")
 
 
+def test_a_sentence_beside_an_ended_one_is_not_marked(memory):
+    memory.session("a").append(user("My address is 1 Old Mill Lane. The gate code is 4471."), "e", "2026-01-05")
+    memory.session("b").append(user("My address is 9 Harbour Street."), at="2026-02-05")
+    hit = memory.recall("gate code", kind="event")[0]
+    assert (hit.text, hit.ended) == ("[part of event e] The gate code is 4471.", False)
+    shown = note(memory, "old address and gate code")
+    assert "no longer holds): My address is 1 Old Mill Lane.\n- user (part of event e): The gate code" in shown
+
+
 def test_the_latest_of_three_values_comes_first(memory):
     said = [
         "Timeout 30.",

@@ -1,6 +1,8 @@
 """Cutting a text into passages of whole sentences or lines."""
 
 import re
+from collections.abc import Callable
+from itertools import groupby, pairwise
 
 Span = tuple[int, int]
 """Two offsets in a text."""
@@ -24,3 +26,12 @@ def split(text: str) -> list[Span]:
             found.append((start, start := space + 1 if space > 0 else start + _LENGTH))
         stop = end
     return [*found, (start, stop)] if stop > start else found
+
+
+def apart(text: str, span: Span, marked: Callable[[str], bool]) -> list[tuple[Span, bool]]:
+    """A passage that is `marked`, cut into the runs of sentences that are and those that are not."""
+    edges = sorted({*span, *(match.end() for match in _END.finditer(text, *span))})
+    runs = [(list(run), mark) for mark, run in groupby(pairwise(edges), lambda each: marked(text[slice(*each)]))]
+    if not any(mark for _, mark in runs):
+        return [(span, True)]
+    return [((run[0][0], run[-1][1]), mark) for run, mark in runs]

@@ -76,6 +76,10 @@ def _scored(candidate: Candidate, rarity: dict[str, float], question: Question) 
     text, standing = candidate.hit.text, candidate.standing
     spans = passages.split(text) if candidate.hit.kind == "event" else [(0, len(text))]
     ended = [set(terms(statement)) for statement in candidate.ended]
+
+    def over(part: str) -> bool:
+        return any(2 * len(statement.intersection(terms(part))) > len(statement) for statement in ended)
+
     whole = sum(rarity.values()) or 1
     for start, stop in spans:
         words = terms(part := text[start:stop])
@@ -93,8 +97,13 @@ def _scored(candidate: Candidate, rarity: dict[str, float], question: Question) 
             score *= TASTE
         if any(name in part.lower() for name in question.names):
             score *= EXACT_NAME
-        over = any(2 * len(statement & distinct) > len(statement) for statement in ended)
-        yield _Passage(candidate, (start, stop), distinct, score * ENDED if over else score, over)
+        if not over(part):
+            yield _Passage(candidate, (start, stop), distinct, score, False)
+            continue
+        for span, has_ended in passages.apart(text, (start, stop), over):  # The sentences beside it may still hold.
+            own_words = set(terms(text[slice(*span)]))
+            unmatched = UNMATCHED if shared and own_words.isdisjoint(shared) else 1
+            yield _Passage(candidate, span, own_words, score * unmatched * (ENDED if has_ended else 1), has_ended)
 
 
 def _put_newest_first(scored: list[_Passage], question: Question) -> None:
@@ -144,7 +153,7 @@ def _repeats(words: set[str], earlier: set[str]) -> bool:
 def _widened(passage: _Passage) -> Hit:
     """With the passages around it, since a caller who is given one hit for an event expects more than a sentence."""
     text = passage.candidate.hit.text
-    spans = passages.split(text) if passage.candidate.hit.kind == "event" else []
+    spans = passages.split(text) if passage.candidate.hit.kind == "event" and not passage.candidate.ended else []
     start, stop = passage.span
     for low, high in sorted(spans, key=lambda span: abs(span[0] - passage.span[1])):
         if (low == stop or high == start) and max(high, stop) - min(low, start) <= _JOINED_CHARACTERS:
