@@ -102,7 +102,11 @@ class Database:
     """A pool of at most `connections`, made as they are needed. It raises only memfold's errors."""
 
     def __init__(self, url: str, *, connections: int = CONNECTIONS, timeout: float = TIMEOUT) -> None:
-        self._parts = {"connect_timeout": max(round(timeout), 2), "application_name": "memfold", **_parse(url)}
+        self._parts = {
+            "connect_timeout": round(min(max(timeout, 2), TIMEOUT)),
+            "application_name": "memfold",
+            **_parse(url),
+        }
         host, port = self._parts.get("host", ""), self._parts.get("port")
         self.name = f"postgresql://{host}{f':{port}' if port else ''}/{self._parts.get('dbname', '')}"
         """For messages: it has no password."""

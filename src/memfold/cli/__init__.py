@@ -35,6 +35,7 @@ _MODULES = {
     "drift": "drift",
     "doctor": "doctor",
     "backup": "backup",
+    "restore": "backup",
     "stop": "own_store",
     "exclude": "own_store",
     "serve": "serve",

@@ -65,6 +65,8 @@ def forget(
     say(f"{'Would remove' if dry_run else 'Removed'}: {removed or 'nothing'}")
     _say_what_goes(memory, receipt, dry_run)
     say("Nothing was erased." if dry_run else f"Checked: {', '.join(receipt.checked)}")
+    if "cache" in receipt.checked:
+        say("Postgres may keep it for a while in dead rows, its WAL, replicas and backups: see docs/erasure.md")
     if receipt.still_in:
         say(f"Its words {'stay' if dry_run else 'are still'} in these events: {cite(receipt.still_in)}")
 

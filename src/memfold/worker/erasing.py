@@ -167,7 +167,7 @@ def _complete(request: Request, erased: list[tuple[int, _Target]]) -> list[str]:
         raise Unavailable("the erasure is not complete; it is resumed in the background, so ask again")
     checked = ["archive", "views"]
     if removals.wipe():
-        checked.append("files")
+        checked.append("cache" if archive.remote else "files")  # Postgres's own files are beyond a wipe.
     if request.worker.settings.rewrite_aof:
         checked.append("aof")
     # Of a whole scope or tenant, the keys that were not deleted are those that were appended to meanwhile.

@@ -76,8 +76,10 @@ def _unfolded(request: Request) -> str | None:
 
 
 def location(request: Request) -> tuple[str, bytes] | None:
-    """The machine and the folder of the shard, once it has all that was appended."""
-    return (os.uname().nodename, os.fsencode(request.shard.folder.resolve())) if _has_files(request) else None
+    """The machine and the folder of the shard, once it has all that was appended. A remote one has neither."""
+    if not _has_files(request):
+        return None
+    return ("", b"") if request.archive.remote else (os.uname().nodename, os.fsencode(request.shard.folder.resolve()))
 
 
 def scopes(request: Request) -> list[str]:
