@@ -37,12 +37,13 @@ class Sample(Struct, array_like=True):
     event_bytes: int
     redis_bytes: int
     lag: int
-    incomplete_contexts: int
     context_tokens: int
     history_tokens: int
     model_tokens: int
     cost: float
     facts: int
+    incomplete_contexts: int = 0
+    """Samples are stored as arrays, so a new field goes last and has a default."""
 
 
 def _redis_use(owned: OwnedShard, stored: StoredScope) -> tuple[int, int]:
