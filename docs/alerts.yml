@@ -12,6 +12,25 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations: {summary: "A worker cannot reach Redis."}
+      - alert: MemfoldDatabaseDown
+        expr: memfold_database_up == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "A worker cannot reach Postgres. Appends go on until the backlog is full."}
+      - alert: MemfoldShardsUnowned
+        expr: max(memfold_shards_unowned) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "No worker has taken {{ $value }} shards. See `memfold status` and the workers' logs."}
+      - alert: MemfoldNoSpareWorker
+        expr: max(memfold_workers) < 2
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "One worker has every shard, and none could take over from it."}
+      - alert: MemfoldTakeoversFrequent
+        expr: sum(changes(memfold_shards_taken_over_total[1h]) + changes(memfold_shards_lost_total[1h])) > 6
+        labels: {severity: ticket}
+        annotations: {summary: "Shards keep changing owners with no hand-over. Workers are dying or standing still."}
       - alert: MemfoldArchiveBehind
         expr: memfold_backlog_age_seconds > 60
         for: 2m

@@ -1,6 +1,9 @@
 """Telling an error that an event caused, which parks the event, from one that will pass, which is waited out."""
 
 import sqlite3
+from contextlib import suppress
+
+import structlog
 
 from memfold.engine.errors import BacklogFull, MemfoldError, StoreError, Unavailable
 
@@ -22,6 +25,11 @@ def of_machine(error: Exception) -> bool:
 def of_surroundings(error: Exception) -> bool:
     """The fault of the machine, its files or Redis. Parking an event for it would drop a sound one."""
     return of_machine(error) or isinstance(error, OSError | Unavailable | BacklogFull | StoreError)
+
+
+def warn(event: str, **fields: object) -> None:
+    with suppress(OSError):  # The log may be on the disk that is full.
+        structlog.get_logger().warning(event, **fields)
 
 
 def describe(error: Exception) -> str:

@@ -98,6 +98,7 @@ class Settings(Policy, frozen=True, kw_only=True, forbid_unknown_fields=True):
     body_ttl: Amount = 3600
     retention_days: Amount | None = None
     rewrite_aof: bool = False
+    lease: Annotated[float, Meta(ge=1, le=3600)] = 10
     linger: Annotated[float, Meta(ge=0, le=1e9)] = 0
     archive: str | None = None
     projections: tuple[str, ...] = ()

@@ -68,7 +68,10 @@ def test_every_script_declares_its_keys(scripts, open_memory, start_worker, clie
     memory.sync()
     # It needs an append in the moment between an erasure and its removal from Redis.
     prefix = client.keys("memfold:*:s:*:ids")[0].removesuffix(b":ids")
-    client.eval(lua.STRIP.source, 4, *(prefix + part for part in (b"", b":log", b":ids", b":bodies")))
+    state = prefix.partition(b":s:")[0] + b":state"
+    names = [prefix + part for part in (b"", b":log", b":ids", b":bodies")]
+    assert client.eval(lua.STRIP.source, 5, state, *names, client.hget(state, "worker"))
+    client.eval(lua.PASS_ON.source, 1, "test:asks", "question")  # It needs a question at the moment of a hand-over.
 
     eventually(lambda: client.sismember("test:ran", "scan"))
     memory.sync()

@@ -267,7 +267,7 @@ def test_many_long_waits_take_few_threads_and_hold_up_no_other_question(open_mem
     with ThreadPoolExecutor(callers) as pool:
         try:
             syncs = [pool.submit(memory.sync, 60) for _ in range(callers)]
-            eventually(lambda: len(memory.worker.worker._answering) == callers)
+            eventually(lambda: sum(len(each.answering) for each in memory.worker.worker.listeners.values()) == callers)
             eventually(lambda: answering_threads() == answering.MOST_WAITING)
             assert [info.id for info in memory.sessions()] == ["s"]
             with pytest.raises(Unavailable, match="waiting for the model's summaries"):
@@ -286,7 +286,7 @@ def test_a_locked_shard_takes_few_threads_and_holds_up_no_other_shard(memory):
     with ThreadPoolExecutor(callers) as pool:
         with memory.worker.shard.archive.writing():
             asked = [pool.submit(memory.sessions) for _ in range(callers)]
-            eventually(lambda: len(memory.worker.worker._answering) == callers)
+            eventually(lambda: sum(len(each.answering) for each in memory.worker.worker.listeners.values()) == callers)
             eventually(lambda: answering_threads() == answering.MOST_THREADS)
             assert memory.scoped(other).sessions() == []
         assert [len(each.result()) for each in asked] == [1] * callers

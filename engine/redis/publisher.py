@@ -226,7 +226,8 @@ class Publisher:
             digest = b""
         prefix, ttl = self._keys.scope(fold.scope), int(self._settings.stream_ttl * 1000)
         arguments = (digest, ttl, *keys.roster_place(prefix), *keys.seen_bits(prefix))
-        self._redis.run(script(lua.PUBLISH, (prefix, self._keys.seen, self._keys.roster), *arguments))
+        names = (self._keys.state, prefix, self._keys.seen, self._keys.roster)
+        self._lease.fenced(script(lua.PUBLISH, names, self._lease.token, *arguments))
         self.stale_scopes.discard(fold.scope_id)
 
     def restore(self, scope: Scope, scope_id: int, session: str | None) -> None:
@@ -253,13 +254,14 @@ class Publisher:
                 if archive.session(scope_id, removal.session):
                     self.expect(scope_id, removal.session, Settling(restore=True))
                 else:
-                    self._redis.run(script(lua.STRIP, names))
+                    self._lease.fenced(script(lua.STRIP, [self._keys.state, *names], self._lease.token))
 
     def drop_session(self, scope: Scope, session: str) -> None:
         self._drop(keys.session_keys(self._keys.session(scope, session)))
 
     def _drop(self, names: list[str]) -> None:
-        self._redis.run(script(lua.DROP, [self._keys.roster, *names], *keys.roster_place(names[0])))
+        arguments = (self._lease.token, *keys.roster_place(names[0]))
+        self._lease.fenced(script(lua.DROP, [self._keys.state, self._keys.roster, *names], *arguments))
 
     def republish(self, *, restore: bool = False, cold: bool = True, stopping: Callable[[], bool] = bool) -> None:
         """Bring all that Redis holds of the shard in line with the archive, as the view gets to each scope.
@@ -283,7 +285,7 @@ class Publisher:
                             self.stale_scopes.add(scope_ids[key])
                             doubted.add(scope_ids[key])
                     elif not packed:
-                        self._redis.run(command("DEL", key))
+                        self._drop([key.decode()])
                     elif names := feed.session_of(packed):
                         if not cold and view.backlog.cold(archive.scope_id(names[0])):
                             continue

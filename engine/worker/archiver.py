@@ -1,7 +1,6 @@
 """The archive's consumer: it takes a shard's feed into the archive, and tells the views."""
 
 import json
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -23,8 +22,8 @@ _MOST_UNSETTLED = 20_000
 
 
 class Archiver:
-    def __init__(self, owned: OwnedShard, stopping: threading.Event, announce: Callable[[], None]) -> None:
-        self._owned, self._stopping, self._announce = owned, stopping, announce
+    def __init__(self, owned: OwnedShard, announce: Callable[[], None]) -> None:
+        self._owned, self._stopping, self._announce = owned, owned.stopping, announce
         self._drained = 0.0
         self._tidied = -1
 
@@ -33,7 +32,8 @@ class Archiver:
         owned.wanted.clear()
         if not (pointers := owned.unarchived(count=_POINTERS)):
             owned.publisher.in_step = True
-            owned.redis.run(feed.receive(owned.keys.feed, ARCHIVE_GROUP, QUIET if self._untidy() else BLOCK))
+            idle = QUIET if self._untidy() else BLOCK
+            owned.redis.run(feed.receive(owned.keys.feed, ARCHIVE_GROUP, owned.blocking(idle)))
         elif owned.publisher.unsettled > _MOST_UNSETTLED:
             self._stopping.wait(_GATHER)
         else:

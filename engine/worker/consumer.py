@@ -1,6 +1,5 @@
 """One view's consumer. It reads notices in its own group, folds from the archive, and acknowledges what it has."""
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,8 +17,8 @@ _STEPS_FOR = 0.02
 
 
 class Consumer:
-    def __init__(self, owned: OwnedShard, name: str, stopping: threading.Event, announce: Callable[[], None]) -> None:
-        self._owned, self._name, self._stopping, self._announce = owned, name, stopping, announce
+    def __init__(self, owned: OwnedShard, name: str, announce: Callable[[], None]) -> None:
+        self._owned, self._name, self._stopping, self._announce = owned, name, owned.stopping, announce
         self._group = owned.groups[name]
         self._notices: dict[bytes, int] | None = None
         """The head that each names, of those that are not acknowledged."""
@@ -37,7 +36,7 @@ class Consumer:
             idle = min(self._tick(shard, views), self._publish() if self._name == MAIN else BLOCK)
             self._acknowledge(views[0])
             idle = 0 if busy else idle
-        self._notices |= self._receive(idle if idle > 0 else None)
+        self._notices |= self._receive(owned.blocking(idle) if idle > 0 else None)
 
     def _receive(self, seconds: float | None, after: str = ">") -> dict[bytes, int]:
         entries = self._owned.redis.run(feed.receive(self._owned.keys.archived, self._group, seconds, after))

@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +13,8 @@ from msgspec import Struct
 
 from memfold.engine import faults
 from memfold.engine.archive import sqlite
-from memfold.engine.archive.interface import Incident
-from memfold.engine.errors import MemfoldError
+from memfold.engine.archive.interface import Archive, Incident
+from memfold.engine.errors import Fenced, MemfoldError, WentBack
 from memfold.engine.events import Scope
 from memfold.engine.fold.shard import MAIN, Layout, Shard
 from memfold.engine.redis import feed, keys, lua
@@ -32,6 +33,8 @@ QUIET = 1.0
 """In seconds: how often housekeeping is done, and how long after the last batch a shard counts as idle."""
 _LEAVING = 0.25
 """In seconds: how long a hand-over may take to leave bookmarks. Questions wait meanwhile."""
+_WARY = 0.2
+"""In seconds: the longest that a shard's new owner blocks, while a former one may take its notices."""
 
 
 class Projections(Struct, frozen=True):
@@ -43,23 +46,41 @@ class Projections(Struct, frozen=True):
     figures: leaving.Figures = lambda _: {}
 
 
+class Tenure(Struct, frozen=True):
+    """A shard whose archive is in the database `place`, from when a worker takes it until it lets go."""
+
+    archive: Archive
+    epoch: int
+    place: str
+    since: int
+    taken_over: bool
+    """Whether the last owner's lease had run out."""
+
+
 class OwnedShard:
-    """The shard's files are made with its first event, so an unused shard costs nothing."""
+    """Without a `tenure` the archive is in `folder`, which is made with the first event: an unused shard is free."""
 
     def __init__(
         self,
         number: int,
-        data: Path,
+        folder: Path,
         settings: Settings,
         redis: Connection,
         projections: Projections,
         token: str,
         clock: Callable[[], int],
+        tenure: Tenure | None = None,
     ) -> None:
         self.number, self.settings, self.redis, self.clock = number, settings, redis, clock
-        self.keys, self.folder, self.projections = keys.ShardKeys(number), data / f"shard-{number:02}", projections
+        self.keys, self.folder, self.projections = keys.ShardKeys(number), folder, projections
         self.groups = {name: "built-in" if name == MAIN else name.removeprefix("view-") for name in projections.layout}
-        self.lease = Lease(number, self.folder, redis, token, [ARCHIVE_GROUP, *self.groups.values()])
+        self.tenure, self._taken = tenure, time.monotonic()
+        place, epoch = (tenure.place, tenure.epoch) if tenure else (str(folder), 0)
+        self.lease = Lease(number, place, redis, token, [ARCHIVE_GROUP, *self.groups.values()], settings.lease, epoch)
+        self.stopping = threading.Event()
+        """Set when the worker lets go of the shard. The threads that serve it then end."""
+        self.fenced: Fenced | None = None
+        """Why it has to, if it has no choice."""
         self.publisher = Publisher(
             self.open, self.keys, settings, redis, self.lease, projections.digests, clock, self.park
         )
@@ -67,13 +88,13 @@ class OwnedShard:
         self._reported: set[tuple[str, Scope, str]] = set()
         self.wanted = threading.Event()
         """Set when a question is waiting for the feed."""
-        self.shard = self._open_files() if (self.folder / sqlite.FILE).exists() else None
+        self.shard = self._open_files() if tenure or (self.folder / sqlite.FILE).exists() else None
         self.acknowledged: int = self.shard.archive.note("acknowledged", 0) if self.shard else 0
         """The archive's head as Redis was last told it."""
 
     def _open_files(self) -> Shard:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        archive = sqlite.SqliteArchive(self.folder / sqlite.FILE)
+        archive = self.tenure.archive if self.tenure else sqlite.SqliteArchive(self.folder / sqlite.FILE)
         shard = Shard(self.folder, archive, self.projections.layout, self.settings.policy)
         shard.changed = self.notify
         return shard
@@ -93,6 +114,16 @@ class OwnedShard:
     def claim(self) -> Remembered:
         with self._claiming:
             return self.lease.claim(self.shard.archive if self.shard else None)
+
+    def fenced_by(self, error: Fenced) -> None:
+        if not self.fenced or isinstance(error, WentBack):
+            self.fenced = error
+        self.stopping.set()
+
+    def blocking(self, seconds: float) -> float:
+        """How long to wait for a notice. A former owner's last read may still be blocked, and be given it instead."""
+        wary = self.tenure and self.tenure.epoch > 1 and time.monotonic() - self._taken < BLOCK + self.settings.lease
+        return min(seconds, _WARY) if wary else seconds
 
     def unarchived(self, upto: str = "+", count: int = 1) -> list[Any]:
         return self.redis.run(feed.pointers(self.keys, upto, count))
@@ -129,7 +160,7 @@ class OwnedShard:
             try:
                 # If this fails the shard is not released, which tells the next worker to publish it all again.
                 if self.redis.checked:
-                    self._hand_over()
+                    self._hand_over(succeeded=False)
             except (MemfoldError, sqlite3.Error):
                 self.redis.checked = False  # Redis is away. The leases run out by themselves.
             if self.shard:
@@ -138,11 +169,24 @@ class OwnedShard:
                     self.shard.tidy(thoroughly=True)
                 self.shard.close()
 
-    def _hand_over(self) -> None:
+    def let_go(self, *, orderly: bool, succeeded: bool) -> None:
+        """End a tenure. Only a worker that can still write lets go `orderly`; otherwise the next one republishes."""
+        shard = self.open()
+        try:
+            if isinstance(self.fenced, WentBack):  # The heads need not show it: what was lost may be an erasure.
+                self.redis.run(command("HSET", self.keys.state, "went_back", 1))
+            elif orderly:
+                with self.publisher.lock:
+                    shard.archive.set_note("acknowledged", self.acknowledged)
+                    self._hand_over(succeeded=succeeded)
+        finally:
+            shard.close()
+
+    def _hand_over(self, *, succeeded: bool) -> None:
         if self.shard and (self.publisher.unsettled or self.publisher.stale_scopes or self.shard.main.touched):
             self.publisher.settle()
             self.publisher.publish(list(self.publisher.stale_scopes))
             if self.publisher.unsettled or self.publisher.stale_scopes:
                 self.redis.run(command("HSETNX", self.keys.state, "republish", 1))
         self.leave_bookmarks(_LEAVING)
-        self.lease.release(server_stops=self.settings.rewrite_aof)
+        self.lease.release("worker", *(["server"] if self.settings.rewrite_aof else []), succeeded=succeeded)

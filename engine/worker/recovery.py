@@ -18,8 +18,8 @@ _UNFINISHED, _LOST, _RESTORE = b"1", b"lost", b"restore"
 class Recovery:
     """Redis keeps the signs of a fault until it is dealt with, so a recovery that is cut short starts again."""
 
-    def __init__(self, owned: OwnedShard, stopping: threading.Event) -> None:
-        self._owned, self._stopping = owned, stopping
+    def __init__(self, owned: OwnedShard) -> None:
+        self._owned, self._stopping = owned, owned.stopping
         self._running = threading.Lock()
         self._rival_reported = 0
 
@@ -38,6 +38,11 @@ class Recovery:
             return "archive_behind", (
                 f"the archive is an older copy: it ends at {head:,}, and Redis had trimmed up to {int(found.head):,}. "
                 "The events between are lost"
+            )
+        if found.went_back:
+            return "archive_behind", (
+                "Postgres went back to an earlier state, in a failover or restore; "
+                "what was written to the shard since is lost, erasures too"
             )
         if int(found.head) < acknowledged:
             return "redis_rolled_back", (
@@ -85,6 +90,8 @@ class Recovery:
                 archive.set_note("republish", None)
                 found = owned.claim()
             if not (incident := self._parted(found, owned.acknowledged)):
+                if owned.tenure and found.roster_head == found.head:  # Writing it would read every session's name.
+                    owned.publisher.roster.written = True
                 return found.republish
             self._check_shards()
             owned.publisher.roster.write(archive)
@@ -102,6 +109,8 @@ class Recovery:
                 republish = _RESTORE if anew else _LOST
                 state += ("republish", republish)
             self._introduce([], *state)
+            if found.went_back:
+                owned.redis.run(command("HDEL", owned.keys.state, "went_back"))
             owned.acknowledged = archive.head
             return republish
 
@@ -114,7 +123,8 @@ class Recovery:
     def _introduce(self, prefixes: list[str], *state: object) -> None:
         """Add sessions and scopes to the Bloom filter, and set fields of the shard's state."""
         bits, shard = [bit for prefix in prefixes for bit in keys.seen_bits(prefix)], self._owned.keys
-        self._owned.redis.run(script(lua.INTRODUCE, (shard.state, shard.seen), json.dumps(bits), *state))
+        lease = self._owned.lease
+        lease.fenced(script(lua.INTRODUCE, (shard.state, shard.seen), lease.token, json.dumps(bits), *state))
 
     def _check_shards(self) -> None:
         redis, own = self._owned.redis, self._owned.settings.shards

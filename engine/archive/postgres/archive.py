@@ -84,6 +84,11 @@ class PostgresArchive(SegmentedArchive):
         super().__init__(_Turn(self._load), self._tables)
         self._load()
 
+    @property
+    def commits(self) -> int:
+        """How many writes Postgres has confirmed to the shard's owners. It has gone back in time if it counts fewer."""
+        return self._writer.commits
+
     def _load(self) -> None:
         if self._loaded:
             return

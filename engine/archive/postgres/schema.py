@@ -13,9 +13,10 @@ OLDEST_SERVER = 14
 _FORMAT_1 = """
 CREATE TABLE memfold.shards (
     number integer PRIMARY KEY, identity text NOT NULL, owner text, epoch bigint NOT NULL DEFAULT 0,
-    expires timestamptz, head bigint NOT NULL DEFAULT 0,
-    -- This makes the epoch a key: a write's lock then holds up a takeover, but not a renewal.
+    head bigint NOT NULL DEFAULT 0,
+    -- This makes the epoch a key: a write's lock then holds up a takeover.
     UNIQUE (number, epoch));
+CREATE TABLE memfold.workers (name text PRIMARY KEY, offered integer[], lease float8, expires timestamptz);
 CREATE TABLE memfold.counters (
     shard integer PRIMARY KEY, commits bigint NOT NULL DEFAULT 0, scope bigint NOT NULL DEFAULT 0,
     session bigint NOT NULL DEFAULT 0, segment bigint NOT NULL DEFAULT 0, removal bigint NOT NULL DEFAULT 0,

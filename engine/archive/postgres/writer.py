@@ -43,7 +43,7 @@ class Writer:
         self._link: Link | None = None
         self.doubtful = False
         """Whether a commit was sent and not confirmed. Nothing may be read or written before `settle`."""
-        self.identity, self._commits, self.head, self._counted = self._stored()
+        self.identity, self.commits, self.head, self._counted = self._stored()
         self.counters = replace(self._counted)
 
     def _stored(self) -> tuple[str, int, int, Counters]:
@@ -54,11 +54,11 @@ class Writer:
     def settle(self) -> None:
         """Learn whether the doubtful commit happened."""
         identity, commits, head, counted = self._stored()
-        if commits < self._commits or identity != self.identity:
+        if commits < self.commits or identity != self.identity:
             raise WentBack(f"Postgres went back in time, and has lost writes to shard {self.shard}")
-        if commits > self._commits + 1:
+        if commits > self.commits + 1:
             raise Fenced(f"shard {self.shard} has another owner")
-        self._commits, self.head, self._counted, self.counters = commits, head, counted, replace(counted)
+        self.commits, self.head, self._counted, self.counters = commits, head, counted, replace(counted)
         self.doubtful = False
 
     def later(self, bulk: Bulk, key: Hashable, row: Sequence[Any]) -> None:
@@ -93,7 +93,7 @@ class Writer:
             patience = round(self._database.timeout * 1000)
             opening = [
                 ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
-                (HOLD, (self.shard, self._epoch, self._commits, patience)),
+                (HOLD, (self.shard, self._epoch, self.commits, patience)),
             ]
         waiting, self._waiting = self._waiting, {}
         bulks = [bulk.of(self.shard, rows.values()) for bulk, rows in waiting.items() if rows]
@@ -105,7 +105,7 @@ class Writer:
         self.doubtful = True
         count = (*astuple(self.counters), self.shard, head, self.shard, head)
         self._send([(_COUNT, count), ("COMMIT", ())])
-        self._commits, self.head, self._counted = self._commits + 1, head, replace(self.counters)
+        self.commits, self.head, self._counted = self.commits + 1, head, replace(self.counters)
         self.doubtful, self._link = False, None
         self._lent.close()
 

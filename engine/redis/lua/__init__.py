@@ -13,6 +13,7 @@ class Script:
 APPEND = Script("append")
 READ = Script("read")
 ASK = Script("ask")
+PASS_ON = Script("pass_on")
 REPLY = Script("reply")
 FETCH = Script("fetch")
 SETTLE = Script("settle")

@@ -2,12 +2,16 @@
 -- Takes or renews a shard for one worker, and tells it what Redis remembers of the shard.
 -- KEYS: owner, shard state, feed, archived
 -- ARGV: token ("folder:start time"), lease in ms (0 only asks whether it could be had), the archive's identity or "",
---       the archive's head, or "" at a worker's start, then the archive's group and those of the views
+--       the archive's head, or "" at a worker's start, the epoch of the worker's lease in Postgres or 0,
+--       then the archive's group and those of the views
 local owner, state, feed, archived = unpack(KEYS)
 local token, lease, identity, own_head = unpack(ARGV)
-local registered, worker, head = unpack(redis.call('HMGET', state, 'archive', 'worker', 'head'))
-local holder = redis.call('GET', owner)
-if holder and holder ~= token then
+local registered, worker, head, last_epoch = unpack(redis.call('HMGET', state, 'archive', 'worker', 'head', 'epoch'))
+local holder, epoch = redis.call('GET', owner), tonumber(ARGV[5])
+if epoch > 0 and last_epoch then
+  -- Postgres has decided, so the later epoch need not wait. An epoch is claimed once: a release ends it.
+  if worker ~= token and epoch <= tonumber(last_epoch) then return {'owned'} end
+elseif holder and holder ~= token then
   -- A folder is locked by its worker, so an earlier run in the same folder is dead and need not be waited for.
   local folder, started = string.match(token, '(.*):(.*)')
   local their_folder, they_started = string.match(holder, '(.*):(.*)')
@@ -18,14 +22,15 @@ if holder and holder ~= token then
 end
 if registered and registered ~= identity then return {'foreign'} end
 -- While this worker was away, another one archived events that this one lacks.
-if worker ~= token and own_head ~= '' and tonumber(head or 0) > tonumber(own_head) then return {'owned'} end
+if epoch == 0 and worker ~= token and own_head ~= '' and tonumber(head or 0) > tonumber(own_head) then return {'owned'} end
 if lease == '0' then return {'ok'} end
 
 redis.call('SET', owner, token, 'PX', lease)
 if worker ~= token then
   redis.call('HSET', state, 'worker', token)
+  if epoch > 0 then redis.call('HSET', state, 'epoch', epoch) else redis.call('HDEL', state, 'epoch') end
   -- The last worker did not let go, so it may have left digests unpublished.
-  if worker then redis.call('HSET', state, 'republish', 1) end
+  if worker then redis.call('HSETNX', state, 'republish', 1) end
 end
 if identity ~= '' and not registered then redis.call('HSET', state, 'archive', identity) end
 -- A CREATE that fails would count as an error in the server's statistics at each renewal.
@@ -40,8 +45,9 @@ local function keep_groups(stream, wanted)
   end
   for name in pairs(found) do redis.call('XGROUP', 'DESTROY', stream, name) end
 end
-keep_groups(feed, {ARGV[5]})
-keep_groups(archived, {unpack(ARGV, 6)})
+keep_groups(feed, {ARGV[6]})
+keep_groups(archived, {unpack(ARGV, 7)})
 local info = redis.pcall('INFO', 'server')  -- An ACL may deny it.
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
-return {'ok', server, unpack(redis.call('HMGET', state, 'server', 'head', 'rival', 'republish'))}
+local remembered = redis.call('HMGET', state, 'server', 'head', 'rival', 'republish', 'roster_head', 'went_back')
+return {'ok', server, unpack(remembered)}

@@ -1,4 +1,7 @@
 #!lua flags=allow-oom
--- KEYS: reply    ARGV: answer
+-- Hands an answer back, unless another worker has the shard by now: it might quote what that one has erased.
+-- KEYS: reply, shard state    ARGV: answer, the worker's token
+if (redis.call('HGET', KEYS[2], 'worker') or ARGV[2]) ~= ARGV[2] then return false end
 redis.call('RPUSH', KEYS[1], ARGV[1])
 redis.call('EXPIRE', KEYS[1], 10)
+return 1

@@ -29,21 +29,25 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[in
 @click.command()
 @click.option(
     "--data",
-    required=True,
     type=click.Path(file_okay=False, path_type=Path),
-    help="The folder of its archives and views.",
+    help="The folder of its archives and views. With --archive it is a cache, by default a temporary one.",
 )
-@click.option("--shards", callback=_numbers, metavar="0-7", help="The shards that it owns. Default: all.")
+@click.option("--archive", metavar="URL", help="Keep the archive in this Postgres, and share the shards by leases.")
+@click.option("--shards", callback=_numbers, metavar="0-7", help="The shards that it may own. Default: all.")
 @store_option
-def worker(data: Path, shards: list[int] | None, store: str | None) -> None:
+def worker(data: Path | None, archive: str | None, shards: list[int] | None, store: str | None) -> None:
     """Archive and fold what agents append to a Redis, until SIGTERM."""
+    from memfold.engine.worker import cache
     from memfold.worker import make_worker, own_process
 
-    chosen = settings.load(**{"store": store} if store else {})
+    chosen = settings.load(**{name: value for name, value in {"store": store, "archive": archive}.items() if value})
+    if not data and not chosen.archive:
+        raise click.UsageError("Missing option '--data', or '--archive' for an archive in Postgres.")
     if not chosen.store.lower().startswith(SCHEMES):
         raise InvalidInput("a worker needs a Redis URL in --store or MEMFOLD_STORE; a folder runs its own worker")
     own_process()
-    running = make_worker(chosen, data, shards)
+    folder = data or click.get_current_context().with_resource(cache.temporary())
+    running = make_worker(chosen, folder, shards)
 
     async def until_signal() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -75,6 +79,7 @@ def status(memory: Memory, as_json: bool) -> None:
     if found["unowned"]:
         say(f"No worker for shards {', '.join(map(str, found['unowned']))}: start `memfold worker`")
         say("Only the backlog below includes those shards.")
+    _say_owners([shard for shard in shards if "owner" in shard])
     say("Holds     " + ", ".join(count(total(f"{noun}s"), noun) for noun in ("event", "session", "scope")))
     archive, views, events, backlog = (decimal(total(f"{n}_bytes")) for n in ("archive", "view", "event", "backlog"))
     say(f"Disk      {archive} of archive and {views} of views, for {events} of events")
@@ -107,6 +112,21 @@ def status(memory: Memory, as_json: bool) -> None:
                 f"{each['session']}/{each['event']}: {each['error']}"
             )
     _say_sessions([each for shard in shards for each in shard.get("largest_sessions", ())])
+
+
+def _say_owners(shards: list[dict[str, Any]]) -> None:
+    """Of an archive in Postgres."""
+    if shards:
+        say(f"Archive   {shards[0]['archive']}")
+    for owner in sorted({shard["owner"] for shard in shards}):
+        own = [shard for shard in shards if shard["owner"] == owner]
+        say(f"Worker    {owner} has {count(len(own), 'shard')}: {', '.join(str(shard['shard']) for shard in own)}")
+        if taken := [shard for shard in own if shard["taken_over"]]:
+            numbers, last = ", ".join(str(shard["shard"]) for shard in taken), max(s["owned_since"] for s in taken)
+            say(f"          It took over {numbers} from a worker that stopped answering, last at {last[:19]}Z")
+        if errors := [shard["archive_error"] for shard in own if shard["archive_error"]]:
+            say(f"          {errors[0]}")
+            say("          Appends wait in Redis meanwhile. Only the backlog below includes its shards.")
 
 
 def _say_sessions(sessions: list[dict[str, Any]]) -> None:

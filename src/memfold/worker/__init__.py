@@ -13,13 +13,14 @@ import anyio.abc
 import structlog
 from prometheus_client import CollectorRegistry
 
+from memfold import extras
 from memfold.engine import times
 from memfold.engine.settings import Settings
 from memfold.engine.worker.owned import Projections
 from memfold.engine.worker.process import Blueprint, Worker
 from memfold.projections import built_in
 from memfold.projections.context.digests import Digests
-from memfold.worker import bookmarking, changes, erasing, metrics, reads, replays, shards, stats
+from memfold.worker import bookmarking, changes, endpoint, erasing, reads, replays, shards, stats
 from memfold.worker.quotas import Quotas
 from memfold.worker.recalls import Recalls
 from memfold.worker.request import answer
@@ -33,13 +34,15 @@ class ShippedWorker(Worker):
     vectors: Vectors | None
 
     async def run(self, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        with metrics.served(self, self.registry):
+        with endpoint.served(self, self.registry):
             await super().run(task_status)
 
 
 def make_worker(
     settings: Settings, data: Path, numbers: Sequence[int] | None = None, clock: Callable[[], int] = times.now
 ) -> ShippedWorker:
+    if settings.archive:
+        extras.require("postgres", "psycopg")
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
     registry = CollectorRegistry()
     measured = Recalls(registry)

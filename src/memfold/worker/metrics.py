@@ -2,19 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
-from prometheus_client import CollectorRegistry, start_http_server
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from memfold.engine import times
-from memfold.engine.errors import MemfoldError, StoreError
+from memfold.engine.errors import MemfoldError, Unavailable
 from memfold.engine.model import spending
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
+from memfold.engine.worker.sharing import Sharing
 from memfold.worker import health, quotas
 
 MOST_TENANTS = 50
@@ -22,6 +22,11 @@ OTHERS = "(others)"
 
 GAUGES = {
     "redis_up": ("", "1 if Redis answered during this scrape"),
+    "database_up": ("", "1 if Postgres answered when the leases were last read"),
+    "workers": ("", "Workers whose lease in Postgres is current"),
+    "shards_unowned": ("", "Shards of the whole store that have no such owner"),
+    "shards_owned": ("", "Shards that this worker serves"),
+    "shard_epoch": ("shard", "It rises each time that the shard gets an owner"),
     "backlog_bytes": ("shard", "Bytes in Redis that are not yet archived"),
     "backlog_appends": ("shard", "Appends that are not yet archived"),
     "backlog_age_seconds": ("shard", "Age of the oldest of them"),
@@ -57,6 +62,13 @@ GAUGES = {
 }
 """Each with its labels."""
 
+CHANGES = {
+    "taken": "Shards that this worker took when they had no owner",
+    "taken_over": "Those that it took from a worker whose lease had run out",
+    "handed_over": "Those that it gave up to another worker",
+    "lost": "Those that it had to let go of",
+}
+
 _Values = dict[str, dict[tuple[str, ...], float]]
 
 
@@ -65,14 +77,24 @@ class Gauges(Collector):
         self._worker = worker
         self._named: set[str] = set(sorted(worker.settings.tenant_quotas)[:MOST_TENANTS])
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         values: _Values = defaultdict(lambda: defaultdict(float))
         stored, facts = Counter[str](), Counter[str]()
+        sharing = self._worker.sharing
         for owned in self._worker.shards:
-            if shard := owned.shard:
-                self._of_files(owned, values)
-                stored.update(quotas.bytes_by_tenant(shard))
-                facts.update(quotas.facts_by_tenant(shard))
+            if (shard := owned.shard) and not (sharing and sharing.trouble):
+                try:
+                    self._of_files(owned, values)
+                    stored.update(quotas.bytes_by_tenant(shard))
+                    facts.update(quotas.facts_by_tenant(shard))
+                except Exception as error:
+                    if not (owned.stopping.is_set() or isinstance(error, Unavailable)):
+                        raise
+        values["shards_owned"][()] = len(self._worker.shards)
+        if sharing:
+            self._of_leases(sharing, values)
+        for name, text in CHANGES.items():
+            yield CounterMetricFamily(f"memfold_shards_{name}", text, sharing.changes[name] if sharing else 0)
         for tenant, size in stored.most_common():
             values["tenant_stored_bytes"][self._label(tenant),] += size
             values["tenant_facts"][self._label(tenant),] += facts[tenant]
@@ -92,6 +114,13 @@ class Gauges(Collector):
         if len(self._named) < MOST_TENANTS:
             self._named.add(tenant)
         return tenant if tenant in self._named else OTHERS
+
+    def _of_leases(self, sharing: Sharing, values: _Values) -> None:
+        values["database_up"][()] = not sharing.trouble
+        if not sharing.trouble:
+            values["workers"][()], values["shards_unowned"][()] = len(sharing.census.live), len(sharing.census.unowned)
+        for owned in self._worker.shards:
+            values["shard_epoch"][str(owned.number),] = owned.tenure.epoch if owned.tenure else 0
 
     def _of_files(self, owned: OwnedShard, values: _Values) -> None:
         shard, number, now = owned.open(), str(owned.number), self._worker.clock()
@@ -119,7 +148,7 @@ class Gauges(Collector):
         own, (stored, facts) = {owned.number for owned in worker.shards}, quotas.totals(worker)
         for tenant in tenants:
             tag, label = keys.tenant_tag(tenant), self._label(tenant)
-            if min((n for n, each in usage.items() if tag in each.archive_bytes), default=min(own)) not in own:
+            if (holding := [n for n, each in usage.items() if tag in each.archive_bytes]) and min(holding) not in own:
                 continue
             spent = Counter(worker.redis.run(spending.spent(tenant, worker.clock())))
             for name, amount in {
@@ -140,21 +169,3 @@ class Gauges(Collector):
             for name, used in quotas.used(stored[tag], facts[tag], spent).items():
                 if limit := getattr(worker.settings.quota_of(tenant), name):
                     ratios[label, name] = max(ratios[label, name], used / limit)
-
-
-@contextmanager
-def served(worker: Worker, registry: CollectorRegistry) -> Iterator[None]:
-    host, port = worker.settings.metrics_host, worker.settings.metrics_port
-    if port is None:
-        yield
-        return
-    registry.register(Gauges(worker))
-    try:
-        server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise StoreError(f"cannot serve metrics on {host}:{port}: {error.strerror}; change metrics_port") from None
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()

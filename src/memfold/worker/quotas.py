@@ -127,7 +127,10 @@ class Quotas:
 
     def _publish(self, worker: Worker) -> None:
         known = {int(number) for number in worker.redis.run(command("HKEYS", keys.USAGE))}
-        for owned in worker.shards:
+        shards = worker.shards
+        for number in self._published.keys() - {owned.number for owned in shards}:
+            del self._published[number], self._tenants[number]
+        for owned in shards:
             if not (shard := owned.shard) or shard.main.lag > batches.BATCH:
                 continue
             version = (shard.archive.head, shard.main.backlog.reached(), shard.archive.size())
@@ -157,8 +160,8 @@ def _load(shard: Shard, tenant: str) -> int:
 def _expire(worker: Worker, tenant: str, count: int) -> None:
     if sum(_load(owned.shard, tenant) for owned in worker.shards if owned.shard):
         return
-    candidates = []
-    for index, owned in enumerate(worker.shards):
+    candidates, shards = [], worker.shards
+    for index, owned in enumerate(shards):
         if owned.shard and owned.shard.main.lag > batches.BATCH:
             return  # Its facts are not all known yet, and they may be the least wanted.
         if owned.shard:
@@ -168,6 +171,6 @@ def _expire(worker: Worker, tenant: str, count: int) -> None:
     for *_, id, scope_id, index in heapq.nsmallest(count, candidates):
         chosen[index, scope_id].append(id)
     for (index, scope_id), ids in chosen.items():
-        shard = worker.shards[index].open()
+        shard = shards[index].open()
         shard.log(shard.archive.scope(scope_id).scope, EVICT, ids, worker.clock())
         shard.main.catch_up(scope_id)  # Or the next count would have them still.

@@ -14,7 +14,7 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.worker.process import Asked
+from memfold.engine.worker.listener import Asked
 from memfold.worker.vectors import Vectors
 
 Handler = Callable[..., Any]

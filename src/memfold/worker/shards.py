@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from memfold.engine import times
-from memfold.engine.errors import InvalidInput
+from memfold.engine.errors import Fenced, InvalidInput, Unavailable
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.replay import rebuild
@@ -18,6 +18,25 @@ _LISTED = 20
 
 
 def status(request: Request) -> dict[str, Any]:
+    if not (tenure := request.owned.tenure) or not (sharing := request.worker.sharing):
+        return _contents(request)
+    found = {
+        "archive": tenure.place,
+        "owner": f"{os.uname().nodename} (process {os.getpid()})",
+        "epoch": tenure.epoch,
+        "owned_since": times.moment(tenure.since).isoformat(),
+        "taken_over": tenure.taken_over,
+        "archive_error": sharing.trouble or None,
+    }
+    try:
+        return found if sharing.trouble else found | _contents(request)
+    except Unavailable as error:
+        if isinstance(error, Fenced) or request.owned.stopping.is_set():
+            raise
+        return found | {"archive_error": str(error)}
+
+
+def _contents(request: Request) -> dict[str, Any]:
     request.asked.wait(lambda: request.asked.unarchived() or _unfolded(request), 0.5)
     if not (shard := request.owned.shard):
         return {}

@@ -89,6 +89,7 @@ class Vectors:
         self._paused: dict[str, tuple[float, str]] = {}
         self._done: dict[Shard, int] = {}
         self._shapes: dict[tuple[Shard, int], object] = {}
+        self._shards: set[Shard] = set()
         self._refused: set[bytes] = set()
         self._matrices: dict[object, tuple[object, list[Place], Any]] = {}
         self._writes = 0
@@ -131,7 +132,9 @@ class Vectors:
         """In each scope that has changed, embed what is missing and drop what is no longer wanted."""
         if noting := time.monotonic() - self._noted > _NOTE_EVERY:
             self._noted = time.monotonic()
-        for shard in [owned.shard for owned in worker.shards if owned.shard]:
+        shards = [owned.shard for owned in worker.shards if owned.shard]
+        self._keep_only(shards)
+        for shard in shards:
             reached, complete = shard.main.backlog.reached(), True
             for stored in shard.archive.scopes(self._reached(shard)):
                 shard.main.backlog.wake(stored.id)
@@ -151,6 +154,14 @@ class Vectors:
             if noting:
                 self._note_reached(shard)
         return False
+
+    def _keep_only(self, shards: list[Shard]) -> None:
+        """Forget the shards that the worker has let go of. Their vectors must not outlive an erasure elsewhere."""
+        self._done = {shard: head for shard, head in self._done.items() if shard in shards}
+        if self._shards - set(shards):
+            self._shapes = {key: shape for key, shape in self._shapes.items() if key[0] in shards}
+            self._matrices = {}
+        self._shards = set(shards)
 
     def _embed_scope(self, worker: "Worker", shard: Shard, stored: StoredScope) -> bool:
         if self.pause_of(stored.tenant):

@@ -1,0 +1,154 @@
+"""One shard's listener: it takes questions from Redis, has them answered, and renews the lease in between."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from memfold.engine import faults
+from memfold.engine.errors import Fenced, MemfoldError, StoreError, Unavailable
+from memfold.engine.redis import log, lua, questions
+from memfold.engine.redis.connection import command, script
+from memfold.engine.worker.answering import Answering
+from memfold.engine.worker.owned import BLOCK, OwnedShard
+from memfold.engine.worker.recovery import Recovery
+
+if TYPE_CHECKING:
+    from memfold.engine.worker.process import Worker
+
+_LOOK_AGAIN = 0.05
+"""In seconds. Not all that a question may wait for is announced."""
+_ECHO = 1
+"""In seconds. A question that comes again this soon after its answer was sent to two owners, and is not a retry."""
+
+
+class Asked(Struct):
+    """A question, and all that its answer may need. `after` is the feed's end when it was asked."""
+
+    worker: "Worker"
+    owned: OwnedShard
+    question: questions.Question
+    after: str
+    arrived: float
+    answering: Answering
+
+    @property
+    def deadline(self) -> float:
+        """A little early, so that the caller hears what was in the way."""
+        return self.arrived + self.question.seconds - min(0.25, self.question.seconds / 4)
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether its caller has stopped waiting."""
+        return time.monotonic() > self.arrived + self.question.seconds
+
+    def wait(self, blocker: Callable[[], str | None], seconds: float = math.inf) -> str | None:
+        """Wait until `blocker` returns None. If time runs out first, returns what it last named.
+
+        `seconds` count from the question's arrival. When many wait, the handler is unwound here and later run again.
+        """
+        deadline = min(self.deadline, self.arrived + seconds)
+
+        def in_time() -> bool:
+            return time.monotonic() <= deadline and not self.owned.stopping.is_set()
+
+        progress = self.worker.progress
+        if not (reason := blocker()) or not in_time():
+            return reason
+        with self.answering.waiting(lambda: in_time() and bool(blocker())):
+            while reason and in_time():
+                progress.wait(_LOOK_AGAIN)
+                progress = self.worker.progress
+                reason = blocker()
+        return reason
+
+    def unarchived(self) -> str | None:
+        if self.after == "0-0" or not self.owned.unarchived(self.after):
+            return None
+        self.owned.wanted.set()
+        return "the archive"
+
+
+class Listener:
+    """Each shard renews its own lease, so that a Cluster node which is down costs no other shard its own."""
+
+    def __init__(self, worker: "Worker", owned: OwnedShard) -> None:
+        self._worker, self._owned = worker, owned
+        self.recovery = Recovery(owned)
+        self._answerer = Answering(worker.spawn, lambda: worker.progress.wait(_LOOK_AGAIN))
+        self._renewed = -math.inf
+        self.answering: set[str] = set()
+        self._answered: dict[str, float] = {}
+
+    def step(self) -> None:
+        owned = self._owned
+        if (left := self._renewed + min(owned.settings.lease / 3, BLOCK) - time.monotonic()) < 0.2:
+            self.renew()
+        elif popped := owned.redis.run(command("BLPOP", owned.keys.asks, round(left, 2))):
+            if owned.stopping.is_set():
+                owned.redis.run(script(lua.PASS_ON, [owned.keys.asks], popped[1]))
+            else:
+                self._take(popped[1])
+
+    def renew(self) -> None:
+        if self.recovery.renew():
+            self._worker.spawn(self._recover)
+        self._renewed = time.monotonic()
+
+    def _recover(self) -> None:
+        """In a thread of its own, so that the lease is renewed meanwhile. The next renewal finds what is left."""
+        try:
+            self.recovery.run()
+        except Fenced as error:
+            self._owned.fenced_by(error)
+        except StoreError as error:
+            self._worker.fail(error)
+        except Exception as error:
+            if not self._owned.stopping.is_set():
+                faults.warn("recovery failed; trying again", error=faults.describe(error), shard=self._owned.number)
+                self._worker.mend(error)
+
+    def _take(self, entry: bytes) -> None:
+        after, _, packed = entry.partition(b" ")
+        question, now = msgspec.msgpack.decode(packed, type=questions.Question), time.monotonic()
+        for token, when in list(self._answered.items()):
+            if now - when < _ECHO:
+                break
+            del self._answered[token]
+        # A caller that waits long asks again.
+        if question.token not in self.answering and question.token not in self._answered:
+            self.answering.add(question.token)
+            asked = Asked(self._worker, self._owned, question, after.decode(), now, self._answerer)
+            self._answerer.submit(partial(self._answer, asked))
+
+    def _answer(self, asked: Asked) -> None:
+        owned, token = self._owned, asked.question.token
+        if not owned.stopping.is_set() and not asked.abandoned and (reply := self._reply(asked)):
+            names = (owned.keys.reply(token), owned.keys.state)
+            with suppress(MemfoldError):
+                owned.redis.run(script(lua.REPLY, names, reply, owned.lease.token))
+                self._answered[token] = time.monotonic()
+        self.answering.discard(token)
+
+    def _reply(self, asked: Asked) -> bytes | None:
+        """None if the caller is to ask the next owner."""
+        name, answers = asked.question.name, self._worker.blueprint.answers
+        try:
+            if name not in answers:
+                raise Unavailable(f"the worker does not know {name!r}; upgrade it")
+            return log.encode(("", answers[name](asked)))
+        except Exception as error:
+            if isinstance(error, Fenced):
+                self._owned.fenced_by(error)
+            if self._owned.stopping.is_set():
+                return None
+            if isinstance(error, MemfoldError):
+                return log.encode((type(error).__name__, str(error)))
+            faults.warn("question failed", question=name, error=faults.describe(error))
+            self._worker.mend(error)
+            return log.encode(("Unavailable", f"the worker could not answer {name!r}: {faults.describe(error)}"))
