@@ -1,19 +1,30 @@
 """What only the Postgres archive has. `test_archive.py` has what it shares with SQLite."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from support import eventually
-from support.postgres import PASSWORD
+from support import conversation, eventually, run, user
+from support.canary import CANARY, holds, in_files
+from support.postgres import PASSWORD, Postgres
+from support.processes import Proxy
 
-from memfold import InvalidInput, StoreError, Unavailable
+from memfold import InvalidInput, Memory, StoreError, Unavailable
+from memfold.engine import codec
+from memfold.engine.archive.intake import Arrival, ingest
+from memfold.engine.errors import Fenced, WentBack
+from memfold.engine.events import Record, Scope
+from memfold.engine.settings import Policy
 
 pytest.importorskip("psycopg", reason="the extra `postgres` is not installed")
 
 from memfold.engine.archive.postgres import schema
+from memfold.engine.archive.postgres.archive import PostgresArchive
 from memfold.engine.archive.postgres.database import Database
+
+SCOPE = Scope("t", "a")
 
 
 @pytest.mark.parametrize("pooled", [False, True])
@@ -55,3 +66,124 @@ def test_no_error_holds_the_password(archive_url, password):
         Database(archive_url.replace(PASSWORD, password.format(PASSWORD))).rows("SELECT 1")
     assert PASSWORD not in str(raised.value)
     assert raised.value.__suppress_context__ or not raised.value.__context__
+
+
+@pytest.fixture
+def database(archive_url):
+    with closing(Database(archive_url, timeout=2)) as database:
+        schema.prepare(database, 1)
+        yield database
+
+
+def log(archive, id):
+    ingest(archive, [Arrival(SCOPE, Record(id, "note", codec.pack(id), 1, 1, "s"), b"mark")], Policy())
+
+
+def logged(archive):
+    return [record.id for record in archive.read(archive.scope_id(SCOPE), "s")]
+
+
+def test_a_former_owner_writes_nothing(database):
+    log(former := PostgresArchive(database, 0, 0), "a")
+    database.rows("UPDATE memfold.shards SET epoch = 1")
+    for write in (lambda: log(former, "b"), lambda: former.drop_scope(1), lambda: former.set_note("note", 1)):
+        with pytest.raises(Fenced, match="another owner"):
+            write()
+    log(owner := PostgresArchive(database, 0, 1), "c")
+    assert (logged(owner), owner.note("note")) == (["a", "c"], None)
+
+
+def test_a_write_holds_up_a_takeover_only_until_its_worker_stands_still(archive_url, database):
+    with closing(Database(archive_url, timeout=0.5)) as impatient:
+        log(former := PostgresArchive(impatient, 0, 0), "a")
+        with pytest.raises(Unavailable), former.writing():
+            former.drop_scope(1)
+            assert not database.rows("SELECT 1 FROM memfold.shards FOR UPDATE SKIP LOCKED")
+            database.rows("UPDATE memfold.shards SET epoch = 1")
+    assert logged(PostgresArchive(database, 0, 1)) == ["a"]
+
+
+@pytest.mark.parametrize("cut", ["request", "reply"])
+def test_a_commit_that_is_cut_off_happens_once(postgres, archive_url, database, cut):
+    with (
+        Proxy(postgres.port) as proxy,
+        closing(Database(postgres.url(database.name.split("/")[-1], proxy.port))) as far,
+    ):
+        log(archive := PostgresArchive(far, 0, 0), "a")
+        proxy.decide = lambda chunk: cut if b"COMMIT\0" in chunk else None
+        with pytest.raises(Unavailable):
+            log(archive, "b")
+        proxy.decide = lambda chunk: None
+        log(archive, "b")
+        log(archive, "c")
+        assert logged(archive) == logged(fresh := PostgresArchive(database, 0, 0)) == ["a", "b", "c"]
+        assert (archive.head, archive.scopes()) == (fresh.head, fresh.scopes())
+
+
+def test_a_restart_goes_unnoticed_and_going_back_in_time_does_not():
+    with Postgres() as server, closing(Database(server.new_database())) as database:
+        schema.prepare(database, 1)
+        log(archive := PostgresArchive(database, 0, 0), "a")
+        server.remember()
+        archive.drop_session(1, "s")
+        server.go_back()
+        with pytest.raises(WentBack):
+            log(archive, "b")
+        assert logged(PostgresArchive(database, 0, 0)) == ["a"]
+
+
+def test_an_erasure_leaves_no_row_and_claims_no_file(archive_url, open_memory, database_rows, url):
+    memory = open_memory(archive=archive_url)
+    memory.session("s").extend([user(f"The code is {CANARY}."), user(f"{CANARY} " * 10_000), *conversation(2)])
+    memory.session("kept").extend(conversation(2))
+    memory.sync()
+    memory.worker.stop()  # It leaves checkpoints.
+    memory = open_memory(archive=archive_url)
+    assert database_rows() >= {"segments", "payloads", "items"}
+    assert memory.forget(session="s").checked == ["archive", "views", "cache", "redis"]
+    assert (database_rows(), in_files(memory.worker.data)) == (set(), set())
+    assert "dead rows" in run("forget", "--session", "kept", store=url).output
+
+
+@pytest.fixture
+def database_rows(archive_url):
+    """Returns the tables in which a row has the canary."""
+
+    def having():
+        with closing(Database(archive_url)) as database:
+            return {
+                table
+                for (table,) in database.rows("SELECT tablename::text FROM pg_tables WHERE schemaname = 'memfold'")
+                for row in database.rows(f"SELECT * FROM memfold.{table}")
+                if any(isinstance(value, bytes) and holds(value) for value in row)
+            }
+
+    return having
+
+
+def test_doctor_examines_the_database(postgres, archive_url, open_memory, url):
+    def findings():
+        output = run("doctor", "--json", store=url, code=1).stdout
+        assert PASSWORD not in output + run("status", "--json", store=url).stdout
+        return [(f["level"], f["found"]) for f in json.loads(output)["findings"] if f["check"] == "database"]
+
+    open_memory(archive=archive_url).sync()
+    postgres.admin("SELECT pg_create_physical_replication_slot('forgotten', true)")
+    try:
+        found = [each for each in findings() if "round trips" not in each[1]]
+    finally:
+        postgres.admin("SELECT pg_drop_replication_slot('forgotten')")
+    assert [level for level, _ in found] == ["ok", "failure", "warning"]
+    assert all(word in text for word, (_, text) in zip(("Postgres", "fsync", "'forgotten'"), found, strict=True))
+    postgres.stop()
+    try:
+        ((level, text), *_) = findings()
+    finally:
+        postgres.start()
+    assert (level, "is unavailable" in text) == ("failure", True)
+
+
+def test_a_store_in_a_folder_takes_no_shards_of_a_database(archive_url, monkeypatch):
+    monkeypatch.setenv("MEMFOLD_ARCHIVE", archive_url)
+    with pytest.raises(InvalidInput, match="keeps its own archive"):
+        Memory("folder")

@@ -4,11 +4,13 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from released import RELEASE
-from support import ROOT, run
+from support import ROOT, conversation, run, user
 from support.postgres import PASSWORD
+from test_released_stores import Copy
 
 from memfold.engine.archive.schema import SHELVES
 from memfold.engine.archive.sqlite import FILE, SqliteArchive
@@ -67,3 +69,51 @@ def test_a_restore_that_fails_leaves_nothing_and_none_overwrites(archive_url, tm
     assert "--archive" in run("restore", BACKUP, code=2).output
     assert PASSWORD not in run("restore", BACKUP, "--archive", archive_url).output
     assert "never overwrites" in run("restore", BACKUP, "--archive", archive_url, code=2).output
+
+
+def test_a_store_moves_both_ways_and_keeps_its_redis(archive_url, open_memory, model, url, tmp_path):
+    def seen(memory):
+        memory.sync()
+        return memory.session("done").summary(), memory.facts(), [hit.text for hit in memory.recall("ORD-000003")]
+
+    memory = open_memory(model="fake")
+    memory.session("done").extend(conversation(5))
+    memory.session("done").end()
+    memory.remember("The database is on port 5433.")
+    odd = [user("a NUL \0 and half of a pair \ud83d"), user("sent with no worker"), user("sent on the way back")]
+    memory.session("odd").append(odd[0])
+    before = seen(memory)
+    memory.worker.stop()
+    model.requests.clear()
+    memory.session("odd").append(odd[1])
+
+    run("restore", memory.worker.data, "--archive", archive_url)
+    memory = open_memory(model="fake", archive=archive_url, data=tmp_path / "cache")
+    assert seen(memory) == before
+    run("verify", store=url)
+    assert "give its URL in --archive" in run("backup", "out", store=url, code=2).output
+    run("backup", "while running", "--archive", archive_url, store=url)
+    memory.worker.stop()
+    memory.session("odd").append(odd[2])
+
+    run("backup", "out", "--archive", archive_url)
+    memory = open_memory(model="fake", data=tmp_path / "out")
+    assert seen(memory) == before
+    assert [event.data for event in memory.session("odd").events()] == odd
+    run("verify", store=url)
+    assert not model.requests
+    assert [
+        shard.get("incidents") or [] for shard in json.loads(run("status", "--json", store=url).stdout)["shards"]
+    ] == [[], []]
+
+
+@pytest.mark.parametrize("name", ["backup", "model", "retention", "removals", "unarchived"])
+def test_a_released_store_is_whole_in_postgres(name, archive_url, tmp_path, client, clock, open_memory, model, url):
+    opening = partial(open_memory, archive=archive_url, data=tmp_path / "cache")
+    store = Copy(name, tmp_path / "data", client, clock, opening)
+    run("restore", store.data, "--archive", archive_url)
+    store.data = tmp_path / "cache"
+    store.open()
+    store.assert_whole()
+    run("verify", store=url)
+    assert model.requests == []

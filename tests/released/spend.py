@@ -33,7 +33,7 @@ class Spend(Projection):
 def rows(data):
     """The totals and the parked events in a worker's folder."""
     totals, parked = [], []
-    for path in data.glob("shard-*/view-spend.db"):
+    for path in data.glob("*shard-*/view-spend.db"):
         with closing(sqlite3.connect(path)) as db:
             totals += map(list, db.execute("SELECT vendor, cents, logged, settled FROM spend"))
             parked += [event for (event,) in db.execute("SELECT event FROM dead_letters")]

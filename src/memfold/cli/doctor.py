@@ -16,7 +16,7 @@ from memfold.hooks import doctor as hooks
 @click.option("--scope", hidden=True, expose_value=False)
 @json_option
 def doctor(store: str | None, as_json: bool) -> None:
-    """Check Redis, the workers, their disks, the model and the hooks, and say how to mend what is wrong.
+    """Check Redis, Postgres, the workers, their disks, the model and the hooks, and say how to mend what is wrong.
 
     It exits with 1 if a check fails. Warnings do not count.
     """

@@ -11,13 +11,15 @@ from redis.exceptions import RedisError
 from rich.filesize import decimal
 
 from memfold.client.store import Store
-from memfold.engine.errors import Unavailable
+from memfold.engine.errors import StoreError, Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import Connection
 from memfold.engine.settings import MIB
 
 _SLOW_MILLISECONDS = 5
+_DATABASE_SECONDS = 15
+"""A worker gives Postgres ten."""
 _SCANNED = 50_000
 _BEHIND_SECONDS, _BEHIND_EVENTS = 60, 10_000
 _LEAST_FREE = 256 * MIB
@@ -63,6 +65,7 @@ def examine(store: Store, redis: Connection) -> Iterator[Finding]:
             yield Finding("redis", "failure", f"{name or redis.name}: {error}", "allow INFO, PING, SCAN and TTL")
     status = redis.run(store.status())
     yield from of_shards(status)
+    yield from _ask_about_database(store, redis, [shard for shard in status["shards"] if "archive" in shard])
     # Each worker has its own settings and keys, so each is asked.
     for number in {shard["worker"]: shard["shard"] for shard in status["shards"] if shard["worker"]}.values():
         try:
@@ -133,6 +136,41 @@ def _is_daily(name: str) -> bool:
     return name.startswith(keys.spending("", "").rsplit(":", 2)[0])
 
 
+def _ask_about_database(store: Store, redis: Connection, shards: list[dict[str, Any]]) -> Iterator[Finding]:
+    """`shards` are those whose archive is in Postgres. Only their workers have its URL."""
+    errors = {f"{shard['owner']}: {shard['archive_error']}" for shard in shards if shard["archive_error"]}
+    if well := [shard["shard"] for shard in shards if not shard["archive_error"]]:
+        try:
+            asked = store.ask(well[0], Scope("", ""), "database", {}, dict[str, Any], _DATABASE_SECONDS)
+            yield from of_database(redis.run(asked))
+        except (Unavailable, StoreError) as error:
+            errors.add(str(error))
+    for found in sorted(errors):
+        yield Finding("database", "failure", found, "see Postgres's log. Appends wait in Redis until it is back")
+
+
+def of_database(found: dict[str, Any]) -> Iterator[Finding]:
+    milliseconds, used, most = found["milliseconds"], found["connections"], found["most_connections"]
+    held = f"Postgres {found['version']} at {found['name']} holds {decimal(found['bytes'])}"
+    yield Finding("database", "ok", f"{held}, {milliseconds:.2f} ms a round trip from a worker")
+    if milliseconds > _SLOW_MILLISECONDS:
+        yield Finding("database", "warning", "recall waits for several round trips", "run the workers nearer to it")
+    if not found["fsync"]:
+        yield Finding("database", "failure", "fsync is off: a power cut can destroy the archive", "set fsync = on")
+    if found["replicas"] and not found["synchronous"]:
+        risk = "no replica is synchronous: a failover loses the newest events, which Redis has already trimmed"
+        yield Finding("database", "warning", risk, "set synchronous_standby_names, and synchronous_commit = on")
+    if not found["autovacuum"]:
+        risk = "autovacuum is off: the tables only grow, and erased rows stay in their files"
+        yield Finding("database", "warning", risk, "set autovacuum = on")
+    for slot in found["idle_slots"]:
+        risk = f"nothing reads the replication slot {slot!r}: it keeps the WAL, with what was erased"
+        yield Finding("database", "warning", risk, "start its reader, or drop it with pg_drop_replication_slot")
+    if used > 0.8 * most:
+        mend = "raise max_connections, or put PgBouncer before it"
+        yield Finding("database", "warning", f"{used:,} of {most:,} connections are in use", mend)
+
+
 def of_shards(status: dict[str, Any]) -> Iterator[Finding]:
     shards = status["shards"]
     if unowned := ",".join(map(str, status["unowned"])):
@@ -152,7 +190,8 @@ def _of_shard(shard: dict[str, Any]) -> Iterator[Finding]:
     name, groups = f"shard {shard['shard']}", shard.get("groups", {})
     if "disk_free_bytes" in shard:
         # Erasure and rebuilds write a second copy of a shard's files.
-        free, needed = shard["disk_free_bytes"], 2 * (shard["archive_bytes"] + shard["view_bytes"]) + _LEAST_FREE
+        in_folder = shard["view_bytes"] + (0 if "archive" in shard else shard["archive_bytes"])
+        free, needed = shard["disk_free_bytes"], 2 * in_folder + _LEAST_FREE
         if free < needed:
             found = f"{name} has {decimal(free)} free, and should have {decimal(needed)}"
             level: Literal["warning", "failure"] = "failure" if free < _LEAST_FREE / 8 else "warning"

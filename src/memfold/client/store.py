@@ -60,6 +60,10 @@ class Store:
             raise InvalidInput(
                 f"{without_password(self.url)!r} is neither a folder nor a redis://, rediss:// or unix:// URL"
             )
+        elif self.settings.archive:  # Its worker would take shards from those of the archive's own Redis.
+            raise InvalidInput(
+                "a store in a folder keeps its own archive: unset the setting archive, or give a Redis URL as the store"
+            )
 
     def start(self) -> None:
         """Start the embedded store, if this is one."""

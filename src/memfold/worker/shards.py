@@ -101,6 +101,14 @@ def location(request: Request) -> tuple[str, bytes] | None:
     return ("", b"") if request.archive.remote else (os.uname().nodename, os.fsencode(request.shard.folder.resolve()))
 
 
+def database(request: Request) -> dict[str, object]:
+    """What the worker can learn of the Postgres that has its archive."""
+    from memfold.engine.archive.postgres import checks
+
+    assert request.worker.sharing
+    return checks.figures(request.worker.sharing.database)
+
+
 def scopes(request: Request) -> list[str]:
     """The names of the asking tenant's scopes."""
     if not _has_files(request):
@@ -148,6 +156,7 @@ def rebuild_finish(request: Request, name: str, promote: bool) -> None:
 HANDLERS: list[Handler] = [
     status,
     location,
+    database,
     probe,
     scopes,
     rebuild_start,
