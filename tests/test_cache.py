@@ -1,6 +1,7 @@
 """With a remote archive a worker's folder is a cache: a scope is loaded when it is needed, from its checkpoint."""
 
 import json
+import threading
 
 import pytest
 from support import conversation, eventually, run, user
@@ -10,6 +11,7 @@ from memfold import Projection
 from memfold.engine import codec
 from memfold.engine.archive import erasure
 from memfold.engine.archive.interface import Item
+from memfold.engine.archive.segmented import SegmentedArchive
 from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.events import Scope
 from memfold.engine.fold import checkpoint
@@ -86,23 +88,29 @@ class Store:
         return b"".join(codec.zstd.expand(item.data) for item in items)
 
 
+on_both = pytest.mark.parametrize("open_store", ["sqlite", "postgres"], indirect=True)
+
+
 @pytest.fixture
-def open_store(open_memory, start_worker, monkeypatch):
+def open_store(request, open_memory, start_worker, monkeypatch):
+    """Unless a test asks for Postgres, a SQLite archive stands in for a remote one."""
     monkeypatch.setattr(SqliteArchive, "remote", True)
     monkeypatch.setattr(leaving, "QUIET_FOR", 0)
     monkeypatch.setattr(leaving, "SHORTEST_TAIL", 10)
     monkeypatch.setattr(checkpoint, "PIECE_BYTES", 2000)
-    return lambda **settings: Store(open_memory, start_worker, **settings)
+    place = {"archive": request.getfixturevalue("archive_url")} if getattr(request, "param", "") == "postgres" else {}
+    return lambda **settings: Store(open_memory, start_worker, **place, **settings)
 
 
 @pytest.fixture
 def read_from(monkeypatch):
     """The seqs after which the fold has read a scope's log."""
-    seqs, read = [], SqliteArchive.read_scope
-    monkeypatch.setattr(SqliteArchive, "read_scope", lambda *given: seqs.append(given[2]) or read(*given))
+    seqs, read = [], SegmentedArchive.read_scope
+    monkeypatch.setattr(SegmentedArchive, "read_scope", lambda *given: seqs.append(given[2]) or read(*given))
     return seqs
 
 
+@on_both
 def test_only_the_scope_that_is_asked_for_is_loaded_and_from_its_checkpoint(open_store, url, client, read_from):
     store = open_store()
     a, b = store.fill("a"), store.fill("b", seed=1)
@@ -136,6 +144,7 @@ def test_an_event_loads_its_scope_and_the_tail_is_folded(open_store, url, monkey
     run("verify", store=url)
 
 
+@on_both
 def test_a_timer_of_a_scope_that_nobody_asks_for_fires(open_store, clock):
     store = open_store()
     a = store.memory.scoped("a")
@@ -149,6 +158,7 @@ def test_a_timer_of_a_scope_that_nobody_asks_for_fires(open_store, clock):
     eventually(lambda: store.loaded() == {"a"} and not store.count("facts"))
 
 
+@on_both
 def test_waiting_model_work_is_done_unasked_and_no_call_is_made_again(open_store, model, url):
     store = open_store(model="fake", embedding_model="fake", embed_messages=True, model_backoff=0.01)
     done, waiting = store.fill("done"), store.memory.scoped("waiting")
@@ -186,6 +196,7 @@ def test_another_embedder_gets_the_scopes_that_nobody_asks_for(open_store, model
 
 
 @pytest.mark.parametrize("cold", [False, True])
+@on_both
 def test_no_checkpoint_outlives_an_erasure(open_store, url, cold):
     store = open_store()
     a = store.memory.scoped("a")
@@ -206,6 +217,7 @@ def test_no_checkpoint_outlives_an_erasure(open_store, url, cold):
 
 
 @pytest.mark.parametrize("after_pieces", [0, 1, None])
+@on_both
 def test_a_checkpoint_taken_before_a_removal_is_not_stored_after_it(open_store, monkeypatch, after_pieces):
     monkeypatch.setattr(leaving, "leave", lambda *_: None)
     store = open_store()
@@ -247,6 +259,22 @@ def test_a_removal_takes_away_what_is_half_loaded(open_store, tmp_path):
     archive.close()
 
 
+def test_a_long_checkpoint_does_not_hold_up_a_hand_over(open_store, monkeypatch):
+    begun = threading.Event()
+
+    def endless(*_):
+        while True:
+            yield b""
+            begun.set()
+
+    monkeypatch.setattr(checkpoint, "_pieces", endless)
+    store = open_store()
+    a = store.fill("a")
+    assert begun.wait(30)
+    store.take_over()
+    assert len(a.facts()) == 1
+
+
 def test_a_damaged_checkpoint_is_folded_around(open_store, url):
     store = open_store()
     a = store.fill("a")
@@ -259,6 +287,7 @@ def test_a_damaged_checkpoint_is_folded_around(open_store, url):
 
 
 @pytest.mark.parametrize(("projection", "folded_again"), [("Spend", 0), ("Audited", 20)])
+@on_both
 def test_a_users_projection_is_loaded_or_where_a_copy_is_unsafe_folded(open_store, url, projection, folded_again):
     store = open_store(projections=[f"{__name__}:{projection}"])
     cents = list(range(20, 0, -1))
@@ -311,6 +340,7 @@ def test_retention_reaches_a_scope_that_nobody_asks_for(open_store, clock, url):
     run("verify", store=url)
 
 
+@on_both
 def test_a_redis_that_went_back_is_given_the_digests_of_cold_scopes(open_store, client):
     store = open_store()
     store.fill("a")

@@ -8,11 +8,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from sys import intern
 
 from msgspec import Struct
 
 from memfold.engine.archive.interface import Archive, StoredScope
-from memfold.engine.fold.bookmarks import Bookmark, Bookmarks
+from memfold.engine.fold.bookmarks import Bookmarks
+
+
+class Unloaded(Struct, frozen=True, gc=False):
+    """What a scope's bookmark says. It stands in for the scope's rows until the view has got to `position`."""
+
+    tenant: str
+    position: int
+    due: int
+    figures: dict[str, int]
 
 
 class Change(Struct, frozen=True):
@@ -36,58 +46,60 @@ class Backlog:
         """The scopes that someone is waiting for."""
         self.woken: Callable[[], None] = lambda: None
         """Called when a cold scope has joined the queue."""
-        self._bookmarks: Bookmarks | None = None
-        self._unloaded: dict[int, Bookmark] = {}
-        """It stands in for the scope's rows until the view has got as far."""
+        self._marking = False
+        self._unloaded: dict[int, Unloaded] = {}
         self._cold: set[int] = set()
         self._alarms: list[tuple[int, int]] = []
         """When each cold scope's first timer is due, latest first."""
         self._unmarked: dict[int, Change] = {}
 
     def start_from(self, positions: dict[int, int], bookmarks: Bookmarks | None = None) -> None:
+        scopes = self._archive.scopes(0) if bookmarks else []
         with self._lock:
             self._positions, self._heads, self._since, self._seen = positions, {}, {}, 0
             self._opened_at, self._reset_at = self._archive.head, {}
-            self._bookmarks, self._unloaded, self._cold, self._alarms = bookmarks, {}, set(), []
-            self._unmarked = dict.fromkeys(positions, Change(0, 0)) if bookmarks else {}
+            self._marking = bookmarks is not None
+            if bookmarks:
+                self._unmarked = dict.fromkeys(positions, Change(0, 0))
+                self._find_cold([stored for stored in scopes if stored.id not in positions], bookmarks)
+                self._queue(scopes, 0)
 
     def _look(self) -> None:
         changed = self._archive.scopes(seen := self._seen)
         with self._lock:
-            if not self._seen and not seen:
-                self._find_cold(changed)
-            for stored in changed:
-                if stored.id in self._cold and stored.head > self._unloaded[stored.id].position:
-                    self._cold.remove(stored.id)
-                if stored.id not in self._cold and (position := self._positions.get(stored.id, 0)) < stored.head:
-                    self._heads[stored.id] = max(stored.head, self._heads.get(stored.id, 0))
-                    self._since.setdefault(stored.id, max(position, seen))
-                if self._seen >= seen:  # Else it has started again meanwhile.
-                    self._seen = max(self._seen, stored.head)
+            self._queue(changed, seen)
 
-    def _find_cold(self, scopes: list[StoredScope]) -> None:
+    def _queue(self, changed: list[StoredScope], seen: int) -> None:
+        for stored in changed:
+            if stored.id in self._cold and stored.head > self._unloaded[stored.id].position:
+                self._cold.remove(stored.id)
+            if stored.id not in self._cold and (position := self._positions.get(stored.id, 0)) < stored.head:
+                self._heads[stored.id] = max(stored.head, self._heads.get(stored.id, 0))
+                self._since.setdefault(stored.id, max(position, seen))
+            if self._seen >= seen:  # Else it has started again meanwhile.
+                self._seen = max(self._seen, stored.head)
+
+    def _find_cold(self, scopes: list[StoredScope], bookmarks: Bookmarks) -> None:
+        self._unloaded, self._cold = {}, set()
         for stored in scopes:
-            if self._bookmarks and stored.id not in self._positions and (found := self._bookmarks.of(stored)).position:
-                self._unloaded[stored.id] = found
-                if found.idle and found.position >= stored.head and stored.id not in self.wanted:
-                    self._cold.add(stored.id)
-                elif found.position < stored.head:
+            if (found := bookmarks.of(stored)).position:
+                self._unloaded[stored.id] = Unloaded(intern(stored.tenant), found.position, found.due, found.figures)
+                if found.position < stored.head:
                     self._since[stored.id] = found.position
+                elif found.idle and stored.id not in self.wanted:
+                    self._cold.add(stored.id)
         self._alarms = sorted(((self._unloaded[id].due, id) for id in self._cold), reverse=True)
 
     def cold(self, scope_id: int) -> bool:
-        if self._bookmarks and not self._seen:
-            self._look()
         return scope_id in self._cold
 
     def wake(self, scope_id: int) -> None:
         """Have the scope loaded, if it is cold."""
-        if not self.cold(scope_id):
-            return
         with self._lock:
-            if scope_id in self._cold:
-                self._cold.remove(scope_id)
-                self._heads[scope_id], self._since[scope_id] = self._unloaded[scope_id].position, self._seen
+            if scope_id not in self._cold:
+                return
+            self._cold.remove(scope_id)
+            self._heads[scope_id], self._since[scope_id] = self._unloaded[scope_id].position, self._seen
         self.woken()
 
     def alarms(self, until: int, most: int) -> dict[int, int]:
@@ -97,9 +109,7 @@ class Backlog:
                 self._alarms.pop()
             return {id: due for due, id in reversed(self._alarms[-most:]) if due <= until and id in self._cold}
 
-    def unloaded(self) -> dict[int, Bookmark]:
-        if self._bookmarks and not self._seen:
-            self._look()
+    def unloaded(self) -> dict[int, Unloaded]:
         with self._lock:
             return dict(self._unloaded)
 
@@ -137,7 +147,7 @@ class Backlog:
             else:
                 self._since.pop(scope_id, None)
                 self._reset_at.pop(scope_id, None)
-            if self._bookmarks:
+            if self._marking:
                 self._cold.discard(scope_id)
                 if scope_id in self._unloaded and position >= self._unloaded[scope_id].position:
                     del self._unloaded[scope_id]

@@ -1,7 +1,7 @@
 """A copy of one scope's rows in a view, kept in the archive. Loading it takes less time than folding its events."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -62,8 +62,8 @@ def _unremoved(fold: Fold) -> bool:
     return complete and all(removal.scope_id != fold.scope_id for removal in since)
 
 
-def store(fold: Fold, view: str, bookmarks: Bookmarks, length: int) -> bool:
-    """It replaces the last one once it is whole. False if a removal came between."""
+def store(fold: Fold, view: str, bookmarks: Bookmarks, length: int, give_up: Callable[[], bool] = bool) -> bool:
+    """It replaces the last one once it is whole. False if a removal came between, or it had to `give_up`."""
     archive, scope_id = fold.archive, fold.scope_id
     made = Checkpoint(f"{view} {os.urandom(8).hex()}", length=length)
 
@@ -73,7 +73,7 @@ def store(fold: Fold, view: str, bookmarks: Bookmarks, length: int) -> bool:
 
     for data in _pieces(fold.db, scope_id):
         with archive.writing():
-            if not still_valid():
+            if give_up() or not still_valid():
                 return False
             archive.put("checkpoints", scope_id, [Item(made.key(made.pieces), data)])
         made = msgspec.structs.replace(made, pieces=made.pieces + 1)

@@ -1,5 +1,6 @@
 """Leaving bookmarks and checkpoints in a remote archive, from which a shard's next owner goes on."""
 
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -25,8 +26,18 @@ _SCOPES_AT_ONCE = 50
 _NOT_IDLE = "SELECT 1 FROM _jobs WHERE scope_id = ?1 UNION ALL SELECT 1 FROM dead_letters WHERE scope_id = ?1"
 
 
-def leave(shard: Shard, publisher: Publisher, figures: Figures, seconds: float, quiet: float) -> None:
-    """For the scopes that have changed, for about so many `seconds`. A checkpoint that is begun is finished."""
+def leave(
+    shard: Shard, publisher: Publisher, figures: Figures, seconds: float, quiet: float, stopping: threading.Event
+) -> None:
+    """For the scopes that have changed, for about so many `seconds`.
+
+    A checkpoint that is begun is finished, unless the owner is `stopping`: a large one would hold up the hand-over.
+    """
+    deadline = time.monotonic() + seconds
+
+    def give_up() -> bool:
+        return stopping.is_set() and time.monotonic() > deadline
+
     for view in shard.live.views.values():
         until = time.monotonic() + seconds / len(shard.live.views)
         due = [
@@ -41,7 +52,7 @@ def leave(shard: Shard, publisher: Publisher, figures: Figures, seconds: float, 
             marked = _bookmark(view, list(batch), publisher, figures if view is shard.main else None)
             for scope_id, change in batch.items():
                 share = _QUIET_TAIL if time.monotonic() > change.last + quiet else _BUSY_TAIL
-                done = _checkpoint(view, scope_id, share) and scope_id in marked
+                done = _checkpoint(view, scope_id, share, give_up) and scope_id in marked
                 view.backlog.marked(scope_id, change, wholly=done)
                 if time.monotonic() > until:
                     break
@@ -71,7 +82,7 @@ def _bookmark(view: View, scope_ids: list[int], publisher: Publisher, figures: F
     return marked
 
 
-def _checkpoint(view: View, scope_id: int, share: float) -> bool:
+def _checkpoint(view: View, scope_id: int, share: float, give_up: Callable[[], bool]) -> bool:
     """Store one if the scope's log has grown by this share since the last. False if that must be tried again."""
     if not view.bookmarks or not view.copyable:
         return True
@@ -81,4 +92,4 @@ def _checkpoint(view: View, scope_id: int, share: float) -> bool:
         return True
     with view.reading(scope_id) as fold:
         whole = fold.folded >= stored.head and view.steady(fold)
-        return whole and checkpoint.store(fold, view.path.stem, view.bookmarks, stored.length)
+        return whole and checkpoint.store(fold, view.path.stem, view.bookmarks, stored.length, give_up)

@@ -153,7 +153,7 @@ class OwnedShard:
         shard = self.shard
         changed = shard and any(view.backlog.unmarked() for view in shard.live.views.values())
         if shard and changed and not self.redis.run(command("HEXISTS", self.keys.state, "republish")):
-            leaving.leave(shard, self.publisher, self.projections.figures, seconds, quiet)
+            leaving.leave(shard, self.publisher, self.projections.figures, seconds, quiet, self.stopping)
 
     def close(self) -> None:
         with self.publisher.lock:

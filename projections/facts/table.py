@@ -141,9 +141,11 @@ def count(fold: Fold, *, current: bool = False) -> int:
     return int(fold.db.value(sql, fold.scope_id, fold.now if current else -NEVER, current))
 
 
-def counts_by_scope(fold: Fold) -> dict[int, int]:
-    """In the whole view. Facts that were replaced count until they expire."""
-    return dict(fold.db.run("SELECT scope_id, count(*) FROM facts GROUP BY 1"))
+def counts_by_scope(fold: Fold) -> dict[int, tuple[str, int]]:
+    """In the whole view, each with its tenant. Facts that were replaced count until they expire."""
+    tenant = "SELECT tenant FROM facts WHERE scope_id = counted.scope_id LIMIT 1"
+    sql = f"SELECT scope_id, ({tenant}), count FROM (SELECT scope_id, count(*) count FROM facts GROUP BY 1) counted"
+    return {scope_id: (name, count) for scope_id, name, count in fold.db.run(sql)}
 
 
 def least_wanted(fold: Fold, tenant: str, most: int) -> list[Any]:

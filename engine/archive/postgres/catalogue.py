@@ -15,6 +15,8 @@ from memfold.engine.events import Scope
 Names = tuple[int, str]
 """A scope's id and a session's name."""
 
+_NEWEST_KEPT = 500
+"""Of a listing. All of a large shard's scopes would push out those that are in use."""
 _SCOPES = f"SELECT {', '.join(StoredScope.__struct_fields__)} FROM memfold.scopes WHERE shard = %s"
 _SESSIONS = f"SELECT {', '.join(StoredSession.__struct_fields__)} FROM memfold.sessions WHERE shard = %s"
 _NAMED_SESSIONS = f"""
@@ -88,7 +90,10 @@ class Catalogue:
             if all(id in self._scopes for id in ids):
                 return [self.scope(id) for id in reversed(ids)]
         found = self._writer.read(f"{_SCOPES} AND head > %s ORDER BY head, id", after)
-        return [self._remember(_scope(row)) for row in found]
+        scopes = list(map(_scope, found))
+        for scope in scopes[-_NEWEST_KEPT:]:
+            self._remember(scope)
+        return scopes
 
     def stored_by_tenant(self) -> dict[str, int]:
         if self._tenants is None:

@@ -32,7 +32,7 @@ def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
     shard, now = owned.open(), worker.clock()
     scopes, views = shard.archive.scopes(), shard.live.views.values()
     horizon = max((stored.horizon_time or 0 for stored in scopes), default=0)
-    unloaded, facts = shard.main.backlog.unloaded(), sum(quotas.facts_by_scope(shard).values())
+    unloaded, facts = shard.main.backlog.unloaded(), sum(quotas.facts_by_tenant(shard).values())
     with shard.main.reading(0) as fold:
         degraded = outline.degraded(fold) + sum(each.figures.get("degraded", 0) for each in unloaded.values())
         jobs = fold.db.value("SELECT count(*) FROM _jobs")

@@ -27,17 +27,14 @@ class Usage(Struct, array_like=True):
     facts: dict[str, int] = {}
 
 
-def facts_by_scope(shard: Shard) -> dict[int, int]:
-    unloaded = {id: each.figures.get("facts", 0) for id, each in shard.main.backlog.unloaded().items()}
-    with shard.main.reading(0) as fold:
-        return table.counts_by_scope(fold) | unloaded
-
-
 def facts_by_tenant(shard: Shard) -> Counter[str]:
-    counts = facts_by_scope(shard)
-    found = Counter[str]()
-    for stored in shard.archive.scopes() if counts else ():
-        found[stored.tenant] += counts.get(stored.id, 0)
+    unloaded, found = shard.main.backlog.unloaded(), Counter[str]()
+    for each in unloaded.values():
+        found[each.tenant] += each.figures.get("facts", 0)
+    with shard.main.reading(0) as fold:
+        for scope_id, (tenant, count) in table.counts_by_scope(fold).items():
+            if scope_id not in unloaded:
+                found[tenant] += count
     return found
 
 
@@ -150,8 +147,8 @@ class Quotas:
 
 def _load(shard: Shard, tenant: str) -> int:
     """Have the tenant's scopes loaded that have facts. Returns how many are not yet."""
-    having = [id for id, each in shard.main.backlog.unloaded().items() if each.figures.get("facts")]
-    own = [id for id in having if shard.archive.scope(id).tenant == tenant]
+    unloaded = shard.main.backlog.unloaded()
+    own = [id for id, each in unloaded.items() if each.tenant == tenant and each.figures.get("facts")]
     for scope_id in own:
         shard.main.backlog.wake(scope_id)
     return len(own)
