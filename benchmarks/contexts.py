@@ -8,6 +8,7 @@ import redis
 from corpus import Data, fresh, main
 
 from memfold.embedded.server import socket_path
+from memfold.engine.formats import anthropic
 from memfold.projections.text.voice import spoken
 
 
@@ -19,12 +20,15 @@ def faults(y, context: list[dict], history: list[dict], budget: int) -> Counter:
 
     asked = (spoken(y.text(message)) for message in history if message["role"] == "user" and not y.results(message))
     goal = next((text for text in asked if len(text.split()) > 3), "")
+    # Thinking that followed another prompt cannot be sent back.
+    sendable = (anthropic.without_thinking(each) if anthropic.thinks(each) else each for each in reversed(history))
+    newest = next(filter(None, map(y.text, sendable)), "")
     return Counter(
         contexts=1,
         over_budget=int(y.cost(context) > budget),
         orphaned=int(y.orphans(context) > 0),
         no_goal=int(not has(goal, 60)),
-        no_newest=int(not has(y.text(history[-1]).partition("\n")[0], 15)),
+        no_newest=int(not has(newest.partition("\n")[0], 15)),
     )
 
 
