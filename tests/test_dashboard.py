@@ -3,54 +3,13 @@
 import json
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlencode
 
-import pytest
 from playwright.sync_api import expect
-from support import assistant, call, conversation, result, run, user
-from support.serving import CHROMIUM, TOKENS, chromium, serving, settle
+from support import assistant, call, conversation, result, user
+from support.browser import MARKUP, browser, click, demo, page, visit  # noqa: F401
+from support.serving import TOKENS, serving, settle
 
-from memfold import Memory
 from memfold.demo_log import story
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH; on Debian, apt install chromium")
-expect.set_options(timeout=30_000)
-
-MARKUP = "<img src=x onerror=window.ran=1><script>window.ran=1</script>\"'><svg onload=window.ran=1>&amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on an error in a script, or on anything that the content security policy blocked."""
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = json.loads(run("demo", "--json", store=tmp_path_factory.mktemp("demo")).stdout)["store"]
-    with Memory(folder) as memory, serving(folder) as http:
-        yield memory, http
-
-
-def visit(page, http, name, **values):
-    page.goto(f"{http.url}/#{name}?{urlencode(values)}")
-    settle(page)
-
-
-def click(page, selector):
-    page.locator(selector).first.click()
-    settle(page)
 
 
 def test_health_shows_the_stores_own_figures_and_loads_nothing_from_elsewhere(page, demo):
