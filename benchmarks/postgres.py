@@ -13,12 +13,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import psutil
 from corpus import Data, endless, main
 from rig import PATIENCE, Rig, running, show, timed, without_own_settings
 from support.postgres import Postgres
 
 ROUNDS = 5
-EVENTS = 4000
+EVENTS = 2000
 
 
 @contextmanager
@@ -29,7 +30,15 @@ def pair() -> Iterator[dict[str, Rig]]:
         running([]) as sqlite,
         running([], archive=server.new_database()) as postgres,
     ):
+        postgres.server = psutil.Process(server.process.pid)
         yield {"Postgres": postgres, "SQLite": sqlite}
+
+
+def cpu_seconds(rigs: dict[str, Rig]) -> tuple[float, float]:
+    """Of the worker with its Postgres, and of the worker with SQLite. Other work on the machine moves these less."""
+    server = rigs["Postgres"].server
+    database = sum(sum(process.cpu_times()[:4]) for process in (server, *server.children()))
+    return rigs["Postgres"].worker_cpu_seconds() + database, rigs["SQLite"].worker_cpu_seconds()
 
 
 def _one_session(memory, events, lap):
@@ -64,7 +73,7 @@ def rate(data: Data) -> None:
     stream = endless([event for run in data.support() for event in run])
     for label, append in SHAPES.items():
         with pair() as rigs:
-            seconds = {name: [] for name in rigs}
+            seconds, before = {name: [] for name in rigs}, cpu_seconds(rigs)
             for lap in range(ROUNDS):
                 events = list(islice(stream, EVENTS))
                 for name, rig in sorted(rigs.items(), reverse=lap % 2 == 1):
@@ -74,7 +83,8 @@ def rate(data: Data) -> None:
                     seconds[name].append(time.perf_counter() - start)
             ratios = sorted(s / p for p, s in zip(seconds["Postgres"], seconds["SQLite"], strict=True))
             rates = " and ".join(f"{EVENTS / statistics.median(each):,.0f}" for each in seconds.values())
-            detail = f"{rates} a second; rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}"
+            postgres, sqlite = (now - then for now, then in zip(cpu_seconds(rigs), before, strict=True))
+            detail = f"{rates} a second; rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}; CPU {postgres / sqlite:.2f}x"
             show(label, statistics.median(ratios), "≥ 0.7", detail)
 
 
@@ -84,7 +94,7 @@ def recall(data: Data) -> None:
     with pair() as rigs:
         for rig in rigs.values():
             rig.load((f"run-{number}", run) for number, run in enumerate(runs))
-        for label, queries in (("Recall p95 ÷ SQLite's", asked[0::4]), ("… by a new owner", asked[1::4])):
+        for label, queries in (("Recall p95 ÷ SQLite's", asked[0::5]), ("… by a new owner", asked[1::5])):
             times = {name: [] for name in rigs}
             for query in queries:
                 for name, rig in rigs.items():

@@ -1,11 +1,13 @@
 """What only the Postgres archive has. `test_archive.py` has what it shares with SQLite."""
 
 import json
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+from msgspec.structs import replace
 from support import conversation, eventually, run, user
 from support.canary import CANARY, holds, in_files
 from support.postgres import PASSWORD, Postgres
@@ -13,14 +15,18 @@ from support.processes import Proxy
 
 from memfold import InvalidInput, Memory, StoreError, Unavailable
 from memfold.engine import codec
+from memfold.engine.archive import erasure
 from memfold.engine.archive.intake import Arrival, ingest
+from memfold.engine.archive.interface import Item
+from memfold.engine.archive.segmented import SegmentedArchive
+from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.errors import Fenced, WentBack
 from memfold.engine.events import Record, Scope
 from memfold.engine.settings import Policy
 
 pytest.importorskip("psycopg", reason="the extra `postgres` is not installed")
 
-from memfold.engine.archive.postgres import schema
+from memfold.engine.archive.postgres import schema, writer
 from memfold.engine.archive.postgres.archive import PostgresArchive
 from memfold.engine.archive.postgres.database import Database
 
@@ -187,3 +193,58 @@ def test_a_store_in_a_folder_takes_no_shards_of_a_database(archive_url, monkeypa
     monkeypatch.setenv("MEMFOLD_ARCHIVE", archive_url)
     with pytest.raises(InvalidInput, match="keeps its own archive"):
         Memory("folder")
+
+
+def act(archive, rng):
+    """One write of any kind. It draws the same numbers whatever the archive holds."""
+    scope, session = Scope("t", rng.choice("abc")), rng.choice(["", "x", "y"])
+    id, choice, key, size = archive.scope_id(scope), rng.random(), rng.choice("klm"), rng.choice([5, 1500, 70_000])
+    places = [(Scope("t", rng.choice("abc")), rng.choice("xy")) for _ in range(3)]
+    payloads = [codec.pack(random.Random(rng.randrange(4)).randbytes(size // 2).hex()) for _ in places]
+    ids = [str(rng.randrange(40)) for _ in places]
+    if choice < 0.6 or not id:
+        drafts = zip(places, ids, payloads, strict=True)
+        ingest(archive, [Arrival(to, Record(n, "note", p, 1, 1, name), b"d") for (to, name), n, p in drafts], Policy())
+    elif choice < 0.7:
+        archive.put("published" if size == 5 else "answers", id, [Item(key, payloads[0], session, seq=size)])
+    elif choice < 0.75:
+        archive.delete("answers", id, [key])
+    elif choice < 0.87 and (marks := archive.marks(id, session)):
+        erasure.erase_events(archive, archive.scope(id), session, marks[::2])
+    elif choice < 0.93:
+        SegmentedArchive.tidy(archive, thoroughly=True)  # SQLite's own would commit.
+    elif choice < 0.98:
+        erasure.erase_session(archive, archive.scope(id), session)
+    else:
+        erasure.erase_scope(archive, archive.scope(id))
+
+
+def visible(archive, after):
+    # Which payloads are shared depends on what is remembered, and so does `stored`.
+    found = [archive.head, archive.removals(), [replace(scope, stored=0) for scope in archive.scopes(after)]]
+    for name in "abc":
+        id = archive.scope_id(Scope("t", name))
+        found += [archive.read_scope(id, after, 1000), archive.sessions(id), list(archive.read(id, "x"))]
+        found += [archive.get("answers", id, "klm"), archive.items("published", id), archive.session(id, "y")]
+    return found
+
+
+@pytest.mark.parametrize("memory", [30_000, 2**24])
+def test_what_the_owner_remembers_is_what_sqlite_would_answer(database, tmp_path, monkeypatch, memory):
+    monkeypatch.setattr(writer, "BATCH_BYTES", memory // 10)
+    with closing(SqliteArchive(tmp_path / "archive.db", durable=False)) as plain:
+        remote = PostgresArchive(database, 0, 0, memory=memory)
+        for seed in range(60):
+            for archive in (plain, remote):
+                with suppress(ZeroDivisionError), archive.writing():
+                    rng = random.Random(seed)
+                    for _ in range(rng.randint(1, 4)):
+                        act(archive, rng)
+                    if seed % 7 == 0:
+                        raise ZeroDivisionError
+            after = max(plain.head - seed % 5 * 4, 0)
+            assert visible(remote, after) == visible(plain, after), seed
+        assert visible(PostgresArchive(database, 0, 0), 0) == visible(plain, 0)
+    tables = ("segments", "payloads", "items WHERE shelf = 'answers'")
+    held = sum(database.rows(f"SELECT coalesce(sum(length(data)), 0) FROM memfold.{each}")[0][0] for each in tables)
+    assert sum(scope.stored for scope in remote.scopes()) == remote.stored_by_tenant()["t"] == held

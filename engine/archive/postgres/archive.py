@@ -326,7 +326,7 @@ class PostgresArchive(SegmentedArchive):
 
     def size(self) -> int:
         """An even share of the tables, which all shards use."""
-        return schema.size(self._database) // schema.shard_count(self._database)
+        return int(self._database.rows(f"SELECT ({schema.SIZE}) / count(*) FROM memfold.shards")[0][0])
 
     def close(self) -> None:
         self._closed, self._loaded = True, False

@@ -10,7 +10,7 @@ from memfold.engine.archive.interface import StoredScope, StoredSession
 from memfold.engine.archive.postgres.recent import ENTRY_BYTES, Recent
 from memfold.engine.archive.postgres.tables import Bulk, arrays, given, hashed, text
 from memfold.engine.archive.postgres.writer import Writer
-from memfold.engine.events import Scope
+from memfold.engine.events import SCOPE_SESSION, Scope
 
 Names = tuple[int, str]
 """A scope's id and a session's name."""
@@ -135,13 +135,19 @@ class Catalogue:
     def named(self, wanted: Collection[Names]) -> dict[Names, StoredSession]:
         """Those of the sessions that exist."""
         found = {names: session for names in wanted if (session := self._sessions.get(names))}
-        unknown = [names for names in wanted if names not in self._sessions and self.scope(names[0]).length]
+        unknown = [names for names in wanted if names not in self._sessions and self._may_exist(*names)]
         if unknown:
             sessions = map(_session, self._writer.read(_NAMED_SESSIONS, *arrays(unknown)))
             found |= {(session.scope_id, session.name): session for session in sessions}
         for names in wanted:
             self._sessions.put(names, found.get(names))
         return found
+
+    def _may_exist(self, scope_id: int, name: str) -> bool:
+        if not self._writer.is_new(scope_id):
+            return bool(scope_id)
+        scope = self.scope(scope_id)
+        return bool(scope.length if name == SCOPE_SESSION else scope.sessions)
 
     def sessions(self, scope_id: int | None) -> list[StoredSession]:
         if scope_id is None:

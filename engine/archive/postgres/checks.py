@@ -8,6 +8,7 @@ from memfold.engine.archive.postgres.database import Database
 
 _FIGURES = {
     "version": "split_part(current_setting('server_version'), ' ', 1)",
+    "bytes": schema.SIZE,
     "fsync": "current_setting('fsync')::boolean",
     "autovacuum": "current_setting('autovacuum')::boolean",
     "connections": "SELECT sum(numbackends) FROM pg_stat_database",
@@ -28,5 +29,5 @@ def figures(database: Database) -> dict[str, object]:
             started = time.perf_counter()
             link.rows("SELECT 1")
             trips.append((time.perf_counter() - started) * 1000)
-    measured = {"name": database.name, "bytes": schema.size(database), "milliseconds": statistics.median(trips)}
+    measured = {"name": database.name, "milliseconds": statistics.median(trips)}
     return dict(zip(_FIGURES, row, strict=True)) | measured

@@ -80,6 +80,10 @@ END $$
 """
 
 MIGRATIONS = [_FORMAT_1]
+SIZE = """
+SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
+WHERE relnamespace = 'memfold'::regnamespace AND relkind = 'r'"""
+"""In bytes, with indexes and dead rows."""
 
 
 def format_of(link: Link | Database) -> int:
@@ -139,9 +143,3 @@ def _make_first_table(database: Database) -> None:
         if not link.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'memfold'"):
             link.rows("CREATE SCHEMA memfold")
         link.rows("CREATE TABLE IF NOT EXISTS memfold.store (format integer PRIMARY KEY)")
-
-
-def size(database: Database) -> int:
-    """In bytes, with indexes and dead rows."""
-    tables = "pg_class WHERE relnamespace = 'memfold'::regnamespace AND relkind = 'r'"
-    return int(database.rows(f"SELECT sum(pg_total_relation_size(oid))::bigint FROM {tables}")[0][0])

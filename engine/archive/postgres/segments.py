@@ -130,7 +130,7 @@ class PostgresSegments:
         tail = self._tails.get(scope_id) or _Tail(max(self._catalogue.scope(scope_id).head, before))
         counters.segment += 1
         placed = (counters.segment, first, size, session.id, rows[0][5], rows[-1][5], len(data))
-        self._writer.later(_INSERT, counters.segment, (*placed, scope_id, len(rows), data))
+        self._writer.later(_INSERT, counters.segment, (*placed, scope_id, len(rows), data), len(data))
         self._data.put((segment := Placed(*placed)).id, data, len(data))
         if listed is not None:
             insort(listed, segment, key=_first)
@@ -169,7 +169,7 @@ class PostgresSegments:
             data = codec.zstd.tight(payload)
             self._data.put(key, data, len(data))
             self._catalogue.grow(scope_id, stored=len(data))
-        self._writer.later(_SHARE, key, (*key, uses + 1, data))
+        self._writer.later(_SHARE, key, (*key, uses + 1, data), 0 if uses else len(data))
 
     def release(self, scope_id: int, hash: bytes, uses: int) -> None:
         fewer = f"UPDATE memfold.payloads SET uses = uses - {uses:d} WHERE {_PAYLOAD} RETURNING uses, length(data)"

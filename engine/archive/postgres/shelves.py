@@ -70,7 +70,7 @@ class Shelves:
             before = sum(len(item.data) for item in self.get(shelf, scope_id, latest).values())
             self._catalogue.grow(scope_id, stored=sum(len(item.data) for item in latest.values()) - before)
         for key, item in latest.items():
-            self._writer.later(PUT, (shelf, scope_id, key), (scope_id, shelf, *astuple(item)))
+            self._writer.later(PUT, (shelf, scope_id, key), (scope_id, shelf, *astuple(item)), len(item.data))
             self._remember(shelf, scope_id, key, item)
         if latest and (used := self._used.get(scope_id)) is not None:
             used.add(shelf)

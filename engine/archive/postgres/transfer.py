@@ -116,7 +116,7 @@ def restore(folders: Sequence[Path], database: Database, default_shards: int) ->
             events += _from_folder(folder, link, number)
         for table in ("segments", "payloads", "items", *_ALIKE):
             link.rows(f"ANALYZE memfold.{table}")
-    return {"shards": len(found), "events": events, "bytes": schema.size(database)}
+    return {"shards": len(found), "events": events, "bytes": database.rows(schema.SIZE)[0][0]}
 
 
 def _shards_in(folders: Sequence[Path]) -> Mapping[int, Path]:

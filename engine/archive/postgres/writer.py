@@ -9,8 +9,11 @@ from msgspec.structs import astuple, replace
 
 from memfold.engine.archive.postgres.database import Database, Link, Statement
 from memfold.engine.archive.postgres.tables import Bulk
+from memfold.engine.batches import BATCH_BYTES
 from memfold.engine.errors import Fenced, StoreError, WentBack
 
+_ROW_BYTES = 400
+"""What a row counts as at least. It keeps a statement to some 20,000 rows, which the server answers in time."""
 HOLD = "SELECT memfold.hold(%s, %s, %s, %s)"
 """Checks and locks the epoch, and counts the commit."""
 _COUNT = """
@@ -39,6 +42,7 @@ class Writer:
     def __init__(self, database: Database, shard: int, epoch: int, forget: Callable[[], None]) -> None:
         self._database, self.shard, self._epoch, self._forget = database, shard, epoch, forget
         self._waiting: dict[Bulk, dict[Hashable, Sequence[Any]]] = {}
+        self._weight = 0
         self._lent = ExitStack()
         self._link: Link | None = None
         self.doubtful = False
@@ -61,9 +65,16 @@ class Writer:
         self.commits, self.head, self._counted, self.counters = commits, head, counted, replace(counted)
         self.doubtful = False
 
-    def later(self, bulk: Bulk, key: Hashable, row: Sequence[Any]) -> None:
+    def later(self, bulk: Bulk, key: Hashable, row: Sequence[Any], size: int = 0) -> None:
         """It takes the place of a waiting row with that key. Waiting rows are written in no particular order."""
         self._waiting.setdefault(bulk, {})[key] = row
+        self._weight += size + _ROW_BYTES
+        if self._weight > BATCH_BYTES:
+            self._send([])
+
+    def is_new(self, scope_id: int) -> bool:
+        """Whether this transaction made the scope."""
+        return scope_id > self._counted.scope
 
     def cancel(self, bulk: Bulk, key: Hashable) -> Sequence[Any] | None:
         return self._waiting.get(bulk, {}).pop(key, None)
@@ -95,7 +106,7 @@ class Writer:
                 ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
                 (HOLD, (self.shard, self._epoch, self.commits, patience)),
             ]
-        waiting, self._waiting = self._waiting, {}
+        waiting, self._waiting, self._weight = self._waiting, {}, 0
         bulks = [bulk.of(self.shard, rows.values()) for bulk, rows in waiting.items() if rows]
         return self._link.send([*opening, *bulks, *statements])
 
@@ -112,5 +123,5 @@ class Writer:
     def roll_back(self) -> None:
         if self._link or self._waiting or self.doubtful:
             self._forget()
-        self._waiting, self._link, self.counters = {}, None, replace(self._counted)
+        self._waiting, self._weight, self._link, self.counters = {}, 0, None, replace(self._counted)
         self._lent.close()
