@@ -344,8 +344,10 @@ def test_a_port_in_use_is_named(url):
 def test_a_tokens_file_may_be_saved_by_any_editor(tmp_path):
     path, old, new = tmp_path / "tokens.toml", "o" * 20, "n" * 20
     path.write_bytes(f'\ufeff# Tenants\r\n\r\n"münchen.de" = ["{old}", " {new} "]  # Rotating.\r\n'.encode())
-    known = tokens.read(path)
-    assert [known.tenant_of(f"bearer {each}") for each in (old, new, new[1:])] == ["münchen.de", "münchen.de", None]
+    known = tokens.Tokens(path)
+    assert [known.grant_of(f"bearer {each}") for each in (old, new, new[1:])] == [tokens.Grant("münchen.de")] * 2 + [
+        None
+    ]
 
 
 @pytest.mark.parametrize(
@@ -356,12 +358,15 @@ def test_a_tokens_file_may_be_saved_by_any_editor(tmp_path):
         ("acme = hunter2hunter2hunter2", "line 1"),
         ('acme.com = "hunter2hunter2hunter2"', "quote a name"),
         ('a = "hunter2hunter2hunter2"\nb = "hunter2hunter2hunter2"', "same token"),
+        ('a = { token = "hunter2hunter2hunter2", readonly = true }', "read_only = true"),
+        ('a = { token = "hunter2hunter2hunter2", read_only = "yes" }', "read_only = true"),
+        ('a = ["hunter2hunter2hunter2", { token = "hunter2hunter2hunter2", read_only = true }]', "twice"),
     ],
 )
 def test_a_bad_tokens_file_names_the_cause_and_no_token(tmp_path, text, cause):
     (path := tmp_path / "tokens.toml").write_text(text)
     with pytest.raises(InvalidInput, match=cause) as caught:
-        tokens.read(path)
+        tokens.Tokens(path)
     assert "hunter2" not in str(caught.value)
 
 

@@ -1,9 +1,12 @@
 """The HTTP server in this process, on a free loopback port, and a browser to point at it."""
 
 import asyncio
+import json
 import os
 import shutil
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 from anyio.from_thread import start_blocking_portal
@@ -14,6 +17,8 @@ from memfold.server import app
 from memfold.server.tokens import Tokens
 
 TOKENS = {"acme": "acme-" + "a" * 20, "globex": "globex-" + "g" * 20}
+READ_ONLY = "reader-" + "r" * 20
+"""Give it to a tenant as {"token": READ_ONLY, "read_only": True}."""
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
@@ -21,10 +26,27 @@ def bearer(tenant):
     return {"Authorization": f"Bearer {TOKENS[tenant]}"}
 
 
+def write_tokens(path, tokens):
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{name} = {toml(each)}" for name, each in value.items()) + "}"
+        return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+    path.write_text("".join(f"{toml(tenant)} = {toml(given)}\n" for tenant, given in tokens.items()))
+    return path
+
+
+def _known(tokens):
+    if isinstance(tokens, Path):
+        return Tokens(tokens)
+    with tempfile.TemporaryDirectory() as folder:
+        return Tokens(write_tokens(Path(folder) / "tokens.toml", tokens))
+
+
 @contextmanager
 def serving(store, tokens=None, body_bytes=16 * MIB, **settings):
-    """Yields a client of the server. Its `url` is the server's address."""
-    known = tokens and Tokens(tokens)
+    """Yields a client of the server. Its `url` is the server's address. `tokens` is a file, or what it would hold."""
+    known = tokens and _known(tokens)
     memory = AsyncMemory(store, timeout=20, **settings)
     server = app.make_server(app.make_app(memory, known, body_bytes))
 

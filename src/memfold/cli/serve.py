@@ -41,7 +41,7 @@ def serve(
     require("server", "fastapi", "uvicorn")
     from memfold.server import app, tokens
 
-    known = tokens.read(tokens_file) if tokens_file else None
+    known = tokens.Tokens(tokens_file) if tokens_file else None
 
     async def until_signal() -> None:
         with app.listen(host, port, known) as listener:

@@ -65,6 +65,11 @@ def token_counter(memory: Memory | AsyncMemory) -> Counter:
     return memory._store.count
 
 
+def store_name(memory: AsyncMemory) -> str:
+    """Its folder, or its URL without a password."""
+    return memory._store.name
+
+
 async def judge(memory: AsyncMemory, session: str, drafts: list[Draft]) -> list[str]:
     """`Operator.judge`, awaited."""
     return await memory._connection.run(SessionOperations(memory._operations, session).judge(drafts))

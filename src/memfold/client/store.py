@@ -65,6 +65,10 @@ class Store:
                 "a store in a folder keeps its own archive: unset the setting archive, or give a Redis URL as the store"
             )
 
+    @property
+    def name(self) -> str:
+        return str(self.embedded.folder) if self.embedded else without_password(self.url)
+
     def start(self) -> None:
         """Start the embedded store, if this is one."""
         if not self.url.lower().startswith(SCHEMES):
@@ -123,5 +127,4 @@ class Store:
             except Unavailable:
                 row["worker"] = None
             found.append(row)
-        name = str(self.embedded.folder) if self.embedded else without_password(self.url)
-        return {"store": name, "unowned": [row["shard"] for row in found if not row["worker"]], "shards": found}
+        return {"store": self.name, "unowned": [row["shard"] for row in found if not row["worker"]], "shards": found}

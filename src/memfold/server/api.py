@@ -84,12 +84,20 @@ async def record(memory: Memories, given: arguments.Record) -> Response:
 
 
 @router.post("/context", responses=_gives(Context))
-async def context(memory: Memories, given: arguments.GetContext) -> Response:
+async def context(memory: Memories, given: arguments.GetContext, request: Request) -> Response:
     """Messages to send to a model, in at most `budget` tokens."""
     return reply(
         await memory(given.scope)
         .session(given.session)
-        .context(given.budget, given.query, given.as_of, also=given.also, format=given.format, recall=given.recall)
+        .context(
+            given.budget,
+            given.query,
+            given.as_of,
+            also=given.also,
+            format=given.format,
+            recall=given.recall,
+            peek=request.state.read_only,
+        )
     )
 
 

@@ -13,7 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from memfold import AsyncMemory, InvalidInput, MemfoldError
-from memfold.server import api, dashboard
+from memfold.server import api, dashboard, overview
 from memfold.server.guard import Guard, is_loopback
 from memfold.server.replies import failure
 from memfold.server.tokens import Tokens
@@ -39,6 +39,7 @@ def make_app(memory: AsyncMemory, tokens: Tokens | None, body_bytes: int) -> Fas
     app.add_middleware(Guard, tenant=memory.tenant, tokens=tokens, body_bytes=body_bytes)
     app.include_router(api.router)
     app.include_router(dashboard.router)
+    app.include_router(overview.router)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_STATIC))
 

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memfold.server.replies import failure
-from memfold.server.tokens import Tokens
+from memfold.server.tokens import Grant, Tokens
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -21,6 +21,8 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_READING_POSTS = {"/v1/context", "/v1/recall", "/v1/scan", "/v1/query", "/v1/sync"}
+"""A read-only token may use these and any GET. So a new POST is refused to it until it is listed here."""
 
 
 def is_loopback(name: str) -> bool:
@@ -42,7 +44,7 @@ def _from_another_origin(headers: Headers) -> bool:
 
 
 class Guard:
-    """Leaves the caller's tenant in the request's state."""
+    """Leaves the caller's `tenant`, and whether it is `read_only`, in the request's state."""
 
     def __init__(self, app: ASGIApp, tenant: str, tokens: Tokens | None, body_bytes: int) -> None:
         self.app, self.tenant, self.tokens, self.body_bytes = app, tenant, tokens, body_bytes
@@ -64,13 +66,14 @@ class Guard:
             await send(message)
 
         try:
-            scope.setdefault("state", {})["tenant"] = self._admit(scope, Headers(scope=scope))
+            if grant := self._admit(scope, Headers(scope=scope)):
+                scope.setdefault("state", {}).update(tenant=grant.tenant, read_only=grant.read_only)
         except HTTPException as refusal:
             response = await failure(None, refusal)
             return await response(scope, receive, marked)
         await self.app(scope, counted, marked)
 
-    def _admit(self, scope: Scope, headers: Headers) -> str | None:
+    def _admit(self, scope: Scope, headers: Headers) -> Grant | None:
         # A page whose own name is made to resolve to 127.0.0.1 counts as the same origin. Only Host gives it away.
         if not self.tokens and not is_loopback(_name_in(headers.get("host", ""))):
             raise HTTPException(403, "without --tokens, this server answers only to localhost and loopback addresses")
@@ -78,16 +81,18 @@ class Guard:
             return None  # These files hold no data.
         if _from_another_origin(headers):
             raise HTTPException(403, "a web page on another origin cannot use this server")
-        tenant = self.tokens.tenant_of(headers.get("authorization", "")) if self.tokens else self.tenant
-        if tenant is None:
+        grant = self.tokens.grant_of(headers.get("authorization", "")) if self.tokens else Grant(self.tenant)
+        if grant is None:
             raise HTTPException(401, "send a tenant's token as Authorization: Bearer", {"WWW-Authenticate": "Bearer"})
+        if grant.read_only and scope["method"] != "GET" and scope["path"] not in _READING_POSTS:
+            raise HTTPException(403, "this token is read-only; use one that may write")
         if scope["method"] == "POST":
             if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
                 raise HTTPException(415, "send JSON, with Content-Type: application/json")
             if scope["query_string"]:  # An ignored ?scope= would write to, or erase, the wrong scope.
                 raise HTTPException(400, "a POST takes its arguments in the body, and none in the URL")
             self._check_size(int(headers.get("content-length", 0)))
-        return tenant
+        return grant
 
     def _check_size(self, size: int) -> None:
         if size > self.body_bytes:

@@ -5,41 +5,90 @@ import tomllib
 from hashlib import sha256
 from pathlib import Path
 
+import structlog
+from msgspec import Struct
+
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import check_name
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{20,512}")
 
+logger = structlog.get_logger()
+
+
+class Grant(Struct, frozen=True):
+    tenant: str
+    read_only: bool = False
+
+
+def _entry(tenant: str, given: object) -> tuple[str, Grant]:
+    fields = given if isinstance(given, dict) else {"token": given}
+    token, read_only = fields.get("token"), fields.get("read_only", False)
+    if fields.keys() - {"token", "read_only"} or not isinstance(read_only, bool):
+        raise InvalidInput(
+            f'write {tenant} = "token" or {tenant} = {{ token = "token", read_only = true }}, '
+            "and quote a name that has a dot"
+        )
+    if not isinstance(token, str) or not _TOKEN.fullmatch(token.strip()):
+        raise InvalidInput(
+            f"a token of {tenant!r} is not 20 to 512 letters, digits and ._~+/=-; make one with `openssl rand -hex 24`"
+        )
+    return token, Grant(tenant, read_only)
+
+
+def _hash(token: str) -> bytes:
+    """Tokens are kept by hash, so the time that a look-up takes says nothing about one."""
+    return sha256(token.strip().encode()).digest()
+
+
+def _grants(of_tenant: dict[str, object]) -> dict[bytes, Grant]:
+    found: dict[bytes, Grant] = {}
+    for tenant, given in of_tenant.items():
+        check_name("a tenant", tenant)
+        for each in given if isinstance(given, list) else [given]:
+            token, grant = _entry(tenant, each)
+            other = found.setdefault(_hash(token), grant)
+            if other.tenant != tenant:
+                raise InvalidInput(
+                    f"{other.tenant!r} and {tenant!r} have the same token; a token belongs to one tenant"
+                )
+            if other != grant:
+                raise InvalidInput(f"{tenant!r} has the same token twice, once as read-only; keep one of them")
+    return found
+
 
 class Tokens:
-    """Kept by hash, so the time that a look-up takes says nothing about a token."""
+    """Those in a file. It is read again when it changes, so a token is revoked without a restart."""
 
-    def __init__(self, of_tenant: dict[str, object]) -> None:
-        self._tenants: dict[bytes, str] = {}
-        for tenant, given in of_tenant.items():
-            check_name("a tenant", tenant)
-            if isinstance(given, dict):
-                raise InvalidInput(f'{tenant!r} is a table; write tenant = "token", and quote a name that has a dot')
-            for token in given if isinstance(given, list) else [given]:
-                if not isinstance(token, str) or not _TOKEN.fullmatch(token := token.strip()):
-                    raise InvalidInput(
-                        f"a token of {tenant!r} is not 20 to 512 letters, digits and ._~+/=-; "
-                        "make one with `openssl rand -hex 24`"
-                    )
-                if (other := self._tenants.setdefault(sha256(token.encode()).digest(), tenant)) != tenant:
-                    raise InvalidInput(f"{other!r} and {tenant!r} have the same token; a token belongs to one tenant")
-        if not self._tenants:
-            raise InvalidInput('there are no tokens; write a line tenant = "token" for each tenant')
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version = self._stamp()
+        self._grants = self._read()
+        if not self._grants:
+            raise InvalidInput(f'{path}: there are no tokens; write a line tenant = "token" for each tenant')
 
-    def tenant_of(self, authorization: str) -> str | None:
+    def _stamp(self) -> tuple[int, int, int] | None:
+        """None for what cannot be read again, such as a pipe or a file that is gone."""
+        try:
+            found = self._path.stat()
+        except OSError:
+            return None
+        return (found.st_ino, found.st_ctime_ns, found.st_size) if self._path.is_file() else None
+
+    def _read(self) -> dict[bytes, Grant]:
+        try:
+            return _grants(tomllib.loads(self._path.read_text(encoding="utf-8-sig")))
+        except InvalidInput as error:
+            raise InvalidInput(f"{self._path}: {error}") from None
+        except (OSError, ValueError) as error:
+            raise InvalidInput(f'cannot read {self._path} as UTF-8 lines of tenant = "token": {error}') from None
+
+    def grant_of(self, authorization: str) -> Grant | None:
+        if (version := self._stamp()) and version != self._version:
+            self._version = version
+            try:
+                self._grants = self._read()
+            except InvalidInput as error:
+                logger.error(f"{error}. The tokens from before this change stay in force")
         scheme, _, token = authorization.partition(" ")
-        return self._tenants.get(sha256(token.strip().encode()).digest()) if scheme.lower() == "bearer" else None
-
-
-def read(path: Path) -> Tokens:
-    try:
-        return Tokens(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except InvalidInput as error:
-        raise InvalidInput(f"{path}: {error}") from None
-    except (OSError, ValueError) as error:
-        raise InvalidInput(f'cannot read {path} as UTF-8 lines of tenant = "token": {error}') from None
+        return self._grants.get(_hash(token)) if scheme.lower() == "bearer" else None

@@ -2,6 +2,17 @@
 
 export const place = { page: "", scope: undefined };
 
+/** Who is looking, and at which store. With `readOnly`, the server refuses every change: offer none. */
+export const viewer = { store: "", tenant: "", scope: "", readOnly: false };
+
+export const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+/** A command for a shell, such as command("retry"), that reaches the store, tenant and scope on the page. */
+export const command = (...words) =>
+  ["memfold", ...words, "--store", viewer.store, "--tenant", viewer.tenant, "--scope", place.scope]
+    .map(quoted)
+    .join(" ");
+
 const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
 
 export const link = (page, values = {}) => `#${page}?${query({ scope: place.scope, ...values })}`;
@@ -11,11 +22,13 @@ export const keep = (values) => history.replaceState(null, "", link(place.page, 
 
 export async function request(url, body) {
   const headers = { "Content-Type": "application/json" };
-  if (sessionStorage.token) headers.Authorization = `Bearer ${sessionStorage.token}`;
+  const { token } = sessionStorage;
+  if (token) headers.Authorization = `Bearer ${token}`;
   const response = await fetch(url, { method: body ? "POST" : "GET", headers, body }).catch(() => {
     throw new Error("The server did not answer. Is `memfold serve` still running?");
   });
   if (response.ok) return response.json();
+  if (response.status === 401 && token === sessionStorage.token) dispatchEvent(new Event("unauthorized"));
   const { message } = await response.json().catch(() => ({ message: `The server answered ${response.status}.` }));
   throw Object.assign(new Error(message), { status: response.status });
 }

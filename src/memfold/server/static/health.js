@@ -4,8 +4,8 @@ import { chart } from "./chart.js";
 import { get } from "./client.js";
 import { empty, h, heading, problem } from "./dom.js";
 import { bytes, compact, count, money, whole } from "./format.js";
+import { live } from "./live.js";
 
-const REFRESH_MS = 15_000;
 const QUOTAS = {
   archive_bytes: ["Archive", bytes],
   backlog_bytes: ["Backlog", bytes],
@@ -99,9 +99,5 @@ async function board() {
 
 export async function health() {
   const node = h("div", await board());
-  const timer = setInterval(async () => {
-    if (!node.isConnected) clearInterval(timer);
-    else if (!document.hidden) node.replaceChildren(await board().catch(problem));
-  }, REFRESH_MS);
-  return node;
+  return live(node, async () => node.replaceChildren(await board()));
 }

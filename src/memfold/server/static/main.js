@@ -1,6 +1,6 @@
 // Choosing the page, the scope and the token.
 
-import { link, place, request } from "./client.js";
+import { link, place, request, viewer } from "./client.js";
 import { h, select, slot } from "./dom.js";
 import { facts } from "./facts.js";
 import { health } from "./health.js";
@@ -43,7 +43,8 @@ function signIn() {
 
 /** The tenant, its scopes, and the scope to open when the address names none. */
 async function identify() {
-  const [scopes, { tenant, scope }] = await Promise.all([request("v1/scopes"), request("v1/stats")]);
+  const { tenant, scope } = Object.assign(viewer, await request("dashboard/viewer"));
+  const scopes = await request("v1/scopes");
   return { tenant, scopes, first: scopes.includes(scope) ? scope : (scopes[0] ?? scope) };
 }
 
