@@ -5,6 +5,8 @@ from support import run
 
 from memfold import Memory
 
+ENDED_RULE = "Always ask me before you restart a staging server."
+
 
 def test_the_demo_shows_what_it_claims_and_ignores_the_users_settings(model, monkeypatch, tmp_path):
     monkeypatch.setenv("MEMFOLD_MODEL", "some-model")
@@ -20,6 +22,10 @@ def test_the_demo_shows_what_it_claims_and_ignores_the_users_settings(model, mon
     assert len(report["week"]["children"]) == 5
     assert [bool(fact["replaced_by"]) for fact in report["facts"]] == [True, False]
     assert "port 6432" in report["recalled"][0]["text"]
+    assert [rule["text"] for rule in report["rules"] if rule["valid_to"]] == [ENDED_RULE]
+    told = report["next_context"]["messages"][0]["content"]
+    assert "Never write to the MySQL primary" in told and "port 6432" in told
+    assert ENDED_RULE not in told and "port 5432" not in told
     assert report["rebuilt_events"] >= last["events"] and not report["differences"]
     assert report["drift"] == ["ok", "drift"]
     assert not model.requests and not model.embedded
@@ -31,6 +37,8 @@ def test_the_demo_leaves_a_store_in_use_alone(tmp_path):
         memory.remember("This store is mine")
     shown = run("demo", store=tmp_path / "my store").stdout
     assert "gives the same rows" in shown
+    assert f"Mon  {ENDED_RULE}  (ended on Thursday)\n  Thu  You no longer need to ask me" in shown
+    assert "To do: Get finance to sign off the totals" in shown.partition("What a new session is told")[2]
     assert shown.endswith(f"memfold serve --store '{tmp_path / 'my store-2'}'\n")
     with Memory(tmp_path / "my store") as memory:
         assert [fact.text for fact in memory.facts()] == ["This store is mine"]

@@ -58,6 +58,8 @@ class Shown(Struct, frozen=True):
     rebuilt_events: int
     differences: dict[str, int]
     drift: list[str]
+    rules: list[Fact]
+    next_context: Context
 
 
 @click.command()
@@ -85,6 +87,10 @@ def demo(store: str | None, as_json: bool) -> None:
         _abridged(console, week.text if week else "There is none.", 2)
         facts, recalled = memory.facts(key=story.KEY, history=True), memory.recall(story.QUESTION, limit=1)
         _show_facts(console, facts, recalled)
+        rules = memory.facts("rule", history=True)
+        _show_rules(console, memory, rules)
+        next_context = memory.session(story.NEXT_SESSION).context(_BUDGET, peek=True)
+        _show_next_session(console, next_context)
         _heading(console, "Every view can be rebuilt from the log", "memfold verify")
         events, differences = verified(memory)
         monday_log = memory.session(story.SESSION).events(limit=samples[_SAMPLES_A_DAY - 1].events)
@@ -95,7 +101,20 @@ def demo(store: str | None, as_json: bool) -> None:
     _heading(console, "See it in the dashboard", "needs the 'server' extra")
     console.print(f"  memfold serve --store {shlex.quote(str(folder))}", soft_wrap=True)
     if as_json:
-        print_json(Shown(str(folder), samples, context, week, facts, recalled, events, differences, statuses))
+        shown = Shown(
+            store=str(folder),
+            samples=samples,
+            context=context,
+            week=week,
+            facts=facts,
+            recalled=recalled,
+            rebuilt_events=events,
+            differences=differences,
+            drift=statuses,
+            rules=rules,
+            next_context=next_context,
+        )
+        print_json(shown)
     if differences:
         raise SystemExit(1)
 
@@ -153,6 +172,10 @@ def _abridged(console: Console, text: str, most: int) -> None:
         _indented(console, "\n".join(list(group)[-most if listed else 0 :]))
 
 
+def _unmarked(from_memory: str) -> str:
+    return from_memory.removeprefix(OPEN).removesuffix(CLOSE).strip()
+
+
 def _show_growth(console: Console, played: Iterator[Sample]) -> list[Sample]:
     _heading(console, "The history grows, and Redis levels off", "session.append(message)")
     console.print(f"  {'':9} {'events':>6}  {'history':>8} {'':{_BAR}} {'in Redis':>8}", style="dim")
@@ -173,7 +196,7 @@ def _show_context(console: Console, context: Context, last: Sample) -> None:
     _heading(console, "What the model is sent on Friday", f"session.context(budget={_BUDGET}), abridged")
     for index, message in enumerate(context.messages):
         if index < 2 and str(message["content"]).startswith(OPEN):
-            _abridged(console, message["content"].removeprefix(OPEN).removesuffix(CLOSE).strip(), 4)
+            _abridged(console, _unmarked(message["content"]), 4)
         elif index == 2:
             _indented(console, f"… {count(len(context.messages) - 4, 'more recent message')} …", "dim")
         elif index == 0 or index == len(context.messages) - 1:
@@ -207,3 +230,22 @@ def _show_facts(console: Console, facts: list[Fact], recalled: list[Hit]) -> Non
         _indented(console, f"{fact.valid_from:%a}  {fact.text}{ended}", "dim" if ended else "")
     _indented(console, story.QUESTION)
     _indented(console, f"→ {recalled[0].text if recalled else 'Nothing found.'}", "green")
+
+
+def _show_rules(console: Console, memory: Memory, rules: list[Fact]) -> None:
+    _heading(console, "The user ends a rule, in plain words", "memory.facts('rule', history=True)")
+    for rule in rules:
+        if (ended := rule.valid_to) is None:
+            continue
+        _indented(console, f"{rule.valid_from:%a}  {rule.text}  (ended on {ended:%A})", "dim")
+        for said in memory.recall(rule.text, limit=1, kind="event", since=ended, until=ended):
+            _indented(console, f"{said.at:%a}  {said.text}")
+
+
+def _show_next_session(console: Console, context: Context) -> None:
+    """What holds is shown whole, so that a reader can see what is not in it."""
+    _heading(console, "What a new session is told, unasked", f"memory.session({story.NEXT_SESSION!r}).context()")
+    holds, heading, history = _unmarked(context.messages[0]["content"]).partition("\n## Project")
+    _indented(console, holds)
+    if heading:
+        _indented(console, f"… {count(len(history.splitlines()), 'more line')} on the work so far …", "dim")
