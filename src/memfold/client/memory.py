@@ -8,7 +8,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from memfold.client.operations import ScopeOperations, SessionOperations
+from memfold.client.scope import ScopeOperations
+from memfold.client.session import SessionOperations
 from memfold.client.spans import traced
 from memfold.client.store import Store
 from memfold.engine.errors import MemfoldError

@@ -6,7 +6,7 @@ from typing import Any
 
 from memfold.client import doctor
 from memfold.client.memory import AsyncMemory, Memory
-from memfold.client.operations import SessionOperations
+from memfold.client.session import SessionOperations
 from memfold.client.store import LONG
 from memfold.engine.events import Event
 from memfold.engine.redis.log import Draft, Receipt

@@ -14,8 +14,8 @@ from typing import Any
 import msgspec
 
 from memfold import Event, InvalidInput, Memory, NotFound, Unavailable
-from memfold.client.operations import scope_names
 from memfold.client.operator import Operator
+from memfold.client.validate import scope_names
 from memfold.engine import originals
 from memfold.engine.events import ERASED, ORIGINAL, RETAINED, TAKEN, fingerprint
 from memfold.engine.formats.content import CLOSE, OPEN

@@ -8,7 +8,7 @@ from threading import Lock
 from typing import Any
 
 from memfold import InvalidInput, Memory, NotFound, Unavailable
-from memfold.client.operations import scope_names
+from memfold.client.validate import scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.instructions import in_place
 from memfold.engine.formats.messages import Item

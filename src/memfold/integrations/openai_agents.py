@@ -7,7 +7,8 @@ from itertools import takewhile
 from typing import Any
 
 from memfold import AsyncMemory, Event, InvalidInput, Unavailable
-from memfold.client.operations import logger, scope_names
+from memfold.client.session import logger
+from memfold.client.validate import scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.instructions import in_place, unmarked
 from memfold.extras import require

@@ -10,8 +10,8 @@ from os import urandom
 from typing import Any, Self
 
 from memfold import Event, InvalidInput, MemfoldError, Memory, NotFound, Unavailable
-from memfold.client.operations import scope_names
 from memfold.client.operator import Operator
+from memfold.client.validate import scope_names
 from memfold.engine import originals
 from memfold.engine.events import MESSAGE, ORIGINAL, RETRACTED
 from memfold.engine.originals import Original

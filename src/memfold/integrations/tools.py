@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from memfold import AsyncMemory, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
-from memfold.client.operations import scope_names
+from memfold.client.validate import scope_names
 from memfold.engine.formats.messages import as_memory, flatten
 from memfold.engine.formats.previews import excerpt
 from memfold.engine.secrets import well_formed

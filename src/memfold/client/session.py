@@ -1,0 +1,189 @@
+"""The operations on a session, each described once and without I/O. `memory` runs them, blocking or not."""
+
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from os import urandom
+from typing import Any
+
+from msgspec.structs import replace
+from redis.exceptions import ResponseError
+
+from memfold.client import validate
+from memfold.client.scope import ScopeOperations
+from memfold.client.store import LONG
+from memfold.client.validate import Meta
+from memfold.engine.errors import BacklogFull, InvalidInput, QuotaExceeded, Unavailable
+from memfold.engine.events import (
+    END,
+    INTERNAL,
+    MESSAGE,
+    Event,
+    Record,
+    Source,
+    check_name,
+    digest,
+)
+from memfold.engine.formats.accepting import accept as check_message
+from memfold.engine.formats.conversion import FORMS
+from memfold.engine.redis.connection import Op
+from memfold.engine.redis.log import Draft, Log, Receipt, accept
+from memfold.engine.times import NEVER, When
+from memfold.projections.context.assembly import Context
+from memfold.projections.results import Summary
+
+logger = logging.getLogger("memfold")
+"""The application's own logging decides where this goes. Unconfigured, structlog would write to its stdout."""
+
+
+class SessionOperations:
+    def __init__(self, scope: ScopeOperations, id: str) -> None:
+        self.of, self.id = scope, id
+        self._log: Log | None = None
+
+    def write(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
+        if self._log is None:
+            self._log = yield from self.of.log(self.id)
+        return (yield from self.of.write(self._log, drafts))
+
+    def judge(self, drafts: list[Draft]) -> Op[list[str]]:
+        """Whether the archive would take each draft. With no worker to ask, Redis and the archive decide later."""
+        settings = self.of.store.settings
+        marks = [(check_name("an event id", d.id), digest(d.kind, *accept(d, settings)[:2])) for d in drafts]
+        try:
+            return (yield from self.of.ask("judge", {"session": self.id, "marks": marks}, list[str], LONG))  # type: ignore[no-any-return]
+        except Unavailable:
+            return ["new"] * len(drafts)
+
+    def append(self, message: Any, id: str | None = None, at: When | None = None, *, meta: Meta = None) -> Op[Receipt]:
+        """Log an OpenAI chat message, a Responses item or an Anthropic message. With an `id`, a repeat adds nothing.
+
+        `meta` is a small dict of your own, which `recall(where=...)` can ask for.
+        """
+        return (yield from self.write([Draft(MESSAGE, check_message(message), id, validate.time(at), meta)]))[0]
+
+    def extend(
+        self,
+        messages: Iterable[Any],
+        ids: Iterable[str | None] | None = None,
+        at: When | None = None,
+        *,
+        meta: Meta = None,
+    ) -> Op[list[Receipt]]:
+        """Log several messages in one round trip: all of them, or none. Each gets the same `meta`."""
+        if isinstance(messages, dict | str | bytes) or not isinstance(messages, Iterable):
+            raise InvalidInput("extend takes a list of messages; use append for one")
+        items, when = [check_message(message) for message in messages], validate.time(at)
+        if len(names := [None] * len(items) if ids is None else list(ids)) != len(items):
+            raise InvalidInput(f"there are {len(items)} messages and {len(names)} ids")
+        drafts = [Draft(MESSAGE, item, id, when, meta) for item, id in zip(items, names, strict=True)]
+        return (yield from self.write(drafts))
+
+    def record(
+        self, kind: str, data: Any, id: str | None = None, at: When | None = None, *, meta: Meta = None
+    ) -> Op[Receipt]:
+        """Log any other activity. The work state reads goal, plan, todo, constraint, decision, artifact and error."""
+        if check_name("a kind", kind) == MESSAGE or kind.startswith(INTERNAL):
+            raise InvalidInput(f"the kind {kind!r} is reserved; use append for a message")
+        return (yield from self.write([Draft(kind, data, id, validate.time(at), meta)]))[0]
+
+    def end(self) -> Op[None]:
+        """Have the session summarised now, and not only once it has been idle. It can still be appended to."""
+        yield from self.write([Draft(END, None)])
+
+    def context(
+        self,
+        budget: int = 4000,
+        query: str | None = None,
+        as_of: str | None = None,
+        *,
+        peek: bool = False,
+        also: Iterable[str] = (),
+        format: str | None = None,
+        recall: bool = False,
+    ) -> Op[Context]:
+        """Messages to send to a model, in at most `budget` tokens: instructions, what holds, work state, recent events.
+
+        A `query` adds what it recalls, and later contexts keep that in its place unless this is only a `peek`.
+        With `recall` and no query, a user's turn that awaits its reply is the query, once.
+        `as_of` gives the context just after that event. `also` names other scopes of the tenant to draw on.
+        `format` is "chat", "responses" or "anthropic". Without it, messages have the form they were given in.
+        """
+        of, budget = self.of, validate.whole("budget", budget, 1)
+        query = None if query is None else validate.query(query)
+        form = None if format is None else validate.choice("format", format, FORMS)
+        others = yield from of.others(also)
+        reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
+        reader.use_form(form)
+        all_read = yield from reader.share(others)
+        if as_of is None:
+            context, shown = yield from reader.context(of.ask, budget, query, recall)
+            if not peek and ("recall" in context.incomplete or not all_read):
+                yield from self._note_incomplete()
+            yield from of.usage.add(of.scope.tenant, context.tokens, reader.history_tokens)
+            if shown and not peek:
+                with suppress(BacklogFull, QuotaExceeded, ResponseError):  # It costs the prompt cache, and no more.
+                    yield from self.write([shown])
+                    # One more event can move the stream's floor, and a retry must agree.
+                    if "recall" not in context.incomplete:
+                        context, _ = yield from reader.context(of.ask, budget, None)
+        else:
+            context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
+        of.store.keep_reader(of.scope, self.id, reader)
+        return context if all_read else replace(context, incomplete=[*context.incomplete, "also"])
+
+    def _note_incomplete(self) -> Op[None]:
+        scope = self.of.scope
+        logger.warning(
+            "the worker did not answer, so a context of session %r in scope %r goes without recall;"
+            " see `memfold status`",
+            self.id,
+            scope.name,
+        )
+        yield from self.of.usage.add_incomplete(scope.tenant)
+
+    def events(self, last: int | None = None, *, start: int = 0, limit: int | None = None) -> Op[list[Event]]:
+        """The session's events in order, as they were given: all, the `last` few, or `limit` from position `start`."""
+        return self.read(lambda kind: not kind.startswith(INTERNAL), last, start, limit)
+
+    def read(
+        self, wanted: Callable[[str], bool], last: int | None = None, start: int = 0, limit: int | None = None
+    ) -> Op[list[Event]]:
+        """The events of the `wanted` kinds, which may be the engine's own. `last` counts only users' events."""
+        found: list[Event] = []
+        last, start = None if last is None else validate.whole("last", last, 0), validate.whole("start", start, 0)
+        limit = NEVER if limit is None else validate.whole("limit", limit, 0)
+        while len(found) < limit:
+            arguments = {"session": self.id, "start": start, "last": last, "limit": limit - len(found)}
+            page, length = yield from self.of.ask("events", arguments, tuple[list[Record], int])
+            found += [record.open() for record in page if wanted(record.kind)]
+            if not page or (start := page[-1].position + 1) >= length:
+                break
+            last = None
+        return found
+
+    def event(self, id: str) -> Op[Event]:
+        """One event in full, such as one that a context shows as a preview."""
+        return (yield from self.of.event(Source(self.id, id)))
+
+    def summary(self) -> Op[Summary | None]:
+        """None if nothing has happened in the session, or its summary has expired."""
+        return self.of.ask("summary", {"level": "session", "key": self.id}, Summary | None)
+
+    def pop(self) -> Op[Event | None]:
+        """Take the newest event out of the context and the views, and return it. The archive keeps it."""
+        record = yield from self._retract(everything=False)
+        return record.open() if record else None
+
+    def rewind(self, count: int) -> Op[None]:
+        """Take the newest `count` events out of the context and the views, all at once. The archive keeps them."""
+        if validate.whole("count", count, 0):
+            yield from self._retract(everything=False, count=count)
+
+    def clear(self) -> Op[None]:
+        """Take every event out of the context and the views. The archive keeps them; `forget` erases."""
+        yield from self._retract(everything=True)
+
+    def _retract(self, everything: bool, **more: int) -> Op[Record | None]:
+        arguments = {"session": self.id, "token": urandom(8).hex(), "everything": everything, **more}
+        return self.of.ask("retract", arguments, Record | None, LONG)
