@@ -37,7 +37,11 @@ class StoreError(MemfoldError):
     """The store cannot be used as it is: wrong folder, newer format, old server."""
 
 
-class Fenced(Unavailable):
+class ArchiveUnavailable(Unavailable):
+    """The worker cannot use the archive in Postgres for now. Its clients see a plain `Unavailable`."""
+
+
+class Fenced(ArchiveUnavailable):
     """This worker no longer owns the shard. Nothing was written."""
 
 

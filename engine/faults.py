@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import structlog
 
-from memfold.engine.errors import BacklogFull, MemfoldError, StoreError, Unavailable
+from memfold.engine.errors import ArchiveUnavailable, BacklogFull, MemfoldError, StoreError, Unavailable
 
 # These come from a statement or its values. Any other code is the machine's fault.
 _STATEMENT_CODES = (
@@ -17,9 +17,9 @@ _STATEMENT_CODES = (
 
 
 def of_machine(error: Exception) -> bool:
-    """Memory ran out, or SQLite could not use its file."""
+    """Memory ran out, SQLite could not use its file, or Postgres is away."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return isinstance(error, MemoryError) or (code != 0 and code not in _STATEMENT_CODES)
+    return isinstance(error, MemoryError | ArchiveUnavailable) or (code != 0 and code not in _STATEMENT_CODES)
 
 
 def of_surroundings(error: Exception) -> bool:

@@ -20,6 +20,7 @@ from memfold import Memory, Unavailable
 from memfold.engine.archive.ownership import Census, Holding, Member, even_shares
 from memfold.engine.redis import lua
 from memfold.engine.redis.keys import ShardKeys
+from memfold.projections.facts.projection import Facts
 
 SHARDS = 4
 SCOPES = [f"scope-{number}" for number in range(10)]
@@ -33,7 +34,7 @@ def stack(url, archive_url):
 
 @pytest.fixture
 def agent(url):
-    with Memory(url, shards=SHARDS) as memory:
+    with Memory(url, shards=SHARDS, timeout=20) as memory:
         yield memory
 
 
@@ -75,6 +76,11 @@ def fill(agent, word="parcel"):
 
 def recalls_all(agent):
     return all(scope in agent.scoped(scope).recall("depot")[0].text for scope in SCOPES)
+
+
+def patiently(call):
+    with suppress(Unavailable):
+        return [call()]
 
 
 def get(port, path):
@@ -222,6 +228,28 @@ def test_while_postgres_is_away_agents_go_on_and_nothing_is_trimmed(
     assert [each.worker.shards for each in workers] == before
 
 
+def test_an_event_is_not_parked_because_postgres_went_away_while_it_was_folded(
+    stack, join, agent, postgres, archive_url, monkeypatch
+):
+    proxy, apply, cuts = stack.enter_context(Proxy(postgres.port)), Facts.apply, ["in the batch", "alone"]
+
+    def reading_the_archive(self, fold, event):
+        try:
+            if cuts and event.id == "rule" and cuts.pop():
+                proxy.point_at(None)
+                fold.archive.incidents()
+        finally:
+            proxy.target = postgres.port
+        apply(self, fold, event)
+
+    monkeypatch.setattr(Facts, "apply", reading_the_archive)
+    join("only", archive=postgres.url(archive_url.rpartition("/")[2], proxy.port))
+    agent.session("s").append(user("Always answer in French."), id="rule")
+    eventually(lambda: not cuts)
+    assert eventually(lambda: patiently(agent.facts))[0]
+    assert agent.stats()["dead_letters"] == 0
+
+
 @pytest.mark.parametrize("lost", ["events", "an erasure"])
 def test_a_postgres_that_went_back_in_time_is_reported(stack, url, agent, tmp_path, lost):
     postgres = stack.enter_context(Postgres())
@@ -230,10 +258,6 @@ def test_a_postgres_that_went_back_in_time_is_reported(stack, url, agent, tmp_pa
     session.extend([user("The first parcel."), user("The second parcel.")], ["first", "second"])
     agent.sync()
     postgres.remember()
-
-    def patiently(call):
-        with suppress(Unavailable):
-            return [call()]
 
     if lost == "events":
         session.append(user("The third parcel."))

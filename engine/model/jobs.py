@@ -60,6 +60,8 @@ class Calls:
             waiting += [(shard, shard.archive.scope(id).scope, job) for id, job in answers.waiting(shard).items()]
         if not waiting:
             self._served.clear()
+            for scope in self._replies.copy().keys() - self._running:  # Its shard has gone to another worker.
+                self._replies.pop(scope, None)
         waiting = [each for each in waiting if each[1] not in self._running and not self.pause_of(each[1].tenant)]
         chosen = []
         probing = _PROVIDER in self._pauses and self._failures
@@ -96,9 +98,9 @@ class Calls:
             if faults.of_surroundings(error):
                 raise
             answer, reason = None, f"the worker met {faults.describe(error)}"
-        self._replies.pop(scope, None)
         if not self._stop.is_set():
             answers.finish(shard, prepared, answer, reason, self._clock())
+        self._replies.pop(scope, None)  # Not before: if the archive is away, the job starts again.
         if reason:
             logger.warning("model work degraded", job=prepared.job.key, reason=reason)
 

@@ -81,7 +81,7 @@ class Listener:
         self._worker, self._owned = worker, owned
         self.recovery = Recovery(owned)
         self._answerer = Answering(worker.spawn, lambda: worker.progress.wait(_LOOK_AGAIN))
-        self._renewed = -math.inf
+        self._renewed, self._said = -math.inf, ""
         self.answering: set[str] = set()
         self._answered: dict[str, float] = {}
 
@@ -103,14 +103,17 @@ class Listener:
     def _recover(self) -> None:
         """In a thread of its own, so that the lease is renewed meanwhile. The next renewal finds what is left."""
         try:
-            self.recovery.run()
+            if self.recovery.run():
+                self._said = ""
         except Fenced as error:
             self._owned.fenced_by(error)
         except StoreError as error:
             self._worker.fail(error)
         except Exception as error:
             if not self._owned.stopping.is_set():
-                faults.warn("recovery failed; trying again", error=faults.describe(error), shard=self._owned.number)
+                if self._said != (said := faults.describe(error)):
+                    faults.warn("recovery failed; trying again", error=said, shard=self._owned.number)
+                self._said = said
                 self._worker.mend(error)
 
     def _take(self, entry: bytes) -> None:
@@ -148,7 +151,8 @@ class Listener:
             if self._owned.stopping.is_set():
                 return None
             if isinstance(error, MemfoldError):
-                return log.encode((type(error).__name__, str(error)))
+                kind = Unavailable if isinstance(error, Unavailable) else type(error)
+                return log.encode((kind.__name__, str(error)))
             faults.warn("question failed", question=name, error=faults.describe(error))
             self._worker.mend(error)
             return log.encode(("Unavailable", f"the worker could not answer {name!r}: {faults.describe(error)}"))

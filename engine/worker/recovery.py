@@ -56,13 +56,16 @@ class Recovery:
             )
         return None
 
-    def run(self) -> None:
-        if self._running.acquire(blocking=False):
-            try:
-                if republish := self.reintroduce():
-                    self._republish(republish)
-            finally:
-                self._running.release()
+    def run(self) -> bool:
+        """False if another thread is at it."""
+        if not self._running.acquire(blocking=False):
+            return False
+        try:
+            if republish := self.reintroduce():
+                self._republish(republish)
+        finally:
+            self._running.release()
+        return True
 
     def reintroduce(self) -> bytes | None:
         """Report what happened, and tell Redis what the archive has. Returns the mark of what is left to republish."""

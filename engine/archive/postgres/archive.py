@@ -29,7 +29,7 @@ from memfold.engine.archive.postgres.shelves import Shelves
 from memfold.engine.archive.postgres.tables import Bulk, arrays, given, stored, text
 from memfold.engine.archive.postgres.writer import Writer
 from memfold.engine.archive.segmented import SegmentedArchive
-from memfold.engine.errors import Unavailable
+from memfold.engine.errors import ArchiveUnavailable
 from memfold.engine.events import Scope
 from memfold.engine.settings import MIB
 from memfold.engine.times import NEVER
@@ -93,7 +93,7 @@ class PostgresArchive(SegmentedArchive):
         if self._loaded:
             return
         if self._closed:
-            raise Unavailable(f"this worker has let go of shard {self._writer.shard}")
+            raise ArchiveUnavailable(f"this worker has let go of shard {self._writer.shard}")
         if self._writer.doubtful:
             self._writer.settle()
         read, self.head = self._writer.read, self._writer.head

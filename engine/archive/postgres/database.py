@@ -11,7 +11,14 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from memfold.engine.errors import Fenced, InvalidInput, MemfoldError, StoreError, Unavailable, WentBack
+from memfold.engine.errors import (
+    ArchiveUnavailable,
+    Fenced,
+    InvalidInput,
+    MemfoldError,
+    StoreError,
+    WentBack,
+)
 
 Statement = tuple[str, Sequence[Any]]
 
@@ -135,14 +142,14 @@ class Database:
         if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
             return MemfoldError(f"Postgres refused a value: {type(error).__name__}")
         if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError) or state.startswith("25"):
-            return Unavailable(f"Postgres at {self.name} is unavailable: {text}")
+            return ArchiveUnavailable(f"Postgres at {self.name} is unavailable: {text}")
         return StoreError(f"Postgres at {self.name} cannot hold the archive: {text}")
 
     @contextmanager
     def link(self) -> Iterator[Link]:
         """A transaction that is left open is rolled back."""
         if not self._free.acquire(timeout=self.timeout):
-            raise Unavailable(f"Postgres at {self.name} is unavailable: every connection was busy")
+            raise ArchiveUnavailable(f"Postgres at {self.name} is unavailable: every connection was busy")
         try:
             connection = self._take()
             try:
@@ -154,7 +161,7 @@ class Database:
 
     def _take(self) -> _Connection:
         if time.monotonic() - self._silent < _RESPITE:
-            raise Unavailable(f"Postgres at {self.name} is unavailable: no answer in {self.timeout:g} s")
+            raise ArchiveUnavailable(f"Postgres at {self.name} is unavailable: no answer in {self.timeout:g} s")
         with self._lock:
             while self._idle:
                 if not (connection := self._idle.pop()).hung_up():
