@@ -1,14 +1,20 @@
-"""What a store takes, and what erasure, backup and retention cost, on the month of coding sessions."""
+"""What a store takes, and what erasure, backup and retention cost, on the month of coding sessions.
+
+`per_event` and `per_scope` measure a store in Postgres, and work out a million scopes and a billion events.
+"""
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from corpus import Data, fresh, main
+from corpus import Data, endless, fresh, main
+from deployment import QUERY, Deployment
 
 from memfold import Memory
 from memfold.cli.rebuilding import verified
@@ -92,5 +98,76 @@ def idle(data: Data) -> None:
             server.stop()
 
 
+_SCOPES, _EVENTS = 1_000_000, 1_000_000_000
+_MEASURED_SCOPES = 20
+
+
+def per_event(data: Data) -> None:
+    """Scopes of the mean size, a thousand events."""
+    for name, runs in (("support", data.support()), ("coding", data.coding())):
+        events, each = endless([event for run in runs for event in run]), _EVENTS // _SCOPES
+        with Deployment() as store:
+            empty = _taken(store)
+            for number in range(_MEASURED_SCOPES):
+                store.fill(f"scope-{number}", events, each)
+            store.rest()
+            taken = {what: amount - empty[what] for what, amount in _taken(store).items()}
+        print(f"{name}: for one event, and for a billion")
+        for what, amount in taken.items():
+            one = amount / (_MEASURED_SCOPES * each)
+            if what.endswith("processor"):
+                print(f"  {what}: {one * 1e6:,.0f} µs, {one * _EVENTS / 3600:,.0f} hours")
+            else:
+                print(f"  {what}: {one:,.0f} bytes, {one * _EVENTS / 1e9:,.0f} GB")
+
+
+def _taken(store: Deployment) -> dict[str, float]:
+    def value(sql: str) -> int:
+        return int(store.sql(sql)[0][0] or 0)
+
+    return {
+        "worker's processor": store.worker_seconds(),
+        "Postgres's processor": store.postgres_seconds(),
+        "events as sent": value("SELECT sum(bytes) FROM memfold.scopes"),
+        "Postgres, with indexes": value("SELECT pg_database_size(current_database())"),
+        "of that, checkpoints": value("SELECT sum(length(data)) FROM memfold.items WHERE shelf = 'checkpoints'"),
+        "WAL written": value("SELECT pg_current_wal_lsn() - '0/0'"),
+        "cache": sum(path.stat().st_size for path in store.owner.data.rglob("*.db")),
+        "Redis, while hot": store.redis.admin.info("memory")["used_memory"],
+    }
+
+
+def per_scope(data: Data) -> None:
+    """What a shard's idle scopes cost. They are copies of one real scope's row and bookmark, with no events."""
+    with Deployment() as store:
+        store.fill("asked", endless([event for run in data.support() for event in run]), _EVENTS // _SCOPES)
+        store.rest()
+        asked, made = store.memory.scoped("asked"), 1
+        for scopes in (1, _SCOPES // 256, _SCOPES // 16):
+            store.hand_over(partial(_copy_scope, store, made + 1, made := scopes))
+            whole, after = store.kill_and_recall("asked")
+            time.sleep(5)
+            resident, before = store.worker_bytes(), store.worker_seconds()
+            time.sleep(10)
+            resting = (store.worker_seconds() - before) / 10
+            recall = statistics.median(timed(partial(asked.recall, QUERY)) for _ in range(9))
+            print(
+                f"{scopes:,} scopes in a shard: kill to recall {whole:.1f} s ({after:.2f} s after the lease was taken),"
+                f" {resident / 1e6:.0f} MB, idle {resting:.1%} of a core, recall {recall * 1000:.0f} ms,"
+                f" stats {statistics.median(timed(asked.stats) for _ in range(3)) * 1000:.0f} ms,"
+                f" status {timed(Operator(asked).status):.2f} s"
+            )
+
+
+def _copy_scope(store: Deployment, first: int, last: int) -> None:
+    copied = "policy, head, length, sessions, events, bytes, stored, erasures, horizon, dropped, checked, bookmarks"
+    store.sql(
+        f"INSERT INTO memfold.scopes (shard, id, tenant, name, {copied})"
+        f" SELECT shard, number, tenant, number::text::bytea, {copied}"
+        f" FROM memfold.scopes, generate_series({first}, {last}) number WHERE id = 1"
+    )
+    store.sql(f"UPDATE memfold.counters SET scope = {last}")
+
+
 if __name__ == "__main__":
-    main(__doc__, costs, retention, idle)
+    main(__doc__, costs, retention, idle, per_event, per_scope)
