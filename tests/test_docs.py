@@ -13,14 +13,17 @@ from memfold.projections import settings
 from memfold.server import api
 
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.S | re.M)
+PRINTED = re.compile(r"^<!-- printed -->\n```text\n(.*?)^```", re.S | re.M)
 PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
 
 @pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text)])
-def test_the_code_on_a_page_runs(page, tmp_path):
+def test_the_code_on_a_page_runs_and_prints_what_the_page_shows(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(PAGES[page])), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
+    if shown := PRINTED.findall(PAGES[page]):
+        assert done.stdout == "".join(shown)
 
 
 def test_every_setting_name_and_command_is_documented():
@@ -45,6 +48,16 @@ def test_links_between_pages_lead_somewhere():
     for name, text in PAGES.items():
         folder = ROOT if name == "README.md" else ROOT / "docs"
         assert [link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text) if not (folder / link).exists()] == []
+
+
+def test_links_to_sections_lead_to_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", PAGES[page], re.M)
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    for name, text in PAGES.items():
+        links = re.findall(r"\]\((?:[./]*docs/|\.\./)?([\w-]+\.md)?#([^)]+)\)", text)
+        assert [(name, page, anchor) for page, anchor in links if anchor not in anchors(page or name)] == []
 
 
 def test_ci_runs_the_readmes_test_command():
