@@ -31,7 +31,12 @@ class Sense(Struct, frozen=True):
 
 def read(text: str) -> list[Sense]:
     text = spoken(text)
-    if len(text) > _LONGEST_MESSAGE or not cues.triggered(text):
+    return list(_read(text)) if len(text) <= _LONGEST_MESSAGE else []
+
+
+@lru_cache(maxsize=4)  # Several projections read each message.
+def _read(text: str) -> list[Sense]:
+    if not cues.triggered(text):
         return []
     found, in_task = list[Sense](), False
     for sentence in own_sentences(text):
@@ -158,16 +163,19 @@ def doubts(old_text: str, sense: Sense) -> bool:
     return differs and len(old & new) >= 2 and 3 * len(shared) >= len(new)
 
 
+@lru_cache(maxsize=4096)
 def _without_reason(text: str) -> str:
     """A change of mind names the choice, and seldom why it was made."""
     starts = [found.start() for language in cues.languages() if (found := language.reason.search(text, 1))]
     return text[: min(starts, default=len(text))]
 
 
+@lru_cache(maxsize=4096)
 def _is_verb(topic: str) -> bool:
     return any(language.verbs.fullmatch(topic) for language in cues.languages())
 
 
+@lru_cache(maxsize=4096)
 def _negative(text: str) -> bool:
     return any(language.negation.search(text.replace("’", "'")) for language in cues.languages())
 
