@@ -12,14 +12,16 @@ from memfold import cli
 from memfold.projections import settings
 from memfold.server import api
 
-BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.S | re.M)
+BLOCK = re.compile(r"(?<!-->\n)^```python\n(.*?)^```", re.S | re.M)
+FILE = re.compile(r"^<!-- file: (\S+) -->\n```python\n(.*?)^```", re.S | re.M)
 PRINTED = re.compile(r"^<!-- printed -->\n```text\n(.*?)^```", re.S | re.M)
 PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
 
 @pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text)])
 def test_the_code_on_a_page_runs_and_prints_what_the_page_shows(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(PAGES[page])), "utf-8")
+    for name, code in (*FILE.findall(PAGES[page]), ("page.py", "\n".join(BLOCK.findall(PAGES[page])))):
+        (tmp_path / name).write_text(code, "utf-8")
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
     if shown := PRINTED.findall(PAGES[page]):
