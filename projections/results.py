@@ -13,6 +13,8 @@ from memfold.projections.summaries.lines import BINDING, Line
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
 ROLES = ("user", "assistant", "tool", "record")
 MOST_NAMED = 1000
+STATED_IMPORTANCE = 0.7
+"""Of a fact that a program states, unless it says otherwise."""
 
 
 class Hit(Struct, frozen=True):

@@ -241,7 +241,7 @@ class Ledger:
         if row.kind == "artifact":
             return NEVER
         days = getattr(tuning(self._fold.policy_at(self._seq)).lifetimes, row.kind)
-        return min(since + int(days * DAY * (factor or 1 + min(0.5, row.importance))), NEVER)
+        return min(since + int(days * DAY * (factor or table.longevity(row.importance))), NEVER)
 
     def _reassign(self, where: str, *parameters: object, to: str) -> None:
         sql = f"UPDATE statements SET fact = ? WHERE scope_id = ? AND {where}"

@@ -33,6 +33,7 @@ from memfold.projections.facts.statements import (
     Said,
     Statement,
 )
+from memfold.projections.results import STATED_IMPORTANCE
 from memfold.projections.settings import tuning
 from memfold.projections.text import senses
 from memfold.projections.text.prose import one_line
@@ -43,6 +44,8 @@ FACTS_CHANGED = "memfold.facts_changed"
 
 _MODEL_RANK = 1000
 """What the model finds in an event comes after what was found with no model."""
+_HEARD_IMPORTANCE = 0.6
+"""Of what is found by its wording: less than what a program states, and enough to be embedded by default."""
 _FORGOTTEN = "forgotten"
 _LONGEST_SPEAKER = 256
 """As for any other name. The speaker is repeated in every fact of a message, so its length counts many times."""
@@ -78,14 +81,14 @@ def statements_in(event: Event) -> Iterator[Statement]:
             text = f"{speaker}: {sense.text}" if speaker else sense.text
             if sense.kind in _LASTING and not sense.withdraws:
                 key = sense.key and f"{speaker or 'user'}.{sense.key}"
-                yield stated(text, sense.kind, key, 0.6, "pattern", speaker=speaker, change=sense.change)
+                yield stated(text, sense.kind, key, _HEARD_IMPORTANCE, "pattern", speaker=speaker, change=sense.change)
             elif sense.change == "strong" or (sense.change and not sense.kind):  # "For now" changes no rule.
                 kind = ENDING if sense.withdraws or sense.kind else CHANGE
-                yield stated(text, kind, None, 0.6, "pattern", speaker=speaker, change=sense.change)
+                yield stated(text, kind, None, _HEARD_IMPORTANCE, "pattern", speaker=speaker, change=sense.change)
     elif event.kind in ("artifact", "decision"):
         place = places(event.data) if event.kind == "artifact" and isinstance(event.data, dict) else []
         text = one_line(with_reason(event.data) if event.kind == "decision" else event.message.text, 400)
-        yield stated(text, event.kind, place[0] if place else None, 0.7, "record")
+        yield stated(text, event.kind, place[0] if place else None, STATED_IMPORTANCE, "record")
     elif event.kind == REMEMBER:
         said = event.data
         more = {"pinned": bool(said.get("pinned")), "ends": tuple(said.get("ends", ()))}
@@ -250,7 +253,7 @@ class Facts(Projection):
 def _alive_until(fold: Fold, said: Said) -> int:
     """How long the statement would hold by itself. An artifact, which only eviction takes, counts as a rule."""
     statement, lifetimes = said.statement, tuning(fold.policy_at(said.seq)).lifetimes
-    days = getattr(lifetimes, statement.kind, lifetimes.rule) * (1 + min(0.5, statement.importance))
+    days = getattr(lifetimes, statement.kind, lifetimes.rule) * table.longevity(statement.importance)
     return min(max(said.logged, statement.time) + int(days * DAY), NEVER)
 
 

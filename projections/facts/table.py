@@ -39,6 +39,11 @@ _HOLDS = """kind != 'artifact' AND +expires > ?2 AND +valid_from <= ?3 AND creat
 _LEAST_WANTED = "valid_to IS NULL, pinned, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
 
 
+def longevity(importance: float) -> float:
+    """How many times its kind's days a fact lives. Importance adds at most half, and recall can add more."""
+    return 1 + min(0.5, importance)
+
+
 class Row(Struct, kw_only=True):
     """`seq` and `rank` place its first statement. `confirmed` is its latest's event time, `stated` the log time."""
 

@@ -50,6 +50,10 @@ class Voice(IntEnum):
     USER, ASSISTANT, CALL, TOOL, RECORD, FACT, SUMMARY, MODEL_SUMMARY = range(8)
 
 
+UNSPOKEN = (Voice.TOOL, Voice.CALL, Voice.SUMMARY)
+"""Tool traffic, and summaries that only quote: nobody said these in so many words."""
+
+
 class Document(Struct):
     """`name` is an event's session, a fact's id or a chunk's key."""
 

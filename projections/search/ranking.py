@@ -40,7 +40,6 @@ REPEAT = 0.8
 RIVAL = 0.5
 """A passage with every word of the question, and this share of the best score, may give a newer value."""
 _JOINED_CHARACTERS = 1000
-_PAYLOADS = (Voice.TOOL, Voice.CALL, Voice.SUMMARY)
 
 
 class _Passage(Struct):
@@ -118,7 +117,7 @@ def _put_newest_first(scored: list[_Passage], question: Question) -> None:
 
 def _states_all(passage: _Passage, question: Question) -> bool:
     text = passage.candidate.hit.text[slice(*passage.span)].rstrip().lower()
-    if passage.ended or passage.candidate.standing.document.voice in _PAYLOADS or text.endswith(("?", "？")):
+    if passage.ended or passage.candidate.standing.document.voice in index.UNSPOKEN or text.endswith(("?", "？")):
         return False
     return passage.words.issuperset(question.words) and all(name in text for name in question.names)
 

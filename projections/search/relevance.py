@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from memfold.projections.results import Hit
 from memfold.projections.search import index
 from memfold.projections.search.candidates import Found
-from memfold.projections.search.index import Voice
 from memfold.projections.text.terms import terms
 
 COVERAGE = 0.6
@@ -16,8 +15,6 @@ UNKNOWN = 0.5
 """How much a word counts that no document has. It may be a new subject, or only another way to put it."""
 _LEAST_WORTH = 1.0
 """Of a word. In a young scope every word is in most documents, and that says nothing against it."""
-_UNSPOKEN = (Voice.TOOL, Voice.CALL, Voice.SUMMARY)
-"""A tool's output is soon out of date, and the agent can get it again. A summary repeats what was said."""
 
 
 def clear(hits: Iterable[Hit], found: Found, documents: int) -> Iterator[Hit]:
@@ -26,7 +23,8 @@ def clear(hits: Iterable[Hit], found: Found, documents: int) -> Iterator[Hit]:
     worth = {word: min(max(rarity, _LEAST_WORTH), unique) for word, rarity in found.rarity.items()}
     whole = sum(each * (UNKNOWN if found.rarity[word] > unique else 1) for word, each in worth.items())
     needed = max(COVERAGE * whole, SPECIFIC * unique)
-    unspoken = {each.hit.seq for each in found.candidates if each.standing.document.voice in _UNSPOKEN}
+    # A tool's output is soon out of date, and the agent can get it again. A summary repeats what was said.
+    unspoken = {each.hit.seq for each in found.candidates if each.standing.document.voice in index.UNSPOKEN}
     for hit in hits:
         words = set(terms(hit.text))
         shared = words & worth.keys()

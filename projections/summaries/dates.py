@@ -9,12 +9,11 @@ from datetime import date, timedelta
 from msgspec import Struct
 
 from memfold.projections.summaries import numbers
+from memfold.projections.text.periods import MONTHS
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
-_NAMES = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTHS = {name[:length]: number for number, name in enumerate(_NAMES, 1) for length in (3, 4, 9)}
-_MONTH = "(?P<month>" + "|".join(sorted(_MONTHS, key=len, reverse=True)) + r")\b"
+_MONTH = "(?P<month>" + "|".join(sorted(MONTHS, key=len, reverse=True)) + r")\b"
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b(?!:\d)", r"(?P<year>(?:19|20)\d\d)"
 _FORMS = [
     re.compile(form, re.I)
@@ -82,7 +81,7 @@ def named(text: str) -> list[Named]:
     for form in _FORMS:
         for match in form.finditer(text):
             month, day = match["month"].lower(), match.groupdict().get("day")
-            number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
+            number = int(month) if month.isdigit() else MONTHS.get(month, 0)
             if match["month"] != "may" and (day is None or int(day)):
                 found.append(Named(match.start(), match.end(), int(match["year"] or 0), number, int(day or 0)))
         text = form.sub(lambda match: " " * len(match[0]), text)

@@ -13,7 +13,7 @@ Period = tuple[date, date]
 """Its first and last day."""
 
 _NAMES = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTHS = {name[:length]: number for number, name in enumerate(_NAMES, 1) for length in (3, 4, 9)}
+MONTHS = {name[:length]: number for number, name in enumerate(_NAMES, 1) for length in (3, 4, 9)}
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
 _NUMBERS = "one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _COUNTS = {"a couple of": 2, "a couple": 2, "couple of": 2, "a": 1} | {word: n for n, word in enumerate(_NUMBERS, 1)}
@@ -27,7 +27,7 @@ _ANY_DAY = date(2000, 12, 31)
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 """Unlike `str.lower`, it leaves every character in its place."""
 
-_MONTH = "(?P<month>" + "|".join(sorted(_MONTHS, key=len, reverse=True)) + r")(?![a-z])\.?"
+_MONTH = "(?P<month>" + "|".join(sorted(MONTHS, key=len, reverse=True)) + r")(?![a-z])\.?"
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?(?!\w|[:.]\d)", r"(?P<year>(?:19|20)\d\d)"
 _ANY_YEAR = r"(?:of )?(?P<year>(?:19|20)\d\d|this year|last year)\b"
 _COUNT, _UNIT = rf"(?P<count>\d{{1,3}}|(?:a )?few|{'|'.join(_COUNTS)})", r"(?P<unit>day|week|month|year)s?\b"
@@ -116,7 +116,7 @@ def _back(unit: str, count: int, today: date) -> Period:
 
 
 def _dated(parts: _Parts, today: date) -> Period:
-    month = _MONTHS.get(parts["month"]) or int(parts["month"])
+    month = MONTHS.get(parts["month"]) or int(parts["month"])
 
     def within(year: int) -> Period:
         if "day" not in parts:

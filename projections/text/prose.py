@@ -55,17 +55,5 @@ def substantial(text: str) -> bool:
     return text.count(" ") >= 3 or len(text.encode()) - len(text) >= 12
 
 
-def lead(parts: list[str], limit: int) -> str:
-    """The opening sentences, up to about `limit` characters, as one line."""
-    line = ""
-    for part in parts:
-        if line and len(line) + len(part) > limit and (len(line) > limit // 3 and not line.endswith(":")):
-            break
-        line += part if not line else f" {part}" if line[-1] in ".!?:。！？" else f"; {part}"
-        if len(line) >= limit:
-            break
-    return clip(line.rstrip(":"), limit)
-
-
 def one_line(text: str, limit: int) -> str:
     return clip(" ".join(text[: 4 * limit].split()), limit)

@@ -7,10 +7,10 @@ from memfold.engine.errors import InvalidInput
 from memfold.engine.events import SCOPE_SESSION, fingerprint
 from memfold.engine.redis.log import Draft
 from memfold.projections.facts.statements import REMEMBER
+from memfold.projections.results import STATED_IMPORTANCE
 from memfold.replay.transcripts.found import Found, Place, Problem, Read, Row, part
 
 _LABELS = ("user_id", "agent_id", "app_id", "run_id", "actor_id", "categories")
-_IMPORTANCE = 0.7
 """That of `remember`."""
 
 
@@ -43,7 +43,7 @@ def _draft(item: Row, place: Place) -> Draft:
     """The key makes a memory that mem0 has since updated replace its older text."""
     text, place.time = item["memory"].strip(), None
     key = f"mem0:{item['id']}" if item.get("id") else None
-    fact = {"text": text, "kind": "fact", "key": key, "importance": _IMPORTANCE}
+    fact = {"text": text, "kind": "fact", "key": key, "importance": STATED_IMPORTANCE}
     meta = metadata.check(part(item, "metadata") | {key: item[key] for key in _LABELS if item.get(key)}, "its metadata")
     id = fingerprint(ascii((item.get("id"), text, item.get("updated_at"), meta))).hex()
     return Draft(REMEMBER, fact, f"mem0-{id}", place.when(item, ("updated_at", "created_at")), meta or None)

@@ -32,7 +32,18 @@ from memfold.projections.context import sharing
 from memfold.projections.context.reader import Other
 from memfold.projections.context.window import LONGEST_QUERY
 from memfold.projections.facts.statements import REMEMBER, WITHDRAW
-from memfold.projections.results import FACT_KINDS, ROLES, Erasure, Fact, Hit, Match, Query, SessionInfo, Summary
+from memfold.projections.results import (
+    FACT_KINDS,
+    ROLES,
+    STATED_IMPORTANCE,
+    Erasure,
+    Fact,
+    Hit,
+    Match,
+    Query,
+    SessionInfo,
+    Summary,
+)
 
 _MOST_HITS = 1000
 _SHORTEST_SCAN = 3
@@ -97,7 +108,7 @@ class ScopeOperations:
             "text": validate.statement("a fact", text),
             "kind": validate.choice("kind", kind, FACT_KINDS),
             "key": None if key is None else check_name("a key", key),
-            "importance": 0.7 if importance is None else float(importance),
+            "importance": STATED_IMPORTANCE if importance is None else float(importance),
         }
         return (yield from self._record(REMEMBER, said | validate.pin(pinned), validate.time(at), meta))
 
