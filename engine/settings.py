@@ -149,8 +149,8 @@ def merged(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
 def parse(values: dict[str, Any], tuning: type[Struct]) -> Settings:
     """`tuning` has the settings that projections define."""
     known = {*Settings.__struct_fields__, *tuning.__struct_fields__} - {"tuning"}
-    for name in values.keys() - known:
-        near = get_close_matches(name, sorted(known), 1)
+    if unknown := values.keys() - known:
+        near = get_close_matches(name := min(unknown), sorted(known), 1)
         raise InvalidInput(f"there is no setting {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
     if isinstance(values.get("redact"), str):
         values = values | {"redact": values["redact"].strip().lower()}
@@ -175,8 +175,8 @@ def parse(values: dict[str, Any], tuning: type[Struct]) -> Settings:
 
 
 def _check_extra(fields: dict[str, Any]) -> None:
-    for name in sorted(fields.keys() & {"model", "messages", "stream"}):
-        raise InvalidInput(f"bad setting: model_extra cannot set {name!r}")
+    if reserved := fields.keys() & {"model", "messages", "stream"}:
+        raise InvalidInput(f"bad setting: model_extra cannot set {min(reserved)!r}")
     for name in ("max_tokens", "max_completion_tokens"):
         if (limit := fields.get(name)) is not None and not (isinstance(limit, int) and limit > 0):
             raise InvalidInput(f"bad setting: model_extra's {name} must be a whole number above 0")

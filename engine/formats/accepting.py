@@ -61,9 +61,10 @@ def _dump(value: Any, inner: Callable[[Any], Any]) -> Any:
 def _with_content(item: Item) -> Item:
     if role_of(item) == "system" and item.get(PLACEMENT, HERE) not in (HERE, PROMPT):
         raise InvalidInput(f'{PLACEMENT} must be "{PROMPT}" or "{HERE}", not {item[PLACEMENT]!r:.40}')
-    for block in dicts(item.get("content")) if role_of(item) != "tool" else ():
-        if unread := _UNREAD_BLOCKS & {kind_of(block), *block}:
-            raise InvalidInput(f"content of the kind {min(unread)!r} is not read; {_FORMS}")
+    if role_of(item) != "tool":
+        for block in dicts(item.get("content")):
+            if unread := _UNREAD_BLOCKS & {kind_of(block), *block}:
+                raise InvalidInput(f"content of the kind {min(unread)!r} is not read; {_FORMS}")
     if item.get("content") or not (key := _other_words(item)):
         return item
     if key == "text" and isinstance(item[key], str):

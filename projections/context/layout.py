@@ -108,11 +108,12 @@ def _frozen(window: Window, room: int, front: Front, asked: bool, cut: int, rese
         first -= 1
         left -= turns[first].small(room)[1]
     shown = [turn.small(room) for turn in turns[first:cut]]
-    for index in reversed(range(len(shown))) if first == 0 else ():
-        turn = turns[index]
-        if not any(slot.large for slot in turn.slots) and turn.whole[1] - shown[index][1] <= left:
-            left -= turn.whole[1] - shown[index][1]
-            shown[index] = turn.whole
+    if first == 0:
+        for index in reversed(range(len(shown))):
+            turn = turns[index]
+            if not any(slot.large for slot in turn.slots) and turn.whole[1] - shown[index][1] <= left:
+                left -= turn.whole[1] - shown[index][1]
+                shown[index] = turn.whole
     items = items + [item for each, _ in shown for item in each]
     parts = parts | {"recent": sum(price for _, price in shown)}
     window.memo[key] = Layout(items, parts, first, cut, turns[cut].position)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -202,7 +203,7 @@ class Reader:
         reply = yield from script(lua.READ, self._keys, *self._known, self._places, reach)
         if isinstance(reply, int):
             return reply
-        if reply is None or (not restored and reply[4] and reply[4][5]):
+        if reply is None or (not restored and _scope_has_expired(reply)):
             try:
                 if restored == 3:
                     raise Unavailable("it keeps expiring; raise stream_ttl")
@@ -234,3 +235,12 @@ class Reader:
             self._window.add(packed, last[1], last[0])
         self._known = [version, *last, stamps]
         return lag  # type: ignore[no-any-return]
+
+
+def _scope_has_expired(reply: list[Any]) -> bool:
+    """Whether read.lua found that the scope's digest has left Redis, and that a worker could bring it back."""
+    _lag, _version, _stamps, _whole, digests, *_ = reply
+    if not digests:
+        return False
+    *_, expired, _remembered = digests
+    return bool(expired)

@@ -167,7 +167,9 @@ class Turn:
             return self.whole
         # Results go first: a provider wants the thinking that led to a call back as it was.
         for slots, signed in ((self.results, True), (self.slots, False), (self.slots, True)):
-            for media in _MEDIA_KEPT if slots else ():
+            if not slots:
+                continue
+            for media in _MEDIA_KEPT:
                 if fitted := self._cut_to(tokens, slots, signed, media):
                     return fitted
         return None

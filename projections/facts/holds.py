@@ -17,7 +17,7 @@ def _line(fold: Fold, row: table.Row) -> Line:
     line = held_line(row.text, row.kind, bool(row.pinned), row.importance, row.confirmed, fold.policy.timezone)
     return replace(
         line,
-        text=line.text + " (uncertain)" * row.uncertain,
+        text=f"{line.text} (uncertain)" if row.uncertain else line.text,
         sources=tuple(row.fact().sources),
         origin=handles(row.id, row.key),
         logged=max(row.created, row.valid_from - times.SKEW),

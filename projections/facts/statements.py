@@ -94,10 +94,16 @@ class Statement(Struct, frozen=True, array_like=True):
         fixed = self.origin == "record" or (self.origin == "remember" and self.kind not in ("rule", "preference"))
         return frozenset() if fixed or self.kind in ("artifact", REJECTION) else senses.topics(self.words)
 
+    def by_topic(self, as_said: str, as_change: str) -> set[str]:
+        """Its topics under two prefixes: one as something said of them, and one if it is a change of mind."""
+        starts = [as_said] if self.kind != ENDING or self.change else []
+        if self.change:
+            starts.append(as_change)
+        return {start + topic for start in starts for topic in self.topics}
+
     @property
     def labels(self) -> set[str]:
-        starts = [ABOUT] * (self.kind != ENDING or bool(self.change)) + [CHANGES] * bool(self.change)
-        labels = {start + topic for start in starts for topic in self.topics} | {ENDS + id for id in self.ends}
+        labels = self.by_topic(as_said=ABOUT, as_change=CHANGES) | {ENDS + id for id in self.ends}
         return labels | {FROM + label_of(self.source)} | ({ENDS_LINE + label_of(*self.line)} if self.line else set())
 
 
@@ -136,8 +142,8 @@ class Said(Struct):
     def links(self) -> set[Link]:
         links: set[Link] = {("seq", self.seq), ("hash", self.hash), ("likeness", self.likeness)}
         statement = self.statement
-        starts = [CHANGES] * (statement.kind != ENDING or bool(statement.change)) + [ABOUT] * bool(statement.change)
-        links |= {("label", start + topic) for start in starts for topic in statement.topics}
+        # The reverse of its own labels: what is said links to changes of mind, and they to what was said.
+        links |= {("label", label) for label in statement.by_topic(as_said=CHANGES, as_change=ABOUT)}
         links |= {("label", ENDS + statement.id), *(("id", id) for id in statement.ends)}
         return links | {("key", subject)} if (subject := statement.subject) else links
 
@@ -199,7 +205,9 @@ def linked(fold: Fold, links: set[Link]) -> list[Said]:
     waiting, followed = set(links), set[Link]()
     while waiting:
         followed.add(link := waiting.pop())
-        for said in labelled(fold, link[1]) if link[0] == "label" else select(fold, f"{link[0]} = ?", link[1]):
+        column, value = link
+        linked = labelled(fold, value) if column == "label" else select(fold, f"{column} = ?", value)
+        for said in linked:
             if (said.seq, said.rank) not in found:
                 found[said.seq, said.rank] = said
                 waiting |= said.links - followed

@@ -54,12 +54,13 @@ def grounded(text: str, cited: list[Shown], shown: Mapping[int, Shown]) -> Groun
         return evidence.missing(text, [each.evidence for each in (*cited, *more)])
 
     absent, words = missing(), {word for word in terms(text) if not word.isdigit()}
-    for each in sorted(shown.values(), key=lambda each: -len(words & each.evidence.words)) if absent else ():
-        gained = absent - missing(each)
-        if gained and all(each.evidence.speaks_of(value, text) for value in gained):
-            cited.append(each)
-            if not (absent := absent - gained):
-                break
+    if absent:
+        for each in sorted(shown.values(), key=lambda each: -len(words & each.evidence.words)):
+            gained = absent - missing(each)
+            if gained and all(each.evidence.speaks_of(value, text) for value in gained):
+                cited.append(each)
+                if not (absent := absent - gained):
+                    break
 
     def if_right(found: re.Match[str]) -> str:
         """The model puts a date after the words that it has worked it out from, and those are true without it."""

@@ -68,8 +68,9 @@ def exact(text: str) -> str:
 
 def _words(text: str) -> list[str]:
     text = _CLOSER.sub("", _LETTER_A.sub("letter_a", _plain(text)).casefold().strip())
-    for pattern, long in _CONTRACTIONS if "'" in text or "cannot" in text else ():
-        text = pattern.sub(long, text)
+    if "'" in text or "cannot" in text:
+        for pattern, long in _CONTRACTIONS:
+            text = pattern.sub(long, text)
     start = 0
     while (opener := _OPENER.match(text, start)) and opener.end() < len(text):
         start = opener.end()

@@ -141,12 +141,13 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
     if not (report or noted):
         return notes
     parts = sentences(text[:1500])
-    for part in parts if noted else ():
-        if 25 < len(part) < 300 and part[-1] not in "?:":
-            if _FINDING(lowered(part)):
-                notes.append(Note("facts", part, 0.6))
-            elif _RESOLVED(lowered(part)):
-                notes.append(Note("decisions", part, 0.6))
+    if noted:
+        for part in parts:
+            if 25 < len(part) < 300 and part[-1] not in "?:":
+                if _FINDING(lowered(part)):
+                    notes.append(Note("facts", part, 0.6))
+                elif _RESOLVED(lowered(part)):
+                    notes.append(Note("decisions", part, 0.6))
     if report:
         told = [part for part in excerpts.telling(parts[:10]) if part[-1] not in "?？"]
         told = [part for part in told if not excerpts.pleasantry(part)] or told

@@ -123,11 +123,12 @@ class WorkState(Struct, array_like=True):
         self._hear(text, 40)
         said = senses.read(text)
         found = notes.of_senses(said)
-        for section in ("constraints", "decisions", "facts") if any(sense.change for sense in said) else ():
-            kept, speaker = self.notes.get(section, []), event.message.name
-            earlier = [note for note in kept if note.time <= event.time and (section != "facts" or note.stated)]
-            found += notes.changes_to(earlier, said, found, speaker)
-            kept[:] = [note for note in kept if not (note in earlier and notes.ended_by(note, said, speaker))]
+        if any(sense.change for sense in said):
+            for section in ("constraints", "decisions", "facts"):
+                kept, speaker = self.notes.get(section, []), event.message.name
+                earlier = [note for note in kept if note.time <= event.time and (section != "facts" or note.stated)]
+                found += notes.changes_to(earlier, said, found, speaker)
+                kept[:] = [note for note in kept if not (note in earlier and notes.ended_by(note, said, speaker))]
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
             self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
@@ -265,9 +266,10 @@ class WorkState(Struct, array_like=True):
         self._forget()
 
     def _forget(self) -> None:
-        for name in list(self.used)[:-_USED] if len(self.used) > _USED else ():
-            del self.used[name]
-            self.named.pop(name, None)
+        if len(self.used) > _USED:
+            for name in list(self.used)[:-_USED]:
+                del self.used[name]
+                self.named.pop(name, None)
         for name in _surplus(self.shown, _SHOWN):
             del self.shown[name]
             self.named.pop(name, None)

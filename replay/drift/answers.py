@@ -120,8 +120,9 @@ class Recorded(_Recorder):
         nearest = max(self._known.values(), key=likeness, default=Exchange("nothing", (), ()))
         old, new = ([*each.prompt, *each.input] for each in (nearest, asked))
         rows = list(unified_diff(old, new, f"recorded: {nearest.about}", f"now: {asked.about}", n=1, lineterm=""))
-        more = [f"... and {len(rows) - _DIFF_LINES:,} more lines"] * (len(rows) > _DIFF_LINES)
-        return "\n".join(rows[:_DIFF_LINES] + more)
+        if len(rows) > _DIFF_LINES:
+            rows[_DIFF_LINES:] = [f"... and {len(rows) - _DIFF_LINES:,} more lines"]
+        return "\n".join(rows)
 
 
 class Archived(_Recorder):

@@ -104,7 +104,8 @@ def _tables(generation: Generation, scope_id: int) -> dict[str, list[list[Any]]]
     tables = {}
     for name, view in generation.views.items():
         with view.reading(scope_id) as fold:
-            for table in ["dead_letters"] if name == MAIN else [t for t in tables_of(fold.db) if not t.startswith("_")]:
+            own = ["dead_letters"] if name == MAIN else [t for t in tables_of(fold.db) if not t.startswith("_")]
+            for table in own:
                 left_out = ("scope_id", "seq", "position") if table == "dead_letters" else ("scope_id",)
                 cursor = fold.db.run(f'SELECT * FROM "{table}" WHERE scope_id = ?', (scope_id,))
                 kept = [index for index, column in enumerate(cursor.description) if column[0] not in left_out]

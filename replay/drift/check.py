@@ -108,8 +108,9 @@ def _check(case: Fixture, log: Recording, options: Options, report: Report) -> N
             detail = f"the baseline was made from {baseline.events:,} events, and there are {len(log.records):,}"
             changes.append(Finding("changed", fixture.EVENTS, detail=detail))
         _date_losses(changes, baseline, run)
-        for change in changes if options.update else ():
-            change.weight = "accepted"
+        if options.update:
+            for change in changes:
+                change.weight = "accepted"
         unmet, retention = expectations.check(expected, baseline, run)
         for sight, seen in zip(sights, run.seen, strict=True):
             unmet += expectations.check_seen(sight, seen)

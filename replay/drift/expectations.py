@@ -101,7 +101,9 @@ def check_seen(sight: Sight, seen: Seen) -> Iterator[Finding]:
             yield Finding("not kept", seen.place, text)
     for text in sight.never:
         said = [line.text for line in lines if holds(Said("", text), [line], _SAID_AGAIN)]
-        for line in said or [text] * _quoted_across(text, rows, lines):
+        if not said and _quoted_across(text, rows, lines):
+            said = [text]
+        for line in said:
             yield Finding("forbidden", seen.place, after=line, detail=f"must not say: {text}")
 
 

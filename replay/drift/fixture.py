@@ -180,8 +180,8 @@ def _records(path: Path) -> list[Record]:
 def _log(records: list[Record], values: dict[str, Any]) -> Recording:
     until = values.pop("until", None)
     parsed = settings.parse(values)
-    for name in sorted(values.keys() - {*parsed.policy.flat(), "projections"}):
-        raise InvalidInput(f"the setting {name!r} has no bearing on a replay; remove it")
+    if others := values.keys() - {*parsed.policy.flat(), "projections"}:
+        raise InvalidInput(f"the setting {min(others)!r} has no bearing on a replay; remove it")
     built_in.layout(parsed.projections)
     return Recording(records, parsed.policy, parsed.projections, None if until is None else times.micros(until))
 

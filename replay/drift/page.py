@@ -69,7 +69,7 @@ def _finding(finding: Finding, places: list[str]) -> tuple[str, str]:
     runs = f", in {finding.runs} of the runs" if finding.runs else ""
     cause = f" <b>from the {finding.cause}</b>" if finding.cause else ""
     step = f"<br>{escape(finding.place)}: {escape(finding.step)}" if finding.step else ""
-    what = f'<b class="{"bad" * (finding.weight == "drift")}">{finding.kind}</b> <small>{finding.weight}{runs}</small>'
+    what = f"{_name(finding.kind, finding.weight == 'drift')} <small>{finding.weight}{runs}</small>"
     texts = (("del", finding.before), ("ins", finding.after), ("pre", finding.detail))
     change = "".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in texts if text)
     return f"{what}{cause}<br>{escape(', '.join(places))}{step}", change
@@ -96,7 +96,9 @@ def _plot(runs: list[Retention]) -> str:
         known = [(index, share) for index, share in enumerate(run.shares) if share is not None]
         points = " ".join(f"{x(index)},{y(share)}" for index, share in known)
         parts.append(f'<polyline points="{points}" opacity="{0.35 if number else 1}"/>')
-        for index, share in () if number else known:
+        if number:  # Only the first run has marks.
+            continue
+        for index, share in known:
             title = f"<title>step {index + 1}, {escape(run.steps[index])}: {share:.0%}</title>"
             parts.append(f'<circle cx="{x(index)}" cy="{y(share)}" r="4">{title}</circle>')
     label = "The share of what must be kept that is held, after each compaction"
@@ -117,22 +119,27 @@ def _strips(run: Retention) -> str:
         strip = f'<svg class="strip" viewBox="0 0 {len(run.steps)} 1" preserveAspectRatio="none" {label}>{cells}</svg>'
         rows.append((f"{escape(trace.text)} <small>{escape(trace.place)}</small>", strip))
     table = _table(("Must keep", "Held (tall) or not (thin), step by step"), rows)
-    opened = " open" * (not all(trace.held[-1] for trace in run.traces))
-    return f"<details{opened}><summary>Each expectation</summary>{table}</details>"
+    return _details("Each expectation", table, opened=not all(trace.held[-1] for trace in run.traces))
+
+
+def _name(text: str, drifted: bool) -> str:
+    return f'<b class="{"bad" if drifted else ""}">{escape(text)}</b>'
+
+
+def _details(title: str, body: str, *, opened: bool) -> str:
+    return f"<details{' open' if opened else ''}><summary>{title}</summary>{body}</details>"
 
 
 def _seen(seen: Seen, drifted: bool) -> str:
-    title = f'<summary><b class="{"bad" * drifted}">{escape(seen.place)}</b></summary>'
-    return f"<details{' open' * drifted}>{title}<pre>{escape(seen.error or seen.text)}</pre></details>"
+    return _details(_name(seen.place, drifted), f"<pre>{escape(seen.error or seen.text)}</pre>", opened=drifted)
 
 
 def _pair(pair: Pair, drifted: bool) -> str:
     sides = (_side(pair.before, pair.after, "del"), _side(pair.after, pair.before, "ins"))
     state = "drift" if drifted else "same" if pair.before.lines == pair.after.lines else "differs"
-    title = f'<b class="{"bad" * drifted}">{escape(pair.place)}</b> <small>{state}</small>'
+    title = f"{_name(pair.place, drifted)} <small>{state}</small>"
     headings = (f"Before: {pair.before.tokens:,} tokens", f"After: {pair.after.tokens:,} tokens")
-    opened = " open" * (drifted or pair.place == "project")
-    return f"<details{opened}><summary>{title}</summary>{_table(headings, [sides])}</details>"
+    return _details(title, _table(headings, [sides]), opened=drifted or pair.place == "project")
 
 
 def _side(place: Place, other: Place, tag: str) -> str:

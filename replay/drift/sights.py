@@ -69,7 +69,8 @@ class ContextSight(Sight, frozen=True, kw_only=True):
     @property
     def place(self) -> str:
         whose = "a new session" if self.session is None else f"session {self.session}"
-        return f"the context of {whose} at {self.budget:,} tokens" + f' for "{self.query}"' * bool(self.query)
+        asked = f' for "{self.query}"' if self.query else ""
+        return f"the context of {whose} at {self.budget:,} tokens{asked}"
 
     def read(self, fold: Fold) -> str:
         session = self.session or _NEW_SESSION
@@ -117,7 +118,8 @@ class RecallSight(Sight, frozen=True, kw_only=True):
 
     @property
     def place(self) -> str:
-        return f'the top {self.limit:,} for "{self.query}"' + f" of kind {self.kind}" * bool(self.kind)
+        kind = f" of kind {self.kind}" if self.kind else ""
+        return f'the top {self.limit:,} for "{self.query}"{kind}'
 
     def read(self, fold: Fold) -> str:
         return "\n".join(hit.text for hit in _hits(fold, Query(self.query, self.limit, self.kind)))

@@ -8,6 +8,7 @@ from memfold.replay.drift.comparison import Report, Retention
 from memfold.replay.drift.detector import Finding
 
 _SHOWN = 25
+_PLACES = 4
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDEST = 60
 _COLOURS = {"+": "green", "-": "red"}
@@ -16,13 +17,17 @@ _COLOURS = {"+": "green", "-": "red"}
 def headline(report: Report) -> str:
     weights = Counter(finding.weight for finding in report.findings)
     parts = [report.mode]
-    parts += [f"{len(report.retention)} runs"] * (len(report.retention) > 1)
-    parts += [f"{report.calls:,} calls"] * (report.mode == "live")
-    parts += [f"compactions: {len(report.retention[0].steps):,}"] if report.retention else []
+    if len(report.retention) > 1:
+        parts.append(f"{len(report.retention)} runs")
+    if report.mode == "live":
+        parts.append(f"{report.calls:,} calls")
+    if report.retention:
+        parts.append(f"compactions: {len(report.retention[0].steps):,}")
     if report.summaries:
         sizes = [sum(getattr(pair, side).tokens for pair in report.summaries) for side in ("before", "after")]
         parts.append(f"{sizes[0]:,} → {sizes[1]:,} tokens" if sizes[0] != sizes[1] else f"{sizes[0]:,} tokens")
-    parts += [f"reads: {len(report.seen):,}"] * bool(report.seen)
+    if report.seen:
+        parts.append(f"reads: {len(report.seen):,}")
     parts += [f"{count:,} {weight}" for weight, count in sorted(weights.items())]
     causes = Counter(finding.cause for finding in report.findings if finding.cause)
     return ", ".join(parts + [f"{count:,} from the {cause}" for cause, count in causes.items()])
@@ -50,9 +55,10 @@ def lines(report: Report, *, everything: bool = False) -> Iterator[tuple[str, st
         yield from _finding(finding, places, len(report.retention))
     if not everything and len(groups) > _SHOWN:
         yield f"  ... and {len(groups) - _SHOWN:,} more; --verbose lists them all", None
-    for seen in report.seen if everything else ():
-        yield f"  {seen.place}:", None
-        yield from ((f"    {clip(row, 300)}", None) for row in seen.text.splitlines())
+    if everything:
+        for seen in report.seen:
+            yield f"  {seen.place}:", None
+            yield from ((f"    {clip(row, 300)}", None) for row in seen.text.splitlines())
     for retention in report.retention:
         if retention.traces:
             kept = sum(bool(trace.held[-1]) for trace in retention.traces)
@@ -61,15 +67,21 @@ def lines(report: Report, *, everything: bool = False) -> Iterator[tuple[str, st
 
 
 def _finding(finding: Finding, places: list[str], runs: int) -> Iterator[tuple[str, str | None]]:
-    where = ", ".join(places[:4]) + f" and {len(places) - 4} more" * (len(places) > 4)
-    asides = [finding.weight] * (finding.weight != "drift") + [f"{finding.runs} of {runs} runs"] * bool(finding.runs)
-    asides += [f"from the {finding.cause}"] * bool(finding.cause)
+    where = ", ".join(places[:_PLACES])
+    if len(places) > _PLACES:
+        where += f" and {len(places) - _PLACES} more"
+    asides: list[str] = [] if finding.weight == "drift" else [finding.weight]
+    if finding.runs:
+        asides.append(f"{finding.runs} of {runs} runs")
+    if finding.cause:
+        asides.append(f"from the {finding.cause}")
     aside = f" ({', '.join(asides)})" if asides else ""
     if finding.kind == "unrecorded":
         yield f"  no recorded answer for {where}{aside}; the request has changed:", "yellow"
         yield from ((f"    {clip(row, 300)}", _COLOURS.get(row[:1])) for row in finding.detail.split("\n"))
         return
-    yield f"  {finding.kind} in {where}{aside}" + f": {finding.detail}" * bool(finding.detail), "yellow"
+    detail = f": {finding.detail}" if finding.detail else ""
+    yield f"  {finding.kind} in {where}{aside}{detail}", "yellow"
     yield from ((f"    {s} {text}", _COLOURS[s]) for s, text in (("-", finding.before), ("+", finding.after)) if text)
     if finding.step:
         yield f"    {finding.place}: {finding.step}", None

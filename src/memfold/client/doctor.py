@@ -125,7 +125,8 @@ def _expiry(node: Any) -> Finding:
     for name, ttl in zip(passing, pipeline.execute(), strict=True):
         if ttl == -1:
             last, archived = node.hmget(":".join(name.split(":")[:4]), "last", "archived")
-            stuck += [name] * (last == archived and node.ttl(name) == -1)
+            if last == archived and node.ttl(name) == -1:
+                stuck.append(name)
     if stuck:
         found = f"{len(stuck):,} archived keys have no TTL, such as {stuck[0]}"
         return Finding("ttl", "warning", found, "give them one with EXPIRE; an expired session comes back when used")

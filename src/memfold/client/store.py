@@ -108,7 +108,8 @@ class Store:
         self, name: str, arguments: Any, kind: Any, tenant: str = "", among: list[int] | None = None
     ) -> Op[dict[int, Any]]:
         answers = {}
-        for number in range((yield from self.shards())) if among is None else among:
+        numbers = range((yield from self.shards())) if among is None else among
+        for number in numbers:
             answers[number] = yield from self.ask(number, Scope(tenant, ""), name, arguments, kind, LONG)
         return answers
 

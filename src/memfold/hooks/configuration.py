@@ -130,8 +130,10 @@ def _part(table: Table, key: str, empty: Any) -> Any:
 
 def _ours(groups: Any) -> list[tuple[Table, Table]]:
     """Of one event's groups of hooks, each of memfold's hooks with its group."""
+    if not isinstance(groups, list):
+        return []
     found: list[tuple[Table, Table]] = []
-    for group in groups if isinstance(groups, list) else []:
+    for group in groups:
         if isinstance(group, dict) and isinstance(group.get("hooks"), list):
             found += [(group, hook) for hook in group["hooks"] if isinstance(hook, dict) and _is_ours(hook)]
     return found
@@ -159,8 +161,9 @@ def _add_hooks(document: Table) -> Iterator[str]:
 
 
 def _remove_hooks(document: Table) -> Iterator[str]:
-    hooks = document.get("hooks")
-    for event, groups in list(hooks.items()) if isinstance(hooks, dict) else []:
+    if not isinstance(hooks := document.get("hooks"), dict):
+        return
+    for event, groups in list(hooks.items()):
         for group, hook in _ours(groups):
             group["hooks"].remove(hook)
             if not group["hooks"]:

@@ -54,8 +54,10 @@ def _all(archive: Archive, session: StoredSession) -> list[Record]:
 
 
 def _newest(archive: Archive, session: StoredSession, count: int) -> list[Record]:
+    if not session.events:
+        return []
     found: list[Record] = []
-    for stop in range(session.length, 0, -_READ_BACK) if session.events else ():
+    for stop in range(session.length, 0, -_READ_BACK):
         page = archive.read(session.scope_id, session.name, stop - _READ_BACK, stop)
         found[:0] = [record for record in page if not record.kind.startswith(INTERNAL)]
         if len(found) >= count:

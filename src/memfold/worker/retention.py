@@ -110,7 +110,9 @@ def _kept(shard: Shard, fold: Fold, plan: _Drop) -> Iterator[tuple[str, tuple[in
     earlier = {item.key: item for item in archive.items("kept", fold.scope_id, session=session)}
     spans = {range(item.position, item.position + 1) for item in earlier.values()} | set(plan.chunks)
     answers, last = archive.items("answers", fold.scope_id, session=session), max((s.stop for s in spans), default=0)
-    for view in [view for view in shard.live.views.values() if view.by_session] if spans else ():
+    for view in list(shard.live.views.values()):
+        if not (spans and view.by_session):
+            continue
         view.catch_up(fold.scope_id)
         with view.reading(fold.scope_id) as own:
             own.now = fold.now

@@ -292,11 +292,10 @@ def drop_unused(shard: Shard, scope_id: int) -> None:
 
 
 def _passage(fold: Fold, id: int, start: int) -> str:
-    for document in index.documents(fold, [id], -NEVER):
-        return search.embedded_passages(_text(fold, id, document.name, document.position), document.voice).get(
-            start, ""
-        )
-    return ""
+    if not (document := next(iter(index.documents(fold, [id], -NEVER)), None)):
+        return ""
+    text = _text(fold, id, document.name, document.position)
+    return search.embedded_passages(text, document.voice).get(start, "")
 
 
 def _text(fold: Fold, id: int, name: str, position: int) -> str:
