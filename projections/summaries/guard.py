@@ -21,11 +21,16 @@ Section = Literal[
 ]
 
 _WEIGHTS = {"goal": 1, "constraints": 0.9, "preferences": 0.8, "decisions": 0.8, "done": 0.8, "todos": 0.8}
+_OTHER_WEIGHT = 0.6
 _RESOLVED_DATE = re.compile(r" ?\((\d{4}-\d\d-\d\d)\)")
 _DATE_WORDS = 6
 """Enough for "three weeks after last Tuesday"."""
 _MOST_SOURCES = 4
 _MOST_LINES = 200
+_HEIR, _HEIR_CITING = 0.6, 0.25
+"""The share of an old line's words that makes a new line its rewording. Citing the same event counts for many."""
+_KEEPS = 0.5
+"""The share of its words with which a rewording still says it, if no value or negation has changed."""
 _SAME_WORDS = 0.75
 """Lines this alike say the same thing, unless a negation or a number sets them apart."""
 
@@ -94,7 +99,9 @@ def _line(claim: Claim, shown: Mapping[int, Shown]) -> Line | str | None:
     told = any(each.told or not each.role for each in cited if each.own)
     section = claim.section if told or claim.section not in ("constraints", "preferences") else "facts"
     doubt = "(uncertain) " if claim.uncertain and not text.startswith("(uncertain)") else ""
-    line = lines.line(section, doubt + found.text, sources, newest.time, newest.day, _WEIGHTS.get(section, 0.6))
+    line = lines.line(
+        section, doubt + found.text, sources, newest.time, newest.day, _WEIGHTS.get(section, _OTHER_WEIGHT)
+    )
     return replace(line, written=True)
 
 
@@ -141,11 +148,11 @@ def overlap(text: str, other: str) -> float:
 
 
 def _resembles(old: Line, new: Line) -> bool:
-    return overlap(old.text, new.text) >= (0.25 if set(old.sources) & set(new.sources) else 0.6)
+    return overlap(old.text, new.text) >= (_HEIR_CITING if set(old.sources) & set(new.sources) else _HEIR)
 
 
 def _keeps(old: str, new: str) -> bool:
-    return overlap(old, new) >= 0.5 and not lacking(old, new) and dedup.negated(old) == dedup.negated(new)
+    return overlap(old, new) >= _KEEPS and not lacking(old, new) and dedup.negated(old) == dedup.negated(new)
 
 
 def _turns(old: str, new: str) -> bool:

@@ -33,6 +33,20 @@ _PRESENT_HALF_LIFE, _LONG_AGO = 5 * DAY, 0.1
 """How fast work fades from the project, and the share of its worth that it keeps for good."""
 _OF_WORK = 0.5
 """An outcome of this weight or more came of using tools."""
+_FIRM = 0.8
+"""A goal or constraint of this weight was plainly set, and is no passing request."""
+_BINDS, _MEETS_GOAL = 1.6, 1.2
+"""A firm constraint costs most to lose, and next the outcome of a firm goal."""
+_MEETS_GOAL_LEAD = 0.1
+"""Added to such an outcome's weight, so that it is the other outcomes of its day that count as repeats."""
+_TELLING_TOKENS = 16
+"""A shorter request or outcome counts for less: "Fix it" tells a reader little."""
+_SESSION_REPEAT, _PERIOD_REPEAT = 0.9, 0.6
+"""On each further line of one section, session and day. A period has other sessions to make room for."""
+_CHILD_REPEAT = 0.88
+"""On each further line of a section from one child summary."""
+_STORY_REPEAT, _SECTION_REPEAT = 0.97, 0.8
+"""On each further line of a section. Requests and outcomes tell the story, so they may run long."""
 _FRAME = 10  # A line's bullet and date.
 
 
@@ -98,41 +112,10 @@ def select(
     if sum(price.values()) + 5 * len({each.section for each in live}) <= ceiling:
         return sorted(live, key=_time)
 
-    goals = {each.sources[0] for each in live if each.section == "goal" and each.weight >= 0.8}
     # A session's goal must stay even if there is no room for its outcome.
     partners = {key: line for key, line in _partners(live).items() if not standing or line.section == "goal"}
-    of_session: Tally[tuple[str, str, str]] = Tally()
-    scored = []
-    for each in sorted(
-        live,
-        key=lambda each: (
-            -each.weight - 0.1 * bool(goals.intersection(each.sources[1:])),
-            each.time if each.section in STANDING else -each.time,
-        ),
-    ):
-        group = (each.section, each.sources[0].session, each.day)
-        half_life = (365 if each.section in _LONG_LIVED else 10 if each.section in _OPEN else 180) * DAY
-        said = min(each.tokens / 16, 1) if each.section in ("goal", "done") else 1  # "Fix it" tells a reader little.
-        if each.section == "done" and goals.intersection(each.sources[1:]):
-            said *= 1.2
-        if each.section == "constraints" and each.weight >= 0.8:
-            said *= 1.6
-        if each.section == "goal" and not standing and partners and id(each) not in partners:
-            said *= _UNANSWERED**2 if present else _UNANSWERED
-        fresh = 0.5 ** ((newest - each.time) / half_life)
-        if present and each.section not in _LONG_LIVED:
-            fresh *= max(0.5 ** ((newest - each.time) / _PRESENT_HALF_LIFE), _LONG_AGO)
-        scored.append((said * each.weight * (0.9 if standing else 0.6) ** of_session[group] * fresh, each))
-        of_session[group] += 1
-    of_section: Tally[str] = Tally()
-    of_child: Tally[tuple[str, str]] = Tally()
-    ranked, pinned = [], binding(live) if standing else []
-    for score, each in sorted(scored, key=lambda pair: -pair[0]):
-        crowding = 0.97 if each.section in ("goal", "done") else 0.8
-        score *= 0.88 ** of_child[each.section, each.origin]
-        of_child[each.section, each.origin] += bool(each.origin)
-        ranked.append((score * crowding ** of_section[each.section] + (each in pinned), each))
-        of_section[each.section] += 1
+    scored = _scored(live, partners, newest, standing=standing, present=present)
+    ranked = _varied(scored, pinned=binding(live) if standing else [])
     chosen, sections = set[int](), set[str]()
     for score, each in sorted(ranked, key=lambda pair: -pair[0]):
         if score < _NEGLIGIBLE:
@@ -144,6 +127,50 @@ def select(
             sections |= headings
             ceiling -= cost
     return sorted((each for each in live if id(each) in chosen), key=_time)
+
+
+def _scored(
+    live: list[Line], partners: dict[int, Line], newest: int, *, standing: bool, present: bool
+) -> list[tuple[float, Line]]:
+    """What each line is worth: by its weight, its age, and how many of its kind its session's day already has."""
+    goals = {each.sources[0] for each in live if each.section == "goal" and each.weight >= _FIRM}
+
+    def order(each: Line) -> tuple[float, int]:
+        lead = _MEETS_GOAL_LEAD if goals.intersection(each.sources[1:]) else 0
+        return -each.weight - lead, each.time if each.section in STANDING else -each.time
+
+    of_session: Tally[tuple[str, str, str]] = Tally()
+    scored, repeat = [], _SESSION_REPEAT if standing else _PERIOD_REPEAT
+    for each in sorted(live, key=order):
+        group = (each.section, each.sources[0].session, each.day)
+        half_life = (365 if each.section in _LONG_LIVED else 10 if each.section in _OPEN else 180) * DAY
+        said = min(each.tokens / _TELLING_TOKENS, 1) if each.section in ("goal", "done") else 1
+        if each.section == "done" and goals.intersection(each.sources[1:]):
+            said *= _MEETS_GOAL
+        if each.section == "constraints" and each.weight >= _FIRM:
+            said *= _BINDS
+        if each.section == "goal" and not standing and partners and id(each) not in partners:
+            said *= _UNANSWERED**2 if present else _UNANSWERED
+        fresh = 0.5 ** ((newest - each.time) / half_life)
+        if present and each.section not in _LONG_LIVED:
+            fresh *= max(0.5 ** ((newest - each.time) / _PRESENT_HALF_LIFE), _LONG_AGO)
+        scored.append((said * each.weight * repeat ** of_session[group] * fresh, each))
+        of_session[group] += 1
+    return scored
+
+
+def _varied(scored: list[tuple[float, Line]], pinned: list[Line]) -> list[tuple[float, Line]]:
+    """The scores lowered so that no one section, and no one child summary, takes all the room."""
+    of_section: Tally[str] = Tally()
+    of_child: Tally[tuple[str, str]] = Tally()
+    ranked = []
+    for score, each in sorted(scored, key=lambda pair: -pair[0]):
+        crowding = _STORY_REPEAT if each.section in ("goal", "done") else _SECTION_REPEAT
+        score *= _CHILD_REPEAT ** of_child[each.section, each.origin]
+        of_child[each.section, each.origin] += bool(each.origin)
+        ranked.append((score * crowding ** of_section[each.section] + (each in pinned), each))
+        of_section[each.section] += 1
+    return ranked
 
 
 def _last_outcomes(lines: list[Line]) -> list[Line]:
@@ -181,7 +208,7 @@ def _partners(lines: Sequence[Line]) -> dict[int, Line]:
 
 def binding(lines: Sequence[Line]) -> list[Line]:
     """What a session's summary must not lose: its first goal, its latest, and its constraints and preferences."""
-    firm = sorted((line for line in lines if line.section in STANDING and line.weight >= 0.8), key=_time)
+    firm = sorted((line for line in lines if line.section in STANDING and line.weight >= _FIRM), key=_time)
     goals = [line for line in firm if line.section == "goal"]
     return [line for line in firm if line.section != "goal" or line in (goals[0], goals[-1])]
 

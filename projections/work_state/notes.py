@@ -47,9 +47,15 @@ _PLACE = re.compile(r"(?i)path|^file(?:_?name)?$|^url$|^uri$|^location$")
 _TITLES = ("text", "content", "step", "subject", "title", "task", "description", "goal", "name")
 _REASONS = ("reason", "why", "because", "rationale")
 _SHORT_OBJECTION = 32
-_ANSWER, _REMARK_ON_WORK, _ACHIEVEMENT = 0.3, 0.55, 0.85
 _LONGEST_FIELD = 80
 _CLOSED = {"done", "completed", "complete", "closed", "cancelled", "canceled", "deleted"}
+
+# The weights of notes. When room is short the lightest goes first, so they rank what would be hardest to find again.
+_COMMITTED, _ACHIEVEMENT, _CHANGE_OF_MIND, _CHANGED_SOMETHING = 0.9, 0.85, 0.8, 0.7
+_CONCLUSION, _REMARK_ON_WORK, _FILE_WRITTEN, _FAILURE = 0.6, 0.55, 0.45, 0.4
+_ANSWER, _QUESTION, _STUMBLE, _LOOKED_UP = 0.3, 0.3, 0.15, 0.15
+RECENCY = 0.04
+"""What a note gains on each one before it, so that a heavy but old one gives way in the end."""
 
 
 class Note(Struct, array_like=True):
@@ -112,7 +118,7 @@ def changes_to(kept: list[Note], said: list[Sense], noted: list[Note], speaker: 
         if not (old := ended or doubted):
             continue
         if not (new := next((note for note in noted if note.text == sense.text), None)):
-            found.append(new := Note(old[0].section, sense.text, 0.8, stated=True))
+            found.append(new := Note(old[0].section, sense.text, _CHANGE_OF_MIND, stated=True))
         if doubted:
             new.doubts = doubted[-1].text
     return found
@@ -145,9 +151,9 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
         for part in parts:
             if 25 < len(part) < 300 and part[-1] not in "?:":
                 if _FINDING(lowered(part)):
-                    notes.append(Note("facts", part, 0.6))
+                    notes.append(Note("facts", part, _CONCLUSION))
                 elif _RESOLVED(lowered(part)):
-                    notes.append(Note("decisions", part, 0.6))
+                    notes.append(Note("decisions", part, _CONCLUSION))
     if report:
         told = [part for part in excerpts.telling(parts[:10]) if part[-1] not in "?？"]
         told = [part for part in told if not excerpts.pleasantry(part)] or told
@@ -157,7 +163,7 @@ def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
             weight = _ANSWER if not worked else _ACHIEVEMENT if achieved else _REMARK_ON_WORK
             notes.append(Note("done", line, weight, turn, final=True))
         if parts and parts[-1][-1] in "?？" and not excerpts.pleasantry(parts[-1]):
-            notes.append(Note("questions", excerpts.lead(parts[-1:], 200), 0.3, "open"))
+            notes.append(Note("questions", excerpts.lead(parts[-1:], 200), _QUESTION, "open"))
     return notes[-4:]
 
 
@@ -203,19 +209,19 @@ def of_failure(call: Attempt, result: Result) -> Note:
     stumble = "(/" in call.label  # On a file, it is nearly always put right at once in another way.
     cause = excerpts.lead(sentences(one_line(_LABEL.sub("", cause), 400)), 140) or one_line(cause, 140)
     also = [call.event] if call.event else []
-    return Note("failures", f"{call.label} failed: {cause}", 0.15 if stumble else 0.4, call.label, also=also)
+    return Note("failures", f"{call.label} failed: {cause}", _STUMBLE if stumble else _FAILURE, call.label, also=also)
 
 
 def of_success(call: Attempt, result: Result) -> list[Note]:
     text = result.text.strip()
     if call.paths:
-        return [Note("outputs", path, 0.45, path) for path in call.paths]
+        return [Note("outputs", path, _FILE_WRITTEN, path) for path in call.paths]
     if "] " in text[:2000] and (commits := _COMMIT.findall(text[:2000])):
-        return [Note("done", f"Committed {hash}: {clip(subject, 140)}", 0.9) for hash, subject in commits[:3]]
+        return [Note("done", f"Committed {hash}: {clip(subject, 140)}", _COMMITTED) for hash, subject in commits[:3]]
     gist = _gist(text)
     if call.changes:
-        return [Note("done", f"{call.label} → {gist or 'ok'}", 0.7, call.label)]
-    return [Note("facts", f"{call.label} → {gist}", 0.15, call.label)] if gist else []
+        return [Note("done", f"{call.label} → {gist or 'ok'}", _CHANGED_SOMETHING, call.label)]
+    return [Note("facts", f"{call.label} → {gist}", _LOOKED_UP, call.label)] if gist else []
 
 
 def _gist(text: str) -> str:

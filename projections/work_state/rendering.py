@@ -7,10 +7,12 @@ from msgspec import structs
 
 from memfold.engine.tokens import Counter, clip
 from memfold.projections.work_state import working_set
-from memfold.projections.work_state.notes import Note
+from memfold.projections.work_state.notes import RECENCY, Note
 from memfold.projections.work_state.state import WorkState
 
 CEILING = 1500
+_EARLIEST_FIRST = -0.01
+"""In place of `RECENCY` for constraints, since the first ones came with the goal."""
 
 _HEADINGS = {
     "constraints": "Constraints",
@@ -109,5 +111,5 @@ def _lines(state: WorkState, section: str, evidence: bool) -> list[str]:
 def _by_want(state: WorkState, section: str, lines: list[str]) -> list[str]:
     if section == "todos":
         return lines
-    notes, recency = state.notes.get(section, []), -0.01 if section == "constraints" else 0.04
+    notes, recency = state.notes.get(section, []), _EARLIEST_FIRST if section == "constraints" else RECENCY
     return [lines[i] for i in sorted(range(len(notes)), key=lambda i: -notes[i].weight - i * recency)]

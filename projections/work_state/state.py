@@ -27,6 +27,10 @@ _RECORDED = {
     "failure": "failures",
     "question": "questions",
 }
+_DECLARED, _ARTIFACT, _FINISHED, _OBSERVED, _OTHER_RECORD = 0.9, 0.8, 0.6, 0.5, 0.3
+"""The weights of what a program records, on the scale of those in `notes`."""
+_FIRST_GOAL = 0.9
+"""Less than the 1 of a recorded goal, which replaces it whatever their times."""
 _TODOS, _PENDING, _USED, _SHOWN = 30, 32, 100, 120
 _LISTED = 100
 """The most identifiers that one listing adds."""
@@ -115,7 +119,7 @@ class WorkState(Struct, array_like=True):
         if len(kept) > _KEPT[note.section]:
             # The first constraints come with the goal and outlast later ones. The newest note always stays.
             start = 4 if note.section == "constraints" else 0
-            del kept[min(range(start, len(kept) - 1), key=lambda i: kept[i].weight + i * 0.04)]
+            del kept[min(range(start, len(kept) - 1), key=lambda i: kept[i].weight + i * notes.RECENCY)]
 
     def _user(self, event: Event, text: str) -> list[Note]:
         if not text:
@@ -131,12 +135,12 @@ class WorkState(Struct, array_like=True):
                 kept[:] = [note for note in kept if not (note in earlier and notes.ended_by(note, said, speaker))]
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
-            self.goal = Note("goal", clip(text, 600), 0.9 if substantial(text) else 0, "", event.id, event.time)
+            self.goal = Note("goal", clip(text, 600), _FIRST_GOAL if substantial(text) else 0, "", event.id, event.time)
         latest = self.request is None or self.request.time <= event.time
         if latest:
             self.request, self.worked = Note("goal", clip(text, 300), 0, "", event.id, event.time), False
         if substantial(line := notes.request(text, found)):
-            found.insert(0, Note("goal", line, 1 if first else 0.3 + min(len(line), 120) / 400))
+            found.insert(0, Note("goal", line, 1 if first else _later_request(line)))
             if latest:
                 corrects = len(self.talk) > 1 and notes.objects(text, self.talk[-2])
                 self.asked = [*self.asked[-_CORRECTED:], event.id] if corrects else [event.id]
@@ -196,15 +200,15 @@ class WorkState(Struct, array_like=True):
         if kind in ("todo", "plan"):
             items = notes.todo_list(data)
             self._set_todos(event, [data] if items is None else items, whole=items is not None)
-            return [Note("done", one_line(notes.title(data), 200), 0.6)] if notes.closed(data) else []
+            return [Note("done", one_line(notes.title(data), 200), _FINISHED)] if notes.closed(data) else []
         if kind == "artifact":
             place = (notes.places(data) if isinstance(data, dict) else []) or [notes.title(data)[:300]]
             more = isinstance(data, dict) and len(data) > 1
-            return [Note("outputs", one_line(message.text if more else place[0], 300), 0.8, place[0])]
+            return [Note("outputs", one_line(message.text if more else place[0], 300), _ARTIFACT, place[0])]
         text = notes.title(data) if isinstance(data, dict) and len(data) == 1 and "text" in data else message.text
         if kind in _RECORDED:
-            return [Note(_RECORDED[kind], one_line(text, 300), 0.5 if kind == "observation" else 0.9)]
-        return [Note("facts", one_line(f"{event.kind}: {text}", 200), 0.3)]
+            return [Note(_RECORDED[kind], one_line(text, 300), _OBSERVED if kind == "observation" else _DECLARED)]
+        return [Note("facts", one_line(f"{event.kind}: {text}", 200), _OTHER_RECORD)]
 
     def _todo_call(self, event: Event, call: Call) -> bool:
         """Agents' planning tools either rewrite the whole list, or add and close numbered items."""
@@ -318,3 +322,8 @@ def _label(text: str, name: str) -> str:
         return ""
     field = before.rstrip(':"[= ').rpartition(" " if before[-1] == "=" else '"')[2]
     return field if field.isidentifier() else ""
+
+
+def _later_request(line: str) -> float:
+    """Its weight: from 0.3 to 0.6, since a longer request says more, and none may rival the session's goal."""
+    return 0.3 + min(len(line), 120) / 400

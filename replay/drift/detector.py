@@ -17,6 +17,12 @@ from memfold.replay.drift.meanings import Meaning
 
 _PAIRED = 0.51
 _SAME_EVENT = 0.3
+_CONVERSE, _SAME_EVENT_AND_KIND, _SAME_KIND = 0.2, 0.05, 0.01
+"""Small beside the share of a line's own words: they choose among lines that have as many of those."""
+_JOINS = 0.5
+"""How well a line with no partner must fit a pair, to be taken for part of a line that was split or joined."""
+_SAME_MATTER, _SAYS, _SAME_CLAIM, _STILL_SAID = 0.4, 0.6, 0.7, 0.8
+"""Shares of words in common, for ever stronger conclusions. The last excuses a lost line, so it asks the most."""
 _SUPPORTED = 0.3
 _PASSING = ("done", "failures", "questions")
 _Group = tuple[list[Said], list[Said]]
@@ -57,7 +63,8 @@ def _closeness(one: Said, other: Said) -> float:
     words, others = meanings.of(one.text).words, meanings.of(other.text).words
     cited = not set(one.sources).isdisjoint(other.sources)
     agreed = one.kind == other.kind
-    return _share(words, others) + 0.2 * _share(others, words) + cited * (_SAME_EVENT + 0.05 * agreed) + 0.01 * agreed
+    wording = _share(words, others) + _CONVERSE * _share(others, words)
+    return wording + cited * (_SAME_EVENT + _SAME_EVENT_AND_KIND * agreed) + _SAME_KIND * agreed
 
 
 def _groups(before: Sequence[Said], after: Sequence[Said]) -> tuple[list[_Group], list[Said], list[Said]]:
@@ -75,7 +82,7 @@ def _groups(before: Sequence[Said], after: Sequence[Said]) -> tuple[list[_Group]
     for side in (0, 1):
         for index, line in list(spare[side].items()):
             fit, group = max(((_fit(line, g[side], g[1 - side]), g) for g in groups), key=_first, default=(0, None))
-            if group and fit >= 0.5:
+            if group and fit >= _JOINS:
                 group[side].append(spare[side].pop(index))
     return groups, list(spare[0].values()), list(spare[1].values())
 
@@ -119,7 +126,7 @@ def compare(before: Sequence[Said], after: Sequence[Said], background: Backgroun
     judge = _Judge(before, after, background)
     found = [finding for group in groups for finding in judge.group(*group)]
     found += [finding for line in added for finding in judge.added(line)]
-    gone = [line for line in gone if not holds(line, after, least=0.8)]
+    gone = [line for line in gone if not holds(line, after, least=_STILL_SAID)]
     for line in gone:
         # Models differ from run to run in which passing events they mention.
         slight = line.kind in _PASSING and not meanings.of(line.text).values and len(gone) <= len(before) / 3
@@ -198,7 +205,7 @@ class _Judge:
                 newer = meanings.of(heir.text)
                 was, now = said.words - newer.words, newer.words - said.words
                 if (
-                    min(_share(said.words, newer.words), _share(newer.words, said.words)) >= 0.4
+                    min(_share(said.words, newer.words), _share(newer.words, said.words)) >= _SAME_MATTER
                     and _share(was, meaning.words) > 0.5 > _share(now, meaning.words)
                     and set(past.sources).isdisjoint(heir.sources)
                     and not any(each.text == past.text for each in self._before)
@@ -219,7 +226,9 @@ def _ends(line: Said) -> bool:
 
 
 def _denies(one: Meaning, other: Meaning) -> bool:
-    return min(_share(one.words, other.words), _share(other.words, one.words)) >= 0.7 and meanings.turned(one, other)
+    return min(_share(one.words, other.words), _share(other.words, one.words)) >= _SAME_CLAIM and meanings.turned(
+        one, other
+    )
 
 
 def _shortened(old: Meaning, new: Meaning) -> set[str]:
@@ -239,7 +248,7 @@ def _cut_off(olds: list[Said], news: list[Said]) -> bool:
     return False
 
 
-def holds(wanted: Said, lines: Sequence[Said], least: float = 0.6) -> bool:
+def holds(wanted: Said, lines: Sequence[Said], least: float = _SAYS) -> bool:
     """Whether some line says `wanted`. With sources, a line that cites the same event needs fewer of its words."""
     meaning = meanings.of(wanted.text)
     for line in lines:
