@@ -1,6 +1,7 @@
-"""The long fault run: python benchmarks/faults.py [--seed N] [--events N] [--faults N]. It exits 1 on any problem."""
+"""The long fault run: python benchmarks/faults.py [--postgres] [--events N] [--faults N]. It exits 1 on a problem."""
 
 import argparse
+import math
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -9,8 +10,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.faults import TIMEOUT, OneServer, ThreeMasters
+from support.postgres_faults import BehindPgBouncer, SharedArchive
 
-SHARES = {OneServer: 0.6, ThreeMasters: 0.4}
+SHARES = {OneServer: 0.6, ThreeMasters: 0.4, SharedArchive: 0.5, BehindPgBouncer: 0.5}
 
 
 def listed(counts):
@@ -19,10 +21,13 @@ def listed(counts):
 
 def drive(kind, options):
     with tempfile.TemporaryDirectory() as folder, kind(Path(folder), options.seed) as driver:
-        found = driver.drive(round(options.faults * SHARES[kind]), round(options.events * SHARES[kind]))
+        faults, events = round(options.faults * SHARES[kind]), round(options.events * SHARES[kind])
+        found = driver.drive(faults, events, seconds=options.minutes * 60)
     print(f"{kind.__name__}: {found.events:,} events, {found.faults.total()} faults: {listed(found.faults)}")
     print(f"  appends refused: {found.refusals:,}; slowest: {found.slowest:.2f} s at a {TIMEOUT:g} s timeout")
     print(f"  lost by Redis: {listed(found.lost)}\n  incidents: {listed(found.incidents)}")
+    if found.changes:
+        print(f"  shards: {listed(found.changes)}")
     print(f"  problems: {len(found.problems)}", *found.problems[:20], sep="\n    ", flush=True)
     return bool(found.problems)
 
@@ -32,8 +37,12 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--events", type=int, default=100_000, help="at least this many")
     parser.add_argument("--faults", type=int, default=200)
-    with ProcessPoolExecutor(len(SHARES)) as pool:
-        return any(pool.map(drive, SHARES, [parser.parse_args()] * len(SHARES)))
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early, and check what there is")
+    parser.add_argument("--postgres", action="store_true", help="three workers that share an archive in Postgres")
+    options = parser.parse_args()
+    kinds = (SharedArchive, BehindPgBouncer) if options.postgres else (OneServer, ThreeMasters)
+    with ProcessPoolExecutor(len(kinds)) as pool:
+        return any(pool.map(drive, kinds, [options] * len(kinds)))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import resource
 
 import pytest
 from support.faults import OneServer, ThreeMasters
+from support.postgres_faults import SharedArchive
 
 pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="the full disk needs Linux's prlimit")
 
@@ -23,6 +24,19 @@ def test_a_cluster_loses_nothing_to_migrations_and_restarts(tmp_path):
     with ThreeMasters(tmp_path, seed=1) as driver:
         found = driver.drive(len(kinds), kinds=kinds)
     assert (found.problems, found.lost) == ([], {})
+
+
+def test_three_workers_lose_nothing_of_an_archive_in_postgres(tmp_path):
+    kinds = (*SharedArchive.OWN_FAULTS, "stale_worker", "kill_while_removing")
+    with SharedArchive(tmp_path, seed=1) as driver:
+        found = driver.drive(len(kinds), kinds=kinds)
+    assert (found.problems, found.lost) == ([], {})
+    assert all(found.changes.values())
+
+
+def test_the_driver_fails_without_the_epoch_check(tmp_path):
+    with SharedArchive(tmp_path, seed=1, mutation="no_epoch_check") as driver:
+        assert driver.drive(2, kinds=["stale_worker"]).problems
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 The seed fixes the events, the order of the faults and their targets. The operating system still decides the timing.
 """
 
+import math
 import random
 import resource
 import sqlite3
@@ -56,6 +57,7 @@ class Outcome(Struct):
     lost: Counter
     incidents: Counter
     problems: list[str]
+    changes: Counter | None = None
 
 
 def message(id):
@@ -105,6 +107,7 @@ class Writer(threading.Thread):
 class Driver(ExitStack):
     """Two workers with two shards each. A subclass supplies Redis, and the faults that are its own."""
 
+    WORKERS = 2
     FAULTS = (
         "kill_worker", "pause_worker", "full_disk", "delete_view", "corrupt_view", "corrupt_entry", "model_outage",
         "pause_redis", "maxmemory_noeviction", "maxmemory_volatile_lru", "kill_while_removing",
@@ -118,25 +121,29 @@ class Driver(ExitStack):
         self._left = {}
         """By scope and session, the ids that removals should have left."""
 
-    def drive(self, faults, events=0, kinds=None):
-        """Each kind of fault comes once before any comes again."""
+    def drive(self, faults, events=0, kinds=None, seconds=math.inf):
+        """Each kind of fault comes once before any comes again. No fault begins after so many `seconds`."""
+        deadline = time.monotonic() + seconds
         self.url, self.model = self.start_redis(), self.enter_context(FakeModel())
-        self.workers = [self.start_worker(index) for index in range(2)]
+        self.workers = [self.start_worker(index) for index in range(self.WORKERS)]
         self.writers = [Writer(self.url, f"w{self._seed}{letter}") for letter in "abcdef"[:_WRITERS]]
         for writer in self.writers:
             self.callback(writer.memory.close)
             self.callback(writer.done.set)
             writer.start()
-        eventually(lambda: len(list(self._folder.glob("*/shard-*/views.db"))) == SHARDS)
+        self.find_shards()
         self.write(100)
         kinds, deck, made = kinds or self.FAULTS, [], Counter()
         for number in range(faults):
+            if time.monotonic() > deadline:
+                break
             deck = deck or self.rng.sample(kinds, len(kinds))
             self._fault = (deck.pop(), times.now())
             getattr(self, self._fault[0])()
             made[self._fault[0]] += 1
             self.write(max(20, events * (number + 1) // faults - self.events))
             self._let_workers_catch_up()
+            self.find_shards()
             for worker in self.workers:
                 assert worker.process.poll() is None, f"{self._fault[0]}: {worker.log.read_text()[-2000:]}"
         for writer in self.writers:
@@ -145,12 +152,27 @@ class Driver(ExitStack):
         return self._check(made)
 
     def start_worker(self, index):
-        settings = {"shards": SHARDS, "stream_events": 50, "chunk_tokens": 4000, "model": "fake", "model_backoff": 0.02}
+        worker = self.launch(index, "--shards", f"{2 * index}-{2 * index + 1}")
+        worker.shards = (2 * index, 2 * index + 1)
+        return worker
+
+    def find_shards(self):
+        """Returns once each worker serves those that its `shards` names."""
+        eventually(lambda: len(list(self._folder.glob("*/shard-*/views.db"))) == SHARDS)
+
+    def launch(self, index, *words, **settings):
+        settings |= {
+            "shards": SHARDS,
+            "stream_events": 50,
+            "chunk_tokens": 4000,
+            "model": "fake",
+            "model_backoff": 0.02,
+        }
         settings |= {"quota": '{"daily_model_tokens": null}', "environment": {"OPENAI_BASE_URL": self.model.url}}
-        place = (self.url, self._folder / f"worker-{index}", "--shards", f"{2 * index}-{2 * index + 1}")
+        place = (self.url, self._folder / f"worker-{index}", *words)
         worker = self.enter_context(WorkerProcess(*place, module=self._module, **settings))
         assert worker.process.poll() is None, worker.log.read_text()[-2000:]
-        worker.index, worker.shards = index, (2 * index, 2 * index + 1)
+        worker.index = index
         return worker
 
     @property

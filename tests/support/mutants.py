@@ -12,6 +12,13 @@ def no_compare_and_set():
     View._position = lambda view, scope_id: view.backlog.position(scope_id)
 
 
+def no_epoch_check():
+    """A write goes through whoever owns the shard, and whoever wrote last."""
+    from memfold.engine.archive.postgres import writer
+
+    writer.HOLD = "UPDATE memfold.counters SET commits = commits + 1 WHERE shard = %s AND %s + %s + %s >= 0"
+
+
 def trim_before_archiving():
     fetch = feed.fetch
 
