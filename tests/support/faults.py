@@ -69,17 +69,17 @@ def message(id):
 class Writer(threading.Thread):
     """An agent in several sessions. It repeats a call that fails, with the same ids, until Redis acknowledges it."""
 
-    def __init__(self, url, name):
+    def __init__(self, url, name, pause):
         super().__init__(name=name, daemon=True)
         self.memory, self.done = Memory(url, shards=SHARDS, timeout=TIMEOUT), threading.Event()
         self.acknowledged = defaultdict(list)
         self.events = self.refusals = self.slowest = 0
-        self.error, self.turn = None, threading.Lock()
+        self.error, self.turn, self._pause = None, threading.Lock(), pause
 
     def run(self):
         rng, runs = random.Random(self.name), Counter()
         try:
-            while not self.done.wait(0.015):
+            while not self.done.wait(self._pause):
                 scope = f"scope-{rng.randrange(_SCOPES)}"
                 runs[scope] += len(self.acknowledged[scope, f"{self.name}-{runs[scope]}"]) > _SESSION_EVENTS
                 session = self.memory.scoped(scope).session(f"{self.name}-{runs[scope]}")
@@ -107,7 +107,8 @@ class Writer(threading.Thread):
 class Driver(ExitStack):
     """Two workers with two shards each. A subclass supplies Redis, and the faults that are its own."""
 
-    WORKERS = 2
+    WORKERS, PAUSE = 2, 0.015
+    """An agent pauses for so many seconds between appends."""
     FAULTS = (
         "kill_worker", "pause_worker", "full_disk", "delete_view", "corrupt_view", "corrupt_entry", "model_outage",
         "pause_redis", "maxmemory_noeviction", "maxmemory_volatile_lru", "kill_while_removing",
@@ -126,7 +127,7 @@ class Driver(ExitStack):
         deadline = time.monotonic() + seconds
         self.url, self.model = self.start_redis(), self.enter_context(FakeModel())
         self.workers = [self.start_worker(index) for index in range(self.WORKERS)]
-        self.writers = [Writer(self.url, f"w{self._seed}{letter}") for letter in "abcdef"[:_WRITERS]]
+        self.writers = [Writer(self.url, f"w{self._seed}{letter}", self.PAUSE) for letter in "abcdef"[:_WRITERS]]
         for writer in self.writers:
             self.callback(writer.memory.close)
             self.callback(writer.done.set)
@@ -190,11 +191,14 @@ class Driver(ExitStack):
         """On a slow machine the agents would outrun them for good."""
 
         def keeping_up():
-            return all(self.node_of(shard).admin.xlen(keys.ShardKeys(shard).feed) < 500 for shard in range(SHARDS))
+            return all(map(self.keeps_up, range(SHARDS)))
 
         if not keeping_up():
             with self._agents_waiting():
                 eventually(keeping_up, 300)
+
+    def keeps_up(self, shard):
+        return self.node_of(shard).admin.xlen(keys.ShardKeys(shard).feed) < 500
 
     @contextmanager
     def _agents_waiting(self):

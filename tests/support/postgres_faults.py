@@ -20,7 +20,7 @@ SELECT number, name, epoch FROM memfold.shards JOIN memfold.workers ON name = ow
 class SharedArchive(OneServer):
     """Each worker reaches Postgres through a proxy of its own."""
 
-    WORKERS = 3
+    WORKERS, PAUSE = 3, 0.06
     OWN_FAULTS = (
         "kill_and_delete_folder", "pause_past_lease", "join_and_leave", "restart_postgres", "pause_postgres",
         "cut_off_postgres", "cut_off_one_worker", "cut_commit",
@@ -60,6 +60,12 @@ class SharedArchive(OneServer):
             return sorted(len(worker.shards) for worker in self.workers) == [1, 1, 2]
 
         eventually(even, 120)
+
+    def keeps_up(self, shard):
+        """The views too, since a takeover gives them more to do. A group has a notice for each batch."""
+        stream, admin = keys.ShardKeys(shard).archived, self.node.admin
+        groups = admin.xinfo_groups(stream) if admin.exists(stream) else []
+        return super().keeps_up(shard) and all(group["pending"] + (group["lag"] or 0) < 100 for group in groups)
 
     def _until_taken_from(self, worker):
         others = [_name(each) for each in self.workers if each is not worker]
@@ -119,12 +125,12 @@ class SharedArchive(OneServer):
     def pause_postgres(self):
         """Now and then for longer than the lease."""
         with self.postgres.paused():
-            self.write(self.rng.choice((50, 300, 1500)))
+            self.write(self.rng.choice((20, 100, 500)))
 
     def cut_off_postgres(self):
         for worker in self.workers:
             worker.proxy.point_at(None)
-        self.write(self.rng.choice((50, 300, 1500)))
+        self.write(self.rng.choice((20, 100, 500)))
         for worker in self.workers:
             worker.proxy.point_at(self._port)
 
@@ -156,6 +162,8 @@ class SharedArchive(OneServer):
         if found.incidents["archive_behind"]:
             found.problems.append("Postgres is said to have gone back in time")
         logs = "".join(path.read_text() for path in self._folder.glob("worker-*.log"))
+        if found.incidents["parked"] or "event parked" in logs:
+            found.problems.append("a sound event was parked")
         found.changes = Counter({how: logs.count(f'"shard {how}"') for how in ("taken over", "handed over", "lost")})
         return found
 

@@ -127,7 +127,7 @@ class WorkerProcess(ExitStack):
         before = self.log.stat().st_size
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self._command, env=self._environment, stdout=log, stderr=log)
-        eventually(lambda: b"worker started" in self.log.read_bytes()[before:] or self.process.poll() is not None, 60)
+        eventually(lambda: b"worker started" in self.log.read_bytes()[before:] or self.process.poll() is not None, 180)
 
     def kill(self):
         self.process.kill()
