@@ -36,7 +36,8 @@ def test_three_workers_lose_nothing_of_an_archive_in_postgres(tmp_path):
 
 def test_the_driver_fails_without_the_epoch_check(tmp_path):
     with SharedArchive(tmp_path, seed=1, mutation="no_epoch_check") as driver:
-        assert driver.drive(2, kinds=["stale_worker"]).problems
+        found = driver.drive(2, kinds=["delayed_write"])
+    assert any("a removal was undone" in each for each in found.problems), found
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from support.processes import LOOPBACK, Cluster, Node, Proxy, WorkerProcess, pau
 SHARDS, TIMEOUT = 4, 1.0
 _WRITERS, _SCOPES, _SESSION_EVENTS = 2, 12, 400
 _LOSSES = ("redis_lost", "redis_rolled_back", "redis_changed", "gap")
-_ERASED = "quokka"
+ERASED = "quokka"
 _WORDS = "order parcel depot route invoice driver customs pallet label refund delay scan weight zone".split()  # noqa: SIM905
 
 # Rewrites a stream with its newest entry cut short, if that is not archived. Returns the entry as it was.
@@ -222,18 +222,18 @@ class Driver(ExitStack):
     def kill_while_removing(self):
         """Pops, clears and erasures beside the agents' sessions. The worker dies during the last."""
         worker, prefix = self.rng.choice(self.workers), f"removed-{len(self._left)}"
-        scope = self.rng.choice(_scopes_of(worker))
+        scope = self.rng.choice(scopes_of(worker))
         with Memory(self.url, shards=SHARDS, timeout=120) as whole, ThreadPoolExecutor(1) as pool:
             memory, ids = whole.scoped(scope), ["first", "erased", "last"]
             popped, cleared, thinned, gone = sessions = [memory.session(f"{prefix}-{number}") for number in range(4)]
             for session in sessions:
-                _patiently(session.extend, [message("first"), user(_ERASED), message("last")], ids)
-            _patiently(memory.sessions)
+                patiently(session.extend, [message("first"), user(ERASED), message("last")], ids)
+            patiently(memory.sessions)
             popped.pop()
             popped.pop()
             cleared.clear()
-            _patiently(partial(memory.forget, session=thinned.id, event="erased"))
-            erasing = pool.submit(_patiently, partial(memory.forget, session=gone.id))
+            patiently(partial(memory.forget, session=thinned.id, event="erased"))
+            erasing = pool.submit(patiently, partial(memory.forget, session=gone.id))
             time.sleep(self.rng.uniform(0, 0.05))
             worker.kill()
             worker.start()
@@ -325,14 +325,14 @@ class Driver(ExitStack):
         problems, lost = [], Counter()
         with Memory(self.url, shards=SHARDS, timeout=120) as memory:
             for number in range(_SCOPES):
-                _patiently(memory.scoped(f"scope-{number}").sync, 600)
-            if differences := _patiently(verified, memory)[1]:
+                patiently(memory.scoped(f"scope-{number}").sync, 600)
+            if differences := patiently(verified, memory)[1]:
                 problems.append(f"verify fails: {differences}")
             for (scope, name), left in self._left.items():
                 session = memory.scoped(scope).session(name)
-                if [event.id for event in session.events()] != left or _ERASED in text_of(session.context()):
+                if [event.id for event in session.events()] != left or ERASED in text_of(session.context()):
                     problems.append(f"{scope}/{name}: a removal was undone, or took too much")
-                if any(_ERASED in hit.text for hit in memory.scoped(scope).recall(_ERASED)):
+                if any(ERASED in hit.text for hit in memory.scoped(scope).recall(ERASED)):
                     problems.append(f"{scope}: recall finds what was removed")
             incidents = self._incidents()
             sessions = [each for writer in self.writers for each in writer.acknowledged.items()]
@@ -467,8 +467,8 @@ class OneServer(Driver):
 
     def _settled(self, worker):
         with self._agents_waiting(), Memory(self.url, shards=SHARDS, timeout=300) as memory:
-            for scope in _scopes_of(worker):
-                _patiently(memory.scoped(scope).facts)
+            for scope in scopes_of(worker):
+                patiently(memory.scoped(scope).facts)
 
 
 class ThreeMasters(Driver):
@@ -495,7 +495,7 @@ class ThreeMasters(Driver):
         self.cluster.agree()
 
 
-def _scopes_of(worker):
+def scopes_of(worker):
     names = (f"scope-{number}" for number in range(_SCOPES))
     return [name for name in names if keys.shard_of(Scope("default", name), SHARDS) in worker.shards]
 
@@ -519,7 +519,7 @@ def _held(admin, archived):
     return found
 
 
-def _patiently(call, *arguments):
+def patiently(call, *arguments):
     """A worker may still be taking its shards back, or mending a view."""
 
     def attempt():

@@ -4,11 +4,13 @@ import shutil
 import threading
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
+from memfold import Memory
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.lease import new_token
-from support import eventually
-from support.faults import SHARDS, OneServer
+from support import eventually, user
+from support.faults import ERASED, SHARDS, OneServer, patiently, scopes_of
 from support.postgres import PgBouncer, Postgres
 from support.processes import Proxy, paused
 
@@ -23,7 +25,7 @@ class SharedArchive(OneServer):
     WORKERS, PAUSE = 3, 0.06
     OWN_FAULTS = (
         "kill_and_delete_folder", "pause_past_lease", "join_and_leave", "restart_postgres", "pause_postgres",
-        "cut_off_postgres", "cut_off_one_worker", "cut_commit",
+        "cut_off_postgres", "cut_off_one_worker", "cut_commit", "delayed_write",
     )  # fmt: skip
     FAULTS = (*OneServer.FAULTS, *OWN_FAULTS)
 
@@ -111,6 +113,30 @@ class SharedArchive(OneServer):
                 self.write(200)
         woken.set()
 
+    def delayed_write(self):
+        """A write is held up on its way. It arrives after the next owner has archived its events, and erased them."""
+        old, held, arriving = self.rng.choice(self.workers), threading.Event(), threading.Event()
+        scope = self.rng.choice(scopes_of(old))
+
+        def hold(chunk):
+            if b"BEGIN" in chunk:
+                held.set()
+                arriving.wait(300)
+
+        with self._agents_waiting(), Memory(self.url, shards=SHARDS, timeout=120) as whole:
+            for name in scopes_of(old):
+                patiently(whole.scoped(name).sync)
+            session = whole.scoped(scope).session(f"removed-{len(self._left)}")
+            old.proxy.decide = hold
+            patiently(session.append, user(ERASED))
+            held.wait(10)
+            with paused(old.process):
+                self._until_taken_from(old)
+                patiently(partial(whole.scoped(scope).forget, session=session.id))
+                self._left[scope, session.id] = []
+                arriving.set()
+            self.find_shards()
+
     def join_and_leave(self):
         self.workers.append(self.start_worker(max(worker.index for worker in self.workers) + 1))
         self.write(self.rng.randint(1, 200))
@@ -155,9 +181,8 @@ class SharedArchive(OneServer):
         """Against what Postgres holds, and not what a worker remembers of it."""
         for worker in self.workers:
             worker.kill()
-        for worker in self.workers:
-            worker.start()
-        self.find_shards()
+        self.workers[0].start()
+        self._until_taken_from(self.workers[1])
         found = super()._check(made)
         if found.incidents["archive_behind"]:
             found.problems.append("Postgres is said to have gone back in time")

@@ -72,6 +72,7 @@ def own_process() -> None:
     os.nice(5)  # On a shared machine, agents and Redis come first.
     sys.setswitchinterval(0.001)  # Else a question that arrives during a fold waits 5 ms at each step of its way.
     gc.set_threshold(20_000)  # A batch makes many objects and few cycles, so the default collects far too often.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # It warns of errors that it also raises.
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
