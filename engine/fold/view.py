@@ -58,6 +58,7 @@ class View:
         self.by_session = all(type(each).on_removal is not Projection.on_removal for each in projections)
         """Whether it takes events out by itself. If not, the scope is folded again."""
         self.lock = threading.RLock()
+        self._holders = 0
         self._swap = threading.RLock()
         """Held while the file is replaced, so that a read waits for the new one."""
         self.backlog = Backlog(archive)
@@ -120,9 +121,11 @@ class View:
         with self.backlog.wanting(_WHOLE_VIEW):
             if not self.lock.acquire(timeout=seconds):
                 raise Unavailable(f"the view {self.name!r} has been busy with one event for {seconds:g} s")
+        self._holders += 1
         try:
             yield
         finally:
+            self._holders -= 1
             self.lock.release()
 
     @contextmanager
@@ -222,6 +225,8 @@ class View:
 
         def enough() -> bool:
             precedence.give_way()
+            if self._holders:  # The lock outlasts this step, so short ones would let nobody else in.
+                return False
             return len(wanted.wanted) > (scope_id in wanted.wanted) and time.monotonic() > until
 
         open_fold = partial(Fold, self.db, self.archive, scope_id)

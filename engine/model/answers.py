@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from memfold.engine import codec, faults
+from memfold.engine import batches, codec, faults
 from memfold.engine.archive.interface import Item
 from memfold.engine.events import OUTCOME
 from memfold.engine.fold.projection import Fold, Job, Projection, Work
@@ -30,8 +30,14 @@ def waiting(shard: Shard) -> dict[int, Job]:
     for view in reversed(list(shard.views(following=True))):
         with view.reading(0) as fold:
             rows = fold.db.run(f"SELECT {_JOB}, min(seq) FROM _jobs GROUP BY scope_id ORDER BY 6").fetchall()
-        found |= {row[0]: Job(*row[:5]) for row in rows if view.backlog.keeps_up(row[0])}
+        found |= {row[0]: Job(*row[:5]) for row in rows if _nearly_folded(view, row[0])}
     return found
+
+
+def _nearly_folded(view: View, scope_id: int) -> bool:
+    """Finishing a job folds the rest of its scope, and the view does nothing else meanwhile."""
+    behind = view.archive.scope(scope_id).head - view.backlog.position(scope_id)
+    return behind <= batches.BATCH and view.backlog.keeps_up(scope_id)
 
 
 def prepare(shard: Shard, job: Job) -> Prepared | None:
