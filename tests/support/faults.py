@@ -74,12 +74,14 @@ class Writer(threading.Thread):
         self.memory, self.done = Memory(url, shards=SHARDS, timeout=TIMEOUT), threading.Event()
         self.acknowledged = defaultdict(list)
         self.events = self.refusals = self.slowest = 0
+        self.allowed = math.inf
+        """Past so many events it goes slowly."""
         self.error, self.turn, self._pause = None, threading.Lock(), pause
 
     def run(self):
         rng, runs = random.Random(self.name), Counter()
         try:
-            while not self.done.wait(self._pause):
+            while not self.done.wait(self._pause if self.events < self.allowed else 0.5):
                 scope = f"scope-{rng.randrange(_SCOPES)}"
                 runs[scope] += len(self.acknowledged[scope, f"{self.name}-{runs[scope]}"]) > _SESSION_EVENTS
                 session = self.memory.scoped(scope).session(f"{self.name}-{runs[scope]}")
@@ -107,8 +109,8 @@ class Writer(threading.Thread):
 class Driver(ExitStack):
     """Two workers with two shards each. A subclass supplies Redis, and the faults that are its own."""
 
-    WORKERS, PAUSE = 2, 0.015
-    """An agent pauses for so many seconds between appends."""
+    WORKERS, PAUSE, AHEAD = 2, 0.015, math.inf
+    """An agent pauses for so many seconds between appends, and slows down so many events past what is asked of it."""
     FAULTS = (
         "kill_worker", "pause_worker", "full_disk", "delete_view", "corrupt_view", "corrupt_entry", "model_outage",
         "pause_redis", "maxmemory_noeviction", "maxmemory_volatile_lru", "kill_while_removing",
@@ -182,6 +184,8 @@ class Driver(ExitStack):
 
     def write(self, count):
         goal = self.events + count
+        for writer in self.writers:  # On a busy machine, agents would outrun for good a fault that waits for a worker.
+            writer.allowed = writer.events + count + self.AHEAD
         eventually(lambda: self.events >= goal or any(writer.error for writer in self.writers), 60 + count / 10)
         for writer in self.writers:
             if writer.error:

@@ -22,7 +22,7 @@ SELECT number, name, epoch FROM memfold.shards JOIN memfold.workers ON name = ow
 class SharedArchive(OneServer):
     """Each worker reaches Postgres through a proxy of its own."""
 
-    WORKERS, PAUSE = 3, 0.06
+    WORKERS, PAUSE, AHEAD = 3, 0.04, 100
     OWN_FAULTS = (
         "kill_and_delete_folder", "pause_past_lease", "join_and_leave", "restart_postgres", "pause_postgres",
         "cut_off_postgres", "cut_off_one_worker", "cut_commit", "delayed_write",
