@@ -1,9 +1,10 @@
 """The long fault run: python benchmarks/faults.py [--postgres] [--events N] [--faults N]. It exits 1 on a problem."""
 
 import argparse
-import math
+import shutil
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -20,15 +21,23 @@ def listed(counts):
 
 
 def drive(kind, options):
-    with tempfile.TemporaryDirectory() as folder, kind(Path(folder), options.seed) as driver:
+    def may_begin(number, fault):
+        print(f"{time.strftime('%X')} {kind.__name__} {number}: {fault}, at {driver.events:,} events", file=sys.stderr)
+        return not (options.stop_file and options.stop_file.exists())
+
+    folder = Path(tempfile.mkdtemp(prefix="memfold-faults-"))
+    print(f"{kind.__name__}: the workers' logs are in {folder}, which is kept if the run fails", file=sys.stderr)
+    with kind(folder, options.seed) as driver:
         faults, events = round(options.faults * SHARES[kind]), round(options.events * SHARES[kind])
-        found = driver.drive(faults, events, seconds=options.minutes * 60)
+        found = driver.drive(faults, events, may_begin=may_begin)
     print(f"{kind.__name__}: {found.events:,} events, {found.faults.total()} faults: {listed(found.faults)}")
     print(f"  appends refused: {found.refusals:,}; slowest: {found.slowest:.2f} s at a {TIMEOUT:g} s timeout")
     print(f"  lost by Redis: {listed(found.lost)}\n  incidents: {listed(found.incidents)}")
     if found.changes:
         print(f"  shards: {listed(found.changes)}")
     print(f"  problems: {len(found.problems)}", *found.problems[:20], sep="\n    ", flush=True)
+    if not found.problems:
+        shutil.rmtree(folder)
     return bool(found.problems)
 
 
@@ -37,7 +46,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--events", type=int, default=100_000, help="at least this many")
     parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early, and check what there is")
+    parser.add_argument("--stop-file", type=Path, help="once it exists, begin no more faults and check what there is")
     parser.add_argument("--postgres", action="store_true", help="three workers that share an archive in Postgres")
     options = parser.parse_args()
     kinds = (SharedArchive, BehindPgBouncer) if options.postgres else (OneServer, ThreeMasters)

@@ -124,9 +124,8 @@ class Driver(ExitStack):
         self._left = {}
         """By scope and session, the ids that removals should have left."""
 
-    def drive(self, faults, events=0, kinds=None, seconds=math.inf):
-        """Each kind of fault comes once before any comes again. No fault begins after so many `seconds`."""
-        deadline = time.monotonic() + seconds
+    def drive(self, faults, events=0, kinds=None, may_begin=lambda number, fault: True):
+        """Each kind of fault comes once before any comes again. The first that may not begin ends the run."""
         self.url, self.model = self.start_redis(), self.enter_context(FakeModel())
         self.workers = [self.start_worker(index) for index in range(self.WORKERS)]
         self.writers = [Writer(self.url, f"w{self._seed}{letter}", self.PAUSE) for letter in "abcdef"[:_WRITERS]]
@@ -138,10 +137,10 @@ class Driver(ExitStack):
         self.write(100)
         kinds, deck, made = kinds or self.FAULTS, [], Counter()
         for number in range(faults):
-            if time.monotonic() > deadline:
-                break
             deck = deck or self.rng.sample(kinds, len(kinds))
             self._fault = (deck.pop(), times.now())
+            if not may_begin(number + 1, self._fault[0]):
+                break
             getattr(self, self._fault[0])()
             made[self._fault[0]] += 1
             self.write(max(20, events * (number + 1) // faults - self.events))
