@@ -99,6 +99,14 @@ def test_a_former_owner_writes_nothing(database):
     assert (logged(owner), owner.note("note")) == (["a", "c"], None)
 
 
+def test_a_commit_is_synchronous_though_the_server_says_otherwise(archive_url, database):
+    database.rows("ALTER TABLE memfold.scopes ADD mode text DEFAULT current_setting('synchronous_commit')")
+    with closing(Database(f"{archive_url}?options=-csynchronous_commit%3Doff")) as hasty:
+        assert hasty.rows("SHOW synchronous_commit") == [("off",)]
+        log(PostgresArchive(hasty, 0, 0), "a")
+    assert database.rows("SELECT mode FROM memfold.scopes") == [("on",)]
+
+
 def test_a_write_holds_up_a_takeover_only_until_its_worker_stands_still(archive_url, database):
     with closing(Database(archive_url, timeout=0.5)) as impatient:
         log(former := PostgresArchive(impatient, 0, 0), "a")
