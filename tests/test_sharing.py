@@ -14,13 +14,15 @@ from hypothesis import strategies as st
 from support import RunningWorker, eventually, run, text_of, user
 from support.canary import in_files
 from support.postgres import Postgres
-from support.processes import Proxy, WorkerProcess, free_port, paused
+from support.processes import Node, Proxy, WorkerProcess, free_port, paused
 
 from memfold import Memory, Unavailable
 from memfold.engine.archive.ownership import Census, Holding, Member, even_shares
 from memfold.engine.redis import lua
 from memfold.engine.redis.keys import ShardKeys
+from memfold.engine.worker import cache, sharing
 from memfold.projections.facts.projection import Facts
+from memfold.worker import endpoint
 
 SHARDS = 4
 SCOPES = [f"scope-{number}" for number in range(10)]
@@ -83,6 +85,12 @@ def patiently(call):
         return [call()]
 
 
+def warnings_of_doctor(url):
+    """It fails, since the tests' Postgres never syncs."""
+    findings = json.loads(run("doctor", "--json", store=url, code=1).stdout)["findings"]
+    return {each["check"]: each["found"] for each in findings if each["level"] == "warning"}
+
+
 def get(port, path):
     try:
         with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}") as reply:
@@ -132,11 +140,14 @@ def test_workers_share_evenly_and_keep_only_the_views_of_their_own_shards(join, 
         agent.recall("depot")
 
 
-def test_a_worker_owns_only_the_shards_that_it_is_given(join):
+def test_a_worker_owns_only_the_shards_that_it_is_given(join, url):
     some = join("some", numbers=[1, 3])
     assert numbers(some) == [1, 3]
     rest = join("rest")
     assert (numbers(some), numbers(rest)) == ([1, 3], [0, 2])
+    eventually(lambda: warnings_of_doctor(url)["owners"].endswith("take over shards 0,2"))
+    join("spare", numbers=[0, 2])
+    eventually(lambda: not warnings_of_doctor(url).keys() & {"owners", "takeovers", "losses"})
 
 
 def test_a_dead_workers_shards_are_taken_over_and_its_cache_goes_at_its_next_start(spawn, join, agent, url):
@@ -151,6 +162,7 @@ def test_a_dead_workers_shards_are_taken_over_and_its_cache_goes_at_its_next_sta
     said = run("status", store=url).stdout
     assert "has 4 shards: 0, 1, 2, 3" in said
     assert "It took over" in said
+    assert "a worker that stopped answering" in warnings_of_doctor(url)["takeovers"]
     for scope in SCOPES:
         agent.scoped(scope).forget(session="s")
     assert in_files(dead.data, "zqcanary")
@@ -171,6 +183,52 @@ def test_a_worker_that_stood_still_lets_go_and_goes_on(spawn, join, agent, clien
     eventually(lambda: not in_files(slow.data, "zqcanary"))
     fill(agent)
     assert recalls_all(agent)
+
+
+def test_a_worker_that_is_cut_off_from_redis_is_not_ready_and_lets_go(archive_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharing, "BLOCK", 3)
+    with Node() as node, Proxy(node.port) as proxy, Proxy(node.port) as other, ExitStack() as stack:
+        values, port = {"archive": archive_url, "shards": SHARDS, "lease": 2}, free_port()
+        stack.callback((cut := RunningWorker(proxy.url, tmp_path / "cut", metrics_port=port, **values)).stop)
+        fill(agent := stack.enter_context(Memory(other.url, timeout=20)))
+        stack.callback((heir := RunningWorker(other.url, tmp_path / "heir", **values)).stop)
+        eventually(lambda: shares(node.admin) == [2, 2])
+
+        proxy.point_at(None)
+        assert (get(port, "/readyz")[0], get(port, "/healthz")[0]) == (503, 200)
+        eventually(lambda: len(numbers(heir)) == SHARDS and not list(cut.data.glob("cache-*")))
+        assert recalls_all(agent)
+
+        proxy.point_at(node.port)
+        eventually(lambda: len(numbers(cut)) == 2)
+        assert get(port, "/readyz")[0] == 200
+
+
+def test_a_worker_that_cannot_open_a_shard_leaves_it_to_the_others(join, agent, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    new_folder, broken, tried = cache.new_folder, [tmp_path / "broken"], []
+
+    def under_a_file(data, number):
+        if data in broken:
+            tried.append(number)
+        return new_folder(tmp_path / "file" if data in broken else data, number)
+
+    monkeypatch.setattr(cache, "new_folder", under_a_file)
+    sound, failing = join("sound"), join("broken")
+    eventually(lambda: tried and len(numbers(sound)) == SHARDS)
+    broken.clear()
+    eventually(lambda: len(numbers(failing)) == 2, 90)
+    fill(agent)
+    assert recalls_all(agent)
+
+
+def test_a_worker_whose_rounds_have_stopped_is_not_healthy(join, monkeypatch):
+    running = join("only", lease=1, metrics_port=(port := free_port()))
+    monkeypatch.setattr(endpoint, "_STUCK", 0)
+    with running.worker.sharing._in_round:
+        eventually(lambda: get(port, "/healthz") == (503, "the worker has stopped renewing its leases\n"))
+        assert get(port, "/readyz")[0] == 503
+    eventually(lambda: get(port, "/healthz")[0] == 200)
 
 
 def test_redis_refuses_a_former_owner(join, agent, client):
@@ -266,6 +324,7 @@ def test_a_postgres_that_went_back_in_time_is_reported(stack, url, agent, tmp_pa
         eventually(lambda: patiently(lambda: agent.forget(session="s", event="second")))
     postgres.go_back()
     eventually(lambda: "archive_behind" in run("status", store=url).stdout)
+    assert "archive_behind" in eventually(lambda: warnings_of_doctor(url).get("losses"))
     session.append(user("The last parcel."), id="last")
     agent.sync()
     assert [event.id for event in session.events()] == ["first", "second", "last"]

@@ -92,6 +92,10 @@ class Sharing(ExitStack):
         for turn in list(self._turns.values()):
             turn.opened.wait()
 
+    def successors(self, number: int) -> int:
+        """How many other workers could take the shard over."""
+        return sum(name != self._leases.name and number in each.offered for name, each in self.census.live.items())
+
     def _step(self) -> None:
         if self._worker.stopping.wait(_ROUND):
             return
@@ -195,10 +199,9 @@ class Sharing(ExitStack):
         self._worker.remove(owned)
         if served:
             self._changed("lost" if owned.fenced else "handed_over", owned)
-        others = (member for name, member in self.census.live.items() if name != self._leases.name)
         staying = not self._worker.stopping.is_set()
         orderly = bool(served) and not owned.fenced and not self.trouble
-        owned.let_go(orderly=orderly, succeeded=staying or any(owned.number in each.offered for each in others))
+        owned.let_go(orderly=orderly, succeeded=staying or self.successors(owned.number) > 0)
 
     def _changed(self, how: str, owned: OwnedShard) -> None:
         self.changes[how] += 1

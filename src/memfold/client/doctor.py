@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, Literal
 
@@ -23,6 +24,10 @@ _DATABASE_SECONDS = 15
 _SCANNED = 50_000
 _BEHIND_SECONDS, _BEHIND_EVENTS = 60, 10_000
 _LEAST_FREE = 256 * MIB
+_RECENT = timedelta(days=1)
+"""For so long a takeover or a loss is worth a warning. `memfold status` lists them for longer."""
+_LOSSES = ("archive_behind", "gap")
+"""The incidents in which something was certainly lost."""
 _PROBE_SECONDS = 130
 """A worker gives its model up to two minutes, and then tries its embedder."""
 _ADDRESS = "check OPENAI_BASE_URL, OPENAI_API_KEY and the model's name where the worker runs"
@@ -65,7 +70,9 @@ def examine(store: Store, redis: Connection) -> Iterator[Finding]:
             yield Finding("redis", "failure", f"{name or redis.name}: {error}", "allow INFO, PING, SCAN and TTL")
     status = redis.run(store.status())
     yield from of_shards(status)
-    yield from _ask_about_database(store, redis, [shard for shard in status["shards"] if "archive" in shard])
+    if shared := [shard for shard in status["shards"] if "archive" in shard]:
+        yield from _of_owners(shared)
+        yield from _ask_about_database(store, redis, shared)
     # Each worker has its own settings and keys, so each is asked.
     for number in {shard["worker"]: shard["shard"] for shard in status["shards"] if shard["worker"]}.values():
         try:
@@ -137,8 +144,25 @@ def _is_daily(name: str) -> bool:
     return name.startswith(keys.spending("", "").rsplit(":", 2)[0])
 
 
+def _is_recent(moment: str) -> bool:
+    return datetime.now(UTC) - datetime.fromisoformat(moment) < _RECENT
+
+
+def _of_owners(shards: list[dict[str, Any]]) -> Iterator[Finding]:
+    """`shards` are those whose archive is in Postgres."""
+    if alone := [shard["shard"] for shard in shards if not shard["successors"]]:
+        found = f"no other worker could take over shards {','.join(map(str, alone))}"
+        yield Finding("owners", "warning", found, "start another `memfold worker` that may own them")
+    else:
+        yield Finding("owners", "ok", "each shard has another worker that could take it over")
+    if taken := [shard for shard in shards if shard["taken_over"] and _is_recent(shard["owned_since"])]:
+        numbers, last = ",".join(str(shard["shard"]) for shard in taken), max(s["owned_since"] for s in taken)
+        found = f"shards {numbers} were taken from a worker that stopped answering, last at {last[:19]}Z"
+        yield Finding("takeovers", "warning", found, "see that worker's log; raise `lease` if it was only slow")
+
+
 def _ask_about_database(store: Store, redis: Connection, shards: list[dict[str, Any]]) -> Iterator[Finding]:
-    """`shards` are those whose archive is in Postgres. Only their workers have its URL."""
+    """Only the workers have its URL."""
     errors = {f"{shard['owner']}: {shard['archive_error']}" for shard in shards if shard["archive_error"]}
     if well := [shard["shard"] for shard in shards if not shard["archive_error"]]:
         try:
@@ -175,7 +199,7 @@ def of_database(found: dict[str, Any]) -> Iterator[Finding]:
 def of_shards(status: dict[str, Any]) -> Iterator[Finding]:
     shards = status["shards"]
     if unowned := ",".join(map(str, status["unowned"])):
-        mend = f"start `memfold worker --data DIR --shards {unowned}`"
+        mend = f"start `memfold worker --data DIR --shards {unowned}`, or one with `--archive` if that is in Postgres"
         yield Finding("workers", "failure", f"no worker answers for shards {unowned}", mend)
     else:
         yield Finding("workers", "ok", f"all {len(shards)} shards have one")
@@ -206,6 +230,9 @@ def _of_shard(shard: dict[str, Any]) -> Iterator[Finding]:
     if parked := sum(each["dead_letters"] for each in groups.values()):
         mend = "`memfold status` lists them; mend the projection, then run `memfold rebuild`"
         yield Finding("dead letters", "warning", f"{name} has {parked:,}", mend)
+    if losses := [each for each in shard.get("incidents", ()) if each["kind"] in _LOSSES and _is_recent(each["at"])]:
+        found = f"{name} had {losses[0]['kind']} at {losses[0]['at'][:19]}Z: {losses[0]['detail']}"
+        yield Finding("losses", "warning", found, "append or erase again what was lost; see docs/faults.md")
     if shard.get("erasure_pending"):
         yield Finding("erasure", "warning", f"{name} has not finished one", "close whatever is reading its files")
     if shard.get("degraded"):

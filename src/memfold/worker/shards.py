@@ -26,6 +26,7 @@ def status(request: Request) -> dict[str, Any]:
         "epoch": tenure.epoch,
         "owned_since": times.moment(tenure.since).isoformat(),
         "taken_over": tenure.taken_over,
+        "successors": sharing.successors(request.owned.number),
         "archive_error": sharing.trouble or None,
     }
     try:
