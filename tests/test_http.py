@@ -245,6 +245,17 @@ def test_a_page_on_another_origin_neither_reads_nor_writes(http, memory, headers
     assert memory.sessions() == []
 
 
+def test_rewind_takes_back_the_newest_events(http, memory):
+    said = [user(f"Message {number}") for number in range(5)]
+    post(http, "append", session="s", messages=said)
+    for count in (0, 2):
+        assert post(http, "rewind", session="s", count=count) is None
+    for count in (-1, True, None):
+        post(http, "rewind", status=422, session="s", count=count)
+    assert post(http, "context", session="s")["messages"] == said[:3]
+    assert [match.popped for match in memory.scan("Message 4")] == [True]
+
+
 def test_its_own_origin_is_served_under_every_loopback_name(http):
     for host in ("localhost:7437", "LOCALHOST", "127.0.0.1:7437", "[::1]:7437"):
         post(http, "append", {"Host": host, "Origin": f"http://{host}"}, **HELLO)
@@ -287,7 +298,7 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
     }
     methods = {route.path: min(route.methods) for route in (*api.router.routes, *dashboard.router.routes)}
     others = {f"/v1/{name}" for name in ("append", "record", "end", "remember", "forget", "sync", "stats", "query")}
-    others |= {"/v1/revise", "/v1/withdraw"}
+    others |= {"/v1/revise", "/v1/withdraw", "/v1/rewind"}
     assert methods.keys() == reads.keys() | others, "a new route needs a case here"
 
     def seen(headers):

@@ -108,6 +108,13 @@ async def end(memory: Memories, given: arguments.InSession) -> Response:
     return reply(None)
 
 
+@router.post("/rewind", responses=_gives(None))
+async def rewind(memory: Memories, given: arguments.Rewind) -> Response:
+    """Take the newest events out of the context and the views, all at once. The archive keeps them."""
+    await memory(given.scope).session(given.session).rewind(given.count)
+    return reply(None)
+
+
 @router.post("/remember", responses=_gives(Receipt))
 async def remember(memory: Memories, given: arguments.Remember) -> Response:
     """State a fact. Saying it again only renews it."""

@@ -55,6 +55,10 @@ class GetContext(InSession):
     recall: bool = Field(False, description="With no query: recall for a user's turn that awaits its reply, once.")
 
 
+class Rewind(InSession):
+    count: Position = Field(strict=True, description="How many of the newest events to take back.", examples=[2])
+
+
 class Remember(InScope):
     text: str = Field(examples=["The database is on port 5433"])
     kind: Kind = "fact"
