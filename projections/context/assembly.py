@@ -16,7 +16,7 @@ from memfold.engine.events import Source
 from memfold.engine.formats import anthropic, conversion
 from memfold.engine.formats.messages import Item, cost
 from memfold.engine.times import NEVER
-from memfold.projections.context import notes, sharing, thinking
+from memfold.projections.context import fates, notes, sharing, thinking
 from memfold.projections.context.layout import RECALL_TOKENS, Layout, lay_out
 from memfold.projections.context.shown import MOST_RECORDS, UNKNOWN, Shown
 from memfold.projections.context.turns import NO_NOTE, Priced, Turn
@@ -54,6 +54,19 @@ class Context(Struct, frozen=True):
     """
     system: str = ""
     """The text of the instructions. In Anthropic's format `messages` lacks them."""
+
+
+class Replay(Struct, frozen=True):
+    """A past context. `asked` is the budget that the agent was last known to use, if it ever asked for a context.
+
+    `exact` says whether it has the hash that the agent's own context logged, and is None if that logged nothing.
+    """
+
+    context: Context
+    budget: int
+    asked: int | None
+    exact: bool | None
+    fates: fates.Fates
 
 
 class Known(Struct):
@@ -190,13 +203,13 @@ class Assembly:
         if not logged and self._earlier and self._window.in_this_visit(self._earlier):
             before = self._earlier
             logged = Shown(plan.turn, before.cut, before.front, before.known, before.known, before.asked)
-        unchanged = logged and replace(logged, tokens=0, sent="") == plan
+        unchanged = logged and replace(logged, tokens=0, sent="", budget=0, form=None) == plan
         if unchanged and not self._thinks and not newest.shown:
             return None
         sent = UNKNOWN if len(newest.records) >= MOST_RECORDS - 1 else thinking.hashes(self._sent)[-1]
         if unchanged and newest.shown and newest.shown.sent == sent:
             return None
-        return replace(plan, tokens=newest.unlogged, sent=sent)
+        return replace(plan, tokens=newest.unlogged, sent=sent, budget=self._budget, form=self._window.form)
 
     def _check_thinking(self, messages: list[Item]) -> thinking.Checked:
         layout, turns = self._layout, self._turns(self._layout)
@@ -213,6 +226,21 @@ class Assembly:
         start = turns[layout.cut - 1].position if layout.cut else self._window.floor
         edges = [start, *(turn.position for turn in turns[layout.cut :]), NEVER]
         return chosen.before(start), [chosen.between(*pair) for pair in pairwise(edges)]
+
+    @property
+    def _first(self) -> int:
+        """The position of the first event that is not folded."""
+        return self._window.turns[self._layout.first].position if self._layout.first else self._window.floor
+
+    def replay(self, asked: int | None) -> Replay:
+        context, layout = self.context(0), self._layout
+        logged = self._newest.shown.sent if self._newest and self._newest.shown else ""
+        exact = None if logged in ("", UNKNOWN) else logged == thinking.hashes(self._sent)[-1]
+        tail = layout.newest[0] if layout.newest else [item for turn in self._turns(layout) for item in turn.whole[0]]
+        earlier = layout.front[1:] if "briefing" in layout.parts else layout.front
+        slots = [slot for turn in self._window.turns[layout.first :] for slot in turn.slots]
+        found = fates.of(self._first, self._instructions.positions, slots, earlier + tail)
+        return Replay(context, self._budget, asked, exact, found)
 
     def context(self, lag: int) -> Context:
         layout, window = self._layout, self._window
@@ -234,8 +262,7 @@ class Assembly:
         checked = self._check_thinking(finished)
         self._sent = messages = checked.messages
         parts["recent"] -= checked.saved
-        start = window.turns[layout.first].position if layout.first else window.floor
-        omitted = Omitted.of(window.events_before(start), "budget" if layout.first else "cap")
+        omitted = Omitted.of(window.events_before(self._first), "budget" if layout.first else "cap")
         incomplete = [] if self._instructions.complete else ["instructions"]
         # A copy, since callers add to messages, and these are kept for the next call.
         text, messages = conversion.apart(codec.unpack(codec.pack(messages)), window.form)

@@ -28,6 +28,8 @@ class Chosen(Struct, frozen=True):
     prompt_tokens: int
     reserved: int
     complete: bool
+    positions: list[int]
+    """Of all of them."""
 
     def before(self, position: int) -> list[Item]:
         """The later ones that move to the start of the context. Of two that are the same, the newer."""
@@ -118,4 +120,5 @@ class InForce:
                 complete = False
         step = max(left // _STEPS, 1)
         spare = min(-taken % step, max(left // _LATER_SHARE - taken, 0))
-        return Chosen([item for item, _ in prompt], sorted(later), tokens, tokens + taken + spare, complete)
+        positions = [each.position for each in state.prompt] + [position for position, _, _ in later]
+        return Chosen([item for item, _ in prompt], sorted(later), tokens, tokens + taken + spare, complete, positions)

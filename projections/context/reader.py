@@ -17,7 +17,7 @@ from memfold.engine.settings import Policy
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
 from memfold.projections.context import sharing
-from memfold.projections.context.assembly import Assembly, Context, Known, Recalled
+from memfold.projections.context.assembly import Assembly, Context, Known, Recalled, Replay
 from memfold.projections.context.sharing import Asker
 from memfold.projections.context.shown import MOST_RECORDS, SHOWN, Shown
 from memfold.projections.context.turns import OutOfReach
@@ -27,6 +27,7 @@ from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
 from memfold.projections.work_state.timeline import Base, Mark
 
 RECALLED = 60
+USUAL_BUDGET = 4000
 _FIRST_REACH = 1.0
 """How many budgets' worth of events a new reader fetches, before the newest base. Too few cost a second read."""
 _FURTHER = 4
@@ -138,11 +139,27 @@ class Reader:
 
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
         past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
+        return (yield from self._assemble(ask, past, self._window_of(past, self._form), budget, query)).context(0)
+
+    def replay(self, ask: Asker, budget: int | None, event: str) -> Op[Replay]:
+        """The context just after an event, in the agent's own form. With no `budget`, in its own budget too."""
+        past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
+        window = self._window_of(past, None)
+        last = next((turn.shown for turn in reversed(window.turns.noted) if turn.shown), Shown(0))
+        if last.form:
+            window = self._window_of(past, last.form)
+        made = yield from self._assemble(ask, past, window, budget or last.budget or USUAL_BUDGET, None)
+        return made.replay(last.budget or None)
+
+    def _window_of(self, past: Past, form: str | None) -> Window:
         base = codec.thaw(past.base, Base)
-        window = Window(self._session, base, self._policy, self._count, form=self._form)
+        window = Window(self._session, base, self._policy, self._count, form=form)
         window.instructions.offer(base.instructions, past.instructions)
         for logged, packed in past.entries:
             window.add(packed, logged)
+        return window
+
+    def _assemble(self, ask: Asker, past: Past, window: Window, budget: int, query: str | None) -> Op[Assembly]:
         self._opened, recalled = {}, None
         if query is not None and not window.has_recalled(_hash(query), newest_too=True):
             recalled = yield from self._recall(
@@ -152,7 +169,7 @@ class Reader:
         yield from self._fill(window, ask, budget)
         return Assembly(
             window, budget, Known(past.scope, past.front, self._opened, self._shared, past.upto[1]), recalled
-        ).context(0)
+        )
 
     def _recall(self, ask: Asker, query: Query) -> Op[Recalled]:
         found: list[list[Hit]] = [(yield from ask("recall", query, list[Hit]))]

@@ -29,3 +29,6 @@ class Shown(Struct, frozen=True, omit_defaults=True):
     """By how much the turn's notes have grown."""
     sent: str = ""
     """A hash of the whole context, to which the thinking of the next reply is bound."""
+    budget: int = 0
+    form: str | None = None
+    """With the budget, what the agent asked for. Only a replay reads them."""

@@ -11,6 +11,7 @@ from memfold.client.store import LONG
 from memfold.engine.events import Event
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.tokens import Counter
+from memfold.projections.context.assembly import Replay
 
 
 class Operator:
@@ -73,3 +74,12 @@ def store_name(memory: AsyncMemory) -> str:
 async def judge(memory: AsyncMemory, session: str, drafts: list[Draft]) -> list[str]:
     """`Operator.judge`, awaited."""
     return await memory._connection.run(SessionOperations(memory._operations, session).judge(drafts))
+
+
+async def ask(memory: AsyncMemory, question: str, kind: Any, /, **arguments: Any) -> Any:
+    """`Operator.ask`, awaited, and with the usual timeout."""
+    return await memory._connection.run(memory._operations.ask(question, arguments, kind))
+
+
+async def replay(memory: AsyncMemory, session: str, event: str, budget: int | None) -> Replay:
+    return await memory._connection.run(SessionOperations(memory._operations, session).replay(event, budget))

@@ -29,7 +29,7 @@ from memfold.engine.formats.conversion import FORMS
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
 from memfold.engine.times import NEVER, When
-from memfold.projections.context.assembly import Context
+from memfold.projections.context.assembly import Context, Replay
 from memfold.projections.results import Summary
 
 logger = logging.getLogger("memfold")
@@ -131,6 +131,15 @@ class SessionOperations:
             context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
         of.store.keep_reader(of.scope, self.id, reader)
         return context if all_read else replace(context, incomplete=[*context.incomplete, "also"])
+
+    def replay(self, event: str, budget: int | None) -> Op[Replay]:
+        """The context just after an event as the agent asked for it, and what became of each earlier event."""
+        of = self.of
+        reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
+        yield from reader.share([])
+        replay = yield from reader.replay(of.ask, budget, event)
+        of.store.keep_reader(of.scope, self.id, reader)
+        return replay
 
     def _note_incomplete(self) -> Op[None]:
         scope = self.of.scope
