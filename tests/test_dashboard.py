@@ -15,7 +15,7 @@ from memfold.demo_log import story
 def test_health_shows_the_stores_own_figures_and_loads_nothing_from_elsewhere(page, demo):
     (memory, http), asked = demo, []
     page.on("request", lambda request: asked.append(request.url))
-    visit(page, http, "")
+    visit(page, http, "health")
     stats = memory.stats(history=True)
     expect(page.locator(".tiles")).to_contain_text(f"{stats['events']:,} events")
     expect(page.locator(".quotas .meter")).to_have_count(len(stats["quotas"]))
@@ -78,6 +78,9 @@ def test_picking_a_step_shows_its_context_and_what_took_the_budget(page, demo):
 
     visit(page, http, "sessions")
     page.get_by_role("link", name=story.SESSION, exact=True).click()
+    shows(session.events(1)[0].position, 2000)  # What the demo's agent asked for.
+    page.get_by_label("Budget").fill("4000")
+    page.keyboard.press("Enter")
     shows(session.events(1)[0].position, 4000)
     page.get_by_label("Step", exact=True).fill("300")
     shows(300, 4000)
@@ -101,7 +104,7 @@ def test_facts_show_their_history_and_expiry_and_search_finds_the_current_one(pa
     visit(page, http, "facts")
     page.get_by_label("Filter").fill(story.KEY)
     expect(page.locator("tbody tr").first).to_contain_text(new.text)
-    expect(page.locator("tbody tr").first.locator("td").last).to_contain_text(str(new.expires_at.year))
+    expect(page.locator("tbody tr").first.locator(".expiry")).to_contain_text(str(new.expires_at.year))
     expect(page.locator("tr.replaced").first).to_contain_text(old.text)
     visit(page, http, "search")
     page.get_by_role("searchbox").fill(story.QUESTION)
@@ -113,6 +116,7 @@ def test_an_empty_store_says_so_on_every_page(page, memory, url):
     with serving(url) as http:
         for name, words in {
             "health": "Nothing is stored here yet",
+            "briefing": "The agent knows nothing yet",
             "summaries": "No summaries yet",
             "sessions": "No sessions yet",
             "facts": "No facts yet",

@@ -295,6 +295,9 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
         "/dashboard/steps": step,
         "/dashboard/event": step | {"id": "1"},
         "/dashboard/context": step | {"as_of": "1"},
+        "/dashboard/search": place | {"query": "launch"},
+        "/dashboard/saying": place | {"words": "hello"},
+        "/dashboard/briefing": place,
     }
     methods = {route.path: min(route.methods) for route in (*api.router.routes, *dashboard.router.routes)}
     others = {f"/v1/{name}" for name in ("append", "record", "end", "remember", "forget", "sync", "stats", "query")}

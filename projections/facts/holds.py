@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
 from memfold.projections.facts import table, todo_lines
-from memfold.projections.facts.unfolded import handles, held_line
+from memfold.projections.facts.unfolded import handles, held_line, held_text
 from memfold.projections.results import Published
 from memfold.projections.summaries.lines import Line
 
@@ -17,7 +17,7 @@ def _line(fold: Fold, row: table.Row) -> Line:
     line = held_line(row.text, row.kind, bool(row.pinned), row.importance, row.confirmed, fold.policy.timezone)
     return replace(
         line,
-        text=f"{line.text} (uncertain)" if row.uncertain else line.text,
+        text=held_text(row.text, bool(row.uncertain)),
         sources=tuple(row.fact().sources),
         origin=handles(row.id, row.key),
         logged=max(row.created, row.valid_from - times.SKEW),

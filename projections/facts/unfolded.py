@@ -18,13 +18,18 @@ _SECTIONS = {"rule": "constraints", "preference": "preferences", "decision": "de
 _CHARACTERS = 400
 
 
+def held_text(text: str, uncertain: bool = False) -> str:
+    shown = one_line(text, _CHARACTERS)
+    return f"{shown} (uncertain)" if uncertain else shown
+
+
 def held_line(text: str, kind: str, pinned: bool, importance: float, time: int, zone: str) -> Line:
     """A fact as a context shows it, with no sources yet."""
     section = _SECTIONS.get(kind, "facts")
     if pinned and section not in lines.BINDING:
         section = "constraints"
     day = times.local_day(time, zone).isoformat()
-    return lines.line(section, one_line(text, _CHARACTERS), (), time, day, importance + pinned)
+    return lines.line(section, held_text(text), (), time, day, importance + pinned)
 
 
 def handles(id: str, key: str | None) -> str:

@@ -26,6 +26,8 @@ _IRREGULAR = dict(
 _HAN = "\u3400-\u9fff\uf900-\ufaff"
 _UNSPACED = f"\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af{_HAN}"
 _PIECE = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+)")
+_WRITTEN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+(?:\+\+|#)?)")
+"""A piece as it stands in a text, before its accents and symbols are taken out."""
 _IDEOGRAPH = re.compile(f"[{_HAN}]")
 # Accents, and the optional vowel marks of Hebrew and Arabic. The Russian stemmer needs the breve of its short i.
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670](?<!\u0438\u0306)")
@@ -114,3 +116,25 @@ def terms(text: str) -> list[str]:
             # An ideograph is often a word by itself, and so is the first syllable before a Korean particle.
             found += [run[i : i + 2] for i in range(len(run) - 1)] + (_IDEOGRAPH.findall(run) or [run[0]])
     return list(filter(None, found))
+
+
+def places(text: str, query: str) -> list[tuple[int, int]]:
+    """The spans of `text` that have a term of `query`, in order. Spans that touch are joined."""
+    wanted, found = set(terms(query)), list[tuple[int, int]]()
+    # One character of a longer run says little, so it counts only where no pair is found.
+    alone = {run for run, _ in _WRITTEN.findall(query) if len(run) == 1}
+    characters: list[tuple[int, int]] = []
+    for piece in _WRITTEN.finditer(text):
+        if piece[2] and not wanted.isdisjoint(terms(piece[2])):
+            found.append(piece.span())
+        for at in range(*piece.span(1)):
+            if at + 2 <= piece.end() and text[at : at + 2] in wanted:
+                found.append((at, at + 2))
+            elif text[at] in wanted:
+                (found if text[at] in alone else characters).append((at, at + 1))
+    joined: list[tuple[int, int]] = []
+    for start, stop in found or characters:
+        if joined and start <= joined[-1][1]:
+            start = joined.pop()[0]
+        joined.append((start, stop))
+    return joined

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
+from memfold.projections.context.window import LONGEST_QUERY
 from memfold.projections.results import FACT_KINDS, ROLES
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -13,6 +14,7 @@ Time = Annotated[
 Budget = Annotated[int, Field(ge=1, le=10**9, description="In tokens.")]
 Position = Annotated[int, Field(ge=0, le=10**9)]
 Kind = Annotated[str, Field(json_schema_extra={"enum": [*FACT_KINDS]})]
+Words = Annotated[str, Field(max_length=LONGEST_QUERY)]
 Labels = Annotated[dict[str, Any], Field(description="Your own labels.", examples=[{"ticket": 42}])]
 Scopes = Annotated[list[Name], Field(description="Other scopes of the tenant to read from.")]
 
@@ -142,3 +144,28 @@ class ListFacts(InScope):
 
 class GetStats(InScope):
     history: bool = Field(False, description="Adds samples over time.")
+
+
+# Of the dashboard's own routes. `mark` has words to mark in the text.
+
+
+class ListSteps(ListEvents):
+    mark: Words = ""
+
+
+class GetStep(GetEvent):
+    mark: Words = ""
+
+
+class GetReplay(InSession):
+    as_of: Name
+    budget: Budget | None = None
+
+
+class Search(InScope):
+    query: Words
+    kind: Annotated[str, Field(pattern=f"^(event|summary|{'|'.join(FACT_KINDS)})$")] | None = None
+
+
+class Saying(InScope):
+    words: Words

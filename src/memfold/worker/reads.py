@@ -19,7 +19,7 @@ from memfold.projections.context import unasked
 from memfold.projections.facts import naming, table
 from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
 from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
-from memfold.projections.search import opening
+from memfold.projections.search import mentions, opening
 from memfold.projections.search.candidates import Found
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
@@ -220,7 +220,12 @@ def sessions(request: Request) -> list[SessionInfo]:
     ]
 
 
+def sessions_saying(request: Request, words: str) -> dict[str, int]:
+    with request.reading() as fold:
+        return mentions.by_session(fold, words)
+
+
 HANDLERS: list[Handler] = [
     sync, events, history, scan, event, payload, judge, restore, past, summary, facts, correctable, briefing,
-    tell, recall, reopen, query, sessions,
+    tell, recall, reopen, query, sessions, sessions_saying,
 ]  # fmt: skip

@@ -1,68 +1,63 @@
-// Showing events: as cards, and in the drawer that opens the sources of a line, fact or hit.
+// Showing events. The server sends a text as an excerpt: its `parts`, by turns plain and matched, and how much is `cut`.
 
 import { get, link } from "./client.js";
-import { h, paged, prose, slot } from "./dom.js";
+import { h, marked, slot, tag } from "./dom.js";
 import { count, moment } from "./format.js";
 
-export const role = (event) => h("span.tag", { "data-role": event.failed ? "error" : event.role }, event.role);
+const plain = (excerpt) => excerpt?.parts.join("") ?? "";
 
-export const text = (event) => [
-  event.text ? h("pre", { dir: "auto" }, event.text) : h("p.muted", "No text."),
-  event.cut && h("p.muted", `${count(event.cut, "more character")} not shown.`),
+export const role = (event) => tag(event.failed ? "error" : event.role, event.role);
+
+/** In one line. A step that only thought shows that. */
+export function gist({ text, thinking, speaker }) {
+  if (!plain(text) && thinking) return h("i.muted", `Thinking: ${plain(thinking).slice(0, 200)}`);
+  return [speaker && h("b", `${speaker}: `), plain(text).slice(0, 200) || h("i.muted", "No text")];
+}
+
+const block = (selector, excerpt) => [
+  h(selector, { dir: "auto" }, marked(excerpt.parts)),
+  excerpt.cut && h("p.muted", `${count(excerpt.cut, "more character")} not shown.`),
 ];
 
-async function card(source) {
-  const event = await get("dashboard/event", source);
-  const timeline = link("sessions", { session: event.session, step: event.position });
-  return [
+export const text = (event) => [
+  event.thinking && block("pre.thinking", event.thinking),
+  plain(event.text) ? block("pre", event.text) : !event.thinking && h("p.muted", "No text."),
+];
+
+/** An event in full, with the words of `mark` marked and in sight. `tools` gives further buttons for it. */
+export function eventCard(source, { mark, tools } = {}) {
+  const node = h("article.card");
+  const draw = (event) => [
     h(
-      "div.row",
+      "div.row.wrap",
       role(event),
-      h("span.muted.grow", moment(event.at)),
-      event.session && h("a", { href: timeline }, "Open in timeline"),
+      event.speaker && h("b", event.speaker),
+      h("span.muted.grow", event.set_aside ? "In the archive only" : moment(event.at)),
+      event.session &&
+        !event.set_aside &&
+        h("a", { href: link("sessions", { session: event.session, step: event.position }) }, "Open in timeline"),
+      tools?.(event),
     ),
     text(event),
     h("details", h("summary", [event.session, event.id].filter(Boolean).join(" / ")), h("pre.code", event.json)),
   ];
+  slot(node)(get("dashboard/event", { session: source.session, id: source.id, mark }).then(draw)).then(() => {
+    const match = node.querySelector("mark");
+    if (match) match.parentNode.scrollTop = match.offsetTop - match.parentNode.clientHeight / 3;
+  });
+  return node;
 }
-
-export function openSources(title, sources) {
-  const drawer = document.querySelector("dialog");
-  const list = h("div.cards");
-  const render = (source) => {
-    const node = h("article.card");
-    slot(node)(card(source));
-    return node;
-  };
-  const close = h("button", { onclick: () => drawer.close() }, "Close");
-  drawer.replaceChildren(
-    h(
-      "div",
-      h("div.row", h("h2.grow", count(sources.length, "source event")), close),
-      h("blockquote", { dir: "auto" }, title),
-      list,
-      paged(list, sources, render, 10),
-    ),
-  );
-  drawer.showModal();
-}
-
-/** A line that opens the events that it came from. */
-export const traceable = ({ text, sources }, note, words = prose(text)) =>
-  h(
-    "button.line",
-    { onclick: () => openSources(text, sources) },
-    h("span.grow", h("span.words", { dir: "auto" }, words), note),
-    h("span.cite", count(sources.length, "source")),
-  );
 
 /** What a session says from `step` on, by its user if possible. That tells sessions apart where names do not. */
-export function opening({ session, step }) {
+export async function openingWords({ session, step }) {
+  const { steps } = await get("dashboard/steps", { session, start: step, limit: 8 });
+  const said = steps.filter(({ text }) => /^[^<→]/.test(plain(text))); // Not an agent's notice in tags, or a call.
+  return plain((said.find(({ role }) => role === "user") ?? said.find(({ role }) => role !== "system"))?.text);
+}
+
+/** A line that is filled in later, and stays empty if that fails. */
+export function opening(words) {
   const node = h("span.opening", { dir: "auto" });
-  function first({ steps }) {
-    const said = steps.filter(({ text }) => /^[^<→]/.test(text)); // Not an agent's notice in tags, or a call.
-    return (said.find(({ role }) => role === "user") ?? said.find(({ role }) => role !== "system"))?.text;
-  }
-  slot(node)(get("dashboard/steps", { session, start: step, limit: 8 }).then(first, () => ""));
+  slot(node)(words.catch(() => ""));
   return node;
 }

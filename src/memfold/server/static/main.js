@@ -1,20 +1,24 @@
 // Choosing the page, the scope and the token.
 
+import { briefing } from "./briefing.js";
 import { link, place, request, viewer } from "./client.js";
 import { h, select, slot } from "./dom.js";
 import { facts } from "./facts.js";
 import { health } from "./health.js";
 import { reference } from "./reference.js";
+import { scan } from "./scan.js";
 import { search } from "./search.js";
 import { sessions } from "./sessions.js";
 import { summaries } from "./summaries.js";
 
 const PAGES = new Map([
-  ["health", ["Health", health]],
+  ["briefing", ["Briefing", briefing]],
   ["summaries", ["Summaries", summaries]],
   ["sessions", ["Sessions", sessions]],
   ["facts", ["Facts", facts]],
   ["search", ["Search", search]],
+  ["scan", ["Scan", scan]],
+  ["health", ["Health", health]],
   ["api", ["API", reference]],
 ]);
 const [nav, who, main, drawer] = ["nav", "#who", "main", "dialog"].map((name) => document.querySelector(name));
@@ -52,7 +56,7 @@ async function page() {
   const { tenant, scopes, first } = known?.scopes.length ? known : (known = await identify());
   const [, name, query] = location.hash.match(/^#?(\w*)\??(.*)/);
   const values = Object.fromEntries(new URLSearchParams(query));
-  Object.assign(place, { page: PAGES.has(name) ? name : "health", scope: values.scope || first });
+  Object.assign(place, { page: PAGES.has(name) ? name : "briefing", scope: values.scope || first });
 
   const tab = ([key, [label]]) => h("a", { href: link(key), "aria-current": key === place.page && "page" }, label);
   nav.replaceChildren(...[...PAGES].map(tab));
