@@ -209,6 +209,7 @@ def test_an_event_that_cannot_be_restored_leaves_a_notice(memory, client, url, m
         before, notice, after = session.context().messages[-3:]
         assert (before, after) == (user("before"), user("after"))
         assert "left out" in notice["content"]
+        memory.sync()  # A context logs what it showed, and deleting that before it is archived would be a loss.
     assert [each["detail"].partition(":")[0] for each in listed(url, "incidents")] == [
         "event 1 is left out of contexts"
     ]

@@ -335,6 +335,7 @@ def test_an_emptied_redis_is_restored_and_reported(memory, client, url):
     memory.remember("Always answer in French", kind="rule")
     memory.sync()
     before = memory.session("s").context(query="note").messages
+    memory.sync()
     client.flushall()
     eventually(lambda: client.hexists(SHARD.state, "head") and client.exists(keys.STORE))
     with Memory(url) as fresh:

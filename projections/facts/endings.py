@@ -9,21 +9,21 @@ from memfold.projections.text import senses
 _MOST_PER_TOPIC = 50
 
 
-def ended_by(fold: Fold, said: Said) -> list[str]:
-    """The ids of those facts."""
+def ended_by(fold: Fold, said: Said, near: list[Said]) -> list[str]:
+    """The ids of those facts. `near` is what `on_its_topics` gave."""
     new = said.statement
     found = [old for id in new.ends for old in statements.select(fold, "id = ?", id)]
     if new.origin == "hearsay":  # An assistant's or a tool's words end nothing that a person said.
         found = [old for old in found if old.statement.origin == "hearsay" or old.statement.kind == "artifact"]
-    if new.change:
-        found += [old for old in _on_its_topics(fold, said) if senses.ends(old.statement.words, _sense(new))]
+    sense = _sense(new)
+    found += [old for old in near if senses.ends(old.statement.words, sense)]
     return _earlier_facts(found, said)
 
 
-def doubted_by(fold: Fold, said: Said) -> list[str]:
+def doubted_by(said: Said, near: list[Said]) -> list[str]:
     """The ids of the facts that its words may show a change of mind about."""
-    near = _on_its_topics(fold, said) if said.statement.change else []
-    return _earlier_facts([old for old in near if senses.doubts(old.statement.words, _sense(said.statement))], said)
+    sense = _sense(said.statement)
+    return _earlier_facts([old for old in near if senses.doubts(old.statement.words, sense)], said)
 
 
 def _sense(new: Statement) -> senses.Sense:
@@ -36,14 +36,12 @@ def _earlier_facts(found: list[Said], said: Said) -> list[str]:
     return sorted({old.fact for old in found if old.fact and (old.seq, old.rank) < (said.seq, said.rank)})
 
 
-def _on_its_topics(fold: Fold, said: Said) -> list[Said]:
-    """The same speaker's earlier statements that share a topic with it."""
-    found = {
-        (old.seq, old.rank): old
-        for topic in said.statement.topics
-        for old in statements.labelled(fold, ABOUT + topic, said.seq, _MOST_PER_TOPIC)
-    }
-    return [old for old in found.values() if old.statement.speaker == said.statement.speaker]
+def on_its_topics(fold: Fold, said: Said) -> list[Said]:
+    """If its words say that something changed: the same speaker's earlier facts that share a topic with it."""
+    new = said.statement
+    labels = [ABOUT + topic for topic in new.topics] if new.change else []
+    found = statements.with_any_label(fold, labels, said.seq, _MOST_PER_TOPIC)
+    return [old for old in found if old.fact and old.statement.speaker == new.speaker]
 
 
 def may_end(statement: Statement, fact: Row) -> bool:

@@ -55,9 +55,10 @@ class Ledger:
         statement = said.statement
         if statement.kind == REJECTION:  # What it rejects is never stated.
             return
-        ids = endings.ended_by(self._fold, said)
+        near = endings.on_its_topics(self._fold, said)
+        ids = endings.ended_by(self._fold, said, near)
         if statement.kind in (CHANGE, ENDING):
-            doubted = [] if ids else endings.doubted_by(self._fold, said)
+            doubted = [] if ids else endings.doubted_by(said, near)
             about = [row for row in self._endable(ids or doubted, statement) if row.valid_to is None]
             if about and (doubted or statement.kind == CHANGE):
                 taken = msgspec.structs.replace(statement, kind=about[0].kind, uncertain=bool(doubted))

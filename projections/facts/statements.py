@@ -1,6 +1,7 @@
 """Statements: what was said, by whom and when. Facts are made from them, and can be made again."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -168,8 +169,15 @@ def select(fold: Fold, where: str, *parameters: object) -> list[Said]:
 
 def labelled(fold: Fold, label: object, before: int = NEVER, most: int = -1) -> list[Said]:
     """The newest that bear it, of those whose seq is below `before`."""
+    return with_any_label(fold, [label], before, most)
+
+
+def with_any_label(fold: Fold, labels: Iterable[object], before: int, most: int) -> list[Said]:
+    """What `labelled` gives for each. A statement that bears several is read once."""
     sql = "SELECT seq, rank FROM labels WHERE scope_id = ? AND label = ? AND seq < ? ORDER BY 1 DESC, 2 DESC LIMIT ?"
-    places = fold.db.run(sql, (fold.scope_id, label, before, most)).fetchall()
+    places = dict.fromkeys(
+        place for label in labels for place in fold.db.run(sql, (fold.scope_id, label, before, most))
+    )
     return [said for place in places for said in select(fold, "seq = ? AND rank = ?", *place)]
 
 

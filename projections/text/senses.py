@@ -138,7 +138,7 @@ def ends(old_text: str, sense: Sense) -> bool:
             return True
     elif old <= new and not (renumbered or reversed_) and (old == new or not _turns(sense)):
         return False
-    named = not shared.isdisjoint(terms(" ".join(_NAME.findall(old_text))))
+    named = not shared.isdisjoint(_names(old_text))
     if sense.change == "weak" and sense.kind not in _FOR_THIS_TASK:
         differs = renumbered or reversed_ or (named and _turns(sense))
         return len(shared) >= 2 and 2 * len(shared) >= len(old) and differs
@@ -168,6 +168,11 @@ def _without_reason(text: str) -> str:
     """A change of mind names the choice, and seldom why it was made."""
     starts = [found.start() for language in cues.languages() if (found := language.reason.search(text, 1))]
     return text[: min(starts, default=len(text))]
+
+
+@lru_cache(maxsize=4096)
+def _names(text: str) -> frozenset[str]:
+    return frozenset(terms(" ".join(_NAME.findall(text))))
 
 
 @lru_cache(maxsize=4096)
