@@ -8,7 +8,7 @@ from support import conversation, eventually, run, user
 from support.model import Raw, faithful
 
 from memfold import Projection
-from memfold.engine import codec
+from memfold.engine import batches, codec
 from memfold.engine.archive import erasure
 from memfold.engine.archive.interface import Item
 from memfold.engine.archive.segmented import SegmentedArchive
@@ -17,6 +17,7 @@ from memfold.engine.events import Scope
 from memfold.engine.fold import checkpoint
 from memfold.engine.fold.file import tables
 from memfold.engine.fold.view import View
+from memfold.engine.model import answers
 from memfold.engine.redis.keys import ShardKeys
 from memfold.engine.redis.publisher import Publisher
 from memfold.engine.worker import leaving
@@ -184,6 +185,20 @@ def test_waiting_model_work_is_done_unasked_and_no_call_is_made_again(open_store
     assert "Noted" in done.session("s").summary().text
     assert "ORD-0" not in json.dumps(model.requests)
     assert len(model.embedded) == embedded
+
+
+def test_model_work_waits_while_its_scope_is_more_than_a_batch_behind(open_store, model, monkeypatch):
+    model.answer = lambda _: Raw(401, {"error": {"message": "no"}})
+    store = open_store(model="fake")
+    (memory := store.fill("busy")).session("s").end()
+    eventually(lambda: answers.waiting(store.shard))
+    monkeypatch.setattr(batches, "BATCH", 10)
+    with store.shard.main.lock:
+        head = store.shard.archive.head
+        memory.session("later").extend([user(f"Note {number}") for number in range(11)])
+        eventually(lambda: store.shard.archive.head >= head + 11)
+        assert not answers.waiting(store.shard)
+    eventually(lambda: answers.waiting(store.shard))
 
 
 def test_another_embedder_gets_the_scopes_that_nobody_asks_for(open_store, model):
