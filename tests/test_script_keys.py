@@ -64,6 +64,7 @@ def test_every_script_declares_its_keys(scripts, open_memory, start_worker, clie
     memory.worker.stop()
     for state in client.keys("memfold:*:state"):
         client.hset(state, "republish", 1)  # As after a crash.
+    memory.session("s").append(user("This waits for the worker."))
     start_worker(model="m", stream_events=10)
     memory.sync()
     # It needs an append in the moment between an erasure and its removal from Redis.

@@ -18,16 +18,16 @@ def _key(tenant: str, now: int) -> str:
 
 def reserve(tenant: str, now: int, what: str, amount: int, limit: int | None) -> Op[bool]:
     """Take `amount` from the day's budget before it is spent, so that calls in flight cannot overrun it."""
-    return _add(_key(tenant, now), {what: amount}, limit)
+    return add(_key(tenant, now), {what: amount}, limit)
 
 
 def count(tenant: str, now: int, **amounts: int) -> Op[None]:
     if changed := {what: amount for what, amount in amounts.items() if amount}:
-        yield from _add(_key(tenant, now), changed, None)
+        yield from add(_key(tenant, now), changed)
 
 
-def _add(key: str, amounts: dict[str, int], limit: int | None) -> Op[bool]:
-    arguments: list[object] = [os.urandom(8), KEPT_DAYS * 86400, _TOKEN_SECONDS, "" if limit is None else limit]
+def add(key: str, amounts: dict[str, int], limit: int | None = None, days: int = KEPT_DAYS) -> Op[bool]:
+    arguments: list[object] = [os.urandom(8), days * 86400, _TOKEN_SECONDS, "" if limit is None else limit]
     for what, amount in amounts.items():
         arguments += (what, amount)
     return bool((yield from script(lua.SPEND, (key, keys.spending_tokens(key)), *arguments)))

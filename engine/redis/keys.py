@@ -23,6 +23,10 @@ def spending(tenant: str, day: str) -> str:
     return f"memfold:spent:{tenant_tag(tenant)}:{day}"
 
 
+def savings(shard: int, day: str) -> str:
+    return f"memfold:spent:shard-{shard}:{day}"
+
+
 def spending_tokens(counts: str) -> str:
     """Its Cluster hash tag is the whole name of the day's counts, which puts the two in one slot."""
     return f"memfold:counted:{{{counts}}}"
@@ -47,6 +51,7 @@ class ShardKeys:
     """All of a shard's keys share one Cluster hash tag."""
 
     def __init__(self, shard: int) -> None:
+        self.number = shard
         self.prefix = f"memfold:{{{shard}}}:"
         self.feed = self.prefix + "feed"
         self.archived = self.prefix + "archived"

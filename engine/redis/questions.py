@@ -49,4 +49,5 @@ def ask(
             return msgspec.msgpack.decode(answer, type=kind)
     if asked:
         raise Unavailable(f"the worker did not answer {name!r} within {timeout:g} s; see `memfold status`")
-    raise Unavailable(f"{name!r} needs a worker, and none is running for this scope's shard; start `memfold worker`")
+    where = "this scope's shard" if scope.name else f"shard {shard.number}"
+    raise Unavailable(f"{name!r} needs a worker, and none is running for {where}; start `memfold worker`")

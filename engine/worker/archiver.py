@@ -37,6 +37,7 @@ class Archiver:
         elif owned.publisher.unsettled > _MOST_UNSETTLED:
             self._stopping.wait(_GATHER)
         else:
+            owned.note_backlogs(pointers[0])
             with owned.publisher.lock:
                 if self._stopping.is_set():
                     return

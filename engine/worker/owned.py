@@ -1,5 +1,6 @@
 """A shard that this worker owns: its lease, its files, and what the threads that serve it share."""
 
+import math
 import sqlite3
 import threading
 import time
@@ -11,13 +12,13 @@ from typing import Any
 import structlog
 from msgspec import Struct
 
-from memfold.engine import faults
+from memfold.engine import faults, times
 from memfold.engine.archive import sqlite
 from memfold.engine.archive.interface import Archive, Incident
 from memfold.engine.errors import Fenced, MemfoldError, WentBack
 from memfold.engine.events import Scope
 from memfold.engine.fold.shard import MAIN, Layout, Shard
-from memfold.engine.redis import feed, keys, lua
+from memfold.engine.redis import feed, keys, lua, waiting
 from memfold.engine.redis.connection import Connection, command, script
 from memfold.engine.redis.lease import Lease, Remembered
 from memfold.engine.redis.publisher import Digests, Publisher
@@ -35,6 +36,16 @@ _LEAVING = 0.25
 """In seconds: how long a hand-over may take to leave bookmarks. Questions wait meanwhile."""
 _WARY = 0.2
 """In seconds: the longest that a shard's new owner blocks, while a former one may take its notices."""
+_LATE = 5.0
+"""In seconds. Appends that have waited so long, or since before the shard had this worker, are noted as a backlog."""
+
+
+class Peak(Struct, frozen=True, order=True):
+    """So many events were waiting `at` that time, the oldest of them `since` the other."""
+
+    events: int
+    since: int
+    at: int
 
 
 class Projections(Struct, frozen=True):
@@ -86,6 +97,9 @@ class OwnedShard:
         )
         self._claiming = threading.RLock()
         self._reported: set[tuple[str, Scope, str]] = set()
+        self.backlogs: dict[Scope, Peak] = {}
+        """The largest that each scope has had, until it is taken for the scope's statistics."""
+        self._backlogs_noted = -math.inf
         self.wanted = threading.Event()
         """Set when a question is waiting for the feed."""
         self.shard = self._open_files() if tenure or (self.folder / sqlite.FILE).exists() else None
@@ -127,6 +141,16 @@ class OwnedShard:
 
     def unarchived(self, upto: str = "+", count: int = 1) -> list[Any]:
         return self.redis.run(feed.pointers(self.keys, upto, count))
+
+    def note_backlogs(self, oldest: Any) -> None:
+        """Call it with the feed's first pointer, before that is archived: afterwards nothing shows how much waited."""
+        waited, now = (times.now() - feed.log_time(oldest)) / times.SECOND, time.monotonic()
+        if waited > min(_LATE, now - self._taken) and now - self._backlogs_noted > _LATE:
+            found, _ = self.redis.run(waiting.by_scope(self.keys))
+            for scope, each in found.items():
+                peak = Peak(each.events, each.since, times.now())
+                self.backlogs[scope] = max(peak, self.backlogs.get(scope, peak))
+            self._backlogs_noted = now
 
     def notify(self) -> None:
         """Wake the views' consumers. While Redis is away they look by themselves."""

@@ -36,6 +36,7 @@ _MOST_RELATED = 15
 _BINDING = "(pinned OR kind IN ('rule', 'preference'))"
 _HOLDS = """kind != 'artifact' AND +expires > ?2 AND +valid_from <= ?3 AND created <= ?4 AND (coalesce(valid_to > ?3, 1)
     OR (SELECT created > ?4 FROM facts newer WHERE newer.scope_id = ?1 AND newer.id = facts.replaced_by))"""
+_CURRENT = "+expires > ?1 AND +valid_from <= ?2 AND coalesce(valid_to > ?2, 1)"
 _LEAST_WANTED = "valid_to IS NULL, pinned, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
 
 
@@ -141,9 +142,21 @@ def bearing(row: Row, words: set[str]) -> float:
     return len(own & words) / (len(own) + 2)
 
 
-def count(fold: Fold, *, current: bool = False) -> int:
-    sql = "SELECT count(*) FROM facts WHERE scope_id = ? AND expires > ? AND (NOT ? OR valid_to IS NULL)"
-    return int(fold.db.value(sql, fold.scope_id, fold.now if current else -NEVER, current))
+def count(fold: Fold) -> int:
+    """With those that were replaced."""
+    return int(fold.db.value("SELECT count(*) FROM facts WHERE scope_id = ?", fold.scope_id))
+
+
+def count_current(fold: Fold) -> int:
+    """As many as `listed` gives."""
+    sql = f"SELECT count(*) FROM facts WHERE {_CURRENT} AND scope_id = ?3"
+    return int(fold.db.value(sql, fold.now, present(fold), fold.scope_id))
+
+
+def current_by_scope(fold: Fold) -> dict[int, int]:
+    """In the whole view."""
+    sql = f"SELECT scope_id, count(*) FROM facts WHERE {_CURRENT} GROUP BY 1"
+    return dict(fold.db.run(sql, (fold.now, present(fold))))
 
 
 def counts_by_scope(fold: Fold) -> dict[int, tuple[str, int]]:

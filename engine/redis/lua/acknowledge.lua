@@ -42,6 +42,7 @@ if #done == 0 then return 1 end
 redis.call('XACK', feed, ARGV[4], unpack(done))
 redis.call('XDEL', feed, unpack(done))
 for field, bytes in pairs(freed) do
+  redis.call('HDEL', state, field .. ':refused')
   if redis.call('HINCRBY', state, field, 0 - bytes) <= 0 then redis.call('HDEL', state, field) end
 end
 -- The bytes of a pointer that was lost or unreadable would count for ever.

@@ -28,9 +28,14 @@ local shard = redis.call('HMGET', state, 'backlog', 'backlog:' .. tenant, 'limit
 if shard[5] then return {'quota'} end
 if bytes > backlog_limit then return {'oversized'} end
 local backlog = tonumber(shard[1]) or 0
-if backlog + bytes > backlog_limit then return {'backlog'} end
+-- A count below its limit does not show that appends are refused, so this leaves a mark until some of it is freed.
+local function refuse(count, why)
+  redis.call('HSET', state, count .. ':refused', 1)
+  return {why}
+end
+if backlog + bytes > backlog_limit then return refuse('backlog', 'backlog') end
 local own, own_limit = tonumber(shard[2]) or 0, tonumber(shard[3] or shard[4]) or 0
-if own_limit > 0 and own > 0 and own + bytes > own_limit then return {'tenant'} end
+if own_limit > 0 and own > 0 and own + bytes > own_limit then return refuse('backlog:' .. tenant, 'tenant') end
 
 local time = redis.call('TIME')
 local logged = time[1] .. string.format('%06d', time[2])

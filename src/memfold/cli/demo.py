@@ -12,7 +12,6 @@ from unittest.mock import patch
 
 import click
 import msgspec
-import redis
 from msgspec import Struct
 from rich.console import Console
 from rich.filesize import decimal
@@ -21,7 +20,6 @@ from rich.text import Text
 from memfold import Context, Event, Fact, Hit, InvalidInput, Memory, Summary
 from memfold.cli.common import count, describe, json_option, print_json
 from memfold.cli.rebuilding import verified
-from memfold.client.operator import Operator
 from memfold.demo_log import playing, story
 from memfold.engine import codec
 from memfold.engine.events import MESSAGE, Record
@@ -147,13 +145,7 @@ def _play(memory: Memory, monday: date) -> Iterator[Sample]:
                 context = session.context(_BUDGET)
                 memory.sync()
                 stats = memory.stats()
-                yield Sample(at, stats["events"], stats["event_bytes"], _redis_bytes(memory), tokens, context.tokens)
-
-
-def _redis_bytes(memory: Memory) -> int:
-    """Of every key in the server, as the server counts them."""
-    with redis.Redis.from_url(Operator(memory).url) as client:
-        return sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter())
+                yield Sample(at, stats["events"], stats["event_bytes"], stats["redis_bytes"], tokens, context.tokens)
 
 
 def _heading(console: Console, title: str, how: str) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -88,11 +89,12 @@ def status(memory: Memory, as_json: bool) -> None:
         say(f"Stored    {decimal(total('stored_bytes'))} compressed, {ratio:.2f} of the events' size")
     hot = count(total("hot_sessions"), "hot session")
     say(f"Redis     {decimal(total('redis_bytes'))} in {count(total('redis_keys'), 'key')}, {hot}")
-    say(f"Facts     {total('facts'):,}")
+    say(f"Facts     {total('facts'):,} current, of {count(total('fact_versions'), 'version')}")
     if horizon := max((shard.get("horizon") or "" for shard in shards), default=""):
         say(f"Horizon   {horizon[:19]}Z: {count(total('dropped_events'), 'event')} dropped from before it")
     say(f"Backlog   {count(total('unarchived_appends'), 'append')} ({backlog}) not yet archived")
     say(f"Model     {count(total('model_jobs'), 'job')} waiting, {total('degraded'):,} degraded")
+    _say_tokens(shards)
     for tenant in sorted({tenant for shard in shards for tenant in shard.get("full", ())}):
         say(f"Tenant {tenant!r} is at its archive_bytes quota, and its appends are refused")
     for shard in shards:
@@ -112,6 +114,18 @@ def status(memory: Memory, as_json: bool) -> None:
                 f"{each['session']}/{each['event']}: {each['error']}"
             )
     _say_sessions([each for shard in shards for each in shard.get("largest_sessions", ())])
+
+
+def _say_tokens(shards: list[dict[str, Any]]) -> None:
+    today = Counter[str]()
+    for shard in shards:
+        today.update(shard["contexts_today"])
+    sent, whole = today["context_tokens"], today["history_tokens"]
+    say(f"Tokens    {whole - sent:,} saved today: {count(today['contexts'], 'context')} took {sent:,} of {whole:,}")
+    for name, each in sorted({name: each for s in shards for name, each in s.get("tenants", {}).items()}.items()):
+        if each.get("model_tokens_today"):
+            cost = f", ${each['cost_today']:.4f}" if each["cost_today"] else ""
+            say(f"          {each['model_tokens_today']:,} spent today on the model by tenant {name!r}{cost}")
 
 
 def _say_owners(shards: list[dict[str, Any]]) -> None:

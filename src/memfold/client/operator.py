@@ -1,10 +1,11 @@
 """What the commands do to a store beyond the public API."""
 
+import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from memfold.client import doctor
+from memfold.client import doctor, watching
 from memfold.client.memory import AsyncMemory, Memory
 from memfold.client.session import SessionOperations
 from memfold.client.store import LONG
@@ -69,6 +70,24 @@ def token_counter(memory: Memory | AsyncMemory) -> Counter:
 def store_name(memory: AsyncMemory) -> str:
     """Its folder, or its URL without a password."""
     return memory._store.name
+
+
+async def health(memory: AsyncMemory) -> watching.Health:
+    return await memory._connection.run(watching.health(memory._operations))
+
+
+async def reachable_scopes(memory: AsyncMemory) -> tuple[list[str], list[int]]:
+    """The tenant's scopes as far as they can be known, and the shards whose workers did not answer."""
+    store, run = memory._store, memory._connection.run
+    numbers = range(await run(store.shards()))
+    found = await asyncio.gather(*(run(watching.scopes(store, number, memory.tenant)) for number in numbers))
+    silent = [number for number, (_, answered) in enumerate(found) if not answered]
+    return sorted(name for names, _ in found for name in names), silent
+
+
+async def report_usage(memory: AsyncMemory) -> None:
+    """Send the counts of contexts now, and not with a later one."""
+    await memory._connection.run(memory._operations.usage.report())
 
 
 async def judge(memory: AsyncMemory, session: str, drafts: list[Draft]) -> list[str]:

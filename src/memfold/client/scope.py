@@ -314,4 +314,5 @@ class ScopeOperations:
 
     def stats(self, history: bool = False) -> Op[dict[str, Any]]:
         """This scope's sizes and counts, and what its tenant has spent today. `history` adds samples over time."""
-        return self.ask("stats", {"history": bool(history)}, dict[str, Any])
+        yield from self.usage.report()
+        return (yield from self.ask("stats", {"history": bool(history)}, dict[str, Any]))  # type: ignore[no-any-return]

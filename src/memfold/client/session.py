@@ -120,7 +120,7 @@ class SessionOperations:
             context, shown = yield from reader.context(of.ask, budget, query, recall)
             if not peek and ("recall" in context.incomplete or not all_read):
                 yield from self._note_incomplete()
-            yield from of.usage.add(of.scope.tenant, context.tokens, reader.history_tokens)
+            yield from of.usage.add((yield from of.number()), of.scope, context.tokens, reader.history_tokens)
             if shown and not peek:
                 with suppress(BacklogFull, QuotaExceeded, ResponseError):  # It costs the prompt cache, and no more.
                     yield from self.write([shown])
@@ -149,7 +149,7 @@ class SessionOperations:
             self.id,
             scope.name,
         )
-        yield from self.of.usage.add_incomplete(scope.tenant)
+        yield from self.of.usage.add_incomplete((yield from self.of.number()), scope)
 
     def events(self, last: int | None = None, *, start: int = 0, limit: int | None = None) -> Op[list[Event]]:
         """The session's events in order, as they were given: all, the `last` few, or `limit` from position `start`."""

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 from memfold.embedded.client import Embedded
 from memfold.embedded.projects import is_user_store, user_settings
+from memfold.engine import times
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import Scope
+from memfold.engine.model import savings
 from memfold.engine.redis import keys, log, questions
 from memfold.engine.redis.connection import SCHEMES, AsyncConnection, Connection, Op, without_password
 from memfold.engine.settings import CLIENT_SETTINGS, Settings, merged
@@ -123,6 +125,7 @@ class Store:
             row["unarchived_appends"] = yield ("XLEN", shard.feed)
             oldest = yield ("XRANGE", shard.feed, "-", "+", "COUNT", 1)
             row["backlog_seconds"] = max([0, *(time.time() - int(id.partition(b"-")[0]) / 1000 for id, _ in oldest)])
+            row["contexts_today"] = yield from savings.today(number, times.now())
             try:
                 row |= (yield from self.ask(number, Scope("", ""), "status", {}, dict[str, Any])) if owner else {}
             except Unavailable:

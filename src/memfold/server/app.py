@@ -1,7 +1,10 @@
 """The application, and the socket that it listens on."""
 
+import asyncio
 import signal
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,21 +16,38 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from memfold import AsyncMemory, InvalidInput, MemfoldError
+from memfold.client import operator
 from memfold.server import api, dashboard, overview
 from memfold.server.guard import Guard, is_loopback
 from memfold.server.replies import failure
 from memfold.server.tokens import Tokens
 
 _STATIC = Path(__file__).with_name("static")
+_REPORT_SECONDS = 1
+
+
+async def _report_usage(memory: AsyncMemory) -> None:
+    """A memory sends its counts with a later context, and a server may wait hours for one."""
+    while True:
+        await asyncio.sleep(_REPORT_SECONDS)
+        with suppress(MemfoldError):
+            await operator.report_usage(memory)
 
 
 def make_app(memory: AsyncMemory, tokens: Tokens | None, body_bytes: int) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        reporting = asyncio.create_task(_report_usage(memory))
+        yield
+        reporting.cancel()
+
     app = FastAPI(
         title="memfold",
         summary="Bounded, lossless, replayable memory for long-running LLM agents.",
         version=version("memfold"),
         docs_url=None,  # FastAPI's own pages load from a CDN. The dashboard has one that does not.
         redoc_url=None,
+        lifespan=lifespan,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys((MemfoldError, HTTPException, RequestValidationError), failure),
     )

@@ -1,5 +1,6 @@
 """The chore that keeps a remote archive's bookmarks and checkpoints up to date."""
 
+from memfold.engine import times
 from memfold.engine.fold.projection import Fold
 from memfold.engine.worker import leaving
 from memfold.engine.worker.process import Worker
@@ -15,7 +16,12 @@ _ROUND = 0.2
 
 def figures(fold: Fold) -> dict[str, int]:
     """What quotas and `status` add up over scopes, loaded or not."""
-    counts = {"facts": table.count(fold), "degraded": outline.degraded(fold, only_this_scope=True)}
+    fold.now = times.now()
+    counts = {
+        "facts": table.count(fold),
+        "current_facts": table.count_current(fold),
+        "degraded": outline.degraded(fold, only_this_scope=True),
+    }
     return {name: count for name, count in counts.items() if count}
 
 

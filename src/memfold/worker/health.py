@@ -4,9 +4,11 @@ import shutil
 from typing import Any
 
 from memfold.engine import times
+from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
 from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
+from memfold.projections.facts import table
 from memfold.projections.summaries import outline
 from memfold.worker import quotas
 
@@ -28,11 +30,20 @@ def _groups(view: View) -> dict[str, dict[str, int]]:
     return {each.name: {"lag": lag, "dead_letters": parked.get(each.name, 0)} for each in view.projections}
 
 
+def current_facts(shard: Shard, now: int) -> dict[int, int]:
+    """By scope. One that is not loaded has as many as when it was put away."""
+    unloaded = shard.main.backlog.unloaded()
+    with shard.main.reading(0) as fold:
+        fold.now = now
+        loaded = table.current_by_scope(fold)
+    return loaded | {scope_id: each.figures.get("current_facts", 0) for scope_id, each in unloaded.items()}
+
+
 def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
     shard, now = owned.open(), worker.clock()
     scopes, views = shard.archive.scopes(), shard.live.views.values()
     horizon = max((stored.horizon_time or 0 for stored in scopes), default=0)
-    unloaded, facts = shard.main.backlog.unloaded(), sum(quotas.facts_by_tenant(shard).values())
+    unloaded, versions = shard.main.backlog.unloaded(), sum(quotas.facts_by_tenant(shard).values())
     with shard.main.reading(0) as fold:
         degraded = outline.degraded(fold) + sum(each.figures.get("degraded", 0) for each in unloaded.values())
         jobs = fold.db.value("SELECT count(*) FROM _jobs")
@@ -48,7 +59,8 @@ def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
         "archive_bytes": shard.archive.size(),
         "view_bytes": sum(view.db.bytes for view in views),
         "disk_free_bytes": shutil.disk_usage(shard.folder).free,
-        "facts": facts,
+        "facts": sum(current_facts(shard, now).values()),
+        "fact_versions": versions,
         "horizon": times.moment(horizon).isoformat() if horizon else None,
         "dropped_events": sum(stored.dropped for stored in scopes),
         "expiry_delay_seconds": max(now - due, 0) / times.SECOND,

@@ -2,6 +2,7 @@
 
 import heapq
 import os
+from collections import Counter
 from typing import Any
 
 from memfold.engine import times
@@ -46,7 +47,10 @@ def _contents(request: Request) -> dict[str, Any]:
     def placed(scope_id: int) -> dict[str, str]:
         return {"tenant": scope.tenant, "scope": scope.name} if (scope := scopes.get(scope_id)) else {}
 
-    tenants, facts = quotas.bytes_by_tenant(shard), quotas.facts_by_tenant(shard)
+    tenants, versions, facts = quotas.bytes_by_tenant(shard), quotas.facts_by_tenant(shard), Counter[str]()
+    for scope_id, count in health.current_facts(shard, request.worker.clock()).items():
+        if scope_id in scopes:
+            facts[scopes[scope_id].tenant] += count
     sessions = [(s.scope_id, s.name, s.events, s.bytes) for s in shard.archive.sessions() if s.scope_id in scopes]
     found = health.figures(request.worker, request.owned) | {
         "paused": {tenant: why for tenant in tenants if (why := stats.pause_of(request, tenant))},
@@ -72,7 +76,11 @@ def _contents(request: Request) -> dict[str, Any]:
     state = request.worker.redis.run(command("HGETALL", request.owned.keys.state))
     return found | {
         "full": [tenant for tenant in tenants if f"full:{keys.tenant_tag(tenant)}".encode() in state],
-        "tenants": {name: {"stored_bytes": size, "facts": facts[name]} for name, size in tenants.most_common(_LISTED)},
+        "tenants": {
+            name: {"stored_bytes": size, "facts": facts[name], "fact_versions": versions[name]}
+            | stats.model_use(request, name)
+            for name, size in tenants.most_common(_LISTED)
+        },
         "redis_keys": sum(each.keys for each in footprints),
         "redis_bytes": sum(each.bytes for each in footprints),
         "hot_sessions": len(hot),

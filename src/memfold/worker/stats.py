@@ -1,20 +1,19 @@
 """A scope's sizes and counts, now and over time."""
 
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from memfold.engine import times
-from memfold.engine.archive.interface import Item, StoredScope
+from memfold.engine.archive.interface import Archive, Item, StoredScope
 from memfold.engine.fold.projection import Fold
 from memfold.engine.fold.shard import Shard
-from memfold.engine.model import spending
+from memfold.engine.model import savings, spending
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.worker.owned import OwnedShard
+from memfold.engine.worker.owned import OwnedShard, Peak
 from memfold.engine.worker.process import Worker
 from memfold.projections.facts import table
 from memfold.projections.summaries import outline
@@ -28,10 +27,11 @@ _SCOPES_A_ROUND = 200
 _MEASURED = 32
 """Sessions whose keys are measured. Each costs Redis about 20 microseconds."""
 _PATIENCE = 1
+_INCIDENTS = 20
 
 
 class Sample(Struct, array_like=True):
-    """The tokens and the cost are the tenant's, for that UTC day so far. The rest is the scope's."""
+    """Tokens and cost are for that UTC day so far, and the tenant's unless named so. The rest is the scope's."""
 
     events: int
     event_bytes: int
@@ -43,7 +43,12 @@ class Sample(Struct, array_like=True):
     cost: float
     facts: int
     incomplete_contexts: int = 0
+    scope_context_tokens: int = 0
+    scope_history_tokens: int = 0
     """Samples are stored as arrays, so a new field goes last and has a default."""
+
+
+_decode = msgspec.msgpack.Decoder(Sample).decode
 
 
 def _redis_use(owned: OwnedShard, stored: StoredScope) -> tuple[int, int]:
@@ -51,8 +56,7 @@ def _redis_use(owned: OwnedShard, stored: StoredScope) -> tuple[int, int]:
     sessions = owned.open().archive.some_sessions(stored.id, _MEASURED)
     hot = footprint.of_sessions(owned, [(stored.scope, session.name) for session in sessions])
     scale = max(stored.sessions / max(len(sessions), 1), 1)
-    digest = owned.redis.run(command("HSTRLEN", owned.keys.scope(stored.scope), "digest"))
-    return round(sum(each.bytes for each in hot) * scale) + digest, round(sum(each.unarchived for each in hot) * scale)
+    return round(sum(each.bytes for each in hot) * scale), round(sum(each.unarchived for each in hot) * scale)
 
 
 def _unfolded(shard: Shard, stored: StoredScope) -> int:
@@ -67,6 +71,7 @@ def _sample(owned: OwnedShard, fold: Fold) -> Sample:
     archive, now, stored = fold.archive, fold.now, fold.archive.scope(fold.scope_id)
     redis_bytes, unarchived = _redis_use(owned, stored)
     spent = owned.redis.run(spending.spent(stored.tenant, now)) if stored.name else {}
+    saved = owned.redis.run(savings.today(owned.number, now, stored.scope))
     sample = Sample(
         events=stored.events,
         event_bytes=stored.bytes,
@@ -77,21 +82,56 @@ def _sample(owned: OwnedShard, fold: Fold) -> Sample:
         history_tokens=spent.get("history_tokens", 0),
         model_tokens=spent.get("model_tokens", 0),
         cost=spending.cost(spent, owned.settings),
-        facts=table.count(fold, current=True),
+        facts=table.count_current(fold),
+        scope_context_tokens=saved["context_tokens"],
+        scope_history_tokens=saved["history_tokens"],
     )
-    kept, packed = sorted(map(int, archive.keys("samples", stored.id))), msgspec.msgpack.encode(sample)
-    if not (kept and (last := archive.item("samples", stored.id, str(kept[-1]))) and last.data == packed):
-        with archive.writing():
-            if archive.scope(stored.id).name:
-                archive.put("samples", stored.id, [Item(str(now), packed, seq=now)])
-            if len(kept) >= MOST_SAMPLES:
-                archive.delete("samples", stored.id, [str(_most_crowded([*kept, now]))])
+    if peak := owned.backlogs.pop(stored.scope, None):
+        _keep_backlog(archive, stored.id, peak, sample)
+    _keep(archive, stored.id, now, sample)
     return sample
 
 
-def _most_crowded(kept: list[int]) -> int:
-    """The sample whose loss leaves the smallest gap, so that the rest span the scope's whole life evenly."""
-    return min(pairwise(pairwise(kept)), key=lambda gaps: gaps[1][1] - gaps[0][0])[0][1]
+def _times(archive: Archive, scope_id: int) -> list[int]:
+    return sorted(map(int, archive.keys("samples", scope_id)))
+
+
+def _kept(archive: Archive, scope_id: int, at: int) -> Sample | None:
+    item = archive.item("samples", scope_id, str(at))
+    return _decode(item.data) if item else None
+
+
+def _before(archive: Archive, scope_id: int, at: int) -> Sample | None:
+    return _kept(archive, scope_id, max((each for each in _times(archive, scope_id) if each < at), default=0))
+
+
+def _keep_backlog(archive: Archive, scope_id: int, peak: Peak, latest: Sample) -> None:
+    """Its start and its peak. Nothing else was measured then, so the other figures are those of the sample before."""
+    for at, lag in ((peak.since, 1), (peak.at, peak.events)):
+        _keep(archive, scope_id, at, replace(_before(archive, scope_id, at) or latest, lag=lag))
+
+
+def _keep(archive: Archive, scope_id: int, at: int, sample: Sample) -> None:
+    if sample == _before(archive, scope_id, at):
+        return
+    with archive.writing():
+        kept = sorted({*_times(archive, scope_id), at})
+        if archive.scope(scope_id).name:
+            archive.put("samples", scope_id, [Item(str(at), msgspec.msgpack.encode(sample), seq=at)])
+        if len(kept) > MOST_SAMPLES:
+            archive.delete("samples", scope_id, [str(_least_missed(archive, scope_id, kept))])
+
+
+def _least_missed(archive: Archive, scope_id: int, kept: list[int]) -> int:
+    """The sample whose loss leaves the smallest gap, so that the rest span the scope's life. A peak of lag stays."""
+
+    def is_peak(index: int) -> bool:
+        around = (_kept(archive, scope_id, at) for at in kept[index - 1 : index + 2])
+        before, own, after = (sample.lag if sample else 0 for sample in around)
+        return own > max(before, after)
+
+    crowded = sorted(range(1, len(kept) - 1), key=lambda index: kept[index + 1] - kept[index - 1])
+    return kept[next(index for index in crowded if not is_peak(index))]
 
 
 class Sampler:
@@ -131,6 +171,21 @@ def pause_of(request: Request, tenant: str) -> str | None:
     return request.worker.calls.pause_of(tenant) or (request.vectors.pause_of(tenant) if request.vectors else None)
 
 
+def model_use(request: Request, tenant: str) -> dict[str, float]:
+    worker = request.worker
+    spent = worker.redis.run(spending.spent(tenant, worker.clock()))
+    return {"model_tokens_today": spent.get("model_tokens", 0), "cost_today": spending.cost(spent, worker.settings)}
+
+
+def _incidents(archive: Archive, scope_id: int) -> list[dict[str, str]]:
+    """The scope's own and the whole shard's, newest first. One of a scope that had no id yet is not the shard's."""
+    return [
+        {"at": times.moment(each.time).isoformat(), "kind": each.kind, "session": each.session, "detail": each.detail}
+        for each in archive.incidents()
+        if (each.scope_id == scope_id if each.scope_id else not each.session and each.kind != "conflict")
+    ][:_INCIDENTS]
+
+
 def stats(request: Request, history: bool) -> dict[str, Any]:
     """It reports a backlog, and so does not wait long for one."""
     shard, tenant = request.shard, request.scope.tenant
@@ -155,13 +210,16 @@ def stats(request: Request, history: bool) -> dict[str, Any]:
         "sessions": stored.sessions,
         "events": sample.events,
         "event_bytes": sample.event_bytes,
-        "archive_bytes": stored.stored,
+        "stored_bytes": stored.stored,
+        "archive_bytes": stored.stored,  # Its released name. In `status` that one is the size of the files.
         "redis_bytes": sample.redis_bytes,
         "lag": sample.lag,
         "facts": sample.facts,
         "summaries": summaries,
         "dead_letters": sum(len(health.dead_letters(v, "scope_id = ?", scope_id)) for v in shard.live.views.values()),
         "horizon": stored.horizon_time and times.moment(stored.horizon_time).isoformat(),
+        "incidents": _incidents(shard.archive, scope_id),
+        "contexts_today": request.worker.redis.run(savings.today(request.owned.number, fold.now, request.scope)),
         "model_paused": pause_of(request, tenant),
         "spent_today": spent,
         "cost_today": spending.cost(spent, request.worker.settings),
@@ -169,7 +227,7 @@ def stats(request: Request, history: bool) -> dict[str, Any]:
     }
     if history:
         found["history"] = [
-            {"at": times.moment(item.seq).isoformat(), **asdict(msgspec.msgpack.decode(item.data, type=Sample))}
+            {"at": times.moment(item.seq).isoformat(), **asdict(_decode(item.data))}
             for item in shard.archive.items("samples", scope_id)
         ]
     return found

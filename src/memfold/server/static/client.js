@@ -7,11 +7,22 @@ export const viewer = { store: "", tenant: "", scope: "", readOnly: false };
 
 export const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
+const OF_WHOLE_STORE = ["worker", "doctor"];
+/** Those that the server's messages name and that take a store. */
+const SUGGESTED = /`memfold (worker|doctor|status|retry|rebuild|facts|sessions)`/g;
+
 /** A command for a shell, such as command("retry"), that reaches the store, tenant and scope on the page. */
-export const command = (...words) =>
-  ["memfold", ...words, "--store", viewer.store, "--tenant", viewer.tenant, "--scope", place.scope]
-    .map(quoted)
-    .join(" ");
+export function command(...words) {
+  const scoped = place.scope && !OF_WHOLE_STORE.includes(words[0]);
+  const within = scoped ? ["--tenant", viewer.tenant, "--scope", place.scope] : [];
+  return ["memfold", ...words, "--store", viewer.store, ...within].map(quoted).join(" ");
+}
+
+export const workerCommand = () => command("worker", "--data", "DIR");
+
+/** The server's messages name commands bare, as they would be typed where the store is the default. */
+export const withFullCommands = (message) =>
+  message.replace(SUGGESTED, (_, name) => `\`${name === "worker" ? workerCommand() : command(name)}\``);
 
 const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
 
@@ -30,7 +41,7 @@ export async function request(url, body) {
   if (response.ok) return response.json();
   if (response.status === 401 && token === sessionStorage.token) dispatchEvent(new Event("unauthorized"));
   const { message } = await response.json().catch(() => ({ message: `The server answered ${response.status}.` }));
-  throw Object.assign(new Error(message), { status: response.status });
+  throw Object.assign(new Error(withFullCommands(message)), { status: response.status });
 }
 
 export const get = (path, values) => request(`${path}?${query({ scope: place.scope, ...values })}`);

@@ -1,35 +1,49 @@
 // A scope's sizes, lag, savings, spending and quotas: now, and over time.
 
 import { chart } from "./chart.js";
-import { get } from "./client.js";
-import { empty, h, heading, problem } from "./dom.js";
-import { bytes, compact, count, money, whole } from "./format.js";
+import { command, get, withFullCommands, workerCommand } from "./client.js";
+import { empty, h, heading, problem, prose } from "./dom.js";
+import { bytes, compact, count, moment, money, whole } from "./format.js";
 import { live } from "./live.js";
 
 const QUOTAS = {
   archive_bytes: ["Archive", bytes],
   backlog_bytes: ["Backlog", bytes],
-  facts: ["Facts, with replaced ones", whole],
+  facts: ["Fact versions, with replaced ones", whole],
   daily_model_tokens: ["Model tokens today", compact],
   daily_embeddings: ["Embeddings today", compact],
 };
+const REFUSALS = {
+  archive_quota: "this tenant is at its archive_bytes quota. Raise it, or erase something.",
+  backlog_quota: "this tenant is at its backlog_bytes quota, until the worker has archived some.",
+  backlog: "the shard's backlog is full, until the worker has archived some.",
+};
+const INCIDENT_MS = 7 * 864e5;
+const MOST_SEEN = 1000;
 
 const percent = (share) => `${Math.floor(share * 1000) / 10}%`;
 
 const tile = (name, figure, note) => h("div.card", h("p.muted", name), h("p.figure", figure), h("small", note));
 
-function tiles(stats) {
-  const { context_tokens: sent = 0, history_tokens: full = 0, model_tokens: spent = 0 } = stats.spent_today;
-  const saved = full ? `${percent(1 - sent / full)} of ${compact(full)}` : "no context was asked for";
+function spendTile({ spent_today: { model_tokens: tokens = 0, embedding_tokens: embedded = 0 }, cost_today: cost }) {
+  const unpriced = !cost && tokens + embedded;
+  const parts = [count(tokens, "model token"), embedded && count(embedded, "embedded token")].filter(Boolean);
+  const note = `for the tenant: ${parts.join(" and ")}${unpriced ? ", with no prices set" : ""}`;
+  return tile("Model spend today", unpriced ? `${compact(tokens + embedded)} tokens` : money(cost), note);
+}
+
+function tiles(stats, troubled) {
+  const { contexts, context_tokens: sent, history_tokens: full } = stats.contexts_today;
+  const saved = full ? `${percent(1 - sent / full)} of ${compact(full)}, in ${count(contexts, "context")}` : "";
+  const settled = troubled ? "nothing waits, but see the warning above" : "every view is up to date";
   return h(
     "div.tiles",
     tile("History", bytes(stats.event_bytes), `${count(stats.events, "event")} in ${count(stats.sessions, "session")}`),
-    tile("In Redis", bytes(stats.redis_bytes), `and ${bytes(stats.archive_bytes)} in the archive`),
-    tile("Lag", count(stats.lag, "event"), stats.lag ? "not yet in every view" : "every view is up to date"),
-    tile("Tokens saved today", compact(full - sent), saved),
-    spent && !stats.cost_today
-      ? tile("Model spend today", `${compact(spent)} tokens`, "no prices are set")
-      : tile("Model spend today", money(stats.cost_today), count(spent, "token")),
+    tile("In Redis", bytes(stats.redis_bytes), `and ${bytes(stats.stored_bytes)} stored in the archive, compressed`),
+    tile("Facts", whole(stats.facts), "current, without replaced ones"),
+    tile("Lag", count(stats.lag, "event"), stats.lag ? "not yet in every view" : settled),
+    tile("Tokens saved today", compact(full - sent), saved || "no context was asked for"),
+    spendTile(stats),
   );
 }
 
@@ -41,12 +55,33 @@ function quota([name, { used, limit }]) {
   return h("div", h("div.row", h("span.grow", label), h("span.muted", figures)), h("div.meter", fill));
 }
 
-function warnings({ model_paused: paused, dead_letters: parked, summaries: { degraded } }) {
-  return [
-    paused && `Model work is paused: ${paused}`,
-    degraded && `Degraded summaries: ${whole(degraded)}. Run memfold retry to ask the model again.`,
-    parked && `${count(parked, "event")} could not be folded into a view. Run memfold status to see why.`,
-  ].map((message) => message && problem({ message }));
+const warning = (message) => h("p.problem", { role: "alert" }, prose(message));
+
+const refusal = (limit) => warning(`Appends are refused: ${REFUSALS[limit]}`);
+
+/** The latest of each kind, while it is recent. */
+function recent(incidents) {
+  const fresh = incidents.filter(({ at }) => Date.now() - Date.parse(at) < INCIDENT_MS);
+  return [...Map.groupBy(fresh, ({ kind }) => kind).values()].map(([{ at, kind, session, detail }, ...earlier]) => {
+    const what = kind === "conflict" ? `An event was dropped, since its id ${detail} was already used` : detail;
+    const again = earlier.length ? ` It happened ${count(earlier.length, "time")} before.` : "";
+    return problem({ message: `${moment(at)}${session && `, in session ${session}`}: ${what}.${again}` });
+  });
+}
+
+function warnings({ model_paused: paused, dead_letters: parked, summaries: { degraded }, incidents }) {
+  const standing = [
+    paused && `Model work is paused: ${withFullCommands(paused)}`,
+    degraded && `Degraded summaries: ${whole(degraded)}. To ask the model again, run \`${command("retry")}\``,
+    parked && `${count(parked, "event")} could not be folded into a view. To see why, run \`${command("status")}\``,
+  ];
+  return [...recent(incidents), ...standing.filter(Boolean).map(warning)];
+}
+
+function lagChart(samples) {
+  const peak = Math.max(...samples.map(({ lag }) => lag));
+  const note = `Events that are logged and not yet in every view.${peak ? ` The most was ${whole(peak)}.` : ""}`;
+  return chart("Lag", note, samples, { lag: "Events" }, compact);
 }
 
 /** The history by the events' own times, which also reaches back before an import. */
@@ -64,17 +99,17 @@ function growth(sessions) {
 
 function charts({ history, cost_today, quotas }, sessions) {
   const sizes = { event_bytes: "History", redis_bytes: "In Redis" };
-  const tokens = { history_tokens: "Whole histories", context_tokens: "Contexts given" };
+  const tokens = { scope_history_tokens: "Whole histories", scope_context_tokens: "Contexts given" };
   const priced = cost_today || history.some((sample) => sample.cost);
   const spend = priced ? [{ cost: "Cost" }, money, { least: 0.0001 }] : [{ model_tokens: "Tokens" }, compact];
   return h(
     "div.charts",
     chart("Redis and history", "The history grows. What Redis holds of a session is capped.", history, sizes, bytes),
-    chart("Tokens saved", "The gap is the saving: for the tenant, since midnight UTC.", history, tokens, compact),
+    chart("Tokens saved", "The gap is the saving: for this scope, since midnight UTC.", history, tokens, compact),
     sessions.length > 1
       ? growth(sessions)
       : chart("Facts", "Those that hold. A replaced one does not count.", history, { facts: "Facts" }, compact),
-    chart("Lag", "Events that are logged and not yet in every view.", history, { lag: "Events" }, compact),
+    lagChart(history),
     chart("Model spend", "On summaries and facts: for the tenant, since midnight UTC.", history, ...spend),
     h(
       "section.card.quotas",
@@ -84,20 +119,49 @@ function charts({ history, cost_today, quotas }, sessions) {
   );
 }
 
-async function board() {
-  const [stats, sessions] = await Promise.all([get("v1/stats", { history: true }), get("v1/sessions")]);
+function board({ stats, refusals }, sessions) {
+  const troubles = [...refusals.map(refusal), ...warnings(stats)];
   if (!stats.history.length || !(stats.events || stats.facts)) {
     const advice = h("p", "Point an agent at this store, or import the logs that you already have.");
-    return h("div", empty("Nothing is stored here yet", advice, h("pre.code", "memfold import PATH")));
+    return [troubles, empty("Nothing is stored here yet", advice, h("pre.code", command("import", "PATH")))];
   }
   const title = heading(
     "Health",
     "What this scope holds, and what it costs. A dashed line marks a quiet spell that is cut short.",
   );
-  return h("div", title, warnings(stats), tiles(stats), charts(stats, sessions));
+  return [title, troubles, tiles(stats, troubles.length), charts(stats, sessions)];
+}
+
+/** `seen` has the backlog at each look since the worker went. */
+function withoutWorker({ shard, outage: { cause, waiting, exact, since }, refusals }, seen) {
+  const absent = cause.includes("needs a worker");
+  const why = absent
+    ? `No worker is running for shard ${shard}, which has this scope. Start it: \`${workerCommand()}\``
+    : `This scope's figures cannot be read: ${withFullCommands(cause)}`;
+  const figure = `${exact ? "" : "at least "}${count(waiting, "event")}`;
+  const start = Date.parse(since) < Date.parse(seen[0].at) ? [{ at: since, lag: 1 }] : [];
+  return [
+    heading("Health", "Appends wait in Redis meanwhile. This page comes back when the worker does."),
+    warning(why),
+    refusals.map(refusal),
+    h("div.tiles", tile("Lag", figure, since ? `waiting since ${moment(since)}` : "nothing waits for the archive")),
+    h("div.charts", lagChart([...start, ...seen])),
+  ];
 }
 
 export async function health() {
-  const node = h("div", await board());
-  return live(node, async () => node.replaceChildren(await board()));
+  const node = h("div");
+  let [drawn, seen, sessions, listedAt] = ["", [], [], null];
+  async function update() {
+    const found = await get("dashboard/health");
+    const { stats, outage } = found;
+    seen = outage ? [...seen.slice(-MOST_SEEN), { at: outage.at, lag: outage.waiting }] : [];
+    if (stats && stats.events !== listedAt) [sessions, listedAt] = [await get("v1/sessions"), stats.events];
+    const state = JSON.stringify({ ...found, outage: outage && { ...outage, at: null } });
+    if (state === drawn) return; // Drawing would drop a selection.
+    drawn = state;
+    node.replaceChildren(h("div", outage ? withoutWorker(found, seen) : board(found, sessions)));
+  }
+  await update();
+  return live(node, update);
 }

@@ -27,7 +27,7 @@ export async function refresh() {
     } else if (entry.seen || !document.querySelector("[aria-busy=true]")) updates.delete(node); // Not just being built.
   }
   const failed = (await Promise.allSettled(running)).find((each) => each.reason)?.reason;
-  banner.hidden = !failed;
+  banner.hidden = !failed || failed.status === 401;
   banner.textContent = failed ? `This page is not up to date: ${failed.message}` : "";
 }
 

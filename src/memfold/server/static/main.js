@@ -2,9 +2,10 @@
 
 import { briefing } from "./briefing.js";
 import { link, place, request, viewer } from "./client.js";
-import { h, select, slot } from "./dom.js";
+import { h, problem, prose, select, slot } from "./dom.js";
 import { facts } from "./facts.js";
 import { health } from "./health.js";
+import { live } from "./live.js";
 import { reference } from "./reference.js";
 import { scan } from "./scan.js";
 import { search } from "./search.js";
@@ -21,48 +22,72 @@ const PAGES = new Map([
   ["health", ["Health", health]],
   ["api", ["API", reference]],
 ]);
-const [nav, who, main, drawer] = ["nav", "#who", "main", "dialog"].map((name) => document.querySelector(name));
+const [nav, who, notice, main, drawer] = ["nav", "#who", "#notice", "main", "dialog"].map((name) =>
+  document.querySelector(name),
+);
 const show = slot(main);
-let known;
+/** What is known under the present token. A new token gets a new one, so a late answer to the old changes nothing. */
+let known = {};
+
+function address() {
+  const [, name, query] = location.hash.match(/^#?(\w*)\??(.*)/);
+  const values = Object.fromEntries(new URLSearchParams(query));
+  return { name: PAGES.has(name) ? name : [...PAGES.keys()][0], values };
+}
+
+/** All of it but the page's name belongs to one tenant. */
+const clearAddress = () => history.replaceState(null, "", `#${address().name}`);
 
 function useToken(token) {
   sessionStorage.token = token;
-  known = null;
+  if (!token) clearAddress();
+  known = {};
   draw();
 }
 
 function signIn() {
+  known = { refused: true };
+  place.scope = undefined;
+  document.title = "Sign in · memfold";
+  drawer.close();
+  for (const part of [nav, who, notice]) part.replaceChildren();
   const input = h("input.grow", { type: "password", "aria-label": "Token", required: true, pattern: " *[!-~]+ *" });
   const onsubmit = (event) => (event.preventDefault(), useToken(input.value.trim()));
-  who.replaceChildren();
-  return h(
+  const form = h(
     "form.card.sign-in",
     { onsubmit },
     h("h1", "Sign in"),
     h("p.muted", "Paste your tenant's token. It is kept in this tab only."),
     h("div.row", input, h("button.primary", "Sign in")),
-    sessionStorage.token && h("p.problem", { role: "alert" }, "The server does not know that token."),
+    sessionStorage.token && problem({ message: "The server does not know that token. It may have been revoked." }),
   );
+  show(Promise.resolve(form));
 }
 
-/** The tenant, its scopes, and the scope to open when the address names none. */
-async function identify() {
-  const { tenant, scope } = Object.assign(viewer, await request("dashboard/viewer"));
-  const scopes = await request("v1/scopes");
-  return { tenant, scopes, first: scopes.includes(scope) ? scope : (scopes[0] ?? scope) };
+/** Asks who is looking and what scopes they have. Those of a shard that does not answer stay as they were known. */
+async function identify(into) {
+  const found = await request("dashboard/viewer");
+  if (into !== known) return;
+  if (sessionStorage.tenant && sessionStorage.tenant !== found.tenant) clearAddress();
+  sessionStorage.tenant = Object.assign(viewer, found).tenant;
+  const { scopes, silent } = await request("dashboard/scopes");
+  const kept = (silent.length && into.scopes) || [];
+  Object.assign(into, { scopes: [...new Set([...scopes, ...kept])].sort(), silent });
 }
 
-async function page() {
-  const { tenant, scopes, first } = known?.scopes.length ? known : (known = await identify());
-  const [, name, query] = location.hash.match(/^#?(\w*)\??(.*)/);
-  const values = Object.fromEntries(new URLSearchParams(query));
-  Object.assign(place, { page: PAGES.has(name) ? name : "briefing", scope: values.scope || first });
+const firstScope = ({ scopes }) => (scopes.includes(viewer.scope) ? viewer.scope : (scopes[0] ?? viewer.scope));
 
+function drawFrame() {
+  const { scopes, silent } = known;
+  const state = JSON.stringify([place, viewer, scopes, silent]);
+  if (state === known.drawn) return;
+  known.drawn = state;
   const tab = ([key, [label]]) => h("a", { href: link(key), "aria-current": key === place.page && "page" }, label);
   nav.replaceChildren(...[...PAGES].map(tab));
   const choices = [...new Set([...scopes, place.scope])].map((scope) => [scope, scope]);
   who.replaceChildren(
-    h("span", h("span.muted", "Tenant "), tenant),
+    h("span", h("span.muted", "Tenant "), viewer.tenant),
+    viewer.readOnly ? h("span.tag", "read-only") : "",
     h(
       "label",
       "Scope",
@@ -70,16 +95,46 @@ async function page() {
     ),
     sessionStorage.token ? h("button", { onclick: () => useToken("") }, "Sign out") : "",
   );
-  const [label, render] = PAGES.get(place.page);
-  document.title = `${label} · ${place.scope} · memfold`;
-  return render(values);
+  const shards = `${silent.length > 1 ? "shards" : "shard"} ${silent.join(", ")}`;
+  notice.textContent = silent.length ? `No worker answers for ${shards}, so the list of scopes may be incomplete.` : "";
+  document.title = `${PAGES.get(place.page)[0]} · ${place.scope} · memfold`;
+}
+
+async function page() {
+  const own = known;
+  if (!own.scopes?.length) await identify(own);
+  if (own !== known) return;
+  const { name, values } = address();
+  Object.assign(place, { page: name, scope: values.scope || (own.first ??= firstScope(own)) });
+  drawFrame();
+  return PAGES.get(name)[1](values);
+}
+
+/** A page that failed is tried again, since its cause may pass. */
+function retried(error) {
+  const node = h("p.problem", { role: "alert" }, prose(error.message));
+  return error.status < 500 ? node : live(node, draw);
 }
 
 function draw() {
+  if (known.refused) return;
   drawer.close();
-  show(page().catch((error) => (error.status === 401 ? signIn() : Promise.reject(error))));
+  return show(page().catch(retried));
 }
 
+live(who, async () => {
+  const own = known;
+  if (!own.scopes) return;
+  const hadNone = !own.scopes.length;
+  await identify(own);
+  if (own !== known) return;
+  drawFrame();
+  if (hadNone && own.first && own.first !== firstScope(own)) {
+    own.first = firstScope(own);
+    draw();
+  }
+});
 drawer.addEventListener("click", (event) => event.target === drawer && drawer.close());
+addEventListener("unauthorized", () => known.refused || signIn());
 addEventListener("hashchange", draw);
 draw();

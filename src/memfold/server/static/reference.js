@@ -1,6 +1,6 @@
 // The OpenAPI document, as a page.
 
-import { request } from "./client.js";
+import { place, quoted, request } from "./client.js";
 import { h, heading, prose } from "./dom.js";
 
 const nameOf = (reference) => reference.split("/").at(-1);
@@ -22,15 +22,34 @@ const fieldsOf = ({ properties = {}, required = [] }) =>
 function field({ name, schema, required }) {
   const note = required ? "required" : schema.default != null && `default ${JSON.stringify(schema.default)}`;
   const about = prose(schema.description ?? schema.anyOf?.[0].description);
-  return h("tr", h("td", h("code", name)), h("td", type(schema)), h("td.muted", note), h("td", about));
+  return h("div.argument", h("code", name), h("span", type(schema)), h("span.muted", note), h("span", about));
+}
+
+const sample = ({ name, schema }) => (schema.examples ?? schema.anyOf?.[0].examples)?.[0] ?? name.toUpperCase();
+
+/** Arguments that no schema can require, and without which the example would be refused or would erase. */
+const ALSO = { "/v1/forget": { session: "ticket-42", dry_run: true } };
+
+/** A whole request for a shell. The token is left to a variable, so that it is not on the screen. */
+function curl(method, path, fields) {
+  const scope = fields.some(({ name }) => name === "scope") && { scope: place.scope };
+  const needed = fields.filter(({ required }) => required).map((each) => [each.name, sample(each)]);
+  const values = { ...scope, ...Object.fromEntries(needed), ...ALSO[path] };
+  const url = new URL(path.slice(1), location);
+  if (method === "get") url.search = new URLSearchParams(values);
+  const lines = [
+    `curl ${quoted(url.href)}`,
+    sessionStorage.token && '-H "Authorization: Bearer $TOKEN"',
+    method === "post" && ["-H 'Content-Type: application/json'", `-d ${quoted(JSON.stringify(values, null, 1).replace(/\n */g, " "))}`],
+  ];
+  return h("pre.code", lines.flat().filter(Boolean).join(" \\\n  "));
 }
 
 const entry = (title, description, fields, ...more) =>
   h(
     "details.message",
     h("summary.row", title, h("span.grow.muted", prose(description))),
-    h("table.fields", fields.map(field)),
-    more,
+    h("div.entry", h("div", fields.map(field)), more),
   );
 
 export async function reference() {
@@ -43,19 +62,27 @@ export async function reference() {
     bodies.add(body);
     const title = [h("span.tag", { "data-role": method }, method.toUpperCase()), h("code.path", path)];
     const result = h("p", "Returns ", h("code", type(json(responses[200]))));
-    return entry(title, description, body ? fieldsOf(components.schemas[body]) : parameters, result);
+    const fields = body ? fieldsOf(components.schemas[body]) : parameters;
+    return entry(title, description, fields, curl(method, path, fields), result);
   });
   const results = Object.entries(components.schemas)
     .filter(([name]) => !bodies.has(name))
     .map(([name, schema]) => entry(h("code.path", name), schema.description, fieldsOf(schema)));
+  const first = h(
+    "section.card.cards",
+    h("h2", "A first request"),
+    h("p.muted", "It logs a message in this scope. ", sessionStorage.token && prose("Set `TOKEN` to your token first.")),
+    curl("post", "/v1/append", fieldsOf(components.schemas.Append)),
+  );
   return [
     heading(
       "HTTP API",
-      "A POST takes a JSON body, and a GET takes a query.",
+      "A POST takes a JSON body, and a GET takes a query. In the examples, replace a word in capitals.",
       h("a", { href: "openapi.json" }, "openapi.json"),
     ),
     h(
-      "div.cards",
+      "div.cards.reference",
+      first,
       h("section.card", h("h2", "Operations"), operations),
       h("section.card", h("h2", "Results"), results),
     ),
