@@ -37,6 +37,7 @@ def fill(memory, events):
 def pages(memory, events):
     week = memory.summary().children[-1]
     return {
+        "briefing": {},
         "health": {},
         "summaries": {"week": week, "day": memory.summary("week", week).children[-1]},
         "sessions": {},

@@ -39,6 +39,24 @@ def test_a_step_says_which_steps_were_kept_shortened_and_folded(page, memory, ht
     expect(page.locator(".fates")).to_have_text(counts)
 
 
+def test_a_step_of_thinking_is_called_kept_only_if_it_was_sent(page, memory, http):
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Weigh it", "signature": "c2ln"}]}
+    session = memory.session("s")
+    session.extend([user("How heavy is the crate?"), thought, assistant("Ten stone")])
+    visit(page, http, "sessions", session="s")
+    expect(page.locator(".context")).to_contain_text("Weigh it")
+    expect(page.locator(".fate")).to_have_text(["kept"] * 3)
+
+    # A briefing changes what stands before the thinking, so the provider would refuse it.
+    memory.remember("Never deploy on a Friday", kind="rule")
+    memory.sync()
+    memory.session("briefed").extend([event.data for event in session.events()])
+    visit(page, http, "sessions", session="briefed")
+    expect(page.locator(".fate")).to_have_text(["kept", "dropped", "kept"])
+    expect(page.locator(".fates")).to_have_text("2 steps kept, 0 shortened, 0 folded, 1 dropped")
+    expect(page.locator(".context")).not_to_contain_text("Weigh it")
+
+
 @pytest.mark.parametrize("form", [None, "anthropic"])
 def test_a_step_shows_what_an_agent_that_passed_a_query_was_sent(page, memory, http, form):
     memory.remember("Never deploy on a Friday", kind="rule")

@@ -46,6 +46,10 @@ class Message(Struct, frozen=True):
     name: str = ""
 
 
+def is_thinking(part: Item) -> bool:
+    return "thinking" in kind_of(part) or kind_of(part).startswith("reasoning")
+
+
 def role_of(item: Item) -> str:
     """System, user, assistant or tool. Empty for an item that names none."""
     role = str(item.get("role") or "").strip().lower()

@@ -239,7 +239,7 @@ class Assembly:
         tail = layout.newest[0] if layout.newest else [item for turn in self._turns(layout) for item in turn.whole[0]]
         earlier = layout.front[1:] if "briefing" in layout.parts else layout.front
         slots = [slot for turn in self._window.turns[layout.first :] for slot in turn.slots]
-        found = fates.of(self._first, self._instructions.positions, slots, earlier + tail)
+        found = fates.of(self._first, self._instructions.positions, slots, earlier + tail, context.messages)
         return Replay(context, self._budget, asked, exact, found)
 
     def context(self, lag: int) -> Context:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from memfold.engine.events import Event
+from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import messages
+from memfold.engine.formats.content import is_thinking
 from memfold.engine.formats.messages import Item
 from memfold.projections.context.slots import Slot
 
@@ -16,14 +17,37 @@ class Fates(Struct, frozen=True):
     first: int
     kept: list[int]
     shortened: list[int]
+    dropped: list[int]
+    """Events that were nothing but thinking, which was not sent back."""
 
 
-def of(first: int, instructions: Sequence[int], slots: Sequence[Slot], sent: Sequence[Item]) -> Fates:
-    """`sent` has the messages that stand for the `slots`, in any form."""
-    words = "\n".join(text for item in sent for text in _texts(item))
-    shortened = {slot.shown.position for slot in slots if not _is_whole(slot, words)}
-    kept = {*instructions, *(slot.shown.position for slot in slots)} - shortened
-    return Fates(first, sorted(kept), sorted(shortened))
+def of(
+    first: int, instructions: Sequence[int], slots: Sequence[Slot], chosen: Sequence[Item], sent: Sequence[Item]
+) -> Fates:
+    """`chosen` has the messages that stand for the `slots`, in any form. `sent` is the finished context."""
+    words = "\n".join(text for item in chosen for text in _texts(item))
+    thoughts = [thought for item in sent for thought in _thoughts(item)]
+    dropped = {slot.shown.position for slot in slots if _is_dropped(slot, words, thoughts)}
+    shortened = {slot.shown.position for slot in slots if not _is_whole(slot, words)} - dropped
+    kept = {*instructions, *(slot.shown.position for slot in slots)} - shortened - dropped
+    return Fates(first, sorted(kept), sorted(shortened), sorted(dropped))
+
+
+def _thoughts(item: Item) -> list[list[object]]:
+    parts = [item, *messages.dicts(item.get("content"))]
+    return [[part.get(name) for name in ("thinking", "data", "summary")] for part in parts if is_thinking(part)]
+
+
+def _has_mark(slot: Slot, words: str) -> bool:
+    return f" of event {slot.shown.id} omitted" in words
+
+
+def _is_dropped(slot: Slot, words: str, sent: list[list[object]]) -> bool:
+    message = slot.shown.message
+    if slot.shown.kind != MESSAGE or message.text or message.calls or _has_mark(slot, words):
+        return False
+    thoughts = _thoughts(slot.fullest)
+    return bool(thoughts) and not any(thought in sent for thought in thoughts)
 
 
 def _texts(item: Item) -> list[str]:
@@ -35,7 +59,7 @@ def _texts(item: Item) -> list[str]:
 
 def _is_whole(slot: Slot, words: str) -> bool:
     """Nearly every cut leaves a mark with the event's id. The last resort, a bare start of the text, does not."""
-    if f" of event {slot.shown.id} omitted" in words or (slot.large and slot.body is None):
+    if _has_mark(slot, words) or (slot.large and slot.body is None):
         return False
     message = Event("", slot.shown.kind, slot.fullest).message
     texts = [message.text, *(result.text for result in message.results)]

@@ -49,7 +49,7 @@ async def event(memory: Memories, given: Annotated[arguments.GetStep, Query()]) 
     if set_aside := found.kind in (RETRACTED, PARKED):
         found = msgspec.structs.replace(found, kind=found.data["kind"], data=found.data["data"])
     whole = json.dumps(found.data, ensure_ascii=False, indent=2)
-    more = {"json": whole[:_PAGE] + "…" * (len(whole) > _PAGE), "set_aside": set_aside}
+    more = {"json": "".join(excerpt(whole, _PAGE).parts), "set_aside": set_aside}
     return reply(_placed(found, _PAGE, given.mark) | more)
 
 

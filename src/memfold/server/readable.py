@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from memfold import Event
 from memfold.engine.events import MESSAGE
-from memfold.engine.formats.content import CLOSE, OPEN, Item, dicts, kind_of, role_of
+from memfold.engine.formats.content import CLOSE, OPEN, Item, dicts, is_thinking, kind_of, role_of
 from memfold.engine.formats.messages import flatten
 from memfold.projections.facts.statements import REMEMBER, WITHDRAW
 from memfold.projections.text.terms import places
@@ -42,7 +42,10 @@ def excerpt(text: str, most: int, query: str = "") -> Excerpt:
     end = min(begin + most, len(text))
     edges = [begin, *(edge for span in spans if begin <= span[0] and span[1] <= end for edge in span), end]
     parts = [text[start:stop] for start, stop in pairwise(edges)]
-    parts[0] = "…" * (begin > 0) + parts[0]
+    if begin > 0:
+        parts[0] = "…" + parts[0]
+    if end < len(text):
+        parts[-1] += "…"
     return Excerpt(parts, len(text) - (end - begin))
 
 
@@ -74,15 +77,11 @@ def _said(event: Event) -> tuple[str, str]:
     return "memory" if text.startswith(OPEN) and text.endswith(CLOSE) else message.role, text
 
 
-def _is_thinking(part: Item) -> bool:
-    return "thinking" in kind_of(part) or kind_of(part).startswith("reasoning")
-
-
 def _part(part: Any) -> str:
     """Its words, or the name of what it is instead, such as an image."""
     if not isinstance(part, dict):
         return str(part)
-    if _is_thinking(part):
+    if is_thinking(part):
         return ""
     if isinstance(words := part.get("text", part.get("refusal")), str):
         return words
@@ -90,8 +89,8 @@ def _part(part: Any) -> str:
 
 
 def _thinking(item: Item) -> list[str]:
-    blocks = [part for part in [item, *dicts(item.get("content"))] if _is_thinking(part)]
-    fields = [] if _is_thinking(item) else [item[name] for name in _THINKING_FIELDS if item.get(name)]
+    blocks = [part for part in [item, *dicts(item.get("content"))] if is_thinking(part)]
+    fields = [] if is_thinking(item) else [item[name] for name in _THINKING_FIELDS if item.get(name)]
     texts = ("\n".join(_strings(each)) or "[encrypted by the provider]" for each in [*blocks, *fields])
     return list(dict.fromkeys(texts))  # Gateways repeat it in several fields.
 

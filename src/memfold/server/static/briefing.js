@@ -10,6 +10,8 @@ import { traceable } from "./sources.js";
 import { allFacts, histories, isOver, origin } from "./statements.js";
 
 const ASIDE = 6;
+/** So many other versions stand under a statement. More would bury what holds. */
+const VERSIONS = 2;
 
 /** A version that does not hold, or one that the briefing lacks. */
 function version(fact) {
@@ -23,8 +25,8 @@ function statement([fact, ...others]) {
   return h(
     "div.statement",
     h("div.row.wrap", h("div.grow", traceable(fact, note)), factActions(fact)),
-    others.length > 0 && h("div.history", others.slice(0, ASIDE).map(version)),
-    others.length > ASIDE &&
+    others.length > 0 && h("div.history", others.slice(0, VERSIONS).map(version)),
+    others.length > VERSIONS &&
       h("a.history", { href: link("facts", { filter: fact.key ?? fact.text }) }, `All ${others.length + 1} versions`),
   );
 }
@@ -44,13 +46,15 @@ function aside({ title, note, facts, total }) {
   return h("section.card", h("h2", title), h("p.muted", note), facts.map(version), rest);
 }
 
+/** `told` has the ids of the briefing's statements, and of their other versions. */
 function asides(facts, told) {
-  const ended = facts.filter(isOver).sort((a, b) => Date.parse(b.valid_to) - Date.parse(a.valid_to));
+  const ended = facts.filter((fact) => isOver(fact) && !told.has(fact.id));
+  ended.sort((a, b) => Date.parse(b.valid_to) - Date.parse(a.valid_to));
   const untold = facts.filter((fact) => fact.state === "current" && !told.has(fact.id)).toReversed();
   return [
     ["Holds, but is not in the briefing", "The agent gets these only through recall.", untold],
     ["Holds later", "The agent is told once the date has come.", facts.filter((fact) => fact.state === "upcoming")],
-    ["No longer holds", "The latest to end.", ended],
+    ["No longer holds", "Ended, with nothing in the briefing in their place.", ended],
   ]
     .filter(([, , found]) => found.length)
     .map(([title, note, found]) => ({ title, note, facts: found.slice(0, ASIDE), total: found.length }));
@@ -68,7 +72,8 @@ export async function briefing(values) {
     const versions = new Map(histories(facts).map((each) => [each[0].id, each]));
     const shown = found.rows.map((each) => ({ ...each, versions: versions.get(each.fact) }));
     arrange(body, shown.length ? rows(shown) : h("p.muted", "A new session is told nothing."));
-    arrange(cards, sent, sides(asides(facts, new Set(found.rows.map((each) => each.fact)))));
+    const told = new Set(shown.flatMap((each) => each.versions?.map(({ id }) => id) ?? each.fact));
+    arrange(cards, sent, sides(asides(facts, told)));
     exact.textContent = found.text;
     size.textContent = `About ${count(found.tokens, "token")}.`;
     arrange(page, shown.length || facts.length ? both : noFacts("The agent knows nothing yet"));

@@ -13,13 +13,14 @@ const PARTS = {
 };
 
 /** What a context made of the step at `position`, which is not later than its own. */
-export function fateOf({ first, kept, shortened }, position) {
+export function fateOf({ first, kept, shortened, dropped }, position) {
+  if (dropped.includes(position)) return "dropped";
   if (kept.includes(position)) return "kept";
   return shortened.includes(position) ? "shortened" : position < first ? "folded" : "left out";
 }
 
 function fidelity({ budget, asked, exact }) {
-  if (!asked) return "Rebuilt from the log, which has no context that an agent asked for around this step.";
+  if (!asked) return "What an agent would have got, with what memory held when this step was logged or imported. The log has no context that one asked for here.";
   if (budget !== asked) return `What it would have been with this budget. The agent asked for ${whole(asked)}.`;
   if (exact) return "Exactly what the agent was sent: it has the hash that was logged then.";
   if (exact === null) return "Rebuilt from the log, with the agent's own budget and what it had recalled.";
@@ -37,7 +38,7 @@ function sizes(replay) {
     h(
       "div.row.wrap",
       h("p.grow", h("b.figure", whole(context.tokens)), ` of ${count(budget, "token")}`),
-      h("span.fates", `${steps}, ${whole(folded)} folded`),
+      h("span.fates", `${steps}, ${whole(folded)} folded`, fates.dropped.length && `, ${whole(fates.dropped.length)} dropped`),
     ),
     h("div.meter.budget", parts.map(share)),
     h(

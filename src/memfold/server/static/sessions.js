@@ -86,7 +86,7 @@ export async function sessions(values) {
   return [
     heading(
       "Sessions",
-      [number, ". Open one to see what its model was given at each step."],
+      [number, ". Open one to see the context at each step."],
       h("input", { type: "search", placeholder: "Name or words", "aria-label": "Filter", value: filter, oninput }),
       select("Sort", orders, sort, (sort) => change({ sort })),
     ),

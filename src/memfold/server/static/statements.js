@@ -32,9 +32,11 @@ export function histories(facts) {
 
 export const isOver = (fact) => fact.state === "replaced" || fact.state === "ended";
 
-/** Where something was said, such as "in ticket-42". */
+const UUID = /([\da-f]{8})(-[\da-f]{4}){3}-[\da-f]{12}/i;
+
+/** Where something was said, such as "from ticket-42". Of a UUID, the start is enough. */
 export function origin(sources) {
   const [first, ...others] = new Set(sources.map(({ session }) => session));
   const more = others.length ? ` and ${others.length} more` : "";
-  return (first ? `from ${first}` : "remembered") + more;
+  return (first ? `from ${first.replace(UUID, "$1")}` : "remembered") + more;
 }

@@ -87,7 +87,7 @@ export async function timeline(values) {
       nodes[index].ariaCurrent = each.position === step.position;
       nodes[index].dataset.fate = fate;
       const size = fate === "shortened" ? ` from ${count(each.tokens, "token")}` : "";
-      nodes[index].querySelector(".fate").textContent = fate + size;
+      nodes[index].querySelector(".fate").replaceChildren(fate, h("span", size));
     });
     arrange(list, page.start > 0 && earlier, nodes, page.steps.at(-1).position < length - 1 && later);
     if (focused && !list.contains(document.activeElement)) list.focus();
