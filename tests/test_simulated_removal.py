@@ -34,6 +34,7 @@ SEEDS = range(*map(int, os.environ.get("MEMFOLD_TEST_SEEDS", "0-9").split("-")))
 SCOPE = Scope("t", "s")
 STEPS = 150
 SAID = ("My timezone is Europe/{}.", "Always run the {} linter first.", "The depot is in {} now.", "I prefer {} tea.")
+CHANGED = ("I no longer prefer {} tea.", "The depot has moved to {}.", "Stop running the {} linter first.")
 PLACES = ("Oslo", "Ghent", "Lille")
 
 
@@ -261,6 +262,15 @@ class World:
                     yield name
 
 
+class Fickle(World):
+    """Its user keeps changing their mind."""
+
+    def append(self):
+        self.state()
+        said = self.rng.choice(CHANGED).format(self.rng.choice(PLACES))
+        self.add(self.rng.choice([*self.talks]), MESSAGE, user(said))
+
+
 def word(id):
     return f"q{id}xzq"
 
@@ -273,8 +283,9 @@ ODDS = {
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, seed):
-    world = World(tmp_path, seed)
+@pytest.mark.parametrize("kind", [World, Fickle])
+def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, kind, seed):
+    world = kind(tmp_path, seed)
     world.append()
     for number in range(1, STEPS + 1):
         world.step()
