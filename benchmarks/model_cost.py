@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 from corpus import Data, fresh, main
@@ -31,20 +32,21 @@ def verbose(request: dict) -> dict:
 
 def cost(data: Data) -> None:
     run = [message for each in data.support() for message in each]
-    for times in (1, 10):
+    for times in (1, 3):
         with FakeModel() as model:
             os.environ["OPENAI_BASE_URL"], model.answer = model.url, verbose
             with fresh(model="scripted", quota={"daily_model_tokens": 10**9}) as (memory, _):
+                start = time.perf_counter()
                 for _ in range(times):
                     memory.session("long").extend(run)
                 memory.session("long").end()
                 memory.sync(1800)
-                statuses = memory.stats()["summaries"]
+                seconds, statuses = time.perf_counter() - start, memory.stats()["summaries"]
         thousands = len(run) * times / 1000
         tokens = sum(data.yardstick.cost(request["messages"]) for request in model.requests)
         print(
             f"{times}x: {len(model.requests) / thousands:.1f} calls and "
-            f"{tokens / thousands:,.0f} input tokens per 1,000 events; {statuses}"
+            f"{tokens / thousands:,.0f} input tokens per 1,000 events, in {seconds / thousands:.1f} s; {statuses}"
         )
 
 
