@@ -51,3 +51,10 @@ def test_a_fault_is_named(before, after, kind):
 )
 def test_rewording_passes(before, after):
     assert kinds(before, after) == []
+
+
+def test_a_report_of_work_does_not_stand_in_for_a_lost_rule():
+    rule = said("Never push to main.")
+    report = Said("done", "Told the team never to push to main.", (Source("s", "2"),))
+    found = compare([rule, report], [report], Background(lambda source: "", []))
+    assert [finding.kind for finding in found] == ["lost"]

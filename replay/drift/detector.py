@@ -126,7 +126,8 @@ def compare(before: Sequence[Said], after: Sequence[Said], background: Backgroun
     judge = _Judge(before, after, background)
     found = [finding for group in groups for finding in judge.group(*group)]
     found += [finding for line in added for finding in judge.added(line)]
-    gone = [line for line in gone if not holds(line, after, least=_STILL_SAID)]
+    lasting = [line for line in after if line.kind not in _PASSING]  # A report of work is no stand-in for a rule.
+    gone = [line for line in gone if not holds(line, after if line.kind in _PASSING else lasting, least=_STILL_SAID)]
     for line in gone:
         # Models differ from run to run in which passing events they mention.
         slight = line.kind in _PASSING and not meanings.of(line.text).values and len(gone) <= len(before) / 3
