@@ -67,7 +67,11 @@ class SharedArchive(OneServer):
         """The views too, since a takeover gives them more to do. A group has a notice for each batch."""
         stream, admin = keys.ShardKeys(shard).archived, self.node.admin
         groups = admin.xinfo_groups(stream) if admin.exists(stream) else []
-        return super().keeps_up(shard) and all(group["pending"] + (group["lag"] or 0) < 100 for group in groups)
+
+        def unread(group):  # Redis's own figure, `lag`, stays too high after a restart.
+            return len(admin.xrange(stream, b"(" + group["last-delivered-id"], count=100))
+
+        return super().keeps_up(shard) and all(group["pending"] + unread(group) < 100 for group in groups)
 
     def _until_taken_from(self, worker):
         others = [_name(each) for each in self.workers if each is not worker]

@@ -1,7 +1,6 @@
 """What only the dashboard asks for. Looking logs nothing: no fact counts as used, and no context as shown."""
 
 import json
-import re
 from typing import Annotated, Any
 
 import msgspec
@@ -27,7 +26,6 @@ _HIT = 400
 _PAGE = 20_000
 
 _HITS = 30
-_PART = re.compile(r"\[part of event .*?\] ")
 
 
 def _placed(event: Event, most: int, query: str) -> dict[str, Any]:
@@ -73,8 +71,8 @@ async def search(memory: Memories, given: Annotated[arguments.Search, Query()]) 
 
 def _words(hit: Hit) -> str:
     """Less what tells an agent where they come from, which the page says beside them."""
-    start = _PART.match(hit.text) if hit.part else None
-    return hit.text[start.end() if start else 0 :].removeprefix(f"{hit.speaker}: ")
+    label = f"[part of event {hit.sources[0].id}] " if hit.part else ""
+    return hit.text.removeprefix(label).removeprefix(f"{hit.speaker}: ")
 
 
 @router.get("/saying")
