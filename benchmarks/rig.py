@@ -114,6 +114,9 @@ class Rig:
         )
 
     def disk_bytes(self) -> int:
+        """Once the idle worker has emptied the write-ahead logs."""
+        while any(path.stat().st_size for path in self.folder.glob("data/*/*.db-wal")):
+            time.sleep(0.5)
         return sum(path.stat().st_size for path in (self.folder / "data").rglob("*") if path.is_file())
 
     def worker_cpu_seconds(self) -> float:
