@@ -13,6 +13,7 @@ from support import assistant, eventually, user
 from support.adapters import LangChain, OpenAIAgents, serving
 from support.prompts import assert_sendable
 
+from memfold import Memory
 from memfold.engine.formats.messages import parse
 
 each_adapter = pytest.mark.parametrize("adapter", [LangChain, OpenAIAgents])
@@ -35,8 +36,10 @@ def prompts_of(adapter, url, turns, replies=(), **options):
     return prompts
 
 
-def test_200_users_at_once_through_one_agent_see_only_their_own(url, memory):
-    prompts = []
+@each_adapter
+def test_200_users_at_once_through_one_agent_see_only_their_own(adapter, tmp_path):
+    """The worker has its own process. As a thread of this one, it would get little of the interpreter."""
+    prompts, store = [], tmp_path / "store"
 
     def respond(prompt):
         prompts.append(json.dumps(prompt))
@@ -50,11 +53,12 @@ def test_200_users_at_once_through_one_agent_see_only_their_own(url, memory):
         await agent.ask(f"user{number}", "second", f"I am user{number}. What are my door code and my voucher?")
 
     async def scenario():
-        async with serving(LangChain, url, respond) as agent:
+        async with serving(adapter, store, respond) as agent:
             await asyncio.gather(*(visit(agent, number) for number in range(200)))
 
-    asyncio.run(scenario())
-    assert not memory.sessions() and not memory.facts()
+    with Memory(store) as memory:
+        asyncio.run(scenario())
+        assert not memory.sessions() and not memory.facts()
     assert len(prompts) == 800
     for prompt in prompts:
         (number,) = set(re.findall(r"(?:user|canary)(\d+)", prompt))

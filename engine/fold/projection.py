@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import msgspec
@@ -134,7 +133,10 @@ class Fold:
         """The latest time at which the scope's timers were looked at."""
         self.now = 0
         """The log time of the event being applied."""
+        sql = "SELECT seq, policy FROM _policies WHERE scope_id = ? ORDER BY seq"
+        self.policies: list[tuple[int, bytes]] = db.run(sql, (scope_id,)).fetchall()
         self.policy = self.policy_at(NEVER)
+        self._scope: Scope | None = None
         self.owner = ""
         self.emitted: list[Event] = []
         self.touched: set[str] = set()
@@ -142,19 +144,16 @@ class Fold:
         self._caches: dict[str, dict[Any, Any]] = {}
         self._states: dict[tuple[str, str], Any] = {}
 
-    @cached_property
+    @property
     def scope(self) -> Scope:
-        return self.archive.scope(self.scope_id).scope
+        """No `cached_property`: in Python 3.11 that has one lock, so every shard would wait for one's archive."""
+        self._scope = self._scope or self.archive.scope(self.scope_id).scope
+        return self._scope
 
     @property
     def cache(self) -> dict[Any, Any]:
         """The projection's own, until the transaction ends."""
         return self._caches.setdefault(self.owner, {})
-
-    @cached_property
-    def policies(self) -> list[tuple[int, bytes]]:
-        sql = "SELECT seq, policy FROM _policies WHERE scope_id = ? ORDER BY seq"
-        return self.db.run(sql, (self.scope_id,)).fetchall()
 
     def policy_at(self, seq: int) -> Policy:
         """The settings under which that event was folded."""

@@ -107,7 +107,11 @@ class Publisher:
                 self.stale_scopes.add(scope_id)
                 if session != SCOPE_SESSION:
                     self.expect(scope_id, session, Settling(since=NEVER))
+            behind = set(view.backlog.scopes())
             for scope_id in [id for id in self._waiting if only in (None, id)]:
+                first = min((each.first for each in self._waiting[scope_id].values()), default=0)
+                if scope_id in behind and view.backlog.position(scope_id) < first:
+                    continue
                 with view.reading(scope_id) as fold:
                     if not fold.scope.name:
                         del self._waiting[scope_id]

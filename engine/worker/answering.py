@@ -4,6 +4,7 @@ Each shard has its own, since one that is locked for a long time would otherwise
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,8 @@ from contextlib import contextmanager, suppress
 MOST_THREADS = 16
 """Answers take turns at the shard's lock, so more threads help only those that wait for Redis or an embedder."""
 MOST_WAITING = MOST_THREADS // 2
+LONGEST_REST = 0.25
+"""In seconds. Those that wait rest between looks, or in a crowd their looking starves the work that they wait for."""
 
 Answer = Callable[[], None]
 Blocked = Callable[[], bool]
@@ -87,6 +90,7 @@ class Answering:
                 if not aside:
                     self._watching = False
                     return
+            began = time.monotonic()
             for answer, blocked in aside:
                 with suppress(Exception):  # The answer meets the error again, and tells its caller.
                     if blocked():
@@ -94,3 +98,4 @@ class Answering:
                 with self._lock:
                     del self._aside[answer]
                 self.submit(answer)
+            time.sleep(min((time.monotonic() - began) * 3, LONGEST_REST))

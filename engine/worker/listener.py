@@ -14,7 +14,7 @@ from memfold.engine import faults
 from memfold.engine.errors import Fenced, MemfoldError, StoreError, Unavailable
 from memfold.engine.redis import log, lua, questions
 from memfold.engine.redis.connection import command, script
-from memfold.engine.worker.answering import Answering
+from memfold.engine.worker.answering import LONGEST_REST, Answering
 from memfold.engine.worker.owned import BLOCK, OwnedShard
 from memfold.engine.worker.recovery import Recovery
 
@@ -62,6 +62,7 @@ class Asked(Struct):
             return reason
         with self.answering.waiting(lambda: in_time() and bool(blocker())):
             while reason and in_time():
+                self.owned.stopping.wait(min((time.monotonic() - self.arrived) / 10, LONGEST_REST))
                 progress.wait(_LOOK_AGAIN)
                 progress = self.worker.progress
                 reason = blocker()
