@@ -18,6 +18,7 @@ from memfold.engine import codec
 from memfold.engine.archive import erasure
 from memfold.engine.archive.intake import Arrival, ingest
 from memfold.engine.archive.interface import Item
+from memfold.engine.archive.ownership import Leases
 from memfold.engine.archive.segmented import SegmentedArchive
 from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.errors import Fenced, WentBack
@@ -25,6 +26,8 @@ from memfold.engine.events import Record, Scope
 from memfold.engine.settings import Policy
 
 pytest.importorskip("psycopg", reason="the extra `postgres` is not installed")
+
+import psycopg
 
 from memfold.engine.archive.postgres import schema, writer
 from memfold.engine.archive.postgres.archive import PostgresArchive
@@ -115,6 +118,27 @@ def test_a_write_holds_up_a_takeover_only_until_its_worker_stands_still(archive_
             assert not database.rows("SELECT 1 FROM memfold.shards FOR UPDATE SKIP LOCKED")
             database.rows("UPDATE memfold.shards SET epoch = 1")
     assert logged(PostgresArchive(database, 0, 1)) == ["a"]
+
+
+def test_a_write_that_stops_half_sent_is_ended_once_its_lease_has_run_out(archive_url, database):
+    former, successor = Leases(database, "former", 60), Leases(database, "successor", 60)
+    former.renew([0])
+    assert former.take(0, 0, 0) == 1
+    with closing(psycopg.connect(archive_url, autocommit=True)) as frozen:
+        frozen.pgconn.enter_pipeline_mode()  # Until the batch ends, none of the server's timeouts runs.
+        frozen.pgconn.send_query_params(b"SELECT memfold.hold(0, 1, 0, 50)", None)
+        frozen.pgconn.send_flush_request()
+        frozen.pgconn.flush()
+
+        def locked():
+            return not database.rows("SELECT 1 FROM memfold.shards FOR UPDATE SKIP LOCKED")
+
+        eventually(locked)
+        assert successor.take(0, 1, 0) is None
+        time.sleep(0.3)
+        assert locked()
+        former.leave()
+        assert eventually(lambda: successor.take(0, 1, 0), 10) == 2
 
 
 @pytest.mark.parametrize("cut", ["request", "reply"])

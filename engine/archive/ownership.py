@@ -23,13 +23,19 @@ _RENEW = """
 INSERT INTO memfold.workers VALUES (%s, %s::integer[], %s, now() + make_interval(secs => %s))
 ON CONFLICT (name) DO UPDATE SET offered = excluded.offered, expires = excluded.expires
 """
+_FREE = """
+SELECT number FROM memfold.shards WHERE number = %s AND epoch = %s
+AND NOT EXISTS (SELECT FROM memfold.workers WHERE name = owner AND name != %s AND expires > now())"""
 # A row that is locked has a write under way, and the next round tries again.
-_TAKE = """
-UPDATE memfold.shards SET owner = %s, epoch = greatest(epoch, %s) + 1 WHERE number = (
-    SELECT number FROM memfold.shards WHERE number = %s AND epoch = %s
-    AND NOT EXISTS (SELECT FROM memfold.workers WHERE name = owner AND name != %s AND expires > now())
-    FOR UPDATE SKIP LOCKED)
+_TAKE = f"""
+UPDATE memfold.shards SET owner = %s, epoch = greatest(epoch, %s) + 1 WHERE number = ({_FREE} FOR UPDATE SKIP LOCKED)
 RETURNING epoch
+"""
+# Postgres has no timeout for a client that stands still with half of a pipeline sent.
+_END_WRITES = f"""
+SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND classid = 'memfold.shards'::regclass AND objid = ({_FREE})::oid
+AND datname = current_database() AND usename = session_user
 """
 _PUNCTUAL = 2 / 3
 """A worker with less than this part of its lease left may be dead. It keeps its shards, and is given no more."""
@@ -116,8 +122,10 @@ class Leases:
 
     def take(self, number: int, seen: int, floor: int) -> int | None:
         """The new epoch, which is above `floor`. None if the shard is not free, or its epoch is not the one `seen`."""
-        taken = self._database.rows(_TAKE, self.name, floor, number, seen, self.name)
-        return taken[0][0] if taken else None
+        for (epoch,) in self._database.rows(_TAKE, self.name, floor, number, seen, self.name):
+            return int(epoch)
+        self._database.rows(_END_WRITES, number, seen, self.name)
+        return None
 
     def release(self, number: int, epoch: int) -> None:
         sql = "UPDATE memfold.shards SET owner = NULL WHERE number = %s AND epoch = %s AND owner = %s"

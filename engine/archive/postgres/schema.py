@@ -66,6 +66,8 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN  -- Redis is trimmed on the strength of this commit.
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
+    -- By this lock, a worker that takes the shard over finds the transactions that are in its way.
+    PERFORM pg_advisory_xact_lock_shared('memfold.shards'::regclass::integer, held);
     SELECT epoch INTO found_epoch FROM memfold.shards WHERE number = held FOR KEY SHARE;
     IF found_epoch > own_epoch THEN
         RAISE 'shard % has another owner', held USING ERRCODE = 'MF001';
