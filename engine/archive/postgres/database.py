@@ -27,8 +27,6 @@ TIMEOUT = 10.0
 """In seconds: how long the server may be silent, and how long it lets a silent worker keep a transaction open."""
 _RESPITE = 0.5
 """For this many seconds after the server was silent, calls fail at once: those in a queue need not each wait it out."""
-_FRESH = 0.2
-"""A connection that was idle for longer, in seconds, may have been closed by the server."""
 _RAISED = {"MF001": Fenced, "MF002": WentBack}
 
 
@@ -40,7 +38,6 @@ class _Connection(psycopg.Connection[Any]):
     """A paused server still acknowledges packets, and runs no timer of its own. Only the client can give up."""
 
     patience = TIMEOUT
-    used = 0.0
 
     def wait(self, gen: Any, *arguments: Any, **keywords: Any) -> Any:
         return super().wait(self._impatient(gen), *arguments, **keywords)
@@ -58,8 +55,6 @@ class _Connection(psycopg.Connection[Any]):
             return done.value
 
     def hung_up(self) -> bool:
-        if time.monotonic() - self.used < _FRESH:
-            return False
         poll = select.poll()
         poll.register(self.fileno(), select.POLLIN)
         return bool(poll.poll(0))
@@ -173,7 +168,6 @@ class Database:
         return connection
 
     def _give_back(self, connection: _Connection) -> None:
-        connection.used = time.monotonic()
         with self._lock:
             if self._closed or connection.pgconn.transaction_status != TransactionStatus.IDLE:
                 connection.close()
