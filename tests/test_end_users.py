@@ -78,7 +78,7 @@ def test_a_rule_and_a_fact_of_an_earlier_session_are_in_the_first_prompt(adapter
     assert "after six" in str(first) and "Lisbon" in str(first) and first[-1] == user(turn[2])
     assert second[: len(first)] == first and len(second) == len(first) + 2
     assert ("4471" in str(first)) is recall
-    eventually(lambda: memory.stats()["spent_today"]["recalls"] == 7 + recall)  # Counted after the answer.
+    eventually(lambda: memory.stats()["spent_today"].get("recalls") == 7 + recall)  # Counted after the answer.
 
 
 @each_adapter

@@ -50,11 +50,13 @@ class RunningWorker:
         return self.owned.shard
 
     def tick(self):
-        """Fire the timers that the clock has made due."""
-        self.shard.catch_up()
-        while self.shard.next_timer() <= self.worker.clock():
-            self.shard.tick(self.worker.clock())
+        """Fire the timers that the clock has made due. A scope that has just had an event hides its own."""
+        head = None
+        while head != self.shard.archive.head:
+            head = self.shard.archive.head
             self.shard.catch_up()
+            if self.shard.next_timer() <= self.worker.clock():
+                self.shard.tick(self.worker.clock())
         self.worker.announce()
 
     def stop(self):
