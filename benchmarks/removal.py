@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -84,13 +85,22 @@ class Bench:
                 found.setdefault(name, []).append(timed(remove) + timed(memory.sync, PATIENCE))
         return {name: statistics.median(seconds) for name, seconds in found.items()}
 
+    def oldest_seconds(self, memory: Memory) -> float:
+        oldest = sorted((each.id for each in memory.sessions() if each.id.startswith("other-")), key=_number)
+        return statistics.median(
+            timed(partial(memory.forget, session=id)) + timed(memory.sync, PATIENCE) for id in oldest[: self.repeats]
+        )
+
     def removals(self) -> None:
         with running([], shards=1) as rig:
-            self.grow(rig, self.events // 10)
-            small = self.removal_seconds(rig.memory)
-            self.grow(rig, self.events - self.events // 10)
-            for name, large in self.removal_seconds(rig.memory).items():
-                show(f"{name}, {self.events:,} events ÷ a tenth", large / small[name], "≤ 2", _both(large, small[name]))
+            found = []
+            for more in (self.events // 10, self.events - self.events // 10):
+                self.grow(rig, more)
+                recent = self.removal_seconds(rig.memory)
+                found.append(recent | {"forget the oldest session": self.oldest_seconds(rig.memory)})
+        small, large = found
+        for name, seconds in large.items():
+            show(f"{name}, {self.events:,} events ÷ a tenth", seconds / small[name], "≤ 2", _both(seconds, small[name]))
 
     def stats(self) -> None:
         """In sessions of ten events, so that there are many."""
@@ -161,6 +171,10 @@ class Bench:
                 rig.memory.sync(PATIENCE)
             again = len(model.requests) - before
         show("model calls in a rebuild after a heuristic changes", again, "≤ 0", f"of {before} made before it")
+
+
+def _number(session: str) -> int:
+    return int(session.rpartition("-")[2])
 
 
 def _changed_copy(folder: Path) -> str:

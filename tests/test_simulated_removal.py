@@ -25,7 +25,7 @@ from memfold.engine.model import answers
 from memfold.engine.model.request import ModelError
 from memfold.engine.settings import Policy
 from memfold.projections import built_in
-from memfold.projections.facts import table
+from memfold.projections.facts import journal, table
 from memfold.projections.facts.statements import EVICT, REMEMBER, USED
 from memfold.replay import rebuild
 from memfold.worker import changes, erasing, retention
@@ -77,6 +77,7 @@ def ask(request):
             for number, role, text in numbered(request)
             if role == "user" and not text.startswith("Please")
         ][:2]
+        answer["rejected"] = list(range(1, 40, 5))  # Numbers that are no candidate's count for nothing.
     return json.dumps(answer)
 
 
@@ -284,7 +285,10 @@ ODDS = {
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", [World, Fickle])
-def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, kind, seed):
+def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, monkeypatch, kind, seed):
+    if seed % 4:  # As in a large scope, where the journal reaches back only so far.
+        monkeypatch.setattr(journal, "FEW_STATEMENTS", 3)
+        monkeypatch.setattr(journal, "MOST_ENTRIES", (15, 60, 1000)[seed % 4 - 1])
     world = kind(tmp_path, seed)
     world.append()
     for number in range(1, STEPS + 1):

@@ -33,7 +33,7 @@ def _sense(new: Statement) -> senses.Sense:
 
 
 def _earlier_facts(found: list[Said], said: Said) -> list[str]:
-    return sorted({old.fact for old in found if old.fact and (old.seq, old.rank) < (said.seq, said.rank)})
+    return sorted({old.fact for old in found if old.fact and old.place < said.place})
 
 
 def on_its_topics(fold: Fold, said: Said) -> list[Said]:

@@ -12,6 +12,7 @@ from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import MASK
 from memfold.engine.times import DAY, NEVER
 from memfold.projections.facts import endings, statements, table
+from memfold.projections.facts.journal import Journal
 from memfold.projections.facts.statements import CHANGE, ENDING, EVICT, REJECTION, USED, Mark, Said, Statement
 from memfold.projections.facts.table import STANDING, Row
 from memfold.projections.settings import tuning
@@ -29,6 +30,7 @@ _PERSONAL = re.compile(r"\w@[\w-]+\.\w|\+\d[\d ()-]{7,20}\d|\b\d{3}[ .)-]{1,2}\d
 class Ledger:
     def __init__(self, fold: Fold) -> None:
         self._fold, self._now, self._seq = fold, 0, 0
+        self.journal = Journal(fold)
         self.changed: set[str] = set()
         """The ids of the facts that were saved or deleted."""
 
@@ -46,9 +48,29 @@ class Ledger:
                 row.expires = max(row.expires, min(self._expiry(row, mark.logged), self._expiry(row, row.stated, 2)))
                 self._save(row)
         elif mark.kind == EVICT:
-            self.delete([mark.about])
+            self._write(mark.about, None)
         else:  # Format 1 forgot a fact by its likeness.
-            self.delete([row.id for row in self._rows("likeness = ?", mark.about)])
+            for row in self._rows("likeness = ?", mark.about):
+                self._write(row.id, None)
+
+    def expire(self, ids: list[str]) -> None:
+        self._seq = self._fold.seq
+        for id in ids:
+            self._write(id, None)
+
+    def forget(self, ids: set[str]) -> None:
+        """Delete those facts, and all that they ever were."""
+        for id in ids:
+            self._store(id, None)
+        self.journal.forget(ids)
+
+    def take_back(self, seq: int) -> None:
+        """Undo the steps from that event on, which the journal must cover."""
+        for id, before in self.journal.take_from(seq):
+            if isinstance(before, tuple):
+                statements.assign(self._fold, id, [before])
+            else:
+                self._store(id, before)
 
     def state(self, said: Said) -> None:
         self._now, self._seq = said.logged, said.seq
@@ -111,7 +133,7 @@ class Ledger:
             self._renew(loose, said)
             return loose
         if loose:
-            self.delete([loose.id])  # It joins the key's history, with its sources.
+            self._write(loose.id, None)  # It joins the key's history, with its sources.
         row = self._place(said, key, {said.hash, *(row.hash for row in twins)}, loose)
         if loose:
             self._reassign("fact = ?", loose.id, to=row.id)
@@ -233,7 +255,7 @@ class Ledger:
         # One that is dated in the future lives from its date.
         row.expires = max(row.expires, self._expiry(row, max(said.logged, statement.time)))
         self._save(row)
-        self._reassign("seq = ? AND rank = ?", said.seq, said.rank, to=row.id)
+        statements.assign(self._fold, row.id, [said.place])
 
     def _expiry(self, row: Row, since: int, factor: float | None = None) -> int:
         return NEVER if row.pinned else self._lifetime_from(row, since, factor)
@@ -244,16 +266,25 @@ class Ledger:
         days = getattr(tuning(self._fold.policy_at(self._seq)).lifetimes, row.kind)
         return min(since + int(days * DAY * (factor or table.longevity(row.importance))), NEVER)
 
-    def _reassign(self, where: str, *parameters: object, to: str) -> None:
-        sql = f"UPDATE statements SET fact = ? WHERE scope_id = ? AND {where}"
-        self._fold.db.run(sql, (to, self._fold.scope_id, *parameters))
+    def _reassign(self, where: str, value: str, to: str) -> None:
+        moved = statements.select(self._fold, where, value)
+        for said in moved:
+            if said.fact:
+                self.journal.add(self._seq, said.fact, said.place)
+        statements.assign(self._fold, to, [said.place for said in moved if said.fact])
 
     def _save(self, row: Row) -> None:
-        values = msgspec.structs.astuple(row)
-        self._fold.db.run(f"REPLACE INTO facts VALUES ({', '.join('?' * len(values))})", values)
-        self.changed.add(row.id)
+        self._write(row.id, row)
 
-    def delete(self, ids: list[str]) -> None:
-        for id in ids:
-            if self._fold.db.run("DELETE FROM facts WHERE scope_id = ? AND id = ?", (self._fold.scope_id, id)).rowcount:
-                self.changed.add(id)
+    def _write(self, id: str, row: Row | None) -> None:
+        if self.journal.covers(self._seq):
+            self.journal.add(self._seq, id, table.get(self._fold, id))
+        self._store(id, row)
+
+    def _store(self, id: str, row: Row | None) -> None:
+        run = self._fold.db.run
+        if row:
+            values = msgspec.structs.astuple(row)
+            run(f"REPLACE INTO facts VALUES ({', '.join('?' * len(values))})", values)
+        if row or run("DELETE FROM facts WHERE scope_id = ? AND id = ?", (self._fold.scope_id, id)).rowcount:
+            self.changed.add(id)

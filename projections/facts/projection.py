@@ -1,7 +1,6 @@
 """The facts projection. It keeps statements, and the facts that they make when taken in the log's order.
 
-A statement that comes in order changes the facts at once. When one comes late or goes, the facts of the statements that
-are linked to it are made again, and no others.
+A statement that comes in order changes the facts at once. One that comes late or goes calls for an `Amendment`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +14,8 @@ from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.engine.secrets import MASK
 from memfold.engine.times import DAY, HOUR, NEVER, SKEW
-from memfold.projections.facts import statements, table
+from memfold.projections.facts import journal, statements, table
+from memfold.projections.facts.amendment import Amendment
 from memfold.projections.facts.ledger import Ledger
 from memfold.projections.facts.statements import (
     CHANGE,
@@ -28,7 +28,6 @@ from memfold.projections.facts.statements import (
     USED,
     WITHDRAW,
     Found,
-    Link,
     Mark,
     Said,
     Statement,
@@ -63,8 +62,7 @@ class KeptStatements(Struct):
 
 class _Work(Struct):
     ledger: Ledger
-    links: set[Link] = set()
-    """Of statements whose facts `flush` must make again."""
+    amendment: Amendment
     endings: list[str] = []
 
 
@@ -99,8 +97,8 @@ def statements_in(event: Event) -> Iterator[Statement]:
 
 class Facts(Projection):
     name = "facts"
-    version = 6
-    schema = f"{table.SCHEMA};{statements.SCHEMA}"
+    version = 7
+    schema = f"{table.SCHEMA};{statements.SCHEMA};{journal.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:
         if not event.id and event.kind != RETAINED:
@@ -109,13 +107,13 @@ class Facts(Projection):
         elif event.kind in (USED, EVICT, FORGET_FACT):
             self._mark(fold, event)
         elif event.kind == TIMER and event.data.startswith(BURY):
-            self._remake(fold)
+            _work(fold).amendment.carry_out()
             self._bury(fold, [event.data.removeprefix(BURY)])
         elif event.kind == TIMER:
             self._expire(fold)
         elif event.kind == RETAINED:
-            for said in (fold.kept(event, KeptStatements) or KeptStatements([])).statements:
-                self._add(fold, msgspec.structs.replace(said, position=event.position))
+            for said in _kept_at(fold, event):
+                self._add(fold, said)
         else:
             for rank, statement in enumerate(statements_in(event)):
                 self._add(fold, Said(event.seq, rank, event.logged, event.position, None, statement, meta=event.meta))
@@ -125,12 +123,15 @@ class Facts(Projection):
         marks = statements.marks_about(fold, {id, said.likeness})
         if not said.statement.text.strip() or any(mark.kind == _FORGOTTEN for mark in marks):
             return
-        # Only a statement of the event in hand is sure to come after everything else.
-        in_order = (said.seq, said.chunk) == (fold.seq, None) and said.seq > fold.folded
-        statements.insert(fold, said)
         if said.statement.kind in (ENDING, CHANGE):
             work.endings.append(id)
-        work.ledger.state(said) if in_order else work.links.update(said.links)
+        if statements.relocate(fold, said):
+            return
+        self._remove(fold, statements.select(fold, "seq = ? AND rank = ?", *said.place))
+        statements.insert(fold, said)
+        # Only a statement of the event in hand is sure to come after everything else.
+        in_order = (said.seq, said.chunk) == (fold.seq, None) and said.seq > fold.folded
+        work.ledger.state(said) if in_order and said.statement.kind != REJECTION else work.amendment.add(said)
 
     def _found(self, fold: Fold, found: Found) -> None:
         where = "session = ? AND position >= ? AND chunk = ?"
@@ -143,16 +144,15 @@ class Facts(Projection):
                 self._add(fold, Said(event.seq, rank, event.logged, position, found.chunk, hidden, meta=event.meta))
 
     def _remove(self, fold: Fold, found: list[Said]) -> None:
-        if found:
-            statements.delete(fold, found)
-            _work(fold).ledger.delete([said.statement.id for said in found])
-            _work(fold).links.update(link for said in found for link in said.links)
+        for said in found:
+            _work(fold).amendment.add(said)
+        statements.delete(fold, found)
 
     def _mark(self, fold: Fold, event: Event) -> None:
         """FORGET_FACT names statements, which then count as never made. In format 1 it named a likeness."""
         by_likeness = isinstance(event.data, str)
         kind = _FORGOTTEN if event.kind == FORGET_FACT and not by_likeness else event.kind
-        self._remake(fold)
+        _work(fold).amendment.carry_out()
         for about in [event.data] if by_likeness else event.data:
             fold.db.run(
                 "REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", (fold.scope_id, about, event.seq, event.logged, kind)
@@ -164,29 +164,12 @@ class Facts(Projection):
         if kind == EVICT:
             self._bury(fold, event.data)
 
-    def _remake(self, fold: Fold) -> None:
-        if not (work := _work(fold)).links:
-            return
-        linked, work.links = statements.linked(fold, work.links), set()
-        work.ledger.delete([said.statement.id for said in linked])
-        marks = statements.marks_about(fold, {name for said in linked for name in (said.statement.id, said.likeness)})
-        rejected = {id for said in linked if said.statement.kind == REJECTION for id in said.statement.ends}
-        steps: list[Said | Mark] = [*linked, *marks]
-        for step in sorted(steps, key=lambda step: step.seq):
-            if isinstance(step, Said):
-                sql = "UPDATE statements SET fact = NULL WHERE scope_id = ? AND seq = ? AND rank = ?"
-                fold.db.run(sql, (fold.scope_id, step.seq, step.rank))
-                if step.statement.origin != "pattern" or step.statement.id not in rejected:
-                    work.ledger.state(step)
-            else:
-                work.ledger.mark(step)
-
     def _expire(self, fold: Fold) -> None:
         """By whole hours, so that which facts are gone does not depend on when the timer was set."""
         fold.touched.add(SCOPE_SESSION)  # A fact that was dated ahead may have begun to hold.
-        self._remake(fold)
+        _work(fold).amendment.carry_out()
         expired = [row.id for row in table.rows(fold, "expires <= ?", fold.clock // HOUR * HOUR)]
-        _work(fold).ledger.delete(expired)
+        _work(fold).ledger.expire(expired)
         self._bury(fold, expired)
 
     def _bury(self, fold: Fold, ids: list[str]) -> None:
@@ -195,24 +178,26 @@ class Facts(Projection):
             first = statements.select(fold, "id = ? LIMIT 1", id)
             if not first or table.rows(fold, "key = ? LIMIT 1", first[0].statement.subject):
                 continue
-            linked = statements.linked(fold, first[0].links)
-            if any(table.rows(fold, "id = ?", said.statement.id) for said in linked):
+            if any(table.get(fold, said.statement.id) for said in statements.linked(fold, first[0].links)):
                 continue
+            linked = list(statements.linked(fold, first[0].links))
             if (due := max(_alive_until(fold, said) for said in linked)) > fold.clock:
                 fold.set_timer(BURY + id, due)  # A replay or a late answer would make a fact of one that came alone.
             else:
                 statements.delete(fold, linked)
+                _work(fold).ledger.forget({said.statement.id for said in linked})
                 used = [(fold.scope_id, said.statement.id, USED) for said in linked]
                 fold.db.run_many("DELETE FROM marks WHERE scope_id = ? AND about = ? AND kind = ?", used)
 
     def flush(self, fold: Fold) -> None:
         if _Work not in fold.cache:
             return
-        self._remake(fold)
+        _work(fold).amendment.carry_out()
+        _work(fold).ledger.journal.trim()
         endings = _work(fold).endings
         for said in (said for id in endings for said in statements.select(fold, "id = ?", id)):
             fold.set_timer(BURY + said.statement.id, _alive_until(fold, said))  # No fact's expiry would take it.
-        changed = {id: next(iter(table.rows(fold, "id = ?", id)), None) for id in sorted(_work(fold).ledger.changed)}
+        changed = {id: table.get(fold, id) for id in sorted(_work(fold).ledger.changed)}
         fold.cache.clear()
         soonest = fold.db.value("SELECT min(expires) FROM facts WHERE scope_id = ?", fold.scope_id) or NEVER
         fold.set_timer("expire", -(-soonest // HOUR) * HOUR) if soonest < NEVER else fold.cancel_timer("expire")
@@ -230,7 +215,9 @@ class Facts(Projection):
                 self._remove(fold, statements.select(fold, "session = '' AND position = ?", position))
             return None
         where = "session = ? AND position >= ? AND chunk IS NULL"
-        self._remove(fold, statements.select(fold, where, removal.session, removal.start))
+        staying = _relocate_kept(fold, removal)
+        found = statements.select(fold, where, removal.session, removal.start)
+        self._remove(fold, [said for said in found if said.place not in staying])
         return removal.start
 
     def to_keep(self, fold: Fold, stretch: Stretch) -> KeptStatements | None:
@@ -247,7 +234,22 @@ class Facts(Projection):
                 of_facts.format("s.seq, s.rank, s.id, fact", "statements", "fact"), [fold.scope_id]
             ),
             "marks": fold.db.run(of_facts.format("about, s.seq, s.kind", "marks", "about"), [fold.scope_id]),
+            "fact_journal": (),
         }
+
+
+def _kept_at(fold: Fold, marker: Event) -> list[Said]:
+    kept = fold.kept(marker, KeptStatements) or KeptStatements([])
+    return [msgspec.structs.replace(said, position=marker.position) for said in kept.statements]
+
+
+def _relocate_kept(fold: Fold, removal: Removal) -> set[tuple[int, int]]:
+    """Statements that retention has kept change no fact, and only move to their markers. Returns their places."""
+    if removal.cause != "dropped" or not (removal.session and removal.positions):
+        return set()
+    dropped = fold.read(removal.session, removal.start, max(removal.positions) + 1)
+    kept = [said for event in dropped if event.kind == RETAINED for said in _kept_at(fold, event)]
+    return {said.place for said in kept if statements.relocate(fold, said)}
 
 
 def _alive_until(fold: Fold, said: Said) -> int:
@@ -259,5 +261,6 @@ def _alive_until(fold: Fold, said: Said) -> int:
 
 def _work(fold: Fold) -> _Work:
     if _Work not in fold.cache:
-        fold.cache[_Work] = _Work(Ledger(fold))
+        ledger = Ledger(fold)
+        fold.cache[_Work] = _Work(ledger, Amendment(fold, ledger))
     return fold.cache[_Work]  # type: ignore[no-any-return]

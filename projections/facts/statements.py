@@ -1,7 +1,7 @@
 """Statements: what was said, by whom and when. Facts are made from them, and can be made again."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -39,7 +39,8 @@ SCHEMA = """
     ) WITHOUT ROWID;
     CREATE TABLE marks (
         scope_id INTEGER, about TEXT, seq INTEGER, logged INTEGER, kind TEXT, PRIMARY KEY (scope_id, about, seq)
-    ) WITHOUT ROWID
+    ) WITHOUT ROWID;
+    CREATE INDEX marks_by_seq ON marks (scope_id, seq)
 """
 
 Link = tuple[str, object]
@@ -140,6 +141,10 @@ class Said(Struct):
         self.likeness = self.likeness or dedup.likeness(self.statement.text)
 
     @property
+    def place(self) -> tuple[int, int]:
+        return self.seq, self.rank
+
+    @property
     def links(self) -> set[Link]:
         links: set[Link] = {("seq", self.seq), ("hash", self.hash), ("likeness", self.likeness)}
         statement = self.statement
@@ -167,6 +172,10 @@ def select(fold: Fold, where: str, *parameters: object) -> list[Said]:
     ]
 
 
+def at(fold: Fold, place: tuple[int, int]) -> Said | None:
+    return next(iter(select(fold, "seq = ? AND rank = ?", *place)), None)
+
+
 def labelled(fold: Fold, label: object, before: int = NEVER, most: int = -1) -> list[Said]:
     """The newest that bear it, of those whose seq is below `before`."""
     return with_any_label(fold, [label], before, most)
@@ -178,18 +187,17 @@ def with_any_label(fold: Fold, labels: Iterable[object], before: int, most: int)
     places = dict.fromkeys(
         place for label in labels for place in fold.db.run(sql, (fold.scope_id, label, before, most))
     )
-    return [said for place in places for said in select(fold, "seq = ? AND rank = ?", *place)]
+    return [said for place in places if (said := at(fold, place))]
 
 
 def _label_rows(fold: Fold, found: list[Said]) -> list[tuple[int, str, int, int]]:
-    return [(fold.scope_id, label, said.seq, said.rank) for said in found for label in said.statement.labels]
+    return [(fold.scope_id, label, *said.place) for said in found for label in said.statement.labels]
 
 
 def insert(fold: Fold, said: Said) -> None:
     statement = said.statement
-    delete(fold, select(fold, "seq = ? AND rank = ?", said.seq, said.rank))
     fold.db.run_many("INSERT INTO labels VALUES (?, ?, ?, ?)", _label_rows(fold, [said]))
-    place = (fold.scope_id, said.seq, said.rank, statement.id, said.logged, statement.source.session, said.position)
+    place = (fold.scope_id, *said.place, statement.id, said.logged, statement.source.session, said.position)
     row = (*place, said.chunk, statement.subject, said.hash, said.likeness, None, codec.freeze(statement))
     meta = json.dumps(said.meta, ensure_ascii=False)
     fold.db.run("INSERT INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, meta))
@@ -197,9 +205,29 @@ def insert(fold: Fold, said: Said) -> None:
 
 def delete(fold: Fold, found: list[Said]) -> None:
     sql = "DELETE FROM statements WHERE scope_id = ? AND seq = ? AND rank = ?"
-    fold.db.run_many(sql, [(fold.scope_id, said.seq, said.rank) for said in found])
+    fold.db.run_many(sql, [(fold.scope_id, *said.place) for said in found])
     sql = "DELETE FROM labels WHERE scope_id = ? AND label = ? AND seq = ? AND rank = ?"
     fold.db.run_many(sql, _label_rows(fold, found))
+
+
+def assign(fold: Fold, fact: str | None, places: Iterable[tuple[int, int]]) -> None:
+    sql = "UPDATE statements SET fact = ? WHERE scope_id = ? AND seq = ? AND rank = ?"
+    fold.db.run_many(sql, [(fact, fold.scope_id, *place) for place in places])
+
+
+def relocate(fold: Fold, said: Said) -> bool:
+    """Give the statement in its place its position and chunk. False if that is not the same statement."""
+    old = at(fold, said.place)
+    if not old or (old.statement, old.logged, old.meta) != (said.statement, said.logged, said.meta):
+        return False
+    sql = "UPDATE statements SET position = ?, chunk = ? WHERE scope_id = ? AND seq = ? AND rank = ?"
+    fold.db.run(sql, (said.position, said.chunk, fold.scope_id, *said.place))
+    return True
+
+
+def marks_from(fold: Fold, seq: int) -> list[Mark]:
+    sql = "SELECT about, seq, logged, kind FROM marks WHERE scope_id = ? AND seq >= ?"
+    return [Mark(*row) for row in fold.db.run(sql, (fold.scope_id, seq))]
 
 
 def marks_about(fold: Fold, names: set[str]) -> list[Mark]:
@@ -207,16 +235,15 @@ def marks_about(fold: Fold, names: set[str]) -> list[Mark]:
     return [Mark(*row) for name in names for row in fold.db.run(sql, (fold.scope_id, name))]
 
 
-def linked(fold: Fold, links: set[Link]) -> list[Said]:
-    """Every statement that those links lead to, however indirectly, in the log's order. No other bears on them."""
-    found: dict[tuple[int, int], Said] = {}
-    waiting, followed = set(links), set[Link]()
+def linked(fold: Fold, links: set[Link]) -> Iterator[Said]:
+    """Every statement that those links lead to, however indirectly. No other bears on them."""
+    waiting, followed, seen = set(links), set[Link](), set[tuple[int, int]]()
     while waiting:
         followed.add(link := waiting.pop())
         column, value = link
-        linked = labelled(fold, value) if column == "label" else select(fold, f"{column} = ?", value)
-        for said in linked:
-            if (said.seq, said.rank) not in found:
-                found[said.seq, said.rank] = said
+        sql = f"SELECT seq, rank FROM {'labels' if column == 'label' else 'statements'} WHERE scope_id = ?"
+        for place in fold.db.run(f"{sql} AND {column} = ?", (fold.scope_id, value)).fetchall():
+            if place not in seen and (said := at(fold, place)):
+                seen.add(place)
                 waiting |= said.links - followed
-    return [found[place] for place in sorted(found)]
+                yield said

@@ -104,6 +104,10 @@ def rows(fold: Fold, where: str, *parameters: Any) -> list[Row]:
     return [Row(**dict(zip(Row.__struct_fields__, row, strict=True))) for row in found]
 
 
+def get(fold: Fold, id: str) -> Row | None:
+    return next(iter(rows(fold, "id = ?", id)), None)
+
+
 def present(fold: Fold) -> int:
     """Now, allowing for clocks that are a little ahead. A fact dated later does not hold yet."""
     return fold.now + SKEW
