@@ -236,6 +236,7 @@ def test_appending_during_compaction_loses_nothing(open_memory, client, url):
     finally:
         done.set()
         compacting.join()
+    memory.sync()
     assert archived(memory) == names
     assert client.xlen(STREAM) <= 10
     run("verify", store=url)
