@@ -97,6 +97,18 @@ def test_a_fact_that_a_key_took_over_gets_its_statement_back(world):
     assert world.holding() == []
 
 
+def test_a_doubt_outlives_what_it_doubted_though_it_is_weighed_again(world):
+    world.say("a", "I prefer loose green leaves from the old harbour market.")
+    world.now += 200 * times.DAY
+    world.say("b", "I prefer green tea.", "I no longer prefer green tea.")
+    world.say("c", "We moved to the harbour market.")
+    world.now += 100 * times.DAY
+    world.fire()
+    assert world.holding() == ["We moved to the harbour market."]
+    clear(world, "b")
+    assert world.holding() == ["We moved to the harbour market."]
+
+
 def test_retention_weighs_nothing_that_it_keeps(world, weighed):
     world.say("a", "I prefer green tea.")
     world.add("a", END, None)

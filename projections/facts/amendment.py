@@ -22,9 +22,7 @@ class Amendment:
     def add(self, said: Said) -> None:
         self._ids.add(said.statement.id)
         self._links |= said.links
-        rejected = said.statement.ends if said.statement.kind == REJECTION else ()
-        earlier = [old.seq for id in rejected for old in statements.select(self._fold, "id = ?", id)]
-        self._since = min(self._since, said.seq, *earlier)
+        self._since = min(self._since, said.seq)  # A rejection has the seq of what it rejects.
 
     def carry_out(self) -> None:
         if not self._ids:
