@@ -422,7 +422,7 @@ def test_a_damaged_entry_is_reported_and_costs_only_itself(agent, start_worker, 
     assert archived(agent) == names
     assert agent.session("s").context().messages[-2:] == [user(f"note {name}") for name in names]
     assert incidents(url)["gap"].startswith("1 events")
-    assert client.ttl(STREAM) > 0
+    eventually(lambda: client.ttl(STREAM) > 0)
 
 
 def test_a_damaged_pointer_or_stream_does_not_stop_the_shard(agent, start_worker, client, url):
