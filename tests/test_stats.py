@@ -1,5 +1,8 @@
+import threading
+
 from support import conversation, user
 
+from memfold.engine.fold.shard import Shard
 from memfold.worker import stats
 
 
@@ -40,3 +43,24 @@ def test_the_history_is_bounded_and_outlives_the_worker(memory, start_worker, mo
     start_worker()
     events = [sample["events"] for sample in memory.stats(history=True)["history"]]
     assert (len(events), events[0], events[-1]) == (4, 1, 8)
+
+
+def test_a_batch_that_is_archived_and_still_waits_in_redis_counts_once_as_lag(memory, monkeypatch):
+    memory.session("s").append(user("Hello"))
+    memory.sync()
+    archived, gate, ingest = threading.Event(), threading.Event(), Shard.ingest
+
+    def held(shard, arrivals):
+        refused = ingest(shard, arrivals)
+        archived.set()
+        gate.wait(20)
+        return refused
+
+    monkeypatch.setattr(Shard, "ingest", held)
+    with memory.worker.shard.main.locked():
+        try:
+            memory.session("s").extend(conversation(5))
+            assert archived.wait(20)
+            assert memory.stats()["lag"] == 20
+        finally:
+            gate.set()

@@ -59,16 +59,17 @@ def _redis_use(owned: OwnedShard, stored: StoredScope) -> tuple[int, int]:
     return round(sum(each.bytes for each in hot) * scale), round(sum(each.unarchived for each in hot) * scale)
 
 
-def _unfolded(shard: Shard, stored: StoredScope) -> int:
-    """At most as many as the scope has, or as the shard has had since."""
+def _unfolded(shard: Shard, stored: StoredScope, upto: int) -> int:
+    """At most as many as the scope has, or as the shard has had since, `upto` a seq."""
     warm = [view for view in shard.live.views.values() if not view.backlog.cold(stored.id)]
     position = min((view.backlog.position(stored.id) for view in warm), default=stored.head)
-    return min(max(stored.head - position, 0), stored.length)
+    return min(max(min(stored.head, upto) - position, 0), stored.length)
 
 
 def _sample(owned: OwnedShard, fold: Fold) -> Sample:
     """Measure a scope, and keep the result if it differs from the last."""
     archive, now, stored = fold.archive, fold.now, fold.archive.scope(fold.scope_id)
+    acknowledged = owned.acknowledged  # Redis counts what was archived after that as still waiting.
     redis_bytes, unarchived = _redis_use(owned, stored)
     spent = owned.redis.run(spending.spent(stored.tenant, now)) if stored.name else {}
     saved = owned.redis.run(savings.today(owned.number, now, stored.scope))
@@ -76,7 +77,7 @@ def _sample(owned: OwnedShard, fold: Fold) -> Sample:
         events=stored.events,
         event_bytes=stored.bytes,
         redis_bytes=redis_bytes,
-        lag=unarchived + _unfolded(owned.open(), stored),
+        lag=unarchived + _unfolded(owned.open(), stored, acknowledged if unarchived else stored.head),
         incomplete_contexts=spent.get("incomplete_contexts", 0),
         context_tokens=spent.get("context_tokens", 0),
         history_tokens=spent.get("history_tokens", 0),
