@@ -2,10 +2,11 @@
 
 import pytest
 from support import user
-from test_simulated_removal import World
+from test_simulated_removal import SCOPE, World
 
-from memfold.engine import times
-from memfold.engine.events import END, MESSAGE, SCOPE_SESSION
+from memfold.engine import codec, times
+from memfold.engine.archive.intake import Arrival
+from memfold.engine.events import END, MESSAGE, SCOPE_SESSION, TICK, Record, digest
 from memfold.projections.facts import journal, table
 from memfold.projections.facts.ledger import Ledger
 from memfold.projections.facts.statements import REMEMBER
@@ -107,6 +108,59 @@ def test_a_doubt_outlives_what_it_doubted_though_it_is_weighed_again(world):
     assert world.holding() == ["We moved to the harbour market."]
     clear(world, "b")
     assert world.holding() == ["We moved to the harbour market."]
+
+
+def test_changes_of_mind_that_end_nothing_count_as_said_since(world, weighed):
+    world.say("a", *["Always lock the cellar."] * 3)
+    world.say("b", "Always lock the cellar.")
+    world.say("c", *[f"I no longer use crane{number}x." for number in range(20)])
+    weighed.clear()
+    clear(world, "b")
+    assert weighed == ["Always lock the cellar."] * 3
+
+
+def test_statements_that_stayed_for_a_cleared_fact_go_after_it(world):
+    for number in range(journal.FEW_STATEMENTS):  # So that the scope goes on keeping a journal.
+        said = {"text": f"Crate c{number}x is in", "kind": "artifact", "key": None, "importance": 0.7}
+        world.add(SCOPE_SESSION, REMEMBER, said)
+    world.now += 500 * times.DAY
+    world.fire()
+    world.say("a", "I prefer green tea.")
+    world.now += 60 * times.DAY
+    world.fire()
+    spoken = "SELECT count(*) FROM statements WHERE session != ''"
+    assert world.shard.main.db.value(spoken) > 1
+    clear(world, "a")
+    world.now += 2 * times.DAY
+    world.fire()
+    assert world.shard.main.db.value(spoken) == 0
+
+
+def test_a_fact_expires_at_the_same_place_in_the_log_when_it_is_weighed_again(world):
+    world.say("a", "My timezone is Europe/Oslo. Always lock the cellar.")
+    expires = world.shard.main.db.value("SELECT expires FROM facts WHERE text LIKE '%Oslo%'")
+    world.now = expires - times.DAY
+    world.say("b", "I prefer green tea.")
+    world.now = expires + times.HOUR
+    world.fire()
+    world.now = expires - times.HOUR  # It waited in Redis while the timer fired.
+    world.say("c", "My timezone is Europe/Oslo.")
+    world.now = expires + times.HOUR
+    clear(world, "b")
+    assert world.shard.main.db.value("SELECT session FROM facts WHERE text LIKE '%Oslo%'") == "c"
+
+
+def test_a_cleared_fact_that_was_dated_ahead_leaves_no_timer(world):
+    said = {"text": "The price is 12", "kind": "fact", "key": None, "importance": 0.7}
+    world.now += times.HOUR
+    world.shard.log(SCOPE, TICK, None, world.now)
+    record = Record("ahead", REMEMBER, codec.pack(said), world.now + times.DAY, world.now, SCOPE_SESSION)
+    world.shard.ingest([Arrival(SCOPE, record, digest(REMEMBER, said))])
+    world.shard.catch_up()
+    timer = "SELECT due FROM _timers WHERE name = 'begin'"
+    assert world.shard.main.db.value(timer) == record.time
+    world.erase(erasing._Target(SCOPE_SESSION, ["ahead"]))
+    assert world.shard.main.db.value(timer) is None
 
 
 def test_retention_weighs_nothing_that_it_keeps(world, weighed):

@@ -27,8 +27,8 @@ class Amendment:
     def carry_out(self) -> None:
         if not self._ids:
             return
-        journal, found = self._ledger.journal, statements.linked(self._fold, self._links)
-        most = journal.count_from(self._since) if journal.covers(self._since) else None
+        found = statements.linked(self._fold, self._links)
+        most = statements.count_from(self._fold, self._since) if self._ledger.journal.covers(self._since) else None
         linked = list(islice(found, None if most is None else most + 1))
         if most is not None and len(linked) > most:
             self._redo_later()

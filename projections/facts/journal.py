@@ -3,7 +3,6 @@
 It is whole from its oldest entry on. A scope with few statements has none, since weighing them all again is quick.
 """
 
-import json
 from collections.abc import Iterable
 
 from memfold.engine import codec
@@ -13,7 +12,8 @@ from memfold.projections.facts.table import Row
 
 SCHEMA = """
     CREATE TABLE fact_journal (scope_id INTEGER, seq INTEGER, fact TEXT, before BLOB);
-    CREATE INDEX fact_journal_by_seq ON fact_journal (scope_id, seq)
+    CREATE INDEX fact_journal_by_seq ON fact_journal (scope_id, seq);
+    CREATE INDEX fact_journal_by_fact ON fact_journal (scope_id, fact)
 """
 FEW_STATEMENTS = 100
 MOST_ENTRIES = 1000
@@ -39,10 +39,6 @@ class Journal:
             row = (self._scope_id, seq, fact, codec.freeze(before))
             self._fold.db.run("INSERT INTO fact_journal VALUES (?, ?, ?, ?)", row)
 
-    def count_from(self, seq: int) -> int:
-        sql = "SELECT count(*) FROM fact_journal WHERE scope_id = ? AND seq >= ?"
-        return int(self._fold.db.value(sql, self._scope_id, seq))
-
     def take_from(self, seq: int) -> list[tuple[str, Before]]:
         """Remove those entries, and return them newest first."""
         run, later = self._fold.db.run, "FROM fact_journal WHERE scope_id = ? AND seq >= ?"
@@ -51,8 +47,8 @@ class Journal:
         return [(fact, codec.thaw(before, Before)) for fact, before in found]  # type: ignore[arg-type]
 
     def forget(self, facts: Iterable[str]) -> None:
-        sql = "DELETE FROM fact_journal WHERE scope_id = ? AND fact IN (SELECT value FROM json_each(?))"
-        self._fold.db.run(sql, (self._scope_id, json.dumps(list(facts))))
+        sql = "DELETE FROM fact_journal WHERE scope_id = ? AND fact = ?"
+        self._fold.db.run_many(sql, [(self._scope_id, fact) for fact in facts])
 
     def trim(self) -> None:
         """Call it last. The entries of one event go together."""

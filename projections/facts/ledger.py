@@ -13,7 +13,7 @@ from memfold.engine.secrets import MASK
 from memfold.engine.times import DAY, NEVER
 from memfold.projections.facts import endings, statements, table
 from memfold.projections.facts.journal import Journal
-from memfold.projections.facts.statements import CHANGE, ENDING, EVICT, REJECTION, USED, Mark, Said, Statement
+from memfold.projections.facts.statements import CHANGE, ENDING, EVICT, EXPIRED, REJECTION, USED, Mark, Said, Statement
 from memfold.projections.facts.table import STANDING, Row
 from memfold.projections.settings import tuning
 from memfold.projections.text import dedup
@@ -49,14 +49,12 @@ class Ledger:
                 self._save(row)
         elif mark.kind == EVICT:
             self._write(mark.about, None)
+        elif mark.kind == EXPIRED:
+            if table.rows(self._fold, "id = ? AND +expires <= ?", mark.about, mark.logged):
+                self._write(mark.about, None)
         else:  # Format 1 forgot a fact by its likeness.
             for row in self._rows("likeness = ?", mark.about):
                 self._write(row.id, None)
-
-    def expire(self, ids: list[str]) -> None:
-        self._seq = self._fold.seq
-        for id in ids:
-            self._write(id, None)
 
     def forget(self, ids: set[str]) -> None:
         """Delete those facts, and all that they ever were."""

@@ -13,14 +13,15 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.engine.secrets import MASK
-from memfold.engine.times import DAY, HOUR, NEVER, SKEW
-from memfold.projections.facts import journal, statements, table
+from memfold.engine.times import HOUR, NEVER, SKEW
+from memfold.projections.facts import burial, journal, statements, table
 from memfold.projections.facts.amendment import Amendment
 from memfold.projections.facts.ledger import Ledger
 from memfold.projections.facts.statements import (
     CHANGE,
     ENDING,
     EVICT,
+    EXPIRED,
     FORGET_FACT,
     FOUND,
     REJECTION,
@@ -33,7 +34,6 @@ from memfold.projections.facts.statements import (
     Statement,
 )
 from memfold.projections.results import STATED_IMPORTANCE
-from memfold.projections.settings import tuning
 from memfold.projections.text import senses
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state.notes import places, with_reason
@@ -49,8 +49,6 @@ _FORGOTTEN = "forgotten"
 _LONGEST_SPEAKER = 256
 """As for any other name. The speaker is repeated in every fact of a message, so its length counts many times."""
 _LASTING = ("rule", "preference", "decision", "fact")
-BURY = "bury:"
-"""With a fact's id, it names the timer at which its statements go."""
 
 
 class KeptStatements(Struct):
@@ -106,9 +104,9 @@ class Facts(Projection):
                 self._found(fold, event.data)
         elif event.kind in (USED, EVICT, FORGET_FACT):
             self._mark(fold, event)
-        elif event.kind == TIMER and event.data.startswith(BURY):
+        elif event.kind == TIMER and event.data.startswith(burial.BURY):
             _work(fold).amendment.carry_out()
-            self._bury(fold, [event.data.removeprefix(BURY)])
+            burial.at_timer(fold, _work(fold).ledger, event.data)
         elif event.kind == TIMER:
             self._expire(fold)
         elif event.kind == RETAINED:
@@ -123,7 +121,7 @@ class Facts(Projection):
         marks = statements.marks_about(fold, {id, said.likeness})
         if not said.statement.text.strip() or any(mark.kind == _FORGOTTEN for mark in marks):
             return
-        if said.statement.kind in (ENDING, CHANGE):
+        if said.statement.kind in (ENDING, CHANGE, REJECTION):
             work.endings.append(id)
         if statements.relocate(fold, said):
             return
@@ -146,6 +144,7 @@ class Facts(Projection):
     def _remove(self, fold: Fold, found: list[Said]) -> None:
         for said in found:
             _work(fold).amendment.add(said)
+            burial.after_removal(fold, said)
         statements.delete(fold, found)
 
     def _mark(self, fold: Fold, event: Event) -> None:
@@ -154,40 +153,24 @@ class Facts(Projection):
         kind = _FORGOTTEN if event.kind == FORGET_FACT and not by_likeness else event.kind
         _work(fold).amendment.carry_out()
         for about in [event.data] if by_likeness else event.data:
-            fold.db.run(
-                "REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", (fold.scope_id, about, event.seq, event.logged, kind)
-            )
+            statements.insert_mark(fold, mark := Mark(about, event.seq, event.logged, kind))
             if kind == _FORGOTTEN:
                 self._remove(fold, statements.select(fold, "id = ?", about))
             else:
-                _work(fold).ledger.mark(Mark(about, event.seq, event.logged, kind))
+                _work(fold).ledger.mark(mark)
         if kind == EVICT:
-            self._bury(fold, event.data)
+            burial.bury(fold, _work(fold).ledger, event.data)
 
     def _expire(self, fold: Fold) -> None:
         """By whole hours, so that which facts are gone does not depend on when the timer was set."""
         fold.touched.add(SCOPE_SESSION)  # A fact that was dated ahead may have begun to hold.
         _work(fold).amendment.carry_out()
-        expired = [row.id for row in table.rows(fold, "expires <= ?", fold.clock // HOUR * HOUR)]
-        _work(fold).ledger.expire(expired)
-        self._bury(fold, expired)
-
-    def _bury(self, fold: Fold, ids: list[str]) -> None:
-        """Delete the statements of facts that are gone, once no fact is left that they bear on."""
-        for id in ids:
-            first = statements.select(fold, "id = ? LIMIT 1", id)
-            if not first or table.rows(fold, "key = ? LIMIT 1", first[0].statement.subject):
-                continue
-            if any(table.get(fold, said.statement.id) for said in statements.linked(fold, first[0].links)):
-                continue
-            linked = list(statements.linked(fold, first[0].links))
-            if (due := max(_alive_until(fold, said) for said in linked)) > fold.clock:
-                fold.set_timer(BURY + id, due)  # A replay or a late answer would make a fact of one that came alone.
-            else:
-                statements.delete(fold, linked)
-                _work(fold).ledger.forget({said.statement.id for said in linked})
-                used = [(fold.scope_id, said.statement.id, USED) for said in linked]
-                fold.db.run_many("DELETE FROM marks WHERE scope_id = ? AND about = ? AND kind = ?", used)
+        ledger, hour = _work(fold).ledger, fold.clock // HOUR * HOUR
+        expired = [row.id for row in table.rows(fold, "expires <= ?", hour)]
+        for id in expired:
+            statements.insert_mark(fold, mark := Mark(id, fold.seq, hour, EXPIRED))
+            ledger.mark(mark)
+        burial.bury(fold, ledger, expired)
 
     def flush(self, fold: Fold) -> None:
         if _Work not in fold.cache:
@@ -196,7 +179,7 @@ class Facts(Projection):
         _work(fold).ledger.journal.trim()
         endings = _work(fold).endings
         for said in (said for id in endings for said in statements.select(fold, "id = ?", id)):
-            fold.set_timer(BURY + said.statement.id, _alive_until(fold, said))  # No fact's expiry would take it.
+            burial.in_time(fold, said)
         changed = {id: table.get(fold, id) for id in sorted(_work(fold).ledger.changed)}
         fold.cache.clear()
         soonest = fold.db.value("SELECT min(expires) FROM facts WHERE scope_id = ?", fold.scope_id) or NEVER
@@ -204,6 +187,8 @@ class Facts(Projection):
         sql = "SELECT min(valid_from) FROM facts WHERE scope_id = ? AND valid_from > ?"
         if begins := fold.db.value(sql, fold.scope_id, fold.clock + SKEW):
             fold.set_timer("begin", begins)
+        elif not table.rows(fold, "valid_from = ? LIMIT 1", fold.timer("begin")):
+            fold.cancel_timer("begin")
         if changed:
             fold.emit(FACTS_CHANGED, changed)
         if changed or endings:
@@ -228,14 +213,14 @@ class Facts(Projection):
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         """Those of facts that have expired are deleted sooner or later, and bear on nothing."""
-        of_facts = "SELECT {} FROM {} s JOIN facts f ON f.scope_id = s.scope_id AND f.id = s.{} WHERE s.scope_id = ?"
-        return {
-            "statements": fold.db.run(
-                of_facts.format("s.seq, s.rank, s.id, fact", "statements", "fact"), [fold.scope_id]
-            ),
-            "marks": fold.db.run(of_facts.format("about, s.seq, s.kind", "marks", "about"), [fold.scope_id]),
-            "fact_journal": (),
+        of_facts = "JOIN facts f ON f.scope_id = s.scope_id AND f.id = s.{} WHERE s.scope_id = ?"
+        stated, marked = of_facts.format("fact"), of_facts.format("about")
+        queries = {
+            "statements": f"SELECT s.seq, s.rank, s.id, fact FROM statements s {stated}",
+            "labels": f"SELECT label, s.seq, s.rank FROM labels JOIN statements s USING (scope_id, seq, rank) {stated}",
+            "marks": f"SELECT about, s.seq, s.kind FROM marks s {marked} AND s.kind != '{EXPIRED}'",
         }
+        return {name: fold.db.run(sql, [fold.scope_id]) for name, sql in queries.items()} | {"fact_journal": ()}
 
 
 def _kept_at(fold: Fold, marker: Event) -> list[Said]:
@@ -250,13 +235,6 @@ def _relocate_kept(fold: Fold, removal: Removal) -> set[tuple[int, int]]:
     dropped = fold.read(removal.session, removal.start, max(removal.positions) + 1)
     kept = [said for event in dropped if event.kind == RETAINED for said in _kept_at(fold, event)]
     return {said.place for said in kept if statements.relocate(fold, said)}
-
-
-def _alive_until(fold: Fold, said: Said) -> int:
-    """How long the statement would hold by itself. An artifact, which only eviction takes, counts as a rule."""
-    statement, lifetimes = said.statement, tuning(fold.policy_at(said.seq)).lifetimes
-    days = getattr(lifetimes, statement.kind, lifetimes.rule) * table.longevity(statement.importance)
-    return min(max(said.logged, statement.time) + int(days * DAY), NEVER)
 
 
 def _work(fold: Fold) -> _Work:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from memfold.engine import codec
 from memfold.engine.events import Source, fingerprint
@@ -16,6 +16,7 @@ REMEMBER = "memfold.remember"
 WITHDRAW = "memfold.withdraw"
 USED = "memfold.used"
 EVICT = "memfold.evict"
+EXPIRED = "expired"
 FORGET_FACT = "memfold.forget_fact"
 FOUND = "memfold.found"
 """Emitted with a `Found` whenever a chunk's answer comes or goes."""
@@ -155,7 +156,7 @@ class Said(Struct):
 
 
 class Mark(Struct):
-    """What befell the fact with the id `about`. `kind` is that of the event."""
+    """What befell the fact with the id `about`. `kind` is that of the event, or EXPIRED by the time `logged`."""
 
     about: str
     seq: int
@@ -223,6 +224,16 @@ def relocate(fold: Fold, said: Said) -> bool:
     sql = "UPDATE statements SET position = ?, chunk = ? WHERE scope_id = ? AND seq = ? AND rank = ?"
     fold.db.run(sql, (said.position, said.chunk, fold.scope_id, *said.place))
     return True
+
+
+def insert_mark(fold: Fold, mark: Mark) -> None:
+    fold.db.run("REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", (fold.scope_id, *structs.astuple(mark)))
+
+
+def count_from(fold: Fold, seq: int) -> int:
+    """How many statements and marks there are from that event on."""
+    count = "(SELECT count(*) FROM {} WHERE scope_id = ?1 AND seq >= ?2)"
+    return int(fold.db.value(f"SELECT {count.format('statements')} + {count.format('marks')}", fold.scope_id, seq))
 
 
 def marks_from(fold: Fold, seq: int) -> list[Mark]:

@@ -11,7 +11,8 @@ from memfold.engine.fold.projection import TIMER, Fold, Projection
 from memfold.engine.formats.messages import Message, flatten
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
-from memfold.projections.facts.projection import BURY, FACTS_CHANGED
+from memfold.projections.facts.burial import BURY
+from memfold.projections.facts.projection import FACTS_CHANGED
 from memfold.projections.facts.table import Row
 from memfold.projections.search import index, passages
 from memfold.projections.search.index import Voice
