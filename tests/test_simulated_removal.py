@@ -298,3 +298,13 @@ def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tm
     for id in sorted(world.confided.intersection(world.erased)):
         assert list(world.holders(word(id))) == []
     world.shard.close()
+
+
+def test_a_chunk_that_closes_and_expires_at_one_tick_leaves_the_index(tmp_path):
+    world = World(tmp_path, seed=0)
+    world.risk = 0
+    world.add("s", MESSAGE, user("Please count the pallets in the yard."))
+    world.now += 500 * times.DAY
+    world.fire()
+    assert world.shard.main.db.run("SELECT name FROM documents").fetchall() == []
+    world.shard.close()

@@ -84,7 +84,7 @@ def embedded_passages(text: str, voice: Voice) -> dict[int, str]:
 
 class Search(Projection):
     name = "search"
-    version = 3
+    version = 4
     schema = index.SCHEMA
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -143,16 +143,18 @@ class Search(Projection):
 
     def _expire(self, fold: Fold) -> None:
         """By whole days, so that which documents are gone does not depend on when the timer was set."""
+        index.flush(fold)
         sql = "SELECT id FROM documents WHERE scope_id = ? AND expires <= ?"
         index.remove(fold, [id for (id,) in fold.db.run(sql, (fold.scope_id, fold.clock // DAY * DAY)).fetchall()])
         fold.cache["sweep"] = set(_LANES)
-        fold.cache["soonest"] = fold.db.value("SELECT min(expires) FROM documents WHERE scope_id = ?", fold.scope_id)
+        soonest = fold.db.value("SELECT min(expires) FROM documents WHERE scope_id = ?", fold.scope_id)
+        fold.cache["soonest"] = soonest or NEVER
 
     def flush(self, fold: Fold) -> None:
         index.flush(fold)
         for lane in fold.cache.pop("sweep", ()):
             index.sweep(fold, lane)
-        if (soonest := fold.cache.pop("soonest", None) or NEVER) < NEVER:
+        if (soonest := fold.cache.pop("soonest", NEVER)) < NEVER:
             fold.set_timer("expire", min(-(-soonest // DAY) * DAY, fold.timer("expire") or NEVER))
 
     def on_removal(self, fold: Fold, removal: Removal) -> None:
