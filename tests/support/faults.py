@@ -134,6 +134,7 @@ class Driver(ExitStack):
             self.callback(writer.done.set)
             writer.start()
         self.find_shards()
+        eventually(lambda: all(map(self._has_archived, range(SHARDS))), 120)
         self.write(100)
         kinds, deck, made = kinds or self.FAULTS, [], Counter()
         for number in range(faults):
@@ -161,6 +162,10 @@ class Driver(ExitStack):
     def find_shards(self):
         """Returns once each worker serves those that its `shards` names."""
         eventually(lambda: len(list(self._folder.glob("*/shard-*/views.db"))) == SHARDS)
+
+    def _has_archived(self, shard):
+        """Until then its files may be half made, and a worker that cannot open them exits."""
+        return int(self.node_of(shard).admin.hget(keys.ShardKeys(shard).state, "head") or 0)
 
     def launch(self, index, *words, **settings):
         settings |= {
