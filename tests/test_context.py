@@ -279,11 +279,16 @@ def test_what_is_popped_or_cleared_leaves_the_context_and_the_views(memory):
         ("금요일에는 절대 배포하지 마세요.", "이제 금요일에도 배포해도 됩니다."),
     ],
 )
-def test_a_correction_takes_the_place_of_what_it_corrects(memory, first, change):
+@pytest.mark.parametrize("folded", [False, True])
+def test_a_correction_takes_the_place_of_what_it_corrects(memory, first, change, folded):
+    if not folded:
+        memory.worker.stop()
     session, unrelated = memory.session("s"), "Use a blue icon instead of the red one."
     for text in ("Add rate limiting to the API.", first, unrelated, change, "Go on."):
         session.extend([user(text), assistant("OK.")])
     session.extend([assistant("Thinking about it. " * 30)] * 60)
+    if folded:
+        memory.sync()
     front = session.context(2000).messages[0]["content"]
     assert change in front
     assert first not in front

@@ -69,6 +69,8 @@ def main(client, call, program, *words):
         own = ["--allowedTools", "mcp__memfold", "-p"]
         environment |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy"}
         environment |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+        # By default it starts the first turn without a server that is slow to come up.
+        environment |= {"MCP_CONNECTION_NONBLOCKING": "false", "MCP_CONNECT_TIMEOUT_MS": "60000"}
     subprocess.run([program, *own, *words], env=environment, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=True)
     print(json.dumps(server.requests))
 
