@@ -5,8 +5,10 @@ import random
 import shutil
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from support import conversation, eventually, result, run, text_of, user
@@ -15,8 +17,9 @@ from support.processes import WorkerProcess
 
 from memfold import Memory, StoreError, Unavailable
 from memfold.engine.events import Scope
+from memfold.engine.fold.turn import Turn
 from memfold.engine.redis import keys
-from memfold.engine.worker import answering
+from memfold.engine.worker import answering, listener
 
 SCOPE = Scope("default", "default")
 SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))
@@ -277,6 +280,45 @@ def test_many_long_waits_take_few_threads_and_hold_up_no_other_question(open_mem
         finally:
             released.set()
         assert [each.result() for each in syncs] == [None] * callers
+
+
+def test_a_wait_for_the_view_is_woken_by_its_scope_and_polls_no_archive(memory, monkeypatch):
+    monkeypatch.setattr(listener, "_WITHOUT_NEWS", 3600)
+    write(memory, 0, 3)
+    memory.sync()
+    view, looks = memory.worker.shard.main, []
+    queued, scope = view.backlog.queued, view.archive.scope
+
+    def spied(name, function):
+        def call(scope_id):
+            if sys._getframe(1).f_code.co_name == "blocker":
+                looks.append(name)
+            return function(scope_id)
+
+        return call
+
+    monkeypatch.setattr(view.backlog, "queued", spied("backlog", queued))
+    monkeypatch.setattr(view.archive, "scope", spied("archive", scope))
+    with ThreadPoolExecutor(1) as pool:
+        with view.lock:
+            write(memory, 3, 4)
+            eventually(view.backlog.scopes)
+            asked = pool.submit(memory.recall, "e3")
+            eventually(lambda: len(looks) == 2)  # Before and after it has said that it wants the scope.
+            for _ in range(20):
+                memory.worker.worker.announce()
+                time.sleep(0.01)
+            assert looks == ["backlog", "backlog"]
+        assert "note e3" in asked.result()[0].text
+
+
+def test_a_turn_of_folding_is_used_up_by_work_and_hardly_by_waiting(monkeypatch):
+    clocks = SimpleNamespace(thread_time=lambda: worked, monotonic=lambda: passed)
+    monkeypatch.setattr("memfold.engine.fold.turn.time", clocks)
+    worked = passed = 0
+    running = Turn(0.005)
+    for worked, passed, over in [(0.001, 0.2, False), (0.006, 0.006, True), (0.001, 1, True)]:
+        assert running.over is over, (worked, passed)
 
 
 def test_a_locked_shard_takes_few_threads_and_holds_up_no_other_shard(memory):

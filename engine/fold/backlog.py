@@ -5,7 +5,6 @@ With a remote archive, a scope that was left idle is cold: it is not behind unti
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from sys import intern
@@ -42,8 +41,8 @@ class Backlog:
         """For each of those, a seq up to which it lacks nothing."""
         self._seen = self._opened_at = 0
         self._reset_at: dict[int, int] = {}
-        self.wanted: Counter[int] = Counter()
-        """The scopes that someone is waiting for."""
+        self.wanted: dict[int, list[threading.Event]] = {}
+        """The scopes that someone is waiting for. Each who waits has an event, which is set when the scope moves."""
         self.woken: Callable[[], None] = lambda: None
         """Called when a cold scope has joined the queue."""
         self._marking = False
@@ -63,6 +62,8 @@ class Backlog:
                 self._unmarked = dict.fromkeys(positions, Change(0, 0))
                 self._find_cold([stored for stored in scopes if stored.id not in positions], bookmarks)
                 self._queue(scopes, 0)
+            for scope_id in self.wanted:
+                self._signal(scope_id)
 
     def _look(self) -> None:
         changed = self._archive.scopes(seen := self._seen)
@@ -152,15 +153,25 @@ class Backlog:
                 if scope_id in self._unloaded and position >= self._unloaded[scope_id].position:
                     del self._unloaded[scope_id]
                 self._note_change(scope_id)
+            self._signal(scope_id)
 
     def gone(self, scope_id: int) -> None:
         with self._lock:
             self._cold.discard(scope_id)
             for known in (self._positions, self._heads, self._since, self._reset_at, self._unloaded, self._unmarked):
                 known.pop(scope_id, None)
+            self._signal(scope_id)
+
+    def _signal(self, scope_id: int) -> None:
+        for moved in self.wanted.get(scope_id, ()):
+            moved.set()
 
     def position(self, scope_id: int) -> int:
         return self._positions.get(scope_id, 0)
+
+    def queued(self, scope_id: int) -> bool:
+        """Whether the scope was behind at the last look. This asks the archive nothing."""
+        return scope_id in self._heads
 
     def keeps_up(self, scope_id: int) -> bool:
         """Not while it is going through history, in which it asks for work that later events withdraw."""
@@ -181,12 +192,14 @@ class Backlog:
             return min(self._since.values(), default=head)
 
     @contextmanager
-    def wanting(self, scope_id: int) -> Iterator[None]:
+    def wanting(self, scope_id: int) -> Iterator[threading.Event]:
         with self._lock:
-            self.wanted[scope_id] += 1
+            self.wanted.setdefault(scope_id, []).append(moved := threading.Event())
         try:
             self.wake(scope_id)
-            yield
+            yield moved
         finally:
             with self._lock:
-                self.wanted -= Counter([scope_id])
+                self.wanted[scope_id].remove(moved)
+                if not self.wanted[scope_id]:
+                    del self.wanted[scope_id]

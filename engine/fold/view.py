@@ -25,6 +25,7 @@ from memfold.engine.fold.bookmarks import Bookmarks
 from memfold.engine.fold.delivery import Delivery, Rebase
 from memfold.engine.fold.file import ViewFile, tables
 from memfold.engine.fold.projection import Fold, Projection
+from memfold.engine.fold.turn import Turn
 from memfold.engine.sqlite import database
 from memfold.engine.sqlite.database import Writer
 from memfold.engine.times import NEVER
@@ -164,7 +165,7 @@ class View:
 
     def step(self, scope_id: int, limit: int = batches.BATCH, upto: int = NEVER) -> None:
         """One transaction. It starts from the position that the file has, so a stale worker folds nothing twice."""
-        if self.backlog.wanted[_WHOLE_VIEW]:
+        if _WHOLE_VIEW in self.backlog.wanted:
             time.sleep(_SHORTEST_TURN / 10)  # The lock is not fair, and this thread may just have had it.
         self.take_removals()
         with self._writing():
@@ -221,13 +222,13 @@ class View:
         return self.db.value("SELECT position FROM _scopes WHERE scope_id = ?", scope_id) or 0
 
     def _delivery(self, scope_id: int, **options: object) -> Delivery:
-        until, wanted = time.monotonic() + _SHORTEST_TURN, self.backlog
+        turn, wanted = Turn(_SHORTEST_TURN), self.backlog.wanted
 
         def enough() -> bool:
             precedence.give_way()
             if self._holders:  # The lock outlasts this step, so short ones would let nobody else in.
                 return False
-            return len(wanted.wanted) > (scope_id in wanted.wanted) and time.monotonic() > until
+            return len(wanted) > (scope_id in wanted) and turn.over
 
         open_fold = partial(Fold, self.db, self.archive, scope_id)
         return Delivery(self.projections, open_fold, enough, rebase=self.rebase, **options)  # type: ignore[arg-type]

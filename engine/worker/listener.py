@@ -1,6 +1,7 @@
 """One shard's listener: it takes questions from Redis, has them answered, and renews the lease in between."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 _LOOK_AGAIN = 0.05
 """In seconds. Not all that a question may wait for is announced."""
+_WITHOUT_NEWS = 1
+"""In seconds. One who waits for news looks up this often, in case the shard is stopping."""
 _ECHO = 1
 """In seconds. A question that comes again this soon after its answer was sent to two owners, and is not a retry."""
 
@@ -47,10 +50,13 @@ class Asked(Struct):
         """Whether its caller has stopped waiting."""
         return time.monotonic() > self.arrived + self.question.seconds
 
-    def wait(self, blocker: Callable[[], str | None], seconds: float = math.inf) -> str | None:
+    def wait(
+        self, blocker: Callable[[], str | None], seconds: float = math.inf, news: threading.Event | None = None
+    ) -> str | None:
         """Wait until `blocker` returns None. If time runs out first, returns what it last named.
 
         `seconds` count from the question's arrival. When many wait, the handler is unwound here and later run again.
+        Give `news` if that is set whenever the wait may be over: the looking of a crowd starves the work it waits for.
         """
         deadline = min(self.deadline, self.arrived + seconds)
 
@@ -62,9 +68,13 @@ class Asked(Struct):
             return reason
         with self.answering.waiting(lambda: in_time() and bool(blocker())):
             while reason and in_time():
-                self.owned.stopping.wait(min((time.monotonic() - self.arrived) / 10, LONGEST_REST))
-                progress.wait(_LOOK_AGAIN)
-                progress = self.worker.progress
+                if news:
+                    news.wait(min(deadline - time.monotonic(), _WITHOUT_NEWS))
+                    news.clear()
+                else:
+                    self.owned.stopping.wait(min((time.monotonic() - self.arrived) / 10, LONGEST_REST))
+                    progress.wait(_LOOK_AGAIN)
+                    progress = self.worker.progress
                 reason = blocker()
         return reason
 

@@ -106,7 +106,7 @@ class OpenAIAgents:
 
 @asynccontextmanager
 async def serving(adapter, url, respond, **options):
-    memory = adapter.connect(url, timeout=60)
+    memory = adapter.connect(url, timeout=180)
     try:
         yield adapter(memory, respond, **options)
     finally:

@@ -1,5 +1,6 @@
 """What a handler of a question works with."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -35,8 +36,8 @@ class Request:
     def archive(self) -> Archive:
         return self.shard.archive
 
-    def wait(self, blocker: Callable[[], str | None]) -> None:
-        if behind := self.asked.wait(blocker):
+    def wait(self, blocker: Callable[[], str | None], news: threading.Event | None = None) -> None:
+        if behind := self.asked.wait(blocker, news=news):
             raise Unavailable(f"timed out waiting for {behind}; see `memfold status`")
 
     def _tenants_backlog(self) -> str | None:
@@ -53,15 +54,17 @@ class Request:
 
     def folded(self, view: View, scope_id: int) -> None:
         """Wait until a view has all that the archive now has of a scope."""
-        head = self.archive.scope(scope_id).head
+        head, backlog = self.archive.scope(scope_id).head, view.backlog
 
         def blocker() -> str | None:
-            behind = view.backlog.position(scope_id) < head and self.archive.scope(scope_id).name
-            return f"the view {view.name!r}, which is behind" if behind else None
+            if backlog.position(scope_id) >= head:
+                return None
+            exists = backlog.queued(scope_id) or self.archive.scope(scope_id).name
+            return f"the view {view.name!r}, which is behind" if exists else None
 
         if blocker():
-            with view.backlog.wanting(scope_id):
-                self.wait(blocker)
+            with backlog.wanting(scope_id) as moved:
+                self.wait(blocker, moved)
 
     @contextmanager
     def reading(self, view: View | None = None, *, quick: bool = True) -> Iterator[Fold]:
