@@ -19,9 +19,8 @@ def bury(fold: Fold, ledger: Ledger, ids: Iterable[str]) -> None:
         first = id not in settled and statements.select(fold, "id = ? LIMIT 1", id)
         if not first or table.rows(fold, "key = ? LIMIT 1", first[0].statement.subject):
             continue
-        if any(table.get(fold, said.statement.id) for said in statements.linked(fold, first[0].links)):
+        if (linked := _linked_if_factless(fold, first[0])) is None:
             continue
-        linked = list(statements.linked(fold, first[0].links))
         settled |= (own := {said.statement.id for said in linked})
         if (due := max(_alive_until(fold, said) for said in linked)) > fold.clock:
             fold.set_timer(BURY + id, due)  # A replay or a late answer would make a fact of one that came alone.
@@ -30,6 +29,16 @@ def bury(fold: Fold, ledger: Ledger, ids: Iterable[str]) -> None:
             ledger.forget(own)
             sql = "DELETE FROM marks WHERE scope_id = ? AND about = ? AND kind IN (?, ?)"
             fold.db.run_many(sql, [(fold.scope_id, each, USED, EXPIRED) for each in own])
+
+
+def _linked_if_factless(fold: Fold, first: Said) -> list[Said] | None:
+    """All that are linked to a statement, or None as soon as one of them has a fact."""
+    linked = []
+    for said in statements.linked(fold, first.links):
+        if table.get(fold, said.statement.id):
+            return None
+        linked.append(said)
+    return linked
 
 
 def at_timer(fold: Fold, ledger: Ledger, name: str) -> None:
