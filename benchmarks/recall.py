@@ -108,7 +108,7 @@ def merged(memory: Memory, label: str, pairs: list[tuple[str, str]]) -> list[boo
 
 def dedup(data: Data) -> None:
     rows = [row for name in ("klue_sts_ko", "nan_nli", "paws_wiki") for row in data.lines(f"pairs/{name}.jsonl")]
-    written = (Path(__file__).parents[1] / "tests" / "restatements.txt").read_text("utf-8").splitlines()
+    written = (Path(__file__).parents[1] / "tests/projections/restatements.txt").read_text("utf-8").splitlines()
     sets = {label: [(row["a"], row["b"]) for row in rows if row["label"] == label] for label in ("keep", "merge")}
     sets["restated"] = [tuple(line.split(" | ")) for line in written if " | " in line]
     with fresh() as (memory, _):

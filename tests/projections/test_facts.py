@@ -71,7 +71,7 @@ def test_a_repeat_renews_the_fact_and_adds_its_source(memory):
 
 
 def test_plain_restatements_merge():
-    lines = (ROOT / "tests/restatements.txt").read_text("utf-8").splitlines()
+    lines = (ROOT / "tests/projections/restatements.txt").read_text("utf-8").splitlines()
     pairs = [line.split(" | ") for line in lines if " | " in line]
     merged = [
         dedup.exact(a) == dedup.exact(b) or (dedup.likeness(a) == dedup.likeness(b) and dedup.same(a, b))

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from support import run
-from test_transcripts import AT, CLAUDE, CODEX, claude, said, whole, write
+from support.transcripts import AT, CLAUDE, CODEX, claude, said, whole, write
 
 from memfold.embedded.projects import exclusion_list, project_scope
 from memfold.engine import times

@@ -22,7 +22,7 @@ from memfold.engine.formats.messages import cost
 from memfold.integrations.langchain import MemfoldMiddleware
 from memfold.integrations.openai_agents import MemfoldSession
 
-REFUSED = json.loads((Path(__file__).parent / "released" / "refused_contexts.json").read_text())
+REFUSED = json.loads((Path(__file__).parent / "refused_contexts.json").read_text())
 LEAST_KEPT = 0.7
 
 

@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from released import RELEASE, load, surface
-from released.surface import breaks
 from support import run, user
 from support.model import completion
 
 import memfold
 from memfold import InvalidInput, Memory
+from released import RELEASE, load, surface
+from released.surface import breaks
 
 RELEASED = load(RELEASE / "surface.json")
 SETTINGS = RELEASED["settings"]

@@ -5,8 +5,8 @@ import json
 import pytest
 from support import assistant, call, conversation, eventually, result, run, text_of, user
 from support.canary import CANARY, in_files
+from support.erasure import traces, verify
 from support.model import claim, faithful, numbered
-from test_erasure import traces, verify
 
 from memfold import Memory, NotFound
 from memfold.engine.events import Source

@@ -2,7 +2,7 @@
 
 import pytest
 from support import user
-from test_simulated_removal import SCOPE, World
+from support.simulation import SCOPE, World
 
 from memfold.engine import codec, times
 from memfold.engine.archive.intake import Arrival

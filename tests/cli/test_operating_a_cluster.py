@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from support import RunningWorker, eventually, run, user
 from support.canary import CANARY, in_files
 from support.processes import Cluster
-from test_quotas import on_each_shard
+from support.shards import on_each_shard
 
 from memfold import Memory
 

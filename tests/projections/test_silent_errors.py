@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 from support import assistant, call, conversation, run, text_of, user
-from test_erasure import verify
+from support.erasure import verify
 
 from memfold import InvalidInput, Memory, Unavailable
 from memfold.projections.facts.projection import Facts

@@ -10,7 +10,7 @@ import pytest
 from released import RELEASE
 from support import ROOT, conversation, run, user
 from support.postgres import PASSWORD
-from test_released_stores import Copy
+from support.released_stores import Copy
 
 from memfold.engine.archive.schema import SHELVES
 from memfold.engine.archive.sqlite import FILE, SqliteArchive

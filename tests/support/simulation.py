@@ -1,19 +1,10 @@
-"""A seeded simulation of all that takes something out of a store or answers late. The live views must equal a rebuild.
-
-The handlers are the worker's own, with no Redis around them. MEMFOLD_TEST_SEEDS=100-400 runs other seeds.
-"""
+"""A store under a fake clock, to which a seeded simulation does things."""
 
 import json
-import os
 import random
 import threading
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
-
-import pytest
-from support import conversation, user
-from support.canary import holds
-from support.model import faithful, numbered
 
 from memfold import NotFound, Projection
 from memfold.engine import codec, times
@@ -25,16 +16,16 @@ from memfold.engine.model import answers
 from memfold.engine.model.request import ModelError
 from memfold.engine.settings import Policy
 from memfold.projections import built_in
-from memfold.projections.facts import journal, table
+from memfold.projections.facts import table
 from memfold.projections.facts.statements import EVICT, REMEMBER, USED
 from memfold.replay import rebuild
 from memfold.worker import changes, erasing, retention
+from support import conversation, user
+from support.canary import holds
+from support.model import faithful, numbered
 
-SEEDS = range(*map(int, os.environ.get("MEMFOLD_TEST_SEEDS", "0-9").split("-")))
 SCOPE = Scope("t", "s")
-STEPS = 150
 SAID = ("My timezone is Europe/{}.", "Always run the {} linter first.", "The depot is in {} now.", "I prefer {} tea.")
-CHANGED = ("I no longer prefer {} tea.", "The depot has moved to {}.", "Stop running the {} linter first.")
 PLACES = ("Oslo", "Ghent", "Lille")
 
 
@@ -263,15 +254,6 @@ class World:
                     yield name
 
 
-class Fickle(World):
-    """Its user keeps changing their mind."""
-
-    def append(self):
-        self.state()
-        said = self.rng.choice(CHANGED).format(self.rng.choice(PLACES))
-        self.add(self.rng.choice([*self.talks]), MESSAGE, user(said))
-
-
 def word(id):
     return f"q{id}xzq"
 
@@ -281,30 +263,3 @@ ODDS = {
     **{"call": 10, "begin_call": 4, "end_call": 4, "retry": 2, "mark_fact": 2},
     **{"pop": 4, "clear": 0.6, "erase_event": 4, "erase_session": 0.6, "erase_fact": 2, "retain": 3},
 }
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", [World, Fickle])
-def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, monkeypatch, kind, seed):
-    if seed % 4:  # As in a large scope, where the journal reaches back only so far.
-        monkeypatch.setattr(journal, "FEW_STATEMENTS", 3)
-        monkeypatch.setattr(journal, "MOST_ENTRIES", (15, 60, 1000)[seed % 4 - 1])
-    world = kind(tmp_path, seed)
-    world.append()
-    for number in range(1, STEPS + 1):
-        world.step()
-        if number % 50 == 0:
-            world.check()
-    for id in sorted(world.confided.intersection(world.erased)):
-        assert list(world.holders(word(id))) == []
-    world.shard.close()
-
-
-def test_a_chunk_that_closes_and_expires_at_one_tick_leaves_the_index(tmp_path):
-    world = World(tmp_path, seed=0)
-    world.risk = 0
-    world.add("s", MESSAGE, user("Please count the pallets in the yard."))
-    world.now += 500 * times.DAY
-    world.fire()
-    assert world.shard.main.db.run("SELECT name FROM documents").fetchall() == []
-    world.shard.close()

@@ -3,7 +3,7 @@ import json
 import pytest
 from support import conversation, eventually, run, text_of, user
 from support.canary import CANARY, in_files
-from test_erasure import MODELS, SECRET, fill, quoting, traces, verify
+from support.erasure import MODELS, SECRET, fill, quoting, traces, verify
 
 from memfold import NotFound, Projection
 from memfold.engine import times

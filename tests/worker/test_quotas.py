@@ -2,16 +2,11 @@ import os
 
 import pytest
 from support import conversation, eventually, run, user
+from support.shards import on_each_shard
 
 from memfold import BacklogFull, QuotaExceeded, Unavailable
-from memfold.engine.events import Scope
 from memfold.engine.redis import keys
 from memfold.projections import settings
-
-
-def on_each_shard(memory):
-    names = {keys.shard_of(Scope(memory.tenant, name), 2): name for name in "abcdefgh"}
-    return [memory.scoped(names[number]) for number in range(2)]
 
 
 def refused(session):

@@ -8,7 +8,7 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 from support import eventually, run
-from test_embedded import daemon_of, server_id, wait_for_end
+from support.daemons import daemon_of, server_id, wait_for_end
 
 from memfold import Memory, StoreError
 from memfold.embedded.client import stop

@@ -8,7 +8,7 @@ from support import ROOT
 from memfold.engine.tokens import estimate
 from memfold.projections.summaries.format_1 import tokens as format_1
 
-SAMPLES = [json.loads(line) for line in (ROOT / "tests/token_samples.jsonl").read_text("utf-8").splitlines()]
+SAMPLES = [json.loads(line) for line in (ROOT / "tests/engine/token_samples.jsonl").read_text("utf-8").splitlines()]
 
 
 def of_kind(*kinds):

@@ -1,4 +1,4 @@
-"""Workers that share an archive in Postgres. tests/test_faults.py does worse to them."""
+"""Workers that share an archive in Postgres. test_faults.py does worse to them."""
 
 import json
 import threading
