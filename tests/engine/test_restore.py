@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from released import RELEASE
+from released import FIRST
 from support import ROOT, conversation, run, user
 from support.postgres import PASSWORD
 from support.released_stores import Copy
@@ -20,7 +20,7 @@ pytest.importorskip("psycopg", reason="the extra `postgres` is not installed")
 from memfold.engine.archive.postgres.archive import PostgresArchive
 from memfold.engine.archive.postgres.database import Database
 
-BACKUP = RELEASE / "backup" / "data"
+BACKUP = FIRST / "backup" / "data"
 
 
 def everything(archive):
@@ -36,7 +36,7 @@ def files(folder):
 
 
 @pytest.mark.parametrize(
-    "source", [BACKUP, RELEASE / "removals/data", RELEASE / "retention/data", ROOT / "fixtures/store-1"]
+    "source", [BACKUP, FIRST / "removals/data", FIRST / "retention/data", ROOT / "fixtures/store-1"]
 )
 def test_every_row_goes_in_and_comes_out(source, archive_url, pgbouncer, tmp_path):
     url, before = pgbouncer.before(archive_url), files(shutil.copytree(source, tmp_path / "in"))
@@ -110,7 +110,7 @@ def test_a_store_moves_both_ways_and_keeps_its_redis(archive_url, open_memory, m
 @pytest.mark.parametrize("name", ["backup", "model", "retention", "removals", "unarchived"])
 def test_a_released_store_is_whole_in_postgres(name, archive_url, tmp_path, client, clock, open_memory, model, url):
     opening = partial(open_memory, archive=archive_url, data=tmp_path / "cache")
-    store = Copy(name, tmp_path / "data", client, clock, opening)
+    store = Copy(FIRST / name, tmp_path / "data", client, clock, opening)
     run("restore", store.data, "--archive", archive_url)
     store.data = tmp_path / "cache"
     store.open()

@@ -13,8 +13,8 @@ def event(given):
     return {"id": given.id, "position": given.position, "at": _time(given.at), "kind": given.kind, "data": given.data}
 
 
-def remembered(memory):
-    """The facts from `remember()`, replaced ones too, by id."""
+def remembered(memory, but=()):
+    """The facts from `remember()`, replaced ones too, by id. Those with a word of `but` are left out."""
     return {
         fact.id: _statement(fact)
         | {
@@ -25,7 +25,7 @@ def remembered(memory):
             "sources": [source.id for source in fact.sources if not source.session],
         }
         for fact in memory.facts(history=True)
-        if not fact.sources[0].session
+        if not fact.sources[0].session and not any(word in fact.text.lower() for word in but)
     }
 
 
