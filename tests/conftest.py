@@ -20,6 +20,10 @@ from memfold.embedded.projects import user_store
 from memfold.embedded.server import Server, find_server
 from memfold.engine.settings import CLIENT_SETTINGS
 
+# The tests start hundreds of Python processes. With no bytecode kept, each would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis_settings.load_profile("seeded")
 # A worker in this process must not write into the output of a command that a test is running.
