@@ -1,5 +1,6 @@
 """A real server for each test process, and workers on it. Only the model's endpoint and the clock are fakes."""
 
+import gc
 import os
 import shutil
 import sys
@@ -28,6 +29,17 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 # A worker in this process must not write into the output of a command that a test is running.
 structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks that tests import make about a million lasting objects, which no garbage collection need visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
