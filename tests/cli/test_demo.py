@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from support import run
 
 from memfold import Memory
@@ -32,6 +33,7 @@ def test_the_demo_shows_what_it_claims_and_ignores_the_users_settings(model, mon
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo", "memfold.toml"]
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_a_store_in_use_alone(tmp_path):
     with Memory(tmp_path / "my store") as memory:
         memory.remember("This store is mine")

@@ -145,6 +145,7 @@ def test_a_client_is_warned_of_a_model_or_a_shorter_memory(tmp_path, model, firs
         second.remember("mine")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarter", ["a client", "a newcomer"])
 def test_a_restart_keeps_the_settings_in_force(tmp_path, restarter):
     secret = "ghp_" + "a1B2" * 9
@@ -160,6 +161,7 @@ def test_a_restart_keeps_the_settings_in_force(tmp_path, restarter):
             assert len(first.facts()) == 2 and secret not in str(first.facts())
 
 
+@pytest.mark.slow
 def test_a_restart_by_another_client_keeps_the_models_endpoint(tmp_path, model, monkeypatch):
     with Memory(tmp_path, model="m", timeout=30) as first, FakeModel() as other:
         monkeypatch.setenv("OPENAI_BASE_URL", other.url)
@@ -174,6 +176,7 @@ def test_a_restart_by_another_client_keeps_the_models_endpoint(tmp_path, model, 
         assert model.requests and not other.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replaced", [False, True])
 def test_nothing_is_acknowledged_into_a_deleted_folder(tmp_path, replaced):
     folder = tmp_path / "store"
@@ -194,6 +197,7 @@ def test_nothing_is_acknowledged_into_a_deleted_folder(tmp_path, replaced):
     assert folder.exists() == replaced
 
 
+@pytest.mark.slow
 def test_a_deleted_archive_stops_the_store(tmp_path):
     with Memory(tmp_path, timeout=30) as memory:
         memory.session("s").append(user("before"))
@@ -206,6 +210,7 @@ def test_a_deleted_archive_stops_the_store(tmp_path):
             memory.session("s").append(user("after"))
 
 
+@pytest.mark.slow
 def test_a_moved_store_stays_whole_and_opens_in_its_new_place(tmp_path):
     old, new, scopes = tmp_path / "old", tmp_path / "new", [f"scope-{number}" for number in range(20)]
     with Memory(old) as memory:
@@ -230,6 +235,7 @@ def test_a_removed_socket_comes_back(tmp_path):
         assert said(first) == ["before", "second", "first"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "hang", ["time.sleep(1e6)", "re.match('(a+)+b', 'a' * 99)"], ids=["asleep", "holding the interpreter"]
 )
@@ -259,6 +265,7 @@ def end_a_session(memory):
     memory.session("s").end()
 
 
+@pytest.mark.slow
 def test_short_lived_clients_pay_for_a_request_once_and_get_their_summary(tmp_path, model, gate):
     with Memory(tmp_path, model="m", timeout=1) as memory:
         end_a_session(memory)
@@ -273,6 +280,7 @@ def test_short_lived_clients_pay_for_a_request_once_and_get_their_summary(tmp_pa
     assert len({json.dumps(request) for request in model.requests}) == len(model.requests)
 
 
+@pytest.mark.slow
 def test_a_daemon_that_is_finishing_does_not_hand_its_settings_on(tmp_path, model, gate):
     with Memory(tmp_path, model="m", retention_days=1, model_timeout=4, model_attempts=9, timeout=1) as memory:
         end_a_session(memory)

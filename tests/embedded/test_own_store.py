@@ -92,6 +92,7 @@ def test_an_excluded_project_is_refused_and_its_mcp_server_offers_nothing(home):
     assert "not excluded" in run("exclude", "--undo", code=2).output
 
 
+@pytest.mark.slow
 def test_a_lingering_daemon_leaves_when_idle_with_all_archived(tmp_path):
     with Memory("store", linger=2, shards=1) as memory:
         daemon = daemon_of(tmp_path / "store")

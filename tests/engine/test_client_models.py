@@ -70,6 +70,7 @@ def holding(home, text):
     return [path for path in home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", PROGRAMS)
 def test_a_client_is_asked_with_no_tools_hooks_files_or_transcript(agents, monkeypatch, client):
     home = agents.home

@@ -9,6 +9,13 @@ from support.postgres_faults import SharedArchive
 pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="the full disk needs Linux's prlimit")
 
 
+def test_the_history_holds_when_a_worker_is_killed(tmp_path):
+    with OneServer(tmp_path, seed=1) as driver:
+        found = driver.drive(1, kinds=["kill_worker"])
+    assert (found.problems, found.lost, list(found.faults)) == ([], {}, ["kill_worker"])
+
+
+@pytest.mark.slow
 def test_the_history_holds_through_every_fault(tmp_path):
     with OneServer(tmp_path, seed=1) as driver:
         found = driver.drive(len(OneServer.FAULTS))
@@ -19,6 +26,7 @@ def test_the_history_holds_through_every_fault(tmp_path):
     assert set(found.lost) <= {"restart_with_data", "restart_without_data", "promote_replica", "corrupt_entry"}
 
 
+@pytest.mark.slow
 def test_a_cluster_loses_nothing_to_migrations_and_restarts(tmp_path):
     kinds = ("migrate_slot", "migrate_slot", "restart_master", "pause_redis", "maxmemory_volatile_lru")
     with ThreeMasters(tmp_path, seed=1) as driver:
@@ -26,6 +34,7 @@ def test_a_cluster_loses_nothing_to_migrations_and_restarts(tmp_path):
     assert (found.problems, found.lost) == ([], {})
 
 
+@pytest.mark.slow
 def test_three_workers_lose_nothing_of_an_archive_in_postgres(tmp_path):
     kinds = (*SharedArchive.OWN_FAULTS, "stale_worker", "kill_while_removing")
     with SharedArchive(tmp_path, seed=1) as driver:
@@ -34,12 +43,14 @@ def test_three_workers_lose_nothing_of_an_archive_in_postgres(tmp_path):
     assert all(found.changes.values())
 
 
+@pytest.mark.slow
 def test_the_driver_fails_without_the_epoch_check(tmp_path):
     with SharedArchive(tmp_path, seed=1, mutation="no_epoch_check") as driver:
         found = driver.drive(2, kinds=["delayed_write"])
     assert any("a removal was undone" in each for each in found.problems), found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mutation", "fault", "problem"),
     [

@@ -150,6 +150,7 @@ def test_a_worker_owns_only_the_shards_that_it_is_given(join, url):
     eventually(lambda: not warnings_of_doctor(url).keys() & {"owners", "takeovers", "losses"})
 
 
+@pytest.mark.slow
 def test_a_dead_workers_shards_are_taken_over_and_its_cache_goes_at_its_next_start(spawn, join, agent, url):
     dead = spawn("dead", lease=2)
     fill(agent, "zqcanary")
@@ -170,6 +171,7 @@ def test_a_dead_workers_shards_are_taken_over_and_its_cache_goes_at_its_next_sta
     assert not in_files(dead.data, "zqcanary")
 
 
+@pytest.mark.slow
 def test_a_worker_that_stood_still_lets_go_and_goes_on(spawn, join, agent, client):
     slow = spawn("slow", lease=2)
     fill(agent, "zqcanary")
@@ -185,6 +187,7 @@ def test_a_worker_that_stood_still_lets_go_and_goes_on(spawn, join, agent, clien
     assert recalls_all(agent)
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_cut_off_from_redis_is_not_ready_and_lets_go(archive_url, tmp_path, monkeypatch):
     monkeypatch.setattr(sharing, "BLOCK", 3)
     with Node() as node, Proxy(node.port) as proxy, Proxy(node.port) as other, ExitStack() as stack:
@@ -204,6 +207,7 @@ def test_a_worker_that_is_cut_off_from_redis_is_not_ready_and_lets_go(archive_ur
         assert get(port, "/readyz")[0] == 200
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_open_a_shard_leaves_it_to_the_others(join, agent, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     new_folder, broken, tried = cache.new_folder, [tmp_path / "broken"], []
@@ -308,6 +312,7 @@ def test_an_event_is_not_parked_because_postgres_went_away_while_it_was_folded(
     assert agent.stats()["dead_letters"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["events", "an erasure"])
 def test_a_postgres_that_went_back_in_time_is_reported(stack, url, agent, tmp_path, lost):
     postgres = stack.enter_context(Postgres())
@@ -330,6 +335,7 @@ def test_a_postgres_that_went_back_in_time_is_reported(stack, url, agent, tmp_pa
     assert [event.id for event in session.events()] == ["first", "second", "last"]
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_an_archive_or_another_workers_cache_is_refused(join, url, archive_url, tmp_path):
     (archive := tmp_path / "old" / "shard-00" / "archive.db").parent.mkdir(parents=True)
     archive.write_text("kept")
@@ -341,6 +347,7 @@ def test_a_folder_that_holds_an_archive_or_another_workers_cache_is_refused(join
     assert archive.read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_no_call_fails_in_a_rolling_restart(spawn, client, url):
     workers, done, failures, calls = [spawn(f"old-{n}") for n in range(3)], threading.Event(), [], Counter()
 

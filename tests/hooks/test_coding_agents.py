@@ -8,6 +8,7 @@ from support.coding_agents import PROGRAMS, Home, program, say
 RULE = "Never touch the audit tables."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", PROGRAMS)
 def test_a_rule_reaches_the_next_session_of_its_project_until_it_is_withdrawn(client, tmp_path, request):
     if not program(client):
@@ -36,6 +37,7 @@ def test_a_rule_reaches_the_next_session_of_its_project_until_it_is_withdrawn(cl
     assert f"{client}: installed, last ran" in home.memfold("doctor", cwd=shop).stdout
 
 
+@pytest.mark.slow
 def test_claude_code_has_its_work_state_after_a_compaction(tmp_path, request):
     if not program("claude-code"):
         pytest.skip("claude-code is not installed; the `test` extra has it")

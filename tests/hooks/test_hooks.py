@@ -131,6 +131,7 @@ def test_the_next_session_logs_what_a_killed_one_left_and_a_later_import_adds_no
     assert (json.loads(report.stdout)["added"], json.loads(report.stdout)["known"]) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_long_transcript_is_logged_after_the_answer(home, project, memory):
     chat = Chat(home, project)
     for number in range(60):
@@ -158,6 +159,7 @@ def test_with_bad_settings_doctor_shows_the_fault_and_a_later_hook_catches_up(ho
     assert "ok       hooks        claude-code: installed, last ran 2" in home.memfold("doctor", cwd=project).stdout
 
 
+@pytest.mark.slow
 def test_a_hung_server_holds_up_no_agent_and_a_killed_one_is_replaced(home, project):
     Chat(home, project).turn(RULE)
     servers = [p for p in psutil.process_iter(["cmdline"]) if str(home.state) in " ".join(p.info["cmdline"] or ())]
@@ -171,6 +173,7 @@ def test_a_hung_server_holds_up_no_agent_and_a_killed_one_is_replaced(home, proj
     eventually(lambda: RULE in chat.hook("UserPromptSubmit", prompt="go on"), 60)  # It has not had its briefing.
 
 
+@pytest.mark.slow
 def test_ten_agents_at_once_lose_nothing(home, project, memory):
     def work(chat):
         for number in range(3):

@@ -127,6 +127,7 @@ def agents(tmp_path, monkeypatch):
         yield agents
 
 
+@pytest.mark.slow
 def test_the_real_client_is_briefed_and_resumes_from_the_store_less_what_was_erased(memory, agents):
     def ask(prompt, **options):
         async def turn():

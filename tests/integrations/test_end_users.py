@@ -36,6 +36,7 @@ def prompts_of(adapter, url, turns, replies=(), **options):
     return prompts
 
 
+@pytest.mark.slow
 @each_adapter
 def test_200_users_at_once_through_one_agent_see_only_their_own(adapter, tmp_path):
     """The worker has its own process. As a thread of this one, it would get little of the interpreter."""
@@ -126,6 +127,7 @@ def one_step(adapter, url, text, reply, saved):
     return prompts, saved
 
 
+@pytest.mark.slow
 @each_adapter
 def test_each_step_in_a_new_process_gives_the_prompts_of_one_long_process(adapter, url, memory, monkeypatch):
     for scope in ("one", "many"):

@@ -187,6 +187,7 @@ def test_the_agent_opens_an_output_that_was_shortened(memory):
     assert report(97)[66_000:] in prompts[-1][-1].text
 
 
+@pytest.mark.slow
 def test_2000_steps_never_go_over_budget_or_orphan_a_result(memory):
     steps, newest = count(1), "Never reroute parcels through Oslo."
 

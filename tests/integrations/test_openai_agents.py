@@ -186,6 +186,7 @@ def test_an_approved_call_reaches_the_model_with_its_result(in_session, streamed
     in_session(scenario)
 
 
+@pytest.mark.slow
 def test_2000_steps_never_go_over_budget_or_orphan_a_result(in_session):
     steps, newest = count(1), "Never reroute parcels through Oslo."
 

@@ -8,6 +8,7 @@ import os
 import pytest
 from support import user
 from support.simulation import PLACES, World, word
+from support.sweeps import quick_first
 
 from memfold.engine import times
 from memfold.engine.events import MESSAGE
@@ -27,7 +28,7 @@ class Fickle(World):
         self.add(self.rng.choice([*self.talks]), MESSAGE, user(said))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", quick_first(SEEDS, 2))
 @pytest.mark.parametrize("kind", [World, Fickle])
 def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, monkeypatch, kind, seed):
     if seed % 4:  # As in a large scope, where the journal reaches back only so far.

@@ -5,6 +5,7 @@ import random
 import msgspec
 import pytest
 from support import conversation
+from support.sweeps import quick_first
 
 from memfold import Projection
 from memfold.engine import codec, times
@@ -126,7 +127,7 @@ def stormy(folder, steps, rng):
     return shard, crashes
 
 
-@pytest.mark.parametrize("first", range(0, 12, 4))
+@pytest.mark.parametrize("first", quick_first(range(0, 12, 4)))
 def test_batching_duplicates_crashes_and_a_stale_worker_give_the_same_rows(tmp_path, first):
     crashes = 0
     for seed in range(first, first + 4):

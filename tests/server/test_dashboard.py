@@ -4,6 +4,7 @@ import json
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
 from playwright.sync_api import expect
 from support import assistant, call, conversation, result, user
 from support.browser import MARKUP, browser, click, demo, page, visit  # noqa: F401
@@ -12,6 +13,7 @@ from support.serving import TOKENS, serving, settle
 from memfold.demo_log import story
 
 
+@pytest.mark.slow
 def test_health_shows_the_stores_own_figures_and_loads_nothing_from_elsewhere(page, demo):
     (memory, http), asked = demo, []
     page.on("request", lambda request: asked.append(request.url))
@@ -27,6 +29,7 @@ def test_health_shows_the_stores_own_figures_and_loads_nothing_from_elsewhere(pa
     assert asked and all(each.startswith(f"{http.url}/") for each in asked)
 
 
+@pytest.mark.slow
 def test_health_shows_what_the_model_cost_and_a_quota_that_is_nearly_used(page, open_memory, url, model, clock):
     memory = open_memory(model="mock", input_price=300, output_price=1500, quota={"facts": 50})
     for run_number in range(4):
@@ -46,6 +49,7 @@ def test_health_shows_what_the_model_cost_and_a_quota_that_is_nearly_used(page, 
     expect(page.get_by_role("img", name="Model spend").locator(".break").first).to_be_attached()
 
 
+@pytest.mark.slow
 def test_the_tree_leads_from_the_project_to_a_lines_source_event(page, demo):
     memory, http = demo
     visit(page, http, "summaries")
@@ -63,6 +67,7 @@ def test_the_tree_leads_from_the_project_to_a_lines_source_event(page, demo):
     expect(page.locator(".step[aria-current=true]")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_picking_a_step_shows_its_context_and_what_took_the_budget(page, demo):
     memory, http = demo
     session = memory.session(story.SESSION)
@@ -98,6 +103,7 @@ def test_picking_a_step_shows_its_context_and_what_took_the_budget(page, demo):
     expect(page.get_by_role("alert")).to_contain_text("budget")
 
 
+@pytest.mark.slow
 def test_facts_show_their_history_and_expiry_and_search_finds_the_current_one(page, demo):
     memory, http = demo
     *_, old, new = memory.facts(key=story.KEY, history=True)
@@ -167,6 +173,7 @@ def test_markup_stays_text_everywhere(page, memory, url):
         assert page.evaluate("try { document.body.innerHTML = '<b>' } catch (error) { error.name }") == "TypeError"
 
 
+@pytest.mark.slow
 def test_long_lists_are_drawn_a_page_at_a_time(page, memory, url):
     memory.session("long").extend(conversation(250, output_words=3))
     for number in range(45):
@@ -200,6 +207,7 @@ def test_a_token_signs_in_to_its_own_tenant(page, memory, url):
             click(page, "text=Sign out")
 
 
+@pytest.mark.slow
 def test_a_real_page_on_another_origin_neither_reads_nor_writes(page, memory, url, tmp_path):
     memory.session("s").append(user("hello"))
     (tmp_path / "index.html").write_text("<!doctype html><title>Another site</title>")

@@ -8,6 +8,8 @@ from support import assistant, user
 from support.browser import MARKUP, browser, click, page, visit  # noqa: F401
 from support.serving import READ_ONLY, serving, settle
 
+pytestmark = pytest.mark.slow
+
 SECRET = "sk-live-4471abcdEFGH4471abcdEFGH4471"
 
 

@@ -21,6 +21,8 @@ from memfold.engine.events import Scope
 from memfold.engine.redis import keys
 from memfold.server import api
 
+pytestmark = pytest.mark.slow
+
 ON_SHARD = {keys.shard_of(Scope("default", f"app-{n}"), 2): f"app-{n}" for n in range(20)}
 
 

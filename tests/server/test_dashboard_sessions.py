@@ -8,6 +8,8 @@ from support import assistant, call, conversation, result, user
 from support.browser import browser, click, page, visit  # noqa: F401
 from support.serving import serving, settle
 
+pytestmark = pytest.mark.slow
+
 CHOSEN = ".step[aria-current=true]"
 
 
