@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Quota(Struct, frozen=True, forbid_unknown_fields=True):
-    """What one tenant may use. None is no limit."""
+    """What one tenant may use. None is no limit, but for the backlog, where it is a fair share of the shard's."""
 
     backlog_bytes: Count | None = None
     archive_bytes: Count | None = None

@@ -133,6 +133,11 @@ class Log:
                 return QuotaExceeded(f"tenant {tenant!r} is at its archive_bytes quota; raise it, or forget something")
             case b"oversized":
                 return InvalidInput(f"these events alone exceed backlog_bytes ({limit:,}); append fewer at a time")
+            case b"share":
+                return BacklogFull(
+                    f"tenant {tenant!r} has used its share of the shard's unarchived backlog ({limit:,} bytes in all); "
+                    "is `memfold worker` running?"
+                )
             case b"tenant":
                 return BacklogFull(f"tenant {tenant!r} is at its backlog_bytes quota; wait for the worker to archive")
         return BacklogFull(f"the shard's unarchived backlog is full ({limit:,} bytes); is `memfold worker` running?")

@@ -4,7 +4,7 @@ import pytest
 from support import conversation, eventually, run, user
 from support.shards import on_each_shard
 
-from memfold import BacklogFull, QuotaExceeded, Unavailable
+from memfold import BacklogFull, Memory, QuotaExceeded, Unavailable
 from memfold.engine.redis import keys
 from memfold.projections import settings
 
@@ -35,6 +35,35 @@ def test_a_noisy_tenant_fills_its_own_backlog_and_no_other(open_memory, start_wo
     start_worker(shards=1)
     assert len(memory.session("s").events()) == accepted
     eventually(lambda: not any(name.startswith(b"limit") for name in client.hkeys(keys.ShardKeys(0).state)))
+
+
+def fill(memory, tenant):
+    """Append until the tenant is refused, and return why."""
+    with pytest.raises(BacklogFull) as caught:
+        for _ in range(1000):
+            memory.scoped("default", tenant).session("s").append(user(os.urandom(100).hex()))
+    return str(caught.value)
+
+
+def test_by_default_each_busy_tenant_leaves_room_for_the_next(url, client):
+    with Memory(url, shards=1, backlog_bytes=40_000) as memory:
+        for tenant, share in (("first", 20_000), ("second", 10_000), ("third", 5000)):
+            assert f"tenant {tenant!r} has used its share" in fill(memory, tenant)
+            assert (
+                share - 500
+                < int(client.hget(keys.ShardKeys(0).state, f"backlog:{keys.tenant_tag(tenant)}"))
+                < share + 500
+            )
+        for _ in range(5):
+            memory.scoped("default", "quiet").session("s").append(user("Is there room for me?"))
+
+
+def test_a_quota_may_give_a_tenant_more_than_its_share(open_memory, client):
+    memory = open_memory(shards=1, backlog_bytes=40_000, quota={"backlog_bytes": 30_000})
+    eventually(lambda: client.hexists(keys.ShardKeys(0).state, "limit"))
+    memory.worker.stop()
+    assert "backlog_bytes quota" in fill(memory, "big")
+    assert int(client.hget(keys.ShardKeys(0).state, "backlog")) > 29_000
 
 
 def test_the_archive_quota_adds_up_shards_and_forgetting_lifts_it(open_memory, url):

@@ -36,6 +36,9 @@ end
 if backlog + bytes > backlog_limit then return refuse('backlog', 'backlog') end
 local own, own_limit = tonumber(shard[2]) or 0, tonumber(shard[3] or shard[4]) or 0
 if own_limit > 0 and own > 0 and own + bytes > own_limit then return refuse('backlog:' .. tenant, 'tenant') end
+-- With no quota, a tenant may hold as much as it leaves free. So there is room for the next, however many are busy.
+local free = backlog_limit - backlog - bytes
+if own_limit == 0 and own > 0 and own + bytes > free then return refuse('backlog:' .. tenant, 'share') end
 
 local time = redis.call('TIME')
 local logged = time[1] .. string.format('%06d', time[2])

@@ -15,7 +15,7 @@ const QUOTAS = {
 };
 const REFUSALS = {
   archive_quota: "this tenant is at its archive_bytes quota. Raise it, or erase something.",
-  backlog_quota: "this tenant is at its backlog_bytes quota, until the worker has archived some.",
+  backlog_quota: "this tenant has used its share of the backlog, or its backlog_bytes quota, until the worker has archived some.",
   backlog: "the shard's backlog is full, until the worker has archived some.",
 };
 const INCIDENT_MS = 7 * 864e5;
