@@ -110,9 +110,16 @@ def test_harmless_settings_are_shared_with_no_word(tmp_path):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [({"retention_days": 1}, {}), ({"retention_days": 1}, {"retention_days": 30}), ({"redact": "off"}, {})],
+    [
+        ({"retention_days": 1}, {}),
+        ({"retention_days": 1}, {"retention_days": 30}),
+        ({"redact": "off"}, {}),
+        ({"model": "m"}, {}),
+        ({"model": "m"}, {"model": "another"}),
+        ({"embedding_model": "e"}, {}),
+    ],
 )
-def test_a_client_may_only_read_under_settings_that_would_harm_its_events(tmp_path, first, second):
+def test_a_client_may_only_read_under_settings_that_would_harm_its_events(tmp_path, model, first, second):
     (name,) = first
     with Memory(tmp_path, **first) as owner, beside(tmp_path, name, **second) as other:
         owner.session("s").append(user("the owner's"))
@@ -137,10 +144,15 @@ def test_an_async_client_is_refused_too(tmp_path):
         asyncio.run(write())
 
 
-@pytest.mark.parametrize(
-    "first", [{"model": "m"}, {"embedding_model": "e"}, {"lifetimes": {"fact": 1}}, {"quota": {"facts": 5}}]
-)
-def test_a_client_is_warned_of_a_model_or_a_shorter_memory(tmp_path, model, first):
+def test_a_client_may_only_read_where_its_model_is_at_another_endpoint(tmp_path, model, monkeypatch):
+    with Memory(tmp_path, model="m"), FakeModel() as own:
+        monkeypatch.setenv("OPENAI_BASE_URL", own.url)
+        with beside(tmp_path, "OPENAI_BASE_URL", model="m") as second, pytest.raises(StoreError, match="nothing was"):
+            second.remember("mine")
+
+
+@pytest.mark.parametrize("first", [{"lifetimes": {"fact": 1}}, {"quota": {"facts": 5}}])
+def test_a_client_is_warned_of_a_shorter_memory(tmp_path, first):
     with Memory(tmp_path, **first), beside(tmp_path, next(iter(first))) as second:
         second.remember("mine")
 

@@ -124,7 +124,7 @@ class Embedded:
 
     def _weigh_settings(self) -> None:
         wanted, running = self._wanted.settings, self._in_force.settings
-        self._harms = differences.harms(wanted, running)
+        self._harms = differences.harms(self._wanted, self._in_force)
         if found := self._harms + differences.surprises(wanted, running):
             result = "This process may read, but not write" if self._harms else "Those stay in force"
             message = f"{self.folder} is already open with {'; '.join(found)}. {result}. {_TO_AGREE}"

@@ -2,6 +2,7 @@
 
 from msgspec.structs import astuple
 
+from memfold.embedded.order import Order
 from memfold.engine.settings import CLIENT_SETTINGS, Settings
 from memfold.projections import settings
 from memfold.projections.settings import tuning
@@ -18,9 +19,14 @@ def differing(wanted: Settings, running: Settings) -> list[str]:
     return [name for name in _WORKERS if _value(wanted, name) != _value(running, name)]
 
 
-def harms(wanted: Settings, running: Settings) -> list[str]:
+def harms(own: Order, in_force: Order) -> list[str]:
     """What the store would do to this client's events that it has not asked for, and that cannot be undone."""
-    found = []
+    wanted, running, found = own.settings, in_force.settings, []
+    for name in ("model", "embedding_model"):
+        if (model := getattr(running, name)) and model != getattr(wanted, name):
+            found.append(f"{name}={model!r}, which would be sent what you write")
+        elif model and own.endpoint and own.endpoint != in_force.endpoint:
+            found.append(f"{name}={model!r} at another OPENAI_BASE_URL, which would be sent what you write")
     days = running.retention_days
     if days and (wanted.retention_days is None or days < wanted.retention_days):
         found.append(f"retention_days={days:g}, which deletes raw events")
@@ -30,11 +36,8 @@ def harms(wanted: Settings, running: Settings) -> list[str]:
 
 
 def surprises(wanted: Settings, running: Settings) -> list[str]:
-    """The other settings in force that send text elsewhere or forget sooner, and those asked for in vain."""
+    """The other settings in force that forget sooner, and those asked for in vain."""
     found = []
-    for name in ("model", "embedding_model"):
-        if (model := getattr(running, name)) and model != getattr(wanted, name):
-            found.append(f"{name}={model!r}, which is sent what you write")
     lifetimes = zip(astuple(tuning(running).lifetimes), astuple(tuning(wanted).lifetimes), strict=True)
     if any(theirs < own for theirs, own in lifetimes):
         found.append("shorter lifetimes")
