@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from memfold.engine import private
 from memfold.engine.errors import InvalidInput, StoreError
 
 ARCHIVE = "archive.db"
@@ -32,6 +33,7 @@ def write(shards: Mapping[str, Callable[[Path], None]], target: Path) -> dict[st
             for name, make in shards.items():
                 (unfinished / name).mkdir(mode=0o700)
                 make(file := unfinished / name / ARCHIVE)
+                private.restrict(file)
                 totals["events"] += finish(file, name)
                 totals["bytes"] += file.stat().st_size
                 totals["shards"] += 1

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from memfold.engine import private
 from memfold.engine.archive import intake, schema
 from memfold.engine.archive.intake import Arrival, own_event
 from memfold.engine.archive.interface import Archive
@@ -38,7 +39,7 @@ class Generation:
     def __init__(
         self, folder: Path, layout: Layout, archive: Archive, rebase: Rebase | None, cached: bool = False
     ) -> None:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode=private.FOLDER_MODE, exist_ok=True)
         self.folder, self.rebase = folder, rebase
         self.views = {name: View(folder / f"{name}.db", ps, archive, rebase, cached) for name, ps in layout.items()}
         self.following = False

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import sqlite_utils
 
+from memfold.engine import private
 from memfold.engine.sqlite.remnants import Remnants
 
 IN_MEMORY = Path(":memory:")
@@ -45,6 +46,7 @@ class Writer(Database):
 
     def __init__(self, path: Path, *, durable: bool) -> None:
         super().__init__(path)
+        private.restrict(path)  # SQLite gives the files beside it the same mode.
         self._closed = False
         try:
             new = not self.value("PRAGMA page_count")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from memfold.engine import private
 from memfold.engine.archive import sqlite
 from memfold.engine.errors import StoreError
 
@@ -31,7 +32,7 @@ def emptied(data: Path) -> Iterator[None]:
             "Give the worker an empty folder; `memfold restore` moves an archive into Postgres"
         )
     try:
-        lock = filelock.FileLock(data / ".cache.lock").acquire(timeout=0)
+        lock = private.file_lock(data / ".cache.lock").acquire(timeout=0)
     except filelock.Timeout:
         raise StoreError(f"another worker keeps its cache in {data}; give each a folder of its own") from None
     with lock:

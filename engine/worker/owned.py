@@ -12,7 +12,7 @@ from typing import Any
 import structlog
 from msgspec import Struct
 
-from memfold.engine import faults, times
+from memfold.engine import faults, private, times
 from memfold.engine.archive import sqlite
 from memfold.engine.archive.interface import Archive, Incident
 from memfold.engine.errors import Fenced, MemfoldError, WentBack
@@ -107,7 +107,7 @@ class OwnedShard:
         """The archive's head as Redis was last told it."""
 
     def _open_files(self) -> Shard:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private.own_folder(self.folder)
         archive = self.tenure.archive if self.tenure else sqlite.SqliteArchive(self.folder / sqlite.FILE)
         shard = Shard(self.folder, archive, self.projections.layout, self.settings.policy)
         shard.changed = self.notify

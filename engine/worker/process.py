@@ -16,7 +16,7 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from memfold.engine import faults, times
+from memfold.engine import faults, private, times
 from memfold.engine.archive import backup
 from memfold.engine.errors import Fenced, InvalidInput, StoreError, Unavailable
 from memfold.engine.model.jobs import Calls
@@ -131,7 +131,7 @@ class Worker:
         projections, token = self.blueprint.projections, new_token(self.data)
         for number in numbers:
             try:
-                stack.enter_context(filelock.FileLock(self.data / f".shard-{number:02}.lock", timeout=0))
+                stack.enter_context(private.file_lock(self.data / f".shard-{number:02}.lock", timeout=0))
             except filelock.Timeout:
                 raise StoreError(f"another worker owns shard {number} in {self.data}") from None
             folder = self.data / f"shard-{number:02}"

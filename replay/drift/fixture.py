@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from memfold.engine import codec, times
+from memfold.engine import codec, private, times
 from memfold.engine.errors import InvalidInput, MemfoldError
 from memfold.engine.events import Record, fingerprint
 from memfold.projections import built_in, settings
@@ -264,9 +264,10 @@ def _json(value: Any, indent: str = "") -> str:
 
 def _write(path: Path, text: str) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(mode=private.FOLDER_MODE, parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.partial")
-        partial.write_text(text + "\n", encoding="utf-8", errors="backslashreplace", newline="\n")
+        with private.open_file(partial, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            file.write(text + "\n")
         partial.replace(path)
     except OSError as error:
         raise FixtureError(f"cannot write {path}: {error.strerror}") from None

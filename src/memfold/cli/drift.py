@@ -9,6 +9,7 @@ import click
 
 from memfold import MemfoldError
 from memfold.cli.common import count, json_option, print_json, say
+from memfold.engine import private
 from memfold.replay.drift import fixture, page, terminal
 from memfold.replay.drift.check import MOST_CALLS, RUNS, check, configured_options
 from memfold.replay.drift.comparison import Report
@@ -29,7 +30,9 @@ def show(report: Report, verbose: bool) -> None:
 def write_page(path: Path, reports: list[Report]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page.render(reports), encoding="utf-8", errors="replace")
+        text = page.render(reports)
+        with private.open_file(path, "w", encoding="utf-8", errors="replace") as file:
+            file.write(text)
     except OSError as error:
         raise MemfoldError(f"cannot write {path}: {error.strerror}") from None
 

@@ -15,6 +15,7 @@ from memfold.cli.common import count, json_option, print_json, progress_bar, say
 from memfold.cli.reading import existing
 from memfold.client.operator import Operator
 from memfold.embedded.projects import project_root, project_scope
+from memfold.engine import private
 from memfold.engine.events import Record
 from memfold.engine.settings import Policy
 from memfold.replay.transcripts import reading
@@ -191,5 +192,8 @@ def export(memory: Memory, session: str | None, output: str | None, fixture: Pat
     with TemporaryFile("w+", encoding="utf-8") as whole:  # An export that fails must not replace an earlier one.
         whole.writelines(lines)
         whole.seek(0)
-        with click.open_file(output, "w", encoding="utf-8", lazy=True) as file:
-            file.writelines(whole)
+        try:
+            with private.open_file(Path(output), "w", encoding="utf-8") as file:
+                file.writelines(whole)
+        except OSError as error:
+            raise click.FileError(output, error.strerror) from None

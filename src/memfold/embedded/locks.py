@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+from memfold.engine import private
+
 CLIENTS = ".clients.lock"
 """Shared by every client. Its time of change is when the store was last used."""
 DOOR = ".starting.lock"
@@ -25,7 +27,7 @@ class Lock:
     """It stays with its file when the folder is moved, and makes no new file in a folder that is being deleted."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.file = path, path.open("a+")
+        self.path, self.file = path, private.open_file(path, "a+")
         self._identity = os.fstat(self.file.fileno())
 
     def take(self) -> None:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from memfold.embedded.locks import RUNNING
 from memfold.embedded.projects import is_user_store, user_settings
 from memfold.embedded.server import find_server
-from memfold.engine import errors
+from memfold.engine import errors, private
 from memfold.engine.errors import StoreError
 from memfold.engine.redis.connection import without_password
 from memfold.engine.settings import Settings
@@ -66,7 +66,7 @@ def launch(folder: Path, order: Order) -> None:
     """Returns once the daemon is ready."""
     path, limit = folder / LOG, order.longest_start + _TO_REPORT
     command = [sys.executable, "-P", "-m", "memfold.embedded.daemon", str(folder), find_server()]
-    with path.open("a") as log:
+    with private.open_file(path, "a") as log:
         if log.tell() > _LOG_BYTES:
             log.truncate(0)
         try:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from memfold.engine import private
 from memfold.engine.errors import StoreError
 from memfold.engine.events import fingerprint
 
@@ -63,7 +64,7 @@ class Server:
     def __init__(
         self, program: str, folder: Path, address: Path, options: Sequence[str] = (), holding: Sequence[int] = ()
     ) -> None:
-        folder.mkdir(exist_ok=True)
+        private.own_folder(folder)
         words = ["--port", "0", "--unixsocket", str(address), "--unixsocketperm", "700", "--save", ""]
         words += ["--stream-node-max-bytes", "1024", "--loglevel", "warning", "--logfile", "server.log", *options]
         self.process = subprocess.Popen(
@@ -72,6 +73,7 @@ class Server:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=holding,
+            umask=private.UMASK,
         )
         while not answers(address):
             if self.process.poll() is not None:
