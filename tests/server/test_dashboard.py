@@ -208,6 +208,15 @@ def test_a_token_signs_in_to_its_own_tenant(page, memory, url):
 
 
 @pytest.mark.slow
+def test_the_printed_address_signs_in_and_then_holds_no_token(page, memory, url):
+    memory.scoped("default", "acme").remember("This belongs to acme")
+    with serving(url, TOKENS, for_one_scope=False) as http:
+        page.goto(f"{http.url}/#token={TOKENS['acme']}")
+        expect(page.locator("main")).to_contain_text("This belongs to acme")
+        assert TOKENS["acme"] not in page.url
+
+
+@pytest.mark.slow
 def test_a_real_page_on_another_origin_neither_reads_nor_writes(page, memory, url, tmp_path):
     memory.session("s").append(user("hello"))
     (tmp_path / "index.html").write_text("<!doctype html><title>Another site</title>")

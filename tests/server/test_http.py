@@ -5,6 +5,8 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import msgspec
@@ -213,6 +215,28 @@ def test_a_misplaced_argument_never_falls_back_to_the_default_scope(http, memory
     assert len(memory.session("s").events()) == 1
 
 
+def test_a_null_scope_is_refused_even_by_a_server_for_one_scope(http, memory):
+    assert "scope" in post(http, "append", status=422, scope=None, **HELLO)["message"]
+    post(http, "context", status=422, scope=None, session="s")
+    assert memory.scopes() == []
+
+
+def test_a_missing_scope_is_refused_unless_the_server_is_for_one(memory, url):
+    memory.remember("Bob lives at 12 Elm Road")
+    with serving(url, for_one_scope=False) as http:
+        refusals = [
+            post(http, "append", status=422, **HELLO),
+            post(http, "context", status=422, session="s"),
+            post(http, "recall", status=422, query="Bob"),
+            post(http, "forget", status=422, whole="scope"),
+            get(http, "facts", status=422),
+            ask(http, "GET", "/dashboard/briefing", status=422),
+        ]
+        assert all("--scope" in each["message"] for each in refusals)
+        assert get(http, "scopes") == ["default"] and len(get(http, "facts", scope="default")) == 1
+        assert post(http, "forget", whole="tenant")["removed"]["events"] == 1
+
+
 def test_a_body_has_a_limit_whether_or_not_its_length_is_declared(memory, url):
     fits = json.dumps(HELLO).encode().ljust(2000)
     with serving(url, body_bytes=2000) as http:
@@ -397,6 +421,41 @@ def test_the_command_serves_on_loopback_until_sigterm(memory, url, tmp_path):
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
     assert memory.scoped("alice", "acme").session("s").events()[0].data == user("hello")
+
+
+@contextmanager
+def started(url, *options):
+    """Yields a client of `memfold serve`, the token in the address that it printed, and the rest of its output."""
+    command = [sys.executable, "-m", "memfold", "serve", "--store", url, "--port", "0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address, _, token = process.stdout.readline().split()[1].partition("#token=")
+            with httpx2.Client(base_url=address, trust_env=False, timeout=60) as http:
+                yield http, token, process.stdout
+        finally:
+            process.terminate()
+
+
+def test_by_default_the_command_makes_a_token_that_only_its_user_can_read(memory, url, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with started(url) as (http, token, output):
+        output.readline()
+        kept = Path(output.readline().split(maxsplit=1)[1].strip())
+        assert kept.read_text().strip() == token
+        assert [each.stat().st_mode & 0o077 for each in (kept, *kept.parents[:2])] == [0, 0, 0]
+        get(http, "scopes", status=401)
+        post(http, "forget", status=401, whole="tenant")
+        post(http, "append", {"Authorization": f"Bearer {token}"}, status=422, **HELLO)
+        post(http, "append", {"Authorization": f"Bearer {token}"}, scope="alice", **HELLO)
+    assert tokens.OwnToken(kept.parent, url, "default").token == token
+    assert tokens.OwnToken(kept.parent, url, "acme").token != token
+
+
+def test_no_auth_asks_for_no_token(memory, url):
+    with started(url, "--no-auth", "--scope", "default") as (http, token, _):
+        post(http, "append", **HELLO)
+    assert not token and len(memory.session("s").events()) == 1
+    assert "not both" in run("serve", "--no-auth", "--tokens", "tokens.toml", store=url, code=2).output
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):

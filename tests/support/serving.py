@@ -44,11 +44,11 @@ def _known(tokens):
 
 
 @contextmanager
-def serving(store, tokens=None, body_bytes=16 * MIB, **settings):
+def serving(store, tokens=None, body_bytes=16 * MIB, for_one_scope=True, **settings):
     """Yields a client of the server. Its `url` is the server's address. `tokens` is a file, or what it would hold."""
     known = tokens and _known(tokens)
     memory = AsyncMemory(store, timeout=20, **settings)
-    server = app.make_server(app.make_app(memory, known, body_bytes))
+    server = app.make_server(app.make_app(memory, known, body_bytes, for_one_scope))
 
     async def run():
         async with memory:

@@ -96,7 +96,7 @@ def demo(store: str | None, as_json: bool) -> None:
     _indented(console, f"A rebuild from {count(events, 'event')} {outcome}.", "red" if differences else "green")
     with tempfile.TemporaryDirectory() as scratch:
         statuses = _show_drift(console, Path(scratch), monday_log)
-    _heading(console, "See it in the dashboard", "needs the 'server' extra")
+    _heading(console, "See it in the dashboard", "needs the 'server' extra; open the address that it prints")
     console.print(f"  memfold serve --store {shlex.quote(str(folder))}", soft_wrap=True)
     if as_json:
         shown = Shown(

@@ -1,6 +1,6 @@
 """The HTTP API. Each route is one call of `AsyncMemory`."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -38,12 +38,32 @@ class Event(Struct):
         return cls(event.session, event.id, event.position, event.at, event.kind, event.data, event.meta)
 
 
-async def _memories(request: Request) -> Callable[[str | None], AsyncMemory]:
+class _Memories:
     """The only way from a route to the store. The tenant comes from the guard, never from an argument."""
-    return lambda scope: request.app.state.scoped(scope, request.state.tenant)
+
+    def __init__(self, request: Request) -> None:
+        self._served: AsyncMemory = request.app.state.memory
+        self._for_one_scope: bool = request.app.state.for_one_scope
+        self._tenant: str = request.state.tenant
+
+    def __call__(self, scope: str) -> AsyncMemory:
+        """`scope` is empty if the request names none."""
+        if not scope and not self._for_one_scope:
+            raise memfold.InvalidInput(
+                "scope: name whose memory this is. If all requests are one person's, start the server with --scope"
+            )
+        return self._served.scoped(scope or self._served.scope, self._tenant)
+
+    def of_tenant(self) -> AsyncMemory:
+        """For a request that is about no one scope."""
+        return self(self._served.scope)
 
 
-Memories = Annotated[Callable[[str | None], AsyncMemory], Depends(_memories)]
+async def _memories(request: Request) -> _Memories:
+    return _Memories(request)
+
+
+Memories = Annotated[_Memories, Depends(_memories)]
 
 
 async def read_events(session: AsyncSession, start: int, limit: int) -> AsyncIterator[memfold.Event]:
@@ -145,9 +165,8 @@ async def forget(memory: Memories, given: arguments.Forget) -> Response:
     if sum(each is not None for each in (given.session, given.fact, given.whole)) != 1:
         raise memfold.InvalidInput("name one thing to forget: session, session with event, fact, or whole")
     whole = {"scope": given.whole == "scope", "tenant": given.whole == "tenant"}
-    return reply(
-        await memory(given.scope).forget(given.session, given.event, given.fact, **whole, dry_run=given.dry_run)
-    )
+    within = memory.of_tenant() if whole["tenant"] else memory(given.scope)
+    return reply(await within.forget(given.session, given.event, given.fact, **whole, dry_run=given.dry_run))
 
 
 @router.post("/scan", responses=_gives(list[Match]))
@@ -172,7 +191,7 @@ async def sync(memory: Memories, given: arguments.Sync) -> Response:
 @router.get("/scopes", responses=_gives(list[str]))
 async def scopes(memory: Memories) -> Response:
     """The names of the tenant's scopes."""
-    return reply(await memory(None).scopes())
+    return reply(await memory.of_tenant().scopes())
 
 
 @router.get("/sessions", responses=_gives(list[SessionInfo]))

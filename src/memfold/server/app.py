@@ -34,7 +34,9 @@ async def _report_usage(memory: AsyncMemory) -> None:
             await operator.report_usage(memory)
 
 
-def make_app(memory: AsyncMemory, tokens: Tokens | None, body_bytes: int) -> FastAPI:
+def make_app(memory: AsyncMemory, tokens: Tokens | None, body_bytes: int, for_one_scope: bool = False) -> FastAPI:
+    """With `for_one_scope`, a request that names no scope is about the memory's own. Otherwise it is refused."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         reporting = asyncio.create_task(_report_usage(memory))
@@ -52,10 +54,7 @@ def make_app(memory: AsyncMemory, tokens: Tokens | None, body_bytes: int) -> Fas
         exception_handlers=dict.fromkeys((MemfoldError, HTTPException, RequestValidationError), failure),
     )
 
-    def scoped(scope: str | None, tenant: str) -> AsyncMemory:
-        return memory.scoped(scope or memory.scope, tenant)
-
-    app.state.scoped = scoped
+    app.state.memory, app.state.for_one_scope = memory, for_one_scope
     app.add_middleware(Guard, tenant=memory.tenant, tokens=tokens, body_bytes=body_bytes)
     app.include_router(api.router)
     app.include_router(dashboard.router)

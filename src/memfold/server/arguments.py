@@ -22,7 +22,7 @@ Scopes = Annotated[list[Name], Field(description="Other scopes of the tenant to 
 class InScope(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    scope: Name | None = Field(None, description="Default: the server's --scope.")
+    scope: Name = Field(default_factory=str, description="Required, unless the server was started with --scope.")
 
 
 class InSession(InScope):

@@ -76,14 +76,18 @@ class Guard:
     def _admit(self, scope: Scope, headers: Headers) -> Grant | None:
         # A page whose own name is made to resolve to 127.0.0.1 counts as the same origin. Only Host gives it away.
         if not self.tokens and not is_loopback(_name_in(headers.get("host", ""))):
-            raise HTTPException(403, "without --tokens, this server answers only to localhost and loopback addresses")
+            raise HTTPException(403, "with --no-auth, this server answers only to localhost and loopback addresses")
         if scope["path"] in ("/", "/openapi.json") or scope["path"].startswith("/static/"):
             return None  # These files hold no data.
         if _from_another_origin(headers):
             raise HTTPException(403, "a web page on another origin cannot use this server")
         grant = self.tokens.grant_of(headers.get("authorization", "")) if self.tokens else Grant(self.tenant)
         if grant is None:
-            raise HTTPException(401, "send a tenant's token as Authorization: Bearer", {"WWW-Authenticate": "Bearer"})
+            raise HTTPException(
+                401,
+                "send a token as Authorization: Bearer; `memfold serve` says where its own is kept",
+                {"WWW-Authenticate": "Bearer"},
+            )
         if grant.read_only and scope["method"] != "GET" and scope["path"] not in _READING_POSTS:
             raise HTTPException(403, "this token is read-only; use one that may write")
         if scope["method"] == "POST":

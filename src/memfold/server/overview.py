@@ -14,14 +14,14 @@ router = APIRouter(prefix="/dashboard", include_in_schema=False)
 
 @router.get("/viewer")
 async def viewer(memory: Memories, request: Request) -> Response:
-    own = memory(None)
+    own = memory.of_tenant()
     place = {"store": operator.store_name(own), "tenant": own.tenant, "scope": own.scope}
     return reply(place | {"readOnly": request.state.read_only})
 
 
 @router.get("/scopes")
 async def scopes(memory: Memories) -> Response:
-    names, silent = await operator.reachable_scopes(memory(None))
+    names, silent = await operator.reachable_scopes(memory.of_tenant())
     return reply({"scopes": names, "silent": silent})
 
 

@@ -1,6 +1,8 @@
 """Bearer tokens, each of which belongs to one tenant."""
 
+import json
 import re
+import secrets
 import tomllib
 from hashlib import sha256
 from pathlib import Path
@@ -8,8 +10,9 @@ from pathlib import Path
 import structlog
 from msgspec import Struct
 
-from memfold.engine.errors import InvalidInput
-from memfold.engine.events import check_name
+from memfold.engine import private
+from memfold.engine.errors import InvalidInput, MemfoldError
+from memfold.engine.events import check_name, fingerprint
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{20,512}")
 
@@ -92,3 +95,28 @@ class Tokens:
                 logger.error(f"{error}. The tokens from before this change stay in force")
         scheme, _, token = authorization.partition(" ")
         return self._grants.get(_hash(token)) if scheme.lower() == "bearer" else None
+
+
+class OwnToken(Tokens):
+    """The token of a server that was given none. It is made once for a store and tenant, in a file of its own."""
+
+    def __init__(self, folder: Path, store: str, tenant: str) -> None:
+        self.path = folder / fingerprint(json.dumps([store, tenant])).hex()
+        self._tenant = tenant
+        try:
+            private.own_folder(folder)
+            with private.file_lock(folder / ".lock"), private.open_file(self.path, "a") as file:
+                if not file.tell():
+                    file.write(secrets.token_hex(24) + "\n")
+        except OSError as error:
+            raise MemfoldError(f"cannot keep a token in {folder}: {error.strerror}; give --tokens FILE") from None
+        super().__init__(self.path)
+
+    def _read(self) -> dict[bytes, Grant]:
+        try:
+            token = self.path.read_text(encoding="utf-8-sig").strip()
+            grants = _grants({self._tenant: token})
+        except (OSError, ValueError, InvalidInput):
+            raise InvalidInput(f"{self.path} holds no token; delete it, and the next start makes one") from None
+        self.token = token
+        return grants

@@ -45,6 +45,14 @@ function useToken(token) {
   draw();
 }
 
+/** `memfold serve` prints an address with its token. The token leaves the address at once, so no bookmark has it. */
+function followAddress() {
+  const [, token] = location.hash.match(/^#token=([!-~]+)$/) ?? [];
+  if (!token) return draw();
+  clearAddress();
+  useToken(token);
+}
+
 function signIn() {
   known = { refused: true };
   place.scope = undefined;
@@ -57,7 +65,7 @@ function signIn() {
     "form.card.sign-in",
     { onsubmit },
     h("h1", "Sign in"),
-    h("p.muted", "Paste your tenant's token. It is kept in this tab only."),
+    h("p.muted", "Open the address that memfold serve printed, or paste a token. It is kept in this tab only."),
     h("div.row", input, h("button.primary", "Sign in")),
     sessionStorage.token && problem({ message: "The server does not know that token. It may have been revoked." }),
   );
@@ -136,5 +144,5 @@ live(who, async () => {
 });
 drawer.addEventListener("click", (event) => event.target === drawer && drawer.close());
 addEventListener("unauthorized", () => known.refused || signIn());
-addEventListener("hashchange", draw);
-draw();
+addEventListener("hashchange", followAddress);
+followAddress();
