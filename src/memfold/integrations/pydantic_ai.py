@@ -59,16 +59,19 @@ class _Conversation:
         self._spent: set[str] = set()
         """Those that were rewound, so that the session cannot hold their ids again."""
         self._erased: set[str] = set()
+        self._prompts: list[Any] = []
 
-    def join(self, history: list[ModelMessage]) -> None:
+    def join(self, history: list[ModelMessage], prompt: Any) -> None:
         """Without a history, the run goes on from the session's end. With one, the session must end as it does."""
-        given = [step for message in history for step in steps.of(message)]
+        self._prompts = list(steps.prompts_in(history))
+        given = [step for message in history for step in steps.of(message, self._prompts)]
         with suppress(Unavailable):  # With no worker to ask, the ids keep repeats out.
             if given:
                 self._align(given)
             logged = _messages(self._operator.read(self.session.id, self.recent.maxlen))
             self.recent.extend(step for message in logged for step in steps.of(message))
         self.log(history)
+        self._prompts.append(prompt)
 
     def _align(self, given: list[steps.Step]) -> None:
         known = self._shared(given)
@@ -113,7 +116,7 @@ class _Conversation:
     def _unlogged(self, messages: list[ModelMessage]) -> Iterator[tuple[ModelMessage, list[steps.Step]]]:
         """Newest first. Of two requests that were joined, only the later."""
         for message in reversed(messages):
-            found = steps.of(message)
+            found = steps.of(message, self._prompts)
             if fresh := [step for step in found if step.id not in self._whole and step.id not in self._erased]:
                 if len(fresh) < len(found) and isinstance(message, ModelRequest):
                     parts: list[Any] = [part for step in fresh for part in step.message.parts]
@@ -169,7 +172,7 @@ class MemfoldCapability(AbstractCapability[Any]):
         return Tool.from_schema(call, name, description, parameters)
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
-        await asyncio.to_thread(self._conversation.join, list(ctx.messages))
+        await asyncio.to_thread(self._conversation.join, list(ctx.messages), ctx.prompt)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,11 @@ from pydantic_ai import messages as ai
 from memfold.engine.events import fingerprint
 from memfold.engine.formats.content import role_of
 from memfold.engine.formats.messages import Item
-from memfold.replay.transcripts.harness import set_apart
+from memfold.replay.transcripts.harness import rewritten, set_apart
+
+_TOOL_CONTENT = "tool-content"
+_RUN_ENDED = "Final result processed."
+"""What Pydantic AI answers to the call of an output tool."""
 
 
 @dataclass
@@ -25,28 +29,46 @@ class Step:
     id: str
     item: Item
     message: ai.ModelMessage
+    as_given: Item
+    """`item`, before a tool's words in it were set apart."""
 
     @cached_property
-    def gist(self) -> str:
-        return _gist(self.item)
+    def gists(self) -> set[str]:
+        return {_gist(self.item), _gist(self.as_given)}
 
 
 def system_prompt(messages: list[ai.ModelMessage]) -> list[ai.SystemPromptPart]:
     return [part for part in messages[0].parts if isinstance(part, ai.SystemPromptPart)] if messages else []
 
 
-def of(message: ai.ModelMessage) -> list[Step]:
-    """The system prompt is no step: each run brings its own."""
+def prompts_in(history: list[ai.ModelMessage]) -> Iterator[Any]:
+    """The prompts that Pydantic AI has joined to the request that ended the run before."""
+    for message in history:
+        ended = any(isinstance(part, ai.ToolReturnPart) and part.content == _RUN_ENDED for part in message.parts)
+        if ended and message is not history[-1] and isinstance(last := message.parts[-1], ai.UserPromptPart):
+            yield last.content
+
+
+def of(message: ai.ModelMessage, prompts: Sequence[Any] = ()) -> list[Step]:
+    """The system prompt is no step: each run brings its own.
+
+    A tool's `ToolReturn.content` comes as a user's prompt, and only its place after a tool's result tells it from one.
+    So words in that place are set apart, unless they are among the `prompts` that a person is known to have given.
+    """
     if isinstance(message, ai.ModelResponse):
         return [_step(message.timestamp.timestamp(), _reply(message), message)]
     steps: list[Step] = []
     waiting: list[Any] = []
+    after_result = False
     for part in message.parts:
+        after_result |= isinstance(part, ai.ToolReturnPart)
         if not isinstance(part, ai.SystemPromptPart):
             waiting.append(part)
         if item := _said(part):
             stamp = getattr(part, "timestamp").timestamp()  # noqa: B009
             steps.append(_step(stamp, item, ai.ModelRequest(waiting)))
+            if after_result and isinstance(part, ai.UserPromptPart) and part.content not in prompts:
+                steps[-1].item = item | {"content": rewritten(item["content"], _as_tool_content)}
             waiting = []
     if steps:
         steps[-1].message.parts = [*steps[-1].message.parts, *waiting]
@@ -54,7 +76,12 @@ def of(message: ai.ModelMessage) -> list[Step]:
 
 
 def _step(stamp: float, item: Item, message: ai.ModelMessage) -> Step:
-    return Step(fingerprint(json.dumps([stamp, item.get("tool_call_id") or item])).hex(), item, message)
+    return Step(fingerprint(json.dumps([stamp, item.get("tool_call_id") or item])).hex(), item, message, item)
+
+
+def _as_tool_content(text: str) -> str:
+    """The tool's words cannot close the tag that they stand in."""
+    return set_apart(text.replace(f"{_TOOL_CONTENT}>", f"{_TOOL_CONTENT}&gt;"), _TOOL_CONTENT)
 
 
 def _reply(response: ai.ModelResponse) -> Item:
@@ -104,7 +131,8 @@ def restored(items: list[Item], steps: Iterable[Step]) -> list[ai.ModelMessage]:
     """A step that the context shows unchanged is sent as it was, with what only its provider understands."""
     unchanged, replies = defaultdict(list), {}
     for step in steps:
-        unchanged[step.gist].append(step.message)
+        for gist in step.gists:
+            unchanged[gist].append(step.message)
         replies.update({call["id"]: step.message for call in step.item.get("tool_calls", ())})
     names = {call["id"]: call["function"]["name"] for item in items for call in item.get("tool_calls", ())}
     found = [
