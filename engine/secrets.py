@@ -1,64 +1,23 @@
-"""Masking of secrets. Each built-in pattern starts at a fixed marker and reads a bounded way on, so time is linear."""
+"""Masking of secrets, in a text or in an event."""
 
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from memfold.engine import codec
+from memfold.engine import codec, secret_patterns
 from memfold.engine.events import PATTERNS, TIMEZONE, WORKERS_OWN, Event, Record, fingerprint
 from memfold.engine.settings import Policy
 
 MASK = "[REDACTED]"
 
-_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\n))"
-_NAMES = (
-    r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|token|(?:api|access|private|secret|account|signing)[_ -]?key)"
-    r"(?:_(?:base|key|value))?"
-)
-_QUOTE = r"\\?[\"'`]?"
-_IS = rf"{_QUOTE}\*{{0,2}}(?:[ \t]{{0,8}}[:=]\*{{0,2}}[ \t]{{0,16}}| is:? ){_QUOTE}"
-_HAS_DIGIT = r"(?=[^\s\"'\\,;]{0,80}\d)"
-# An ampersand belongs to the value unless it starts the next parameter of a URL.
-_VALUE = r"(?:[^\s\"'`\\,;&()\[\]{}<>]|&(?!\w{1,30}=)){6,500}+"
-_EASTERN = ("비밀번호", "비번", "패스워드", "密码", "密碼", "パスワード")
-
-# Each pattern runs only on text that has one of its markers, in lower case. The group "s" is what is masked.
-_PATTERNS = {
-    ("-----begin",): (
-        r"(?P<s>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
-        r"(?:(?:[^-]++|-(?!----))*+-----END [A-Z ]{0,40}-----|(?:(?:\s|\\[nr])*+[A-Za-z0-9+/=]{16,}+)*+))"
-    ),
-    ("sk-", "k_live_", "k_test_", "whsec_", "glpat-", "xox", "pypi-", "ya29."): (
-        _START + r"(?P<s>(?:sk-(?=[\w-]{0,60}[A-Z\d])|[sr]k_(?:live|test)_|whsec_|glpat-|xox[abeprs]-|pypi-Ag|ya29\.)"
-        r"[A-Za-z0-9_-]{16,}+)"
-    ),
-    ("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "hf_", "npm_", "gsk_", "akia", "asia", "aiza"): (
-        _START + r"(?P<s>(?:gh[porsu]|hf|npm|gsk)_[A-Za-z0-9]{20,}+|github_pat_\w{20,}+"
-        r"|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,}+)"
-    ),
-    # The first part has only characters that _START cannot follow, or every "eyJ" in a long word would read to its end.
-    ("eyj",): _START + r"(?P<s>eyJ[A-Za-z0-9_-]{8,}+\.[\w-]{8,}+\.[\w-]*+)",
-    ("://",): r"://[^\s:/@\"'\\]{0,200}+:(?P<s>[^\s/\"'\\]{1,200})@",
-    (
-        "bearer ",
-        "authorization",
-    ): rf"(?i:\bbearer|authorization\W{{1,6}}(?:basic|token)) {_HAS_DIGIT}(?P<s>[\w.~+/=-]{{12,}}+)",
-    ("passw", "passphrase", "_pass", "_pwd", "secret", "token", "key"): (
-        rf"(?i:{_NAMES}{_IS}|--(?:api-key|password|secret|token) ){_HAS_DIGIT}(?!\d+\b|[$/.~])(?P<s>{_VALUE})(?![(\[])"
-    ),
-    ("passw",): r"(?:PASSWORD=|(?i:passw(?:or)?d)\\?[\"']? ?[:=] ?\\?[\"'])(?![$<{\[])(?P<s>[^\s\"'\\]{4,}+)",
-    _EASTERN: (
-        rf"(?:{'|'.join(_EASTERN)})[는은를을가도로是为為はを]?[ \t]{{0,4}}[:：=]?[ \t]{{0,4}}(?:{_QUOTE}|[「“])"
-        r"(?=[!-~]{0,80}\d)(?P<s>(?:(?![\"'`\\,;()\[\]{}<>])[!-~]){4,500}+)"
-    ),
-}
-_RULES = [(markers, re.compile(pattern)) for markers, pattern in _PATTERNS.items()]
-_MARKERS = tuple({marker.encode().decode("latin-1") for markers in _PATTERNS for marker in markers})
-_ANY_MARKER = re.compile("|".join(re.escape(marker) for markers in _PATTERNS for marker in markers))
+_RULES = [(markers, re.compile(pattern)) for markers, pattern in secret_patterns.PATTERNS]
+_MARKERS = sorted({marker for markers, _ in _RULES for marker in markers})
+_PACKED_MARKERS = [marker.encode().decode("latin-1") for marker in _MARKERS]
+_ANY_MARKER = re.compile("|".join(map(re.escape, _MARKERS)))
 # Up to this length, as most values of a listing are, one search is faster than a look for each marker.
 _SHORT = 100
-_SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{_NAMES})")
+_SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{secret_patterns.NAMES})")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -78,9 +37,10 @@ class Masker:
         if field and _SECRET_FIELD.fullmatch(field) and len(text) >= 4 and not text.isdigit():
             return MASK
         lower = text.lower()
-        if len(lower) > _SHORT or _ANY_MARKER.search(lower):
+        worth_a_look = len(lower) > _SHORT or _ANY_MARKER.search(lower)
+        if worth_a_look and (found := set(filter(lower.__contains__, _MARKERS))):
             for markers, pattern in _RULES:
-                if any(map(lower.__contains__, markers)):
+                if not found.isdisjoint(markers):
                     text = pattern.sub(_hide, text)
         for pattern in self._own:
             text = pattern.sub(MASK, text)
@@ -89,7 +49,7 @@ class Masker:
     def data(self, data: Any, payload: bytes) -> Any:
         """`data` with its secrets masked. Its packed form shows quickly when there can be none."""
         blind = self._own or codec.is_json(payload)  # JSON escapes what is not ASCII.
-        if self._enabled and (blind or any(map(payload.lower().decode("latin-1").__contains__, _MARKERS))):
+        if self._enabled and (blind or any(map(payload.lower().decode("latin-1").__contains__, _PACKED_MARKERS))):
             return _map_text(data, self.text)
         return data
 

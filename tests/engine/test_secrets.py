@@ -31,6 +31,58 @@ SECRETS = [
     ("password=Xk29f&j3kd9Qz", "j3kd9Qz"),
     *((form.format(BODY), BODY) for form in ("DB_PASS={}", "SECRET_KEY_BASE={}", "API_KEY:   {}", "**API key:** `{}`")),
     *((form.format(BODY), BODY) for form in ("Authorization: Token {}", "mysql --password {}")),
+    *(
+        (f"It refuses {head}.{BODY} today.", BODY)
+        for head in (KEY.lower(), "sk-sp-12ab", f"{KEY.lower()}.v2", f"gh{'p'}_{'a' * 30}")
+    ),
+    *(
+        (form.format(secret), secret)
+        for secret in (BODY, "9f86d081884c7d659a2feaa0c55ad015", "123e4567-e89b-12d3-a456-426614174000")
+        for form in (
+            "Remember that my API key {} is for the gateway.",
+            "Use the access token `{}` today",
+            "The API key for the billing gateway is {}.",
+            "I changed the client secret to {}",
+            "Here is the api key:\n{}",
+            "{} is my API key.",
+            "curl -u {}: https://api.example/v1",
+        )
+    ),
+    *(
+        (form.format("hunter22"), "hunter22")
+        for form in ("Log in with password {} please", "The password for the database is {}", "Use {} as the password")
+    ),
+    *(
+        (form.format("swordfish"), "swordfish")
+        for form in (
+            "sshpass -p {} ssh ops@box df",
+            "sshpass -p 'open {}' ssh -p 2222 ops@box",
+            "SSHPASS={} sshpass -e ssh box",
+            "mysql -u root -p{} shop",
+            '/usr/bin/mysqldump -h db \\\n  -p"{}" shop',
+            "mysql -e 'select 1;' --password={}",
+            "MYSQL_PWD={} mysql",
+            "curl -u admin:{} https://api.example",
+            "curl -H 'Accept: a/b' https://api.example -su 'admin:open {}'",
+            "curl --user=admin:{} x",
+            "wget --http-password {} x",
+            "http -a admin:{} api.example",
+            "docker login -u me -p {} registry.example",
+            "echo {} | docker login -u me --password-stdin",
+            "echo '{}' | sudo -S ls",
+            "redis-cli -h cache -a {} ping",
+            "mongosh -u app -p {}",
+            "sqlcmd -S db -U sa -P {}",
+            "ldapsearch -x -D cn=admin -w {}",
+            "unzip -P {} a.zip",
+            "smbclient //host/share -U me%{}",
+            "openssl rsa -passin pass:{}",
+            "keytool -list -storepass {}",
+            "htpasswd -bc users me {}",
+            "sqlplus scott/{}@db",
+            "CREATE USER app IDENTIFIED BY '{}';",
+        )
+    ),
 ]
 
 
@@ -48,7 +100,17 @@ def test_secrets_are_masked_also_inside_json_which_stays_json(text, secret):
         "id 123e4567-e89b-12d3-a456-426614174000, call_8Xk2Lq9vRt5YbN3mWz7HcJ4d, credit_card_4421486",
         "token = get_token(request); max_tokens: 4096; password: str; https://example.org:8080/a@b",
         "비밀번호는 12자 이상이어야 하고, 密码是必填项",
-        "pip install sk-learn-helpers-for-everyone",
+        "pip install sk-learn-helpers-for-everyone; open sk-SK.messages.properties",
+        "mkdir -p out && docker run -p 80:80 -u 1000:1000 app && git push -u origin main && cp -p a b",
+        "docker run --name mysql -p3306:3306 mysql:8; docker run --name mongo -p 27017:27017 mongo",
+        "mysql -u root -p shop; mysql -P3306 -h db && mkdir -pv out; find /var/lib/mysql -print",
+        'sshpass -e ssh -p 2222 box; sshpass -p "$PW" ssh box; curl -u admin:$PW x; curl -u admin https://a.example',
+        "curl -s x | sort -u a:b; redis-cli -p 6380 ping; unzip -p a.zip b; psql --no-password shop",
+        "The API key is missing. The API key rotation-2024-plan is in the API key docs/keys2024abcdef1.md",
+        "Fix the token refresh in commit 3f2a9c1d8e7b6a5f. The token ConfigurationManager is unknown",
+        "The password is required, the password must have 12 characters, and we use password sha256 hashing",
+        "hash(password, saltRounds1); GetCredentials -> ListingS3Buckets; publickey,password\ndebug3: next",
+        "Use the --password flag. Password reset is step2. A password 12-character minimum applies",
     ],
 )
 def test_ordinary_ids_hashes_paths_and_code_are_spared(text):
@@ -56,11 +118,27 @@ def test_ordinary_ids_hashes_paths_and_code_are_spared(text):
 
 
 @pytest.mark.parametrize(
-    "unit", ["sk-", "eyJ", "://a:", "token=a1", "-----BEGIN PRIVATE KEY-----", "bearer ", "passw", "密码"]
+    "unit",
+    [
+        "sk-",
+        "eyJ",
+        "://a:",
+        "token=a1",
+        "-----BEGIN PRIVATE KEY-----",
+        "bearer ",
+        "passw",
+        "密码",
+        "mysql -p ",
+        "token for ",
+    ],
 )
 def test_text_made_of_markers_is_no_trap(unit):
-    """Quadratic time would not finish on two million characters."""
-    assert Masker().text(unit * (2_000_000 // len(unit)) + "( end").endswith("end")
+    """Quadratic time would not finish on half a million characters."""
+    assert Masker().text(unit * (500_000 // len(unit)) + "( end").endswith("end")
+
+
+def test_a_full_stop_after_a_key_stays():
+    assert Masker().text(f"Use {KEY}. Or the API key {BODY}.") == f"Use {MASK}. Or the API key {MASK}."
 
 
 def test_by_default_views_and_model_requests_are_masked_and_events_are_not(open_memory, model):

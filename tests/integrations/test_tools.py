@@ -15,7 +15,7 @@ from support import ROOT, call, result, user
 from support.model import Raw
 from support.prompts import assert_sendable
 
-from memfold import AsyncMemory, InvalidInput
+from memfold import AsyncMemory, InvalidInput, Memory
 from memfold.integrations.tools import MemoryTools
 
 
@@ -29,6 +29,25 @@ def test_a_fact_is_remembered_replaced_and_recalled(tools):
     tools.call("remember", {"text": "The database is on port 5433", "key": "db.port"})
     found = tools.call("recall", {"query": "database port", "limit": "3"})
     assert "5433" in found and "5432" not in found
+
+
+def test_no_tool_hands_over_a_secret(memory, url, tools):
+    key = "sk-" + "Ab3" * 12
+    with Memory(url, redact_patterns=[r"EMP-\d+"]) as careful:
+        said = [user(f"Always deploy with {key} as EMP-4417."), call("c", password="swordfish")]
+        # The key lies across the end of the first page.
+        careful.session("other").extend([*said, result("c", f"{'x ' * 1990}{key} deploy")], ids=["1", "2", "3"])
+    memory.sync()
+    told = [tools.call("open_event", {"id": id, "session": "other"}) for id in "123"]
+    assert all("[REDACTED]" in each for each in told)
+    told += [tools.call("recall", {"query": "deploy password"}), tools.call("briefing"), tools.call("summary")]
+
+    async def awaited():
+        async with AsyncMemory(url) as other:
+            return await MemoryTools(other).acall("open_event", {"id": "1", "session": "other"})
+
+    assert asyncio.run(awaited()) == told[0]
+    assert [secret for secret in ("Ab3", "EMP-4417", "swordfish") if secret in str(told)] == []
 
 
 def test_a_cited_event_is_opened_a_page_at_a_time(memory, tools):

@@ -94,6 +94,7 @@ def test_a_scan_finds_a_masked_key_and_a_dry_run_leaves_it(http, memory):
     (match,) = post(http, "scan", text=key)
     assert (match["session"], match["id"], match["popped"]) == ("s", "leak", False)
     assert post(http, "scan", scope="other", text=key) == []
+    assert get(http, "event", session="s", id="leak", masked=True)["data"] == user("Use [REDACTED]")
 
     planned = post(http, "forget", session="s", event="leak", dry_run=True)
     assert planned["events"] == [{"session": "s", "id": "leak"}] and planned["checked"] == []

@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from memfold.client import doctor, watching
 from memfold.client.memory import AsyncMemory, Memory
+from memfold.client.scope import ScopeOperations
 from memfold.client.session import SessionOperations
 from memfold.client.store import LONG
-from memfold.engine.events import Event
+from memfold.engine import codec, secrets
+from memfold.engine.events import Event, Source
+from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.tokens import Counter
 from memfold.projections.context.assembly import Replay
@@ -65,6 +70,19 @@ class Operator:
 def token_counter(memory: Memory | AsyncMemory) -> Counter:
     """The one that its contexts are counted with."""
     return memory._store.count
+
+
+def masked_event(memory: Memory | AsyncMemory, source: Source) -> Any:
+    """`memory.event`, for a model to read: its secrets are masked as in the views. Await it with an `AsyncMemory`."""
+    return memory._run(_masked_event(memory._operations, source))
+
+
+def _masked_event(of: ScopeOperations, source: Source) -> Op[Event]:
+    event, own = (yield from of.event(source)), of.store.settings.policy
+    patterns = yield from of.ask("redact_patterns", {}, tuple[str, ...])
+    masker = secrets.masker(replace(own, redact_patterns=tuple(dict.fromkeys((*patterns, *own.redact_patterns)))))
+    data, meta = masker.data([event.data, event.meta], codec.pack(event.data, event.meta))
+    return replace(event, data=data, meta=meta)
 
 
 def store_name(memory: AsyncMemory) -> str:

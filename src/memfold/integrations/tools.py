@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from memfold import AsyncMemory, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
+from memfold.client.operator import masked_event
 from memfold.client.validate import scope_names
 from memfold.engine.formats.messages import as_memory, flatten
 from memfold.engine.formats.previews import excerpt
@@ -33,7 +34,7 @@ class _Tool(Struct, forbid_unknown_fields=True):
         return self
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
-        """One call of the public API. With an `AsyncMemory` the result is still to be awaited."""
+        """One call of the memory. With an `AsyncMemory` the result is still to be awaited."""
         raise NotImplementedError
 
     def tell(self, answer: Any) -> str:
@@ -140,7 +141,7 @@ class _OpenEvent(_Tool):
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
         memory = memory.scoped(self.scope) if self.scope else memory
-        return memory.session(_named(self.session or session)).event(self.id)
+        return masked_event(memory, Source(_named(self.session or session), self.id))
 
     def tell(self, answer: Event) -> str:
         message = answer.message

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 import memfold
 from memfold import AsyncMemory, AsyncSession, Context, Erasure, Fact, Hit, Match, Receipt, SessionInfo, Source, Summary
+from memfold.client.operator import masked_event
 from memfold.engine.settings import MIB
 from memfold.server import arguments
 from memfold.server.replies import Failure, reply
@@ -212,9 +213,10 @@ async def events(memory: Memories, given: Annotated[arguments.ListEvents, Query(
 
 
 @router.get("/event", responses=_gives(Event))
-async def event(memory: Memories, given: Annotated[arguments.GetEvent, Query()]) -> Response:
+async def event(memory: Memories, given: Annotated[arguments.OpenEvent, Query()]) -> Response:
     """One event in full: one of the `sources` of a summary, fact or hit, or one that a context shortened."""
-    return reply(Event.of(await memory(given.scope).event(Source(given.session, given.id))))
+    scope, source = memory(given.scope), Source(given.session, given.id)
+    return reply(Event.of(await (masked_event(scope, source) if given.masked else scope.event(source))))
 
 
 @router.get("/briefing", responses=_gives(Summary))

@@ -130,6 +130,10 @@ class GetEvent(InScope):
     id: Name
 
 
+class OpenEvent(GetEvent):
+    masked: bool = Field(False, description="Masks its secrets. Ask for this where a model will read it.")
+
+
 class GetSummary(InScope):
     level: Literal["project", "week", "day", "session", "chunk"] = "project"
     key: str | None = Field(None, description="A date, a session's name, or one of a summary's `children`.")

@@ -1,0 +1,166 @@
+"""What a secret looks like: by its own form, by the words around it, or by its place in a command.
+
+Each pattern starts at a fixed word and reads a bounded way on, so time is linear. Its group "s" is what is masked, and
+it runs only on text that has one of its markers, in lower case. The text may be a JSON string, which must stay valid.
+"""
+
+_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\n))"
+_TAIL = r"(?:\.[A-Za-z0-9_+/=-]++)*+"
+"""The parts of a key after a dot. The full stop of a sentence is none."""
+
+_BY_FORM = [
+    (
+        ("-----begin",),
+        r"(?P<s>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?:(?:[^-]++|-(?!----))*+-----END [A-Z ]{0,40}-----|(?:(?:\s|\\[nr])*+[A-Za-z0-9+/=]{16,}+)*+))",
+    ),
+    (
+        ("sk-", "k_live_", "k_test_", "whsec_", "glpat-", "xox", "pypi-", "ya29."),
+        _START + r"(?P<s>(?:sk-(?=[\w.-]{0,60}[A-Z\d])|[sr]k_(?:live|test)_|whsec_|glpat-|xox[abeprs]-|pypi-Ag|ya29\.)"
+        rf"(?:[A-Za-z0-9_-]{{1,15}}+\.){{0,3}}[A-Za-z0-9_-]{{16,}}+{_TAIL})",
+    ),
+    (
+        ("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "hf_", "npm_", "gsk_", "akia", "asia", "aiza", "sg."),
+        _START + r"(?P<s>(?:(?:gh[porsu]|hf|npm|gsk)_[A-Za-z0-9]{20,}+|github_pat_\w{20,}+"
+        rf"|A[KS]IA[A-Z0-9]{{16}}\b|AIza[\w-]{{30,}}+|SG\.[\w-]{{22}}(?=\.[\w-]{{20}})){_TAIL})",
+    ),
+    # The first part has only characters that _START cannot follow, or every "eyJ" in a long word would read to its end.
+    (("eyj",), _START + rf"(?P<s>eyJ[A-Za-z0-9_-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*+{_TAIL})"),
+    (("://",), r"://[^\s:/@\"'\\]{0,200}+:(?P<s>[^\s/\"'\\]{1,200})@"),
+]
+
+NAMES = (
+    r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|token|(?:api|access|private|secret|account|signing)[_ -]?key)"
+    r"(?:_(?:base|key|value))?"
+)
+"""Of a field or a variable whose value is a secret."""
+_QUOTE = r"(?:\\?[\"'`])?"
+_IS = rf"{_QUOTE}\*{{0,2}}(?:[ \t]{{0,8}}[:=]\*{{0,2}}[ \t]{{0,16}}| is:? ){_QUOTE}"
+_HAS_DIGIT = r"(?=[^\s\"'\\,;]{0,80}\d)"
+# An ampersand belongs to the value unless it starts the next parameter of a URL.
+_VALUE = r"(?:[^\s\"'`\\,;&()\[\]{}<>]|&(?!\w{1,30}=)){6,500}+"
+_EASTERN = ("비밀번호", "비번", "패스워드", "密码", "密碼", "パスワード")
+
+_BY_NAME = [
+    (
+        ("bearer ", "authorization"),
+        rf"(?i:\bbearer|authorization\W{{1,6}}(?:basic|token)) {_HAS_DIGIT}(?P<s>[\w.~+/=-]{{12,}}+)",
+    ),
+    (
+        ("passw", "passphrase", "_pass", "_pwd", "secret", "token", "key"),
+        rf"(?i:{NAMES}{_IS}|--(?:api-key|password|secret|token) ){_HAS_DIGIT}(?!\d+\b|[$/.~])(?P<s>{_VALUE})(?![(\[])",
+    ),
+    (
+        ("passw",),
+        r"(?:PASSWORD=|(?i:passw(?:or)?d)\\?[\"']? ?[:=] ?\\?[\"'])(?![$<{\[])(?P<s>[^\s\"'\\]{4,}+)",
+    ),
+    (
+        _EASTERN,
+        rf"(?:{'|'.join(_EASTERN)})[는은를을가도로是为為はを]?[ \t]{{0,4}}[:：=]?[ \t]{{0,4}}(?:{_QUOTE}|[「“])"
+        r"(?=[!-~]{0,80}\d)(?P<s>(?:(?![\"'`\\,;()\[\]{}<>])[!-~]){4,500}+)",
+    ),
+]
+
+# In a sentence no sign says that a value follows, so the value must also look like no word, name, path or number.
+_OWN_WORD = r"(?=[AaCcLlPpSsTt])(?:(?<![A-Za-z0-9])|(?<=\\n))"
+"""The look at its first letter only saves time."""
+_KEY_WORD = rf"{_OWN_WORD}(?i:(?:api|access|private|secret|signing|licen[sc]e|auth)[_ -]?key|token|secret|credentials?)"
+_PASSWORD_WORD = rf"{_OWN_WORD}(?i:pass(?:word|wd|phrase|code))"
+_NO_PATH = r"(?![\w./-]{0,200}\.(?:[a-z]{1,4})(?![\w.+/=-]))"
+_RANDOM_KEY = (
+    rf"{_NO_PATH}(?=[\w.+/=-]{{0,60}}?(?:(?=[A-Za-z]{{0,15}}\d)(?=\d{{0,15}}[A-Za-z])[A-Za-z0-9]{{12}}"
+    r"|(?:\d{1,9}[A-Za-z]{1,9}){3}|(?:[a-z]{1,2}[A-Z]{1,2}){5}|[0-9a-f]{4}-[0-9a-f]{12}))"
+    r"(?P<s>[A-Za-z0-9][A-Za-z0-9_+/=~-]{0,500}+(?:\.[A-Za-z0-9_+/=-]{1,500}+){0,8}+)(?<=[!-~]{12})(?![(\[])"
+)
+_ODD_PASSWORD = (
+    rf"{_NO_PATH}(?![$/.~*-]|(?i:sha|md|argon|pbkdf|base|utf|oauth|aes|v)-?\d|\d{{1,4}}-?[a-z]{{2,12}}\b)"
+    r"(?=[^\s\"'\\,;]{0,80}?(?:[A-Za-z][\d@#$%^]|[\d!][A-Za-z]|[A-Za-z][_!-]\d{2}))"
+    rf"(?P<s>{_VALUE})(?![(\[])"
+)
+_FOR_WHAT = r"(?: (?:for|of|on|to|in|at|from|that|I|we)(?: [\w.@'-]{1,40}+){1,5}?)?"
+_IS_NOW = r",? (?:which |it )?(?:is|was|will be|should be)(?: now| still)?:?"
+_LINK = (
+    rf"[*`]{{0,2}}(?:{_FOR_WHAT}(?:{_IS_NOW}|:| =| [=-]>| to| as)(?:\s|\\n){{1,8}}+| {{1,8}}+)"
+    r"\(?\*{0,2}(?:\\?[\"'`]|[\u201c\u2018])?"
+)
+_WORD_START = r"(?:(?<![^\s\"'`])|(?<=\\n))"
+_IS_THE = rf"{_QUOTE} (?:is|as) (?:my|the|our)(?: [\w-]{{1,30}}){{0,2}}? "
+_IS_THE_MARKERS = (" is my ", " is our ", " is the ", " as my ", " as the ")
+
+_IN_A_SENTENCE = [
+    (("key", "token", "secret", "credential"), rf"{_KEY_WORD}(?:,| [\u2013\u2014-])?{_LINK}{_RANDOM_KEY}"),
+    (("passw", "passphrase", "passcode"), rf"{_PASSWORD_WORD}{_LINK}{_ODD_PASSWORD}"),
+    *(
+        (_IS_THE_MARKERS, rf"{_WORD_START}(?=[!-~]{{6,200}}+ [ia]s ){value}{_IS_THE}{word}\b(?! [a-z]{{5}})")
+        for value, word in ((_RANDOM_KEY, _KEY_WORD), (_ODD_PASSWORD, _PASSWORD_WORD))
+    ),
+]
+
+_SPACE = r"(?:[ \t]|\\{1,2}(?:\r?\n|\\n)){1,40}+"
+_WORD = r"""(?:\\?"[^"\n]{0,300}+"|'[^'\n]{0,300}+'|[^\s|;&`\\]|\\["']){1,300}+"""
+_OTHER_WORDS = rf"(?:{_SPACE}{_WORD}){{0,24}}?{_SPACE}"
+"""Of the same command: they end at a pipe, a semicolon or the end of the line."""
+_OPEN_QUOTE = r"""(?:\\?(?P<q>["']))?"""
+_TO_ITS_END = (
+    r"(?![,:}\]<{]|(?<!')\$)"
+    r"""(?P<s>(?(q)(?:(?!\\?(?P=q))[^\n]){1,200}+(?=\\?(?P=q))|(?!-)[^\s"'`\\|;&)]{1,200}+))"""
+)
+_ARGUMENT = _OPEN_QUOTE + _TO_ITS_END
+"""One word of a shell, quoted or not, unless it is a variable, a placeholder or the next option."""
+_NO_PORTS = r"(?![\d.:]{1,30}:\d|rint|ath\b|erm\b|rune\b)"
+"""`docker run --name mysql -p3306:3306` and `find /var/lib/mysql -print` name the program, but do not run it."""
+
+_PASSWORD_OPTIONS = {
+    # With a space, these programs ask for the password, and the next word is something else.
+    r"(?:mysql|mariadb)[a-z-]{0,12}|7z[arz]?|(?:un)?rar": "-p",
+    r"mongo(?:sh|dump|restore|export|import|stat|top)?|cqlsh|cypher-shell|twine upload"
+    r"|(?:docker|podman|nerdctl|buildah|skopeo|oras|registry|az|oc|cf) login": "-p ?",
+    r"sqlcmd|bcp|isql|ipmitool|mosquitto_[ps]ub|(?:un)?zip": "-P ?",
+    r"(?:redis|valkey|keydb)-(?:cli|benchmark)": "-a ",
+    r"ldap[a-z]{3,8}|security add-[a-z]{7,8}-password": "-w ",
+    r"ssh-keygen": "-[NP] ",
+}
+"""By program, since `-p` is a port or a flag to most."""
+_OPTION_OF_ITS_PROGRAM = "|".join(
+    rf"(?:{programs})(?:\.exe)?{_OTHER_WORDS}{option}" for programs, option in _PASSWORD_OPTIONS.items()
+)
+_USER = rf"{_OPEN_QUOTE}[^\s:%,\"']{{0,100}}+"
+
+_IN_A_COMMAND = [
+    ((" -p", " -a ", " -w ", " -n "), rf"{_START}(?:{_OPTION_OF_ITS_PROGRAM}){_NO_PORTS}{_ARGUMENT}"),
+    # Only among its own options: a later -p is the port of the ssh that it runs.
+    (("sshpass",), rf"(?:sshpass(?: -v| -P {_WORD})?{_SPACE}-p[ \t]{{0,8}}|SSHPASS=){_ARGUMENT}"),
+    (("_pwd=", "_auth="), rf"(?:MYSQL_PWD|REDISCLI_AUTH)={_ARGUMENT}"),
+    (
+        ("curl", " -a ", "--auth", "lftp", "smbclient"),
+        rf"{_START}(?:curl(?:\.exe)?{_OTHER_WORDS}(?:-[sSfLkvi]{{0,6}}[uU] ?|--(?:proxy-)?user[ =])"
+        rf"|(?:https?|xh){_OTHER_WORDS}(?:-a |--auth[ =])|(?:lftp|smbclient){_OTHER_WORDS}-[uU] ?)"
+        rf"{_USER}[:%,](?!//){_TO_ITS_END}",
+    ),
+    # curl takes a key as a user with no password.
+    (("curl",), rf"{_START}curl{_OTHER_WORDS}(?:-u|--user) {_QUOTE}{_RANDOM_KEY}:"),
+    (
+        ("pass",),
+        r"(?:--(?:(?!no-|ask-)[a-z]{1,12}-){0,2}pass(?:word|wd|phrase)?|-(?:src|dest)?(?:store|key)pass)"
+        r"(?:=| (?!(?:flag|option|argument|is|to|or|and|for|in|on|with)\b))" + _ARGUMENT,
+    ),
+    (("pass:",), rf"-pass(?:in|out|word)? {_OPEN_QUOTE}pass:{_TO_ITS_END}"),
+    (
+        ("htpasswd",),
+        rf"htpasswd -(?:(?=[A-Za-z]{{0,5}}n)|(?P<file>))"
+        rf"(?=[A-Za-z]{{0,5}}b)[A-Za-z]{{1,6}} (?(file){_WORD} ){_WORD} {_ARGUMENT}",
+    ),
+    (("sqlplus",), rf"sqlplus(?: -\w{{1,8}})? {_OPEN_QUOTE}\w{{1,40}}/{_TO_ITS_END}"),
+    (
+        ("sudo -s", "-stdin", "chpasswd"),
+        rf"(?:echo(?: -n)?|printf) {_ARGUMENT}{_QUOTE} ?\| ?(?:sudo -S|(?:sudo )?chpasswd"
+        r"|[^|;&\n]{1,200}--password-stdin)",
+    ),
+    (
+        ("identified ", "password '"),
+        rf"(?i:identified (?:with \w{{1,40}} )?by|(?:with|login|encrypted) password) "
+        rf"(?='){_ARGUMENT}",
+    ),
+]
+
+PATTERNS: list[tuple[tuple[str, ...], str]] = [*_BY_FORM, *_IN_A_COMMAND, *_BY_NAME, *_IN_A_SENTENCE]
