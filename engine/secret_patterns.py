@@ -64,7 +64,9 @@ _BY_NAME = [
 # In a sentence no sign says that a value follows, so the value must also look like no word, name, path or number.
 _OWN_WORD = r"(?=[AaCcLlPpSsTt])(?:(?<![A-Za-z0-9])|(?<=\\n))"
 """The look at its first letter only saves time."""
-_KEY_WORD = rf"{_OWN_WORD}(?i:(?:api|access|private|secret|signing|licen[sc]e|auth)[_ -]?key|token|secret|credentials?)"
+_KEY_WORD = (
+    rf"{_OWN_WORD}(?i:(?:api|access|private|secret|signing|licen[sc]e|auth)[_ -]?keys?|token|secret|credentials?)"
+)
 _PASSWORD_WORD = rf"{_OWN_WORD}(?i:pass(?:word|wd|phrase|code))"
 _NO_PATH = r"(?![\w./-]{0,200}\.(?:[a-z]{1,4})(?![\w.+/=-]))"
 _RANDOM_KEY = (
@@ -77,10 +79,10 @@ _ODD_PASSWORD = (
     r"(?=[^\s\"'\\,;]{0,80}?(?:[A-Za-z][\d@#$%^]|[\d!][A-Za-z]|[A-Za-z][_!-]\d{2}))"
     rf"(?P<s>{_VALUE})(?![(\[])"
 )
-_FOR_WHAT = r"(?: (?:for|of|on|to|in|at|from|that|I|we)(?: [\w.@'-]{1,40}+){1,5}?)?"
+_FOR_WHAT = r"(?: \([\w .-]{1,30}\)| (?:for|of|on|to|in|at|from|that|I|we|you|they)(?: [\w.@'-]{1,40}+){1,5}?)?"
 _IS_NOW = r",? (?:which |it )?(?:is|was|will be|should be)(?: now| still)?:?"
 _LINK = (
-    rf"[*`]{{0,2}}(?:{_FOR_WHAT}(?:{_IS_NOW}|:| =| [=-]>| to| as)(?:\s|\\n){{1,8}}+| {{1,8}}+)"
+    rf"[*`]{{0,2}}(?:{_FOR_WHAT}(?:{_IS_NOW}|'s|:| =| [=-]>| to| as)(?:\s|\\n){{1,8}}+| {{1,8}}+)"
     r"\(?\*{0,2}(?:\\?[\"'`]|[\u201c\u2018])?"
 )
 _WORD_START = r"(?:(?<![^\s\"'`])|(?<=\\n))"
@@ -89,6 +91,13 @@ _IS_THE_MARKERS = (" is my ", " is our ", " is the ", " as my ", " as the ")
 
 _IN_A_SENTENCE = [
     (("key", "token", "secret", "credential"), rf"{_KEY_WORD}(?:,| [\u2013\u2014-])?{_LINK}{_RANDOM_KEY}"),
+    # A key of no named kind may be that of a cache or a table, which is seldom in both cases.
+    (
+        ("key",),
+        rf"(?<![A-Za-z])[Kk]ey{_LINK}"
+        rf"(?=[\w-]{{20}})(?=[\w-]{{0,40}}[A-Z])(?=[\w-]{{0,40}}[a-z]){_HAS_DIGIT}{_RANDOM_KEY}",
+    ),
+    (("pwd", "pass:"), rf"(?<![\w$-])(?:pwd(?: is|:)|pass:) {_QUOTE}{_ODD_PASSWORD}"),
     (("passw", "passphrase", "passcode"), rf"{_PASSWORD_WORD}{_LINK}{_ODD_PASSWORD}"),
     *(
         (_IS_THE_MARKERS, rf"{_WORD_START}(?=[!-~]{{6,200}}+ [ia]s ){value}{_IS_THE}{word}\b(?! [a-z]{{5}})")
@@ -113,12 +122,13 @@ _NO_PORTS = r"(?![\d.:]{1,30}:\d|rint|ath\b|erm\b|rune\b)"
 _PASSWORD_OPTIONS = {
     # With a space, these programs ask for the password, and the next word is something else.
     r"(?:mysql|mariadb)[a-z-]{0,12}|7z[arz]?|(?:un)?rar": "-p",
-    r"mongo(?:sh|dump|restore|export|import|stat|top)?|cqlsh|cypher-shell|twine upload"
+    r"mongo(?:sh|dump|restore|export|import|stat|top)?|cqlsh|cypher-shell|twine upload|ncftp[a-z]{0,3}"
     r"|(?:docker|podman|nerdctl|buildah|skopeo|oras|registry|az|oc|cf) login": "-p ?",
     r"sqlcmd|bcp|isql|ipmitool|mosquitto_[ps]ub|(?:un)?zip": "-P ?",
     r"(?:redis|valkey|keydb)-(?:cli|benchmark)": "-a ",
     r"ldap[a-z]{3,8}|security add-[a-z]{7,8}-password": "-w ",
     r"ssh-keygen": "-[NP] ",
+    r"openssl (?:enc|aes-[\w-]{1,12})": "-k ",
 }
 """By program, since `-p` is a port or a flag to most."""
 _OPTION_OF_ITS_PROGRAM = "|".join(
@@ -127,7 +137,7 @@ _OPTION_OF_ITS_PROGRAM = "|".join(
 _USER = rf"{_OPEN_QUOTE}[^\s:%,\"']{{0,100}}+"
 
 _IN_A_COMMAND = [
-    ((" -p", " -a ", " -w ", " -n "), rf"{_START}(?:{_OPTION_OF_ITS_PROGRAM}){_NO_PORTS}{_ARGUMENT}"),
+    ((" -p", " -a ", " -w ", " -n ", " -k "), rf"{_START}(?:{_OPTION_OF_ITS_PROGRAM}){_NO_PORTS}{_ARGUMENT}"),
     # Only among its own options: a later -p is the port of the ssh that it runs.
     (("sshpass",), rf"(?:sshpass(?: -v| -P {_WORD})?{_SPACE}-p[ \t]{{0,8}}|SSHPASS=){_ARGUMENT}"),
     (("_pwd=", "_auth="), rf"(?:MYSQL_PWD|REDISCLI_AUTH)={_ARGUMENT}"),
@@ -141,8 +151,12 @@ _IN_A_COMMAND = [
     (("curl",), rf"{_START}curl{_OTHER_WORDS}(?:-u|--user) {_QUOTE}{_RANDOM_KEY}:"),
     (
         ("pass",),
-        r"(?:--(?:(?!no-|ask-)[a-z]{1,12}-){0,2}pass(?:word|wd|phrase)?|-(?:src|dest)?(?:store|key)pass)"
+        r"(?:--(?:(?!no-|ask-)[a-z]{1,12}-){0,2}pass(?:word|wd|phrase)?|-(?:src|dest)?(?:store|key)pass| -password)"
         r"(?:=| (?!(?:flag|option|argument|is|to|or|and|for|in|on|with)\b))" + _ARGUMENT,
+    ),
+    (
+        ("rabbitmqctl", "net use"),
+        rf"(?:rabbitmqctl (?:add_user|change_password) |net use{_OTHER_WORDS}/user:){_WORD} (?![/*]){_ARGUMENT}",
     ),
     (("pass:",), rf"-pass(?:in|out|word)? {_OPEN_QUOTE}pass:{_TO_ITS_END}"),
     (

@@ -28,6 +28,8 @@ SECRETS = [
     ("제 비밀번호는 hunter123이에요.", "hunter123"),
     ("我的密码是：8842x!q，别忘了", "8842x!q"),
     ("パスワードは「tr0ub4dor」です", "tr0ub4dor"),
+    (f"my Stripe key is {BODY}", BODY),
+    ("the pwd is hunter22", "hunter22"),
     ("password=Xk29f&j3kd9Qz", "j3kd9Qz"),
     *((form.format(BODY), BODY) for form in ("DB_PASS={}", "SECRET_KEY_BASE={}", "API_KEY:   {}", "**API key:** `{}`")),
     *((form.format(BODY), BODY) for form in ("Authorization: Token {}", "mysql --password {}")),
@@ -45,6 +47,8 @@ SECRETS = [
             "I changed the client secret to {}",
             "Here is the api key:\n{}",
             "{} is my API key.",
+            "API key (staging): {}",
+            "The new API key they gave me is {}",
             "curl -u {}: https://api.example/v1",
         )
     ),
@@ -79,6 +83,10 @@ SECRETS = [
             "openssl rsa -passin pass:{}",
             "keytool -list -storepass {}",
             "htpasswd -bc users me {}",
+            "openssl enc -d -k {}",
+            "influx -username me -password {}",
+            "rabbitmqctl add_user me {}",
+            "net use Z: /user:me {}",
             "sqlplus scott/{}@db",
             "CREATE USER app IDENTIFIED BY '{}';",
         )
@@ -110,6 +118,7 @@ def test_secrets_are_masked_also_inside_json_which_stays_json(text, secret):
         "Fix the token refresh in commit 3f2a9c1d8e7b6a5f. The token ConfigurationManager is unknown",
         "The password is required, the password must have 12 characters, and we use password sha256 hashing",
         "hash(password, saltRounds1); GetCredentials -> ListingS3Buckets; publickey,password\ndebug3: next",
+        "The cache key is 9f86d081884c7d659a2feaa0c55ad015, and pwd is /srv/app2",
         "Use the --password flag. Password reset is step2. A password 12-character minimum applies",
     ],
 )
