@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from memfold.engine import batches
 from memfold.engine.fold.shard import Shard
-from memfold.engine.redis import keys
-from memfold.engine.redis.connection import command
+from memfold.engine.redis import keys, lua
+from memfold.engine.redis.connection import command, script
 from memfold.engine.settings import Settings
 from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
@@ -50,7 +50,7 @@ def publish(owned: OwnedShard, shard: Shard) -> None:
 def _publish(owned: OwnedShard, shard: Shard) -> None:
     parts = (bytes_by_tenant(shard), facts_by_tenant(shard))
     usage = Usage(*({keys.tenant_tag(tenant): amount for tenant, amount in part.items()} for part in parts))
-    owned.redis.run(command("HSET", keys.USAGE, owned.number, msgspec.msgpack.encode(usage)))
+    owned.redis.run(script(lua.SET_FIELDS, [keys.USAGE], owned.number, msgspec.msgpack.encode(usage)))
 
 
 def published(worker: Worker) -> dict[int, Usage]:
@@ -98,7 +98,7 @@ def gate(worker: Worker) -> None:
         if lifted := [name for name in state.keys() - wanted if name.startswith(("limit", "full:"))]:
             worker.redis.run(command("HDEL", owned.keys.state, *lifted))
         if changed := [word for pair in wanted.items() if state.get(pair[0]) != b"%d" % pair[1] for word in pair]:
-            worker.redis.run(command("HSET", owned.keys.state, *changed))
+            worker.redis.run(script(lua.SET_FIELDS, [owned.keys.state], *changed))
 
 
 class Quotas:
