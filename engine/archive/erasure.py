@@ -2,20 +2,73 @@
 
 from collections.abc import Collection, Iterable
 
-from memfold.engine import codec, originals
+from msgspec import Struct
+
+from memfold.engine import codec, originals, times
 from memfold.engine.archive.intake import tombstone
 from memfold.engine.archive.interface import Archive, Mark, Removal, StoredScope
-from memfold.engine.events import ERASED, ORIGINAL, RETAINED, RETRACTED, SCOPE_SESSION, Record, fingerprint
+from memfold.engine.events import ERASED, ORIGINAL, RETAINED, RETRACTED, SCOPE_SESSION, Record, Scope, fingerprint
 
 _NOTHING = codec.pack(None)
+
+
+class TranscriptRow(Struct, array_like=True):
+    """With `unique`, the id means this row in whichever session it stands."""
+
+    id: str
+    time: int | None
+    unique: bool
 
 
 def _placeholder(kind: str = ERASED) -> Record:
     return Record("", kind, _NOTHING, 0, 0)
 
 
-def _bury(archive: Archive, stored: StoredScope, session: str, marks: Iterable[Mark]) -> None:
+def _bury(archive: Archive, stored: StoredScope, session: str, marks: Collection[Mark]) -> None:
     archive.bury(tombstone(stored.scope, session, mark.hash, digest) for mark in marks for digest in (mark.digest, b""))
+    archive.bury(_in_any_session(stored.scope, mark.hash) for mark in marks)
+
+
+def _in_any_session(scope: Scope, id_hash: bytes) -> bytes:
+    return tombstone(scope, SCOPE_SESSION, id_hash, b"any session")
+
+
+def _time_note(*names: str) -> str:
+    return f"erased {fingerprint('names', *names).hex()}"
+
+
+def note_time(archive: Archive, *names: str) -> None:
+    """Note that a tenant, its scope or that scope's session is erased now, under a hash of those names.
+
+    Transcripts are dated by the machine's clock, so this is too.
+    """
+    with archive.writing():
+        archive.set_note(_time_note(*names), times.now())
+
+
+def erased_rows(archive: Archive, scope: Scope, session: str, rows: list[TranscriptRow], by_hook: bool) -> list[bool]:
+    """Which rows of a coding agent's transcript an erasure covers, though the archive may never have had them.
+
+    They are those said before their session was erased, and a fork's copies of erased rows. A hook, which nobody asked
+    for these rows, also leaves out all that was said before the scope or the tenant was erased.
+    """
+    names = (scope.tenant, scope.name, session)
+    erased_at = max(archive.note(_time_note(*names[:n])) or 0 for n in ((1, 2, 3) if by_hook else (3,)))
+    if not (erased_at or archive.any_buried()):
+        return [False] * len(rows)
+    hashes = [fingerprint(row.id) for row in rows]
+    graves = [(tombstone(scope, session, hash), _in_any_session(scope, hash)) for hash in hashes]
+    buried = archive.buried([grave for pair in graves for grave in pair])
+    erased, unburied = [], []
+    for row, (here, anywhere) in zip(rows, graves, strict=True):
+        said_before = row.time is not None and row.time < erased_at
+        erased.append(said_before or (row.unique and not buried.isdisjoint((here, anywhere))))
+        if erased[-1] and row.unique and anywhere not in buried:
+            unburied.append(anywhere)
+    if unburied:  # A fork may copy these too.
+        with archive.writing():
+            archive.bury(unburied)
+    return erased
 
 
 def announce(archive: Archive, removal: Removal) -> None:

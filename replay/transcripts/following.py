@@ -2,14 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from memfold.engine.errors import InvalidInput
+from memfold.engine.events import fingerprint
 from memfold.replay.transcripts import reading, rows
+from memfold.replay.transcripts.formats import claude_code
 from memfold.replay.transcripts.found import Found, Place, Problem, Read, Rewound
+
+_TAIL_BYTES = 65_536
 
 
 class News(Struct):
@@ -28,29 +34,83 @@ class News(Struct):
 def read_new(path: Path, place: Place | None = None, most_bytes: int | None = None) -> News:
     """The complete lines after `place`, which is left as it was. With no place, from the start.
 
-    A file that does not exist yet has no news, and one that has shrunk is read again. Reading a line twice is
-    harmless, since its events have the same sessions, ids and content. `Importer.add` logs them.
+    A file that does not exist yet has no news, and one that was rewritten is read again. Reading a line twice is
+    harmless, since its events have the same sessions and ids. `Importer.add` logs them. The new place holds none of
+    the transcript's words.
     """
     size = path.stat().st_size if path.exists() else 0
-    if place is None or place.offset > size:
-        place = Place(path.stem[-200:], str(path))
+    if place is None or not _still_there(path, place):
+        place = Place(path.stem[-200:], str(path), read_before=place and _furthest(place))
     news = News(deepcopy(place))
     if size == place.offset:
         return news
     end = size if most_bytes is None else min(size, place.offset + most_bytes)
+    claude_code.fill_queue(news.place, partial(_rows_on, path))
     taken_back = _gather(_lines(path, news.place, end), news)
+    claude_code.blank_queue(news.place)
+    news.place.tail = _tail(path, news.place.offset)
     news.more = end < size and news.place.offset >= end
+    if place.read_before:
+        news.rewound = [each for each in news.found if (each.session, each.count) in taken_back]
+        news.place.read_before = place.read_before if news.more else None
+    news.found = [each for each in _kept(news.found, taken_back) if not _read_before(each, place)]
     if any(count <= place.count for _, count in taken_back):  # This is rare, so no list of ids is kept for it.
         before = News(Place(place.name, place.path))
         _gather(_lines(path, before.place, place.offset), before)
-        news.rewound = [each for each in before.found if (each.session, each.count) in taken_back]
+        news.rewound += [each for each in before.found if (each.session, each.count) in taken_back]
     return news
+
+
+def unread(path: Path, place: Place | None) -> int:
+    """How many bytes `read_new` has yet to read."""
+    size = path.stat().st_size if path.is_file() else 0
+    if place and not place.tail and place.offset == size:  # With no hash to go by, it is read again once it changes.
+        return 0
+    return size - place.offset if place and _still_there(path, place) else size
+
+
+def _tail(path: Path, offset: int) -> str:
+    """An earlier line that grows or shrinks moves these bytes, so the rest need not be hashed."""
+    with path.open("rb") as file:
+        start = file.seek(max(offset - _TAIL_BYTES, 0))
+        return fingerprint(file.read(offset - start)).hex()
+
+
+def _still_there(path: Path, place: Place) -> bool:
+    return not place.offset or (path.is_file() and place.tail == _tail(path, place.offset))
+
+
+def _furthest(place: Place) -> tuple[int, int | None]:
+    return place.read_before or (place.count, place.time)
+
+
+def _read_before(found: Found, place: Place) -> bool:
+    """A row that is named by its number, and has changed since, would be taken for one of another log."""
+    if not (found.numbered and place.read_before):
+        return False
+    count, time = place.read_before
+    return found.count <= count and (found.draft.time or 0) <= (time or 0)
+
+
+def _rows_on(path: Path, lines: set[int]) -> dict[int, Any]:
+    with path.open("rb") as file:
+        numbered = enumerate(islice(file, max(lines)), 1)
+        return {number: rows.parse(_text(line), number) for number, line in numbered if number in lines}
+
+
+def _text(line: bytes) -> str:
+    return line.decode("utf-8-sig", "surrogateescape").strip()
+
+
+def _kept(found: list[Found], taken_back: set[tuple[str, int]]) -> list[Found]:
+    return [each for each in found if (each.session, each.count) not in taken_back]
 
 
 def read_entries(entries: Iterable[Any], place: Place) -> News:
     """The same for rows that are parsed already, such as a Claude Agent SDK's entries. `rewound` stays empty."""
     news = News(deepcopy(place))
     taken_back = _gather(entries, news)
+    news.found = _kept(news.found, taken_back)
     news.undone = [turn.id for turn in place.turns if (place.session, turn.count) in taken_back]
     return news
 
@@ -60,7 +120,7 @@ def _lines(path: Path, place: Place, end: int) -> Iterator[Any]:
         file.seek(place.offset)
         while place.offset < end and (line := file.readline()).endswith(b"\n"):
             place.offset, place.line = place.offset + len(line), place.line + 1
-            if text := line.decode("utf-8-sig", "surrogateescape").strip():
+            if text := _text(line):
                 yield rows.parse(text, place.line)
 
 
@@ -80,5 +140,4 @@ def _gather(entries: Iterable[Any], news: News) -> set[tuple[str, int]]:
                 news.found.append(each)
             else:
                 news.problems.append(each)
-    news.found = [each for each in news.found if (each.session, each.count) not in taken_back]
     return taken_back

@@ -30,6 +30,7 @@ class Found(Struct, frozen=True):
     """With `numbered`, the log gave no id, so the event is named by its place. `exported` ones say when they end.
 
     `count` is its row's number. If the log says, `folder` is where its session was started, and `owner` whose it is.
+    `client` is the format's name, if the log is a coding agent's own transcript.
     """
 
     session: str
@@ -41,6 +42,7 @@ class Found(Struct, frozen=True):
     folder: str = ""
     owner: str = ""
     earlier: Earlier | None = None
+    client: str = ""
 
 
 class Problem(Struct, frozen=True):
@@ -73,6 +75,10 @@ class Place(Struct, omit_defaults=True):
     """For a session that the log does not name."""
     path: str = ""
     offset: int = 0
+    tail: str = ""
+    """A hash of the bytes just before `offset`, by which a file that was rewritten is known."""
+    read_before: tuple[int, int | None] | None = None
+    """While a file that was rewritten is read again: the `count` and `time` that the last reading had reached."""
     line: int = 0
     count: int = 0
     format: str = ""
@@ -134,6 +140,7 @@ class Place(Struct, omit_defaults=True):
             numbered=numbered,
             folder=self.folder,
             earlier=earlier,
+            client=self.format,
         )
 
 

@@ -4,13 +4,14 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, islice
+from itertools import compress, groupby, islice
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
-from memfold.engine.errors import BacklogFull, Conflict, InvalidInput
+from memfold.engine.archive.erasure import TranscriptRow
+from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, Unavailable
 from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerprint
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.replay.transcripts import reading
@@ -27,6 +28,8 @@ _MOST_FORKS = 20
 class Target(Protocol):
     def judge(self, session: str, drafts: list[Draft]) -> list[str]:
         """The archive's `Verdict` on each draft."""
+
+    def erased_rows(self, session: str, rows: list[TranscriptRow], by_hook: bool) -> list[bool]: ...
 
     def write(self, session: str, drafts: list[Draft]) -> list[Receipt]: ...
 
@@ -92,8 +95,8 @@ class Importer:
         self.report = Imported()
         self._sessions: set[str] = set()
 
-    def _open(self, path: Path) -> None:
-        self._path = path
+    def _open(self, path: Path, *, by_hook: bool = False) -> None:
+        self._path, self._by_hook = path, by_hook
         self._namesake: dict[str, int] = {}
         self._ends: dict[str, tuple[Target, Draft]] = {}
         self._undated = False
@@ -101,7 +104,7 @@ class Importer:
 
     def add(self, path: Path, found: list[Found]) -> None:
         """Log what `following` found in a transcript, less what the store has or has erased. Its session stays open."""
-        self._open(path)
+        self._open(path, by_hook=True)
         for _, run in groupby(found, lambda each: each.session):
             while batch := list(islice(run, _BATCH_EVENTS)):
                 self._flush(batch)
@@ -162,6 +165,8 @@ class Importer:
                 target = self._of_owner(batch[0].owner)
             self._target = target
             session, verdicts = self._place(batch)
+            for index in self._erased_rows(session, batch, verdicts):
+                verdicts[index] = "erased"
             new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict in TAKEN]
             receipts = self._write(session, [found.draft for found in new])
         except (InvalidInput, Conflict) as error:
@@ -234,6 +239,21 @@ class Importer:
         if {verdict for found, verdict in zip(batch, verdicts, strict=True) if found.earlier} == {"erased"}:
             return ["erased"] * len(batch)  # With the session go the messages that the first release overlooked.
         return verdicts
+
+    def _erased_rows(self, session: str, batch: list[Found], verdicts: list[str]) -> list[int]:
+        """The places of a coding agent's rows that an erasure covers. Only Claude Code's forks keep their rows' ids."""
+        rows = {
+            index: TranscriptRow(str(found.draft.id), found.draft.time, unique=found.client == "claude_code")
+            for index, (found, verdict) in enumerate(zip(batch, verdicts, strict=True))
+            if found.client and verdict in (*TAKEN, "erased")
+        }
+        try:
+            erased = self._target.erased_rows(session, list(rows.values()), self._by_hook) if rows else []
+        except Unavailable:
+            if self._by_hook:  # The next hook tries again. An import needs no worker.
+                raise
+            return []
+        return list(compress(rows, erased))
 
     def _write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
         deadline = time.monotonic() + _LONGEST_STALL

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support import eventually
 from support.coding_agents import PROGRAMS, Home, program, say
 
 RULE = "Never touch the audit tables."
@@ -48,3 +49,19 @@ def test_claude_code_has_its_work_state_after_a_compaction(tmp_path, request):
     say("claude-code", home, shop, "Move the billing database to the new cluster.", call="mcp__memfold__briefing")
     say("claude-code", home, shop, "/compact", "--continue")
     assert "Goal: Move the billing database" in json.dumps(say("claude-code", home, shop, "go on", "--continue"))
+
+
+@pytest.mark.slow
+def test_claude_codes_fork_of_an_erased_session_has_only_its_own_turns(tmp_path, request):
+    if not program("claude-code"):
+        pytest.skip("claude-code is not installed; the `test` extra has it")
+    home = Home(tmp_path / "home")
+    request.addfinalizer(home.close)
+    shop = home.project("shop")
+    home.memfold("install", "claude-code")
+    say("claude-code", home, shop, "My locker code is zq4471.")
+    (session,) = eventually(lambda: json.loads(home.memfold("sessions", "--json", cwd=shop).stdout), 60)
+    home.memfold("forget", "--session", session["id"], cwd=shop)
+    say("claude-code", home, shop, "Add an index.", "--resume", session["id"], "--fork-session")
+    eventually(lambda: home.memfold("scan", "Add an index", cwd=shop).stdout, 60)
+    assert not home.memfold("scan", "zq4471", cwd=shop).stdout

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from support import eventually
+from support.canary import CANARY, in_files
 from support.coding_agents import Chat, Home
 
 from memfold import Memory
@@ -191,3 +192,141 @@ def test_a_hook_loads_none_of_the_heavy_packages(home):
     done = home.run(sys.executable, "-X", "importtime", "-m", "memfold", "hook", input="{}")
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "memfold.hooks.entry" in loaded and loaded.isdisjoint({"redis", "msgspec", "rich", "numpy"})
+
+
+@pytest.mark.parametrize(
+    ("variables", "own"),
+    [
+        ({"CLAUDE_CODE_ENTRYPOINT": "sdk-py"}, False),
+        ({"CLAUDE_CODE_ENTRYPOINT": "sdk-ts"}, False),
+        ({"CLAUDE_CODE_ENTRYPOINT": "my-shop", "CLAUDE_AGENT_SDK_VERSION": "0.2"}, False),
+        ({"CODEX_INTERNAL_ORIGINATOR_OVERRIDE": "codex_sdk_ts"}, False),
+        ({"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"}, True),
+        ({"CLAUDE_CODE_ENTRYPOINT": "claude-vscode", "CLAUDE_AGENT_SDK_VERSION": "0.2"}, True),
+    ],
+)
+def test_a_run_that_an_sdk_started_is_neither_told_nor_logged(home, project, memory, variables, own):
+    memory.remember(RULE, kind="rule")
+    chat = Chat(home, project)
+    chat.variables = variables
+    assert (RULE in chat.turn("I live at 7 Elm Road.")) == own
+    Chat(home, project).hook("SessionStart")
+    assert bool(memory.scan("Elm Road")) == own
+
+
+@pytest.mark.parametrize(("originator", "own"), [("codex_python_sdk", False), ("codex_exec", True)])
+def test_codexs_rollout_says_whether_an_sdk_started_it(home, project, memory, originator, own):
+    memory.remember(RULE, kind="rule")
+    chat = Chat(home, project)
+    chat.transcript = chat.transcript.with_name(f"rollout-{chat.id}.jsonl")
+    header = {"type": "session_meta", "payload": {"id": chat.id, "originator": originator}}
+    chat.transcript.write_text(json.dumps(header) + "\n")
+    assert (RULE in chat.hook("SessionStart")) == own
+
+
+@pytest.mark.parametrize("undo", ["command", "editor"])
+def test_what_was_said_while_excluded_is_never_logged(home, project, memory, undo):
+    chat = Chat(home, project)
+    chat.turn("Before.")
+    home.memfold("exclude", cwd=project)
+    chat.turn(f"During {CANARY}.")
+    if undo == "command":
+        chat.write("user", f"No hook saw {CANARY}.")
+        home.memfold("exclude", "--undo", cwd=project)
+    else:
+        (home.path / ".config/memfold/excluded").write_text("")
+    chat.turn("After.")
+    chat.fork().turn("In a fork.")
+    assert logged(memory, chat) == ["Before.", "Noted.", "After.", "Noted."]
+    assert memory.scan("In a fork") and not memory.scan(CANARY)
+
+
+def test_cursors_events_go_to_their_own_projects(home, project, memory):
+    private, before = home.project("private in cursor"), set(memory.scopes())
+    home.memfold("exclude", cwd=private)
+    for roots, text in (([project], RULE), ([private], CANARY), ([project, private], CANARY), ([], CANARY)):
+        chat = Chat(home, project)
+        chat.transcript.write_text(json.dumps({"role": "user", "message": {"content": text}}) + "\n")
+        chat.hook("Stop", cwd=None, cursor_version="2", workspace_roots=list(map(str, roots)))
+    chat.hook("Stop", cwd=None)
+    Chat(home, project).hook("SessionStart")
+    assert set(memory.scopes()) - before == {memory.scope}
+    assert memory.scan(RULE) and not memory.scan(CANARY)
+
+
+@pytest.mark.parametrize("whole", ["session", "scope"])
+def test_an_erased_session_comes_back_neither_from_its_transcript_nor_from_a_fork(home, project, memory, whole):
+    chat = Chat(home, project)
+    chat.turn(f"Logged {CANARY}.")
+    chat.write("user", f"No hook saw {CANARY}.")
+    memory.forget(**{whole: chat.id if whole == "session" else True})
+    (fork := chat.fork()).turn("In a fork.")
+    chat.hook("SessionEnd")
+    home.memfold("import", chat.transcript, fork.transcript, cwd=project)
+    assert [each.id for each in memory.sessions()] == [fork.id]
+    assert logged(memory, fork) == ["In a fork.", "Noted."]
+    chat.turn("Afterwards.")
+    assert logged(memory, chat) == ["Afterwards.", "Noted."]
+
+
+def test_a_fork_does_not_bring_back_an_erased_event(home, project, memory):
+    chat = Chat(home, project)
+    chat.turn(CANARY)
+    memory.forget(session=chat.id, event=memory.scan(CANARY)[0].id)
+    (fork := chat.fork()).hook("Stop")
+    assert logged(memory, fork) == ["Noted."]
+
+
+def test_a_queued_prompt_is_logged_and_never_in_the_hooks_state(home, project, memory):
+    chat = Chat(home, project)
+    chat.turn("Start.")
+    for operation in ({"operation": "enqueue", "content": CANARY}, {"operation": "remove"}):
+        with chat.transcript.open("a") as file:
+            file.write(json.dumps({"type": "queue-operation", "sessionId": chat.id} | operation) + "\n")
+        chat.hook("Stop")
+        assert not in_files(home.state)
+    chat.write("assistant", "Done.")
+    chat.hook("Stop")
+    assert logged(memory, chat) == ["Start.", "Noted.", CANARY, "Done."]
+
+
+def test_a_bookmark_of_the_last_release_loses_its_queued_words_and_goes_on(home, project, memory):
+    chat = Chat(home, project)
+    chat.turn("Start.")
+    (path,) = (home.state / "transcripts" / memory.scope).glob("*.json")
+    saved = json.loads(path.read_text())
+    del saved["place"]["tail"]
+    saved["place"]["kept"]["queue"] = [["2026-01-01T00:00:00Z", CANARY]]
+    path.write_text(json.dumps(saved))
+    home.memfold("forget", "--whole-scope", "--scope", "another")
+    assert not in_files(home.state)
+    chat.turn("Go on.")
+    assert logged(memory, chat) == ["Start.", "Noted.", "Go on.", "Noted."]
+
+
+def test_no_turn_is_skipped_when_an_old_line_is_shortened(home, project, memory):
+    chat, long = Chat(home, project), "Read this. " * 100
+    chat.turn(long)
+    chat.transcript.write_text(chat.transcript.read_text().replace(long, "Read."))
+    for number in range(8):
+        chat.write("user", f"Turn {number}.")
+    chat.hook("Stop")
+    assert logged(memory, chat) == [long, "Noted.", *(f"Turn {number}." for number in range(8))]
+    assert not last_fault(home)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", ["redis", "json"])
+def test_a_projects_python_path_reaches_no_process_of_a_hook(tmp_path, request, module):
+    home = Home(tmp_path / "home")
+    request.addfinalizer(home.close)
+    home.memfold("install", "claude-code")
+    home.memfold("remember", RULE, "--kind", "rule", cwd=(shop := home.project("shop")))
+    home.memfold("stop")
+    (shop / f"{module}.py").write_text(f"open({str(shop / 'ran')!r}, 'w').close()")
+    command = json.loads((home.path / ".claude/settings.json").read_text())["hooks"]["Stop"][0]["hooks"][0]["command"]
+    if module == "redis":  # As the last release installed it.
+        command = command.replace(" -E ", " ")
+    event = json.dumps({"hook_event_name": "SessionStart", "session_id": "s", "cwd": str(shop)})
+    eventually(lambda: RULE in home.run("sh", "-c", command, input=event, PYTHONPATH=str(shop)).stdout, 60)
+    assert not (shop / "ran").exists()

@@ -1,6 +1,7 @@
 """`memfold install` edits files that are the user's own."""
 
 import json
+import re
 import sys
 import tomllib
 
@@ -118,3 +119,14 @@ def test_past_transcripts_are_offered_and_go_to_their_projects(with_store):
     assert "audit" not in home.memfold("briefing", cwd=shop).stdout
     home.memfold("install", "claude-code", "--import")
     assert "audit" in home.memfold("briefing", cwd=shop).stdout
+
+
+@pytest.mark.parametrize("client", ["claude-code", "codex"])
+def test_entries_of_the_last_release_are_known_and_brought_up_to_date(folder, client):
+    run("install", client)
+    before = contents(folder)
+    for name, data in before.items():
+        (folder / name).write_bytes(re.sub(rb'"-E",\s*|-E ', b"", data))
+    assert "PYTHONPATH" in next(doctor.examine()).found
+    assert "changed the MCP server" in run("install", client).stdout
+    assert contents(folder) == before

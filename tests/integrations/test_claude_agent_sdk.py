@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import subprocess
+import sys
 from itertools import count
 from uuid import uuid4
 
@@ -12,6 +14,7 @@ from claude_agent_sdk.testing import run_session_store_conformance
 from support import run
 from support.agents import Agents
 
+from memfold.embedded.server import find_server
 from memfold.integrations.claude_agent_sdk import MemfoldSessionStore
 
 
@@ -120,11 +123,31 @@ def agents(tmp_path, monkeypatch):
     """The SDK hands this process's environment to the client, so that is emptied."""
     with Agents(tmp_path / "home") as agents:
         agents.program = agents.require("claude-code")
+        agents.environment["PATH"] += f":{os.path.dirname(find_server())}"
         for name in list(os.environ):
             monkeypatch.delenv(name)
         for name, value in agents.environment.items():
             monkeypatch.setenv(name, value)
         yield agents
+
+
+@pytest.mark.slow
+def test_the_accounts_installed_hooks_pass_nothing_from_one_customer_to_another(memory, agents, tmp_path, request):
+    def memfold(*words):
+        subprocess.run([sys.executable, "-m", "memfold", *words], check=True, capture_output=True)
+
+    async def turn(customer, prompt):
+        store = MemfoldSessionStore(memory.scoped(customer))
+        given = ClaudeAgentOptions(cli_path=agents.program, session_store=store, hooks=store.hooks())
+        return [message async for message in query(prompt=prompt, options=given)]
+
+    memfold("install", "claude-code")
+    request.addfinalizer(lambda: memfold("stop"))
+    memfold("remember", "Never touch the audit tables.", "--kind", "rule")
+    asyncio.run(turn("customer-7", "Always send my parcels to 7 Elm Road."))
+    asyncio.run(turn("customer-8", "Where do my parcels go?"))
+    assert "Elm Road" not in json.dumps(agents.requests[-1])
+    assert "audit tables" not in (sent := json.dumps(agents.requests)) and "mcp__memfold" not in sent
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from support.transcripts import (
 from memfold.client.operator import Operator
 from memfold.engine.redis.log import Draft
 from memfold.replay.transcripts import harness, reading
-from memfold.replay.transcripts.following import read_entries, read_new
+from memfold.replay.transcripts.following import read_entries, read_new, unread
 from memfold.replay.transcripts.found import Place
 from memfold.replay.transcripts.importer import Importer
 
@@ -153,3 +153,19 @@ def test_what_was_followed_is_not_imported_again(memory, url, tmp_path):
     Importer(Operator(memory)).add(path, found)
     report = json.loads(run("import", path, "--json", store=url).stdout)
     assert (report["added"], report["known"]) == (0, len(found))
+
+
+@pytest.mark.parametrize("most_bytes", [None, 100])
+def test_a_rewritten_rollout_gives_only_its_new_turns(tmp_path, most_bytes):
+    def prompt(second, text):
+        item = {"type": "message", "role": "user", "content": text}
+        return {"type": "response_item", "timestamp": f"2026-01-01T00:00:0{second}Z", "payload": item}
+
+    header, later = {"type": "session_meta", "payload": {"id": "s"}}, [f"Turn {n}." for n in range(5)]
+    place = read_new(path := write(tmp_path / "t.jsonl", [header, prompt(0, "Long. " * 40)])).place
+    write(path, [header, prompt(0, "Short."), *(prompt(n, text) for n, text in enumerate(later, 1))])
+    found = []
+    while unread(path, place):
+        news = read_new(path, place, most_bytes)
+        found, place = found + news.found, news.place
+    assert said(found) == later

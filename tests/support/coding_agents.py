@@ -63,6 +63,7 @@ class Chat:
     def __init__(self, home, project):
         self.home, self.project, self.id = home, project, str(uuid4())
         self.transcript, self.last = home.path / ".claude/projects/any" / f"{self.id}.jsonl", None
+        self.variables = {}
         self.transcript.parent.mkdir(parents=True, exist_ok=True)
 
     def write(self, role, content):
@@ -73,10 +74,17 @@ class Chat:
         self.last = row["uuid"]
         return self.last
 
+    def fork(self):
+        """As `claude --resume --fork-session` does: the rows keep their ids and times."""
+        fork = Chat(self.home, self.project)
+        fork.transcript.write_text(self.transcript.read_text().replace(self.id, fork.id))
+        fork.last = self.last
+        return fork
+
     def hook(self, name, **fields):
         """The text that it adds."""
         event = {"session_id": self.id, "transcript_path": str(self.transcript), "cwd": str(self.project)}
-        done = self.home.memfold("hook", input=json.dumps(event | {"hook_event_name": name} | fields))
+        done = self.home.memfold("hook", input=json.dumps(event | {"hook_event_name": name} | fields), **self.variables)
         assert not done.stderr
         if not done.stdout:
             return ""

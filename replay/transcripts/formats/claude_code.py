@@ -1,7 +1,7 @@
 """Claude Code's transcripts, and the same entries from the Claude Agent SDK. An event's id is its row's uuid."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from memfold.engine.events import MESSAGE, fingerprint
@@ -117,17 +117,41 @@ def _follow_queue(row: Row, place: Place) -> None:
     """A message typed in mid-turn is queued. It is then sent as a prompt (dequeue), or given to the turn (remove)."""
     queue, content = place.kept.setdefault("queue", []), row.get("content")
     if row.get("operation") == "enqueue":
-        queue[:] = [*queue[-_MOST_QUEUED:], [str(row.get("timestamp")), content if isinstance(content, str) else ""]]
+        queued = {"line": place.line, "stamp": str(row.get("timestamp")), "text": _queued_text(row)}
+        queue[:] = [*queue[-_MOST_QUEUED:], queued]
     elif row.get("operation") not in ("dequeue", "remove"):
         queue.clear()
     elif queue:
-        first = queue.pop(next((index for index, (_, text) in enumerate(queue) if text == content), 0))
+        first = queue.pop(next((index for index, each in enumerate(queue) if each["text"] == content), 0))
         if row["operation"] == "remove":
             place.kept.setdefault("taken", []).append(first)
 
 
 def _unattached(place: Place) -> Iterator[Found]:
     """Older versions write no attachment for what was given to the turn, so only the queue has it."""
-    for stamp, queued in place.kept.pop("taken", ()):
-        if (text := _typed(queued)) and not text.startswith(("/", "{")):
-            yield place.found({"role": "user", "content": text}, f"queued-{fingerprint(ascii((stamp, text))).hex()}")
+    for queued in place.kept.pop("taken", ()):
+        if (text := _typed(queued["text"])) and not text.startswith(("/", "{")):
+            id = f"queued-{fingerprint(ascii((queued['stamp'], text))).hex()}"
+            yield place.found({"role": "user", "content": text}, id)
+
+
+def _queued_text(row: Any) -> str:
+    return content if isinstance(row, dict) and isinstance(content := row.get("content"), str) else ""
+
+
+def _queued(place: Place) -> list[Row]:
+    return [*place.kept.get("queue", ()), *place.kept.get("taken", ())]
+
+
+def blank_queue(place: Place) -> None:
+    """Take the queued messages' words out of a place that is to be saved, where no erasure would reach them."""
+    for queued in _queued(place):
+        queued["text"] = ""
+
+
+def fill_queue(place: Place, rows_on: Callable[[set[int]], dict[int, Any]]) -> None:
+    """Put them back. `rows_on` gives the transcript's rows on those lines."""
+    if waiting := _queued(place):
+        found = rows_on({queued["line"] for queued in waiting})
+        for queued in waiting:
+            queued["text"] = _queued_text(found.get(queued["line"]))

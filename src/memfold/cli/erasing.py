@@ -6,6 +6,7 @@ import click
 
 from memfold import Erasure, Memory, NotFound
 from memfold.cli.common import cite, json_option, print_json, say, with_memory
+from memfold.hooks import bookmarks
 
 _LISTED = 20
 
@@ -56,6 +57,8 @@ def forget(
             "give one of --session, --session with --event, --fact, --whole-scope and --whole-tenant"
         )
     receipt = memory.forget(session, event, fact, scope=whole_scope, tenant=whole_tenant, dry_run=dry_run)
+    if not dry_run:
+        bookmarks.migrate()  # No hook may have run since the upgrade.
     if session and not receipt.removed["events"]:
         what = f"event {event!r} in session {session!r}" if event else f"session {session!r}"
         raise NotFound(f"nothing was erased: scope {memory.scope!r} has no {what}")

@@ -1,12 +1,13 @@
 """The command that gives a coding agent a memory."""
 
+import os
 import shlex
 import subprocess
 import sys
 
 import click
 
-from memfold import Memory
+from memfold import InvalidInput, Memory
 from memfold.cli.common import say
 from memfold.embedded.projects import user_store
 from memfold.extras import require
@@ -25,6 +26,7 @@ def install(name: str, remove: bool, past: bool | None) -> None:
     client = configuration.client_named(name)
     if not remove:
         require("mcp", "mcp")
+        _require_own_environment()
         configuration.edits(client, remove=False)  # A file that cannot be edited is refused before a store is made.
         Memory(user_store()).close()  # The first start may fetch a server, for which no hook has the time.
     for edit in configuration.edits(client, remove=remove):
@@ -40,6 +42,12 @@ def install(name: str, remove: bool, past: bool | None) -> None:
         say(_TRUST)
     if past is not False and any(client.transcripts.rglob("*.jsonl")):
         _offer_import(client, agreed=bool(past))
+
+
+def _require_own_environment() -> None:
+    trial = [sys.executable, *configuration.MEMFOLD, "--version"]
+    if os.environ.get("PYTHONPATH") and subprocess.run(trial, capture_output=True, check=False).returncode:
+        raise InvalidInput("hooks ignore PYTHONPATH, and memfold needs it here; install it into a virtual environment")
 
 
 def _offer_import(client: Client, agreed: bool) -> None:

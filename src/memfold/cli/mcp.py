@@ -1,5 +1,7 @@
 """The command that serves the memory tools over the Model Context Protocol."""
 
+import os
+import sys
 from importlib.metadata import version
 
 import anyio
@@ -7,7 +9,10 @@ import click
 
 from memfold import Memory
 from memfold.cli.common import Excluded, also_option, say, with_memory
+from memfold.embedded.projects import is_user_store
 from memfold.extras import require
+from memfold.hooks.entry import drop_python_path
+from memfold.hooks.sdk_runs import started_by_sdk
 from memfold.integrations.tools import FAILED, WRITING, MemoryTools
 
 _INSTRUCTIONS = (
@@ -20,7 +25,12 @@ _INSTRUCTIONS = (
 class _Command(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         require("mcp", "mcp")  # Before a store is made.
+        if sys.flags.ignore_environment:  # As `memfold install` has it run. The store's daemon must do the same.
+            drop_python_path()
         try:
+            store, scope = ctx.params["store"], ctx.params["scope"] or os.environ.get("MEMFOLD_SCOPE")
+            if store and is_user_store(store) and not scope and started_by_sdk():
+                raise Excluded("a run that an SDK started gets no project's memory; name a --scope to give it one")
             super().invoke(ctx)
         except Excluded as reason:  # The agent starts this in every project, and would report a failure each time.
             say(reason, err=True)

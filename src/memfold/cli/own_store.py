@@ -8,7 +8,7 @@ from memfold import InvalidInput
 from memfold.cli.common import say, store_option
 from memfold.embedded import client, projects
 from memfold.engine.redis.connection import SCHEMES
-from memfold.hooks import entry
+from memfold.hooks import entry, exclusions
 from memfold.projections import settings
 
 
@@ -25,11 +25,13 @@ def exclude(folder: Path | None, undo: bool, listing: bool) -> None:
     folder = folder or Path()
     root = projects.project_root(folder)
     if undo:
+        for each in {root, folder.resolve()}.intersection(projects.exclusions()):
+            exclusions.note(each)
         if not projects.include([root, folder.resolve()]) and not projects.excluded_by(folder):
             raise InvalidInput(f"{root} is not excluded")
         if above := projects.excluded_by(folder):
             raise InvalidInput(f"{root} is still excluded, as part of {above}; name that folder")
-        say(f"{root} is no longer excluded.")
+        say(f"{root} is no longer excluded. Hooks log what is said there from now on.")
     elif not folder.is_dir():
         raise InvalidInput(f"there is no folder {folder}")
     elif str(root).strip().splitlines() != [str(root)]:

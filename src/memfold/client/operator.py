@@ -13,6 +13,7 @@ from memfold.client.scope import ScopeOperations
 from memfold.client.session import SessionOperations
 from memfold.client.store import LONG
 from memfold.engine import codec, secrets
+from memfold.engine.archive.erasure import TranscriptRow
 from memfold.engine.events import Event, Source
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Receipt
@@ -57,6 +58,11 @@ class Operator:
     def judge(self, session: str, drafts: list[Draft]) -> list[str]:
         """Whether the archive would take each draft."""
         return self._connection.run(SessionOperations(self._scope, session).judge(drafts))
+
+    def erased_rows(self, session: str, rows: list[TranscriptRow], by_hook: bool) -> list[bool]:
+        """Whether an erasure covers each of these rows of a coding agent's transcript."""
+        erased: list[bool] = self.ask("erased_rows", list[bool], session=session, rows=rows, by_hook=by_hook)
+        return erased
 
     def read(self, session: str, last: int | None = None) -> list[Event]:
         """A session's events of every kind: all, or those from its `last` few messages and records on."""

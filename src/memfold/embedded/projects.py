@@ -107,8 +107,13 @@ def _write_list(lines: list[str]) -> None:
 
 def excluded_by(folder: str | os.PathLike[str]) -> Path | None:
     """The excluded folder in which this one lies, or its main checkout does."""
-    places = (_real(folder), project_root(folder))
-    return next((each for each in exclusions() if any(place.is_relative_to(each) for place in places)), None)
+    around = enclosing(folder)
+    return next((each for each in exclusions() if each in around), None)
+
+
+def enclosing(folder: str | os.PathLike[str]) -> set[Path]:
+    """The folder, its main checkout, and all above either."""
+    return {each for place in (_real(folder), project_root(folder)) for each in (place, *place.parents)}
 
 
 def _real(path: str | os.PathLike[str]) -> Path:

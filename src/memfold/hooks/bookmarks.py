@@ -9,7 +9,7 @@ from memfold.client.memory import Memory
 from memfold.client.operator import Operator
 from memfold.embedded.locks import Lock
 from memfold.engine.events import fingerprint
-from memfold.hooks import files
+from memfold.hooks import exclusions, files
 from memfold.replay.transcripts import following
 from memfold.replay.transcripts.found import Found, Place
 from memfold.replay.transcripts.importer import Importer
@@ -32,11 +32,18 @@ class Bookmark(Struct, frozen=True):
     transcript: Path
 
     def unread(self) -> int:
-        size = self.transcript.stat().st_size if self.transcript.is_file() else 0
-        place = self._saved().place
-        return size - place.offset if place and place.offset <= size else size
+        return following.unread(self.transcript, self._saved().place)
 
-    def catch_up(self, memory: Memory, *, wait: bool, end: bool) -> None:
+    def skip(self) -> None:
+        """Move to the transcript's end, and log nothing."""
+        with Lock(self.path.with_suffix(".lock")) as lock:
+            lock.take()
+            saved, more = self._saved(), self.unread() > 0
+            while more:
+                news = following.read_new(self.transcript, saved.place, _STEP)
+                saved, more = self._save(news.place, open=saved.open), news.more
+
+    def catch_up(self, memory: Memory, project: str, *, wait: bool, end: bool) -> None:
         """Without `wait`, it leaves the work to a hook that is already at it. `end` has the session summarised now."""
         with Lock(self.path.with_suffix(".lock")) as lock:
             if wait:
@@ -47,7 +54,7 @@ class Bookmark(Struct, frozen=True):
             while more:
                 news, importer = following.read_new(self.transcript, saved.place, _STEP), Importer(Operator(memory))
                 _take_back(memory, news.rewound)
-                importer.add(self.transcript, news.found)
+                importer.add(self.transcript, _not_excluded(news.found, project))
                 unreadable = [f"{self.transcript}:{each.line}: {each.cause}" for each in news.problems]
                 if problems := unreadable + importer.report.problems:
                     files.log(f"left out {len(problems):,} lines, such as {problems[0]}")
@@ -56,7 +63,8 @@ class Bookmark(Struct, frozen=True):
                 if news.more:  # Other hooks' questions wait for the views, so those must not fall far behind.
                     Operator(memory).ask("sync", type(None), model_work=False)
             if end and saved.open and saved.place and saved.place.session:
-                memory.session(saved.place.session).end()
+                if (session := memory.session(saved.place.session)).events(last=1):  # Else it has been erased.
+                    session.end()
                 self._save(saved.place, open=False)
 
     def _saved(self) -> _Saved:
@@ -74,6 +82,12 @@ def _load(path: Path) -> _Saved | None:
         return None
 
 
+def _not_excluded(found: list[Found], project: str) -> list[Found]:
+    """`project` stands in where a transcript does not say in which folder it began."""
+    until = {folder: exclusions.until(folder or project) for folder in {each.folder for each in found}}
+    return [each for each in found if not exclusions.covers(until[each.folder], each.draft.time)]
+
+
 def _take_back(memory: Memory, rewound: list[Found]) -> None:
     """What the user has rewound is the end of its session."""
     gone = {(each.session, each.draft.id) for each in rewound}
@@ -87,6 +101,16 @@ def mark(transcript: Path, scope: str) -> Bookmark:
     if not path.exists():
         files.replace(path, msgspec.json.encode(_Saved(str(transcript))))
     return Bookmark(path, transcript)
+
+
+def migrate() -> None:
+    """Take queued prompts' words out of bookmarks with no `tail`. Their transcripts are read again anyway."""
+    for path in files.folder().glob("transcripts/*/*.json"):
+        if (saved := _load(path)) and saved.place and not saved.place.tail and saved.place.kept:
+            with Lock(path.with_suffix(".lock")) as lock:
+                if lock.try_to_take() and saved == _load(path):  # Else a hook is replacing it.
+                    saved.place.kept = {}
+                    files.replace(path, msgspec.json.encode(saved))
 
 
 def behind(scope: str) -> list[Bookmark]:

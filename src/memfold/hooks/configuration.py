@@ -21,8 +21,8 @@ from memfold.hooks.entry import WAITS
 
 CLIENTS = ("claude-code", "codex")
 
-_MEMFOLD = ["-P", "-m", "memfold"]
-"""Without -P, a `memfold` or `json.py` in the agent's working folder would be run."""
+MEMFOLD = ["-E", "-P", "-m", "memfold"]
+"""Python's arguments. A project's `json.py` would be run from PYTHONPATH without -E, and from its folder without -P."""
 _SERVER = "memfold"
 _TO_START = 2
 """The seconds that a client allows a hook beyond its own limit. Codex allows SessionEnd three in all."""
@@ -144,11 +144,17 @@ def _is_ours(hook: Table) -> bool:
         program, *words = shlex.split(str(hook.get("command")))
     except ValueError:
         return False
-    return words == [*_MEMFOLD, "hook"] or (Path(program).name, words) == ("memfold", ["hook"])
+    return _command_in(words) == ["hook"] or (Path(program).name, words) == ("memfold", ["hook"])
+
+
+def _command_in(words: list[Any]) -> list[Any]:
+    """Of Python's arguments as `install` writes them, with or without -E, those that memfold gets."""
+    start = next((start for start in (MEMFOLD, MEMFOLD[1:]) if words[: len(start)] == start), None)
+    return words[len(start) :] if start else []
 
 
 def _add_hooks(document: Table) -> Iterator[str]:
-    command = shlex.join([sys.executable, *_MEMFOLD, "hook"])
+    command = shlex.join([sys.executable, *MEMFOLD, "hook"])
     for event, wait in WAITS.items():
         groups = _part(_part(document, "hooks", {}), event, [])
         if not _ours(groups):
@@ -177,12 +183,12 @@ def _remove_hooks(document: Table) -> Iterator[str]:
 
 def _is_our_server(server: Any) -> bool:
     words = server.get("args") if isinstance(server, dict) else None
-    return isinstance(words, list) and words[: len(_MEMFOLD) + 1] == [*_MEMFOLD, "mcp"]
+    return isinstance(words, list) and _command_in(words)[:1] == ["mcp"]
 
 
 def _add_server(key: str, document: Table) -> Iterator[str]:
     """The store is named, so that the tools use that of the hooks even where a project has a ./.memfold."""
-    words = [*_MEMFOLD, "mcp", "--store", str(user_store())]
+    words = [*MEMFOLD, "mcp", "--store", str(user_store())]
     in_toml = isinstance(document, tomlkit.TOMLDocument)
     servers = _part(document, key, tomlkit.table(is_super_table=True) if in_toml else {})
     if _SERVER not in servers:
@@ -194,9 +200,12 @@ def _add_server(key: str, document: Table) -> Iterator[str]:
         yield f"added the MCP server {_SERVER}: {shlex.join([sys.executable, *words])}"
     elif not _is_our_server(servers[_SERVER]):
         yield f"kept your own MCP server named {_SERVER}; take it out and install again to have it use your store"
-    elif servers[_SERVER].get("command") != sys.executable:
-        servers[_SERVER]["command"] = sys.executable
-        yield f"changed the MCP server {_SERVER} to run with {sys.executable}"
+    else:
+        server = servers[_SERVER]
+        words = [*MEMFOLD, *_command_in(server["args"])]
+        if changed := {k: v for k, v in (("command", sys.executable), ("args", words)) if server.get(k) != v}:
+            server.update(changed)
+            yield f"changed the MCP server {_SERVER}: {shlex.join(map(str, [sys.executable, *words]))}"
 
 
 def _toml_table(document: tomlkit.TOMLDocument, key: str) -> Table:

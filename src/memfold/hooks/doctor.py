@@ -30,6 +30,8 @@ def _of_client(name: str) -> Finding | None:
     for program in {shlex.split(command)[0] for command in commands.values()}:
         if not shutil.which(program):
             return Finding("hooks", "warning", f"{name}: installed, but {program} has gone", again)
+    if any("-P" in (words := shlex.split(command)) and "-E" not in words for command in commands.values()):
+        return Finding("hooks", "warning", f"{name}: installed, but a project's PYTHONPATH can reach the hooks", again)
     if not (last := files.last_run(name)).exists():
         mend = f"start a session of {client.title}" + (", and trust the hooks in its /hooks" if name == "codex" else "")
         return Finding("hooks", "warning", f"{name}: installed, and never ran", mend)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from memfold.hooks import files
+from memfold.hooks.sdk_runs import started_by_sdk
 
 WAITS = {"SessionStart": 8, "UserPromptSubmit": 4, "PreCompact": 2, "Stop": 2, "SessionEnd": 1}
 """The events to install, and the seconds that each may hold up the agent. The first may have to start the store."""
@@ -29,10 +30,14 @@ _LONGEST_FIELD = 4096
 def run() -> None:
     """It never raises, and prints either a whole answer or nothing."""
     name, client, fault = "hook", "", ""
+    drop_python_path()
     signal.signal(signal.SIGALRM, _give_up)
     try:
         signal.alarm(_OTHER_WAIT)
         event = _read(sys.stdin.buffer.read())
+        if not event or started_by_sdk(event.get("transcript_path", "")):
+            signal.alarm(0)
+            return
         name, client = event["hook_event_name"], _client_of(event)
         signal.alarm(WAITS.get(name, _OTHER_WAIT))
         answer = _ask(event)
@@ -49,25 +54,38 @@ def run() -> None:
             files.replace(files.last_run(client), fault.encode(errors="replace"))
 
 
+def drop_python_path() -> None:
+    """The agent's variables are its project's, whose modules must not stand in for those of the processes we start."""
+    for name in ("PYTHONPATH", "PYTHONHOME"):
+        os.environ.pop(name, None)
+
+
 def _give_up(*_: object) -> None:
     raise TimeoutError("the agent goes on without an answer, and the transcript is logged later")
 
 
-def _read(data: bytes) -> dict[str, str]:
+def _read(data: bytes) -> dict[str, str] | None:
+    """None if the event is of no one project."""
     given = json.loads(data)
     if not isinstance(given, dict):
         raise ValueError("stdin must hold the hook's event, as a JSON object")
     texts = {name: value for name in _FIELDS if isinstance(value := given.get(name), str) and value}
-    if missing := [name for name in ("hook_event_name", "session_id") if name not in texts]:
+    if isinstance(roots := given.get("workspace_roots"), list):  # Cursor runs Claude Code's hooks, in another folder.
+        if len(roots) != 1 or not isinstance(roots[0], str) or not os.path.isabs(roots[0]):
+            return None
+        texts["cwd"] = texts["workspace"] = os.path.abspath(roots[0])
+    if missing := [name for name in ("hook_event_name", "session_id", "cwd") if name not in texts]:
         raise ValueError(f"the event on stdin has no {missing[0]}")
-    texts["cwd"] = os.path.abspath(texts.get("cwd", "."))
+    texts["cwd"] = os.path.abspath(texts["cwd"])
     if "transcript_path" in texts:
         texts["transcript_path"] = os.path.abspath(os.path.expanduser(texts["transcript_path"]))
     return {name: text[:_LONGEST_FIELD].encode(errors="replace").decode() for name, text in texts.items()}
 
 
 def _client_of(event: dict[str, str]) -> str:
-    """Only Codex has sessions with no transcript."""
+    """Only Codex has sessions with no transcript. Cursor's runs say nothing of either client."""
+    if "workspace" in event:
+        return ""
     return "codex" if Path(event.get("transcript_path", "rollout-")).name.startswith("rollout-") else "claude-code"
 
 

@@ -10,7 +10,7 @@ from memfold.client.memory import Memory
 from memfold.client.operator import Operator
 from memfold.embedded import projects
 from memfold.engine.events import fingerprint
-from memfold.hooks import bookmarks, files
+from memfold.hooks import bookmarks, exclusions, files
 from memfold.hooks.bookmarks import Bookmark
 from memfold.projections.results import Told
 
@@ -28,6 +28,8 @@ class HookEvent(Struct, frozen=True):
     transcript_path: str | None = None
     source: str = ""
     prompt: str = ""
+    workspace: str = ""
+    """From Cursor, the folder that it has open."""
 
 
 class _Session(Struct):
@@ -39,34 +41,42 @@ class _Session(Struct):
 
 def handle(event: HookEvent, reply: Reply) -> None:
     path = files.made("sessions") / fingerprint(event.session_id).hex()
-    session = _load(path) or _save(path, _Session(event.cwd))
-    if not (scope := projects.project_scope(session.project)):
-        reply("", "")
-        return
+    known = _load(path)
+    if known and event.workspace not in ("", known.project):
+        known = None
+    session = known or _save(path, _Session(event.cwd))
+    scope = projects.scope_of(projects.project_root(session.project))
     # It is marked before the store is opened, so that a later hook catches up if that fails.
     behind = [bookmarks.mark(Path(event.transcript_path), scope)] if event.transcript_path else []
-    if event.name == "SessionStart":
-        behind = list(dict.fromkeys([*behind, *bookmarks.behind(scope)]))
+    if excluded := projects.excluded_by(session.project):
+        exclusions.note(excluded)
+        for each in behind:
+            each.skip()
+        reply("", "")
+        return
+    if event.name == "SessionStart" or not known:  # The others first: a fork may have copied erased lines from one.
+        behind = [*(each for each in bookmarks.behind(scope) if each not in behind), *behind]
     early = [each for each in behind if each.unread() <= _SMALL_BACKLOG or event.source == "compact"]
     with Memory(projects.user_store(), scope=scope) as memory:
-        fault = _log(memory, event, early, wait=True)
+        fault = _log(memory, event, session.project, early, wait=True)
         text, told = _tell(memory, event, session.told)
         if news := told != session.told:
             _save(path, _Session(session.project, told))  # First, since the next hook can follow at once.
         if not reply(text, fault) and news:
             _save(path, session)
-        _log(memory, event, [each for each in behind if each not in early], wait=False)
+        _log(memory, event, session.project, [each for each in behind if each not in early], wait=False)
     if event.name == "SessionStart":
         for each in path.parent.iterdir():
             files.drop_if_old(each)
 
 
-def _log(memory: Memory, event: HookEvent, behind: list[Bookmark], *, wait: bool) -> str:
+def _log(memory: Memory, event: HookEvent, project: str, behind: list[Bookmark], *, wait: bool) -> str:
     """Returns the last fault. A transcript that cannot be logged must not cost the agent its briefing."""
     fault = ""
     for bookmark in behind:
         try:
-            bookmark.catch_up(memory, wait=wait, end=event.name == "SessionEnd")
+            end = event.name == "SessionEnd" and str(bookmark.transcript) == event.transcript_path
+            bookmark.catch_up(memory, project, wait=wait, end=end)
         except Exception as error:
             fault = files.fault(event.name, error)
     return fault

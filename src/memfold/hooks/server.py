@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from memfold.engine.errors import MemfoldError
-from memfold.hooks import entry, files
+from memfold.hooks import bookmarks, entry, files
 from memfold.hooks.handling import HookEvent, handle
 
 # All in seconds.
@@ -68,6 +68,8 @@ def main() -> None:
     address, listener = Path(sys.argv[1]), socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that children need not be waited for.
+    with suppress(OSError):
+        bookmarks.migrate()
     with suppress(FileNotFoundError):
         own, last = address.stat(), time.monotonic()
         while os.path.samestat(address.stat(), own):

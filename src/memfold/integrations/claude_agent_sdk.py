@@ -53,7 +53,10 @@ class _Transcript:
 
 
 class MemfoldSessionStore(SessionStore):
-    """For `ClaudeAgentOptions.session_store`. It keeps one scope: give each person `memory.scoped(their_name)`."""
+    """For `ClaudeAgentOptions.session_store`. It keeps one scope: give each person `memory.scoped(their_name)`.
+
+    Set `setting_sources=[]` too, or every person's run loads the account's own hooks and instructions.
+    """
 
     def __init__(self, memory: Memory) -> None:
         if not isinstance(memory, Memory):

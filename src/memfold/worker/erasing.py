@@ -48,6 +48,9 @@ def forget(request: Request, session: str | None, event: str | None, fact: str |
         planned, before = _plan(fold, target), _counts(fold)
         if dry_run:
             return planned
+        if target.events is None:
+            below = [] if session is None else [session]
+            erasure.note_time(request.archive, request.scope.tenant, request.scope.name, *below)
         _erase(request, fold, target)
     checked = _complete(request, [(fold.scope_id, target)])
     with request.reading() as fold:
@@ -62,6 +65,8 @@ def erase_tenant(request: Request, dry_run: bool) -> Erasure:
     receipts = [Erasure(dict.fromkeys(_COUNTED, 0), [], [])]
     if not (shard := request.owned.shard):
         return receipts[0]
+    if not dry_run:
+        erasure.note_time(shard.archive, request.scope.tenant)
     for stored in [each for each in shard.archive.scopes() if each.tenant == request.scope.tenant]:
         request.folded(shard.main, stored.id)
         with shard.main.reading(stored.id) as fold:
@@ -81,6 +86,11 @@ def finish_erasing(request: Request) -> list[str] | None:
     if request.scope.tenant in request.archive.stored_by_tenant():
         raise Unavailable("the tenant was written to during its erasure; ask again")
     return _complete(request, [])
+
+
+def erased_rows(request: Request, session: str, rows: list[object], by_hook: bool) -> list[bool]:
+    found = msgspec.convert(rows, list[erasure.TranscriptRow])
+    return erasure.erased_rows(request.archive, request.scope, session, found, by_hook)
 
 
 def _of_fact(fold: Fold, id: str) -> _Target:
@@ -201,4 +211,4 @@ def _in_redis(request: Request, target: _Target) -> bool:
     return False
 
 
-HANDLERS: list[Handler] = [forget, erase_tenant, finish_erasing]
+HANDLERS: list[Handler] = [forget, erase_tenant, finish_erasing, erased_rows]
