@@ -40,7 +40,7 @@ def read_new(path: Path, place: Place | None = None, most_bytes: int | None = No
     """
     size = path.stat().st_size if path.exists() else 0
     if place is None or not _still_there(path, place):
-        place = Place(path.stem[-200:], str(path), read_before=place and _furthest(place))
+        place = Place(path.stem[-200:], str(path), read_before=_furthest(place) if place else None)
     news = News(deepcopy(place))
     if size == place.offset:
         return news

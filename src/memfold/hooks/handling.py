@@ -66,8 +66,8 @@ def handle(event: HookEvent, reply: Reply) -> None:
             _save(path, session)
         _log(memory, event, session.project, [each for each in behind if each not in early], wait=False)
     if event.name == "SessionStart":
-        for each in path.parent.iterdir():
-            files.drop_if_old(each)
+        for file in path.parent.iterdir():
+            files.drop_if_old(file)
 
 
 def _log(memory: Memory, event: HookEvent, project: str, behind: list[Bookmark], *, wait: bool) -> str:
