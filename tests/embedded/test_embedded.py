@@ -144,6 +144,16 @@ def test_an_async_client_is_refused_too(tmp_path):
         asyncio.run(write())
 
 
+def test_a_clients_queries_go_to_no_embedding_model_that_it_did_not_name(tmp_path, model):
+    with Memory(tmp_path, embedding_model="e", timeout=30) as first, beside(tmp_path, "embedding_model") as second:
+        first.remember("The warehouse in Rotterdam closes at six on every working day", importance=0.9)
+        first.sync()
+        assert first.recall("warehouse hours") and "warehouse hours" in str(model.embedded)
+        assert second.recall("warehouse quokka")
+        assert "Rotterdam" in str(second.session("s").context(query="warehouse quokka").messages)
+        assert "quokka" not in str(model.embedded)
+
+
 def test_a_client_may_only_read_where_its_model_is_at_another_endpoint(tmp_path, model, monkeypatch):
     with Memory(tmp_path, model="m"), FakeModel() as own:
         monkeypatch.setenv("OPENAI_BASE_URL", own.url)

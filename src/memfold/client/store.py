@@ -89,6 +89,8 @@ class Store:
     def ask(
         self, number: int, scope: Scope, name: str, arguments: Any, kind: type[T], timeout: float | None = None
     ) -> Op[T]:
+        if name == "recall" and self.embedded and self.embedded.has_unasked_embedder:
+            name = "recall_by_text"
         # An embedded worker that is not there is on its way back.
         patient = name == "sync" or self.embedded is not None
         return questions.ask(

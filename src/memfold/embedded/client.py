@@ -130,6 +130,11 @@ class Embedded:
             message = f"{self.folder} is already open with {'; '.join(found)}. {result}. {_TO_AGREE}"
             warnings.warn(message, stacklevel=_CALLER)
 
+    @property
+    def has_unasked_embedder(self) -> bool:
+        """If so, this client's queries must not be embedded."""
+        return bool(differences.unasked_model("embedding_model", self._wanted, self._in_force))
+
     def revive(self) -> None:
         """Start the daemon again if it has died, with the settings that it had, whichever client gave them."""
         if not self._lease.file.closed:

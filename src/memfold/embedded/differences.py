@@ -19,14 +19,20 @@ def differing(wanted: Settings, running: Settings) -> list[str]:
     return [name for name in _WORKERS if _value(wanted, name) != _value(running, name)]
 
 
+def unasked_model(name: str, own: Order, in_force: Order) -> str | None:
+    """Describes the model of the setting `name`, if the store runs with one that is not this client's."""
+    if not (model := getattr(in_force.settings, name)):
+        return None
+    if model != getattr(own.settings, name):
+        return f"{name}={model!r}"
+    return f"{name}={model!r} at another OPENAI_BASE_URL" if own.endpoint not in ("", in_force.endpoint) else None
+
+
 def harms(own: Order, in_force: Order) -> list[str]:
     """What the store would do to this client's events that it has not asked for, and that cannot be undone."""
-    wanted, running, found = own.settings, in_force.settings, []
-    for name in ("model", "embedding_model"):
-        if (model := getattr(running, name)) and model != getattr(wanted, name):
-            found.append(f"{name}={model!r}, which would be sent what you write")
-        elif model and own.endpoint and own.endpoint != in_force.endpoint:
-            found.append(f"{name}={model!r} at another OPENAI_BASE_URL, which would be sent what you write")
+    wanted, running = own.settings, in_force.settings
+    models = (unasked_model(name, own, in_force) for name in ("model", "embedding_model"))
+    found = [f"{model}, which would be sent what you write" for model in models if model]
     days = running.retention_days
     if days and (wanted.retention_days is None or days < wanted.retention_days):
         found.append(f"retention_days={days:g}, which deletes raw events")

@@ -20,7 +20,7 @@ from memfold.engine.worker.owned import Projections
 from memfold.engine.worker.process import Blueprint, Worker
 from memfold.projections import built_in
 from memfold.projections.context.digests import Digests
-from memfold.worker import bookmarking, changes, endpoint, erasing, masking, reads, replays, shards, stats
+from memfold.worker import bookmarking, changes, endpoint, erasing, privacy, reads, replays, shards, stats
 from memfold.worker.quotas import Quotas
 from memfold.worker.recalls import Recalls
 from memfold.worker.request import answer
@@ -51,7 +51,7 @@ def make_worker(
         *reads.HANDLERS,
         *changes.HANDLERS,
         *erasing.HANDLERS,
-        *masking.HANDLERS,
+        *privacy.HANDLERS,
         *shards.HANDLERS,
         *stats.HANDLERS,
         *replays.HANDLERS,
