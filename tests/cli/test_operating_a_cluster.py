@@ -1,6 +1,7 @@
 import json
 from contextlib import ExitStack
 
+import pytest
 from support import RunningWorker, eventually, run, user
 from support.canary import CANARY, in_files
 from support.processes import Cluster
@@ -9,6 +10,7 @@ from support.shards import on_each_shard
 from memfold import Memory
 
 
+@pytest.mark.slow
 def test_quotas_erasure_doctor_and_backup_span_workers_and_nodes(tmp_path):
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster("--appendonly", "yes"))

@@ -75,6 +75,7 @@ def test_two_processes_share_a_deep_folder_and_it_stops_when_the_last_is_killed(
     eventually(lambda: server_id(folder) is None, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [int, parent_of], ids=["server", "worker"])
 def test_it_comes_back_whole_after_one_of_its_processes_is_killed(tmp_path, victim):
     with Memory(tmp_path, timeout=30) as memory:

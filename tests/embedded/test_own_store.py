@@ -69,6 +69,7 @@ def test_a_repository_chooses_neither_the_settings_nor_the_code_of_the_store(hom
     assert not (home / "imported").exists()
 
 
+@pytest.mark.slow
 def test_an_excluded_project_is_refused_and_its_mcp_server_offers_nothing(home):
     exclusion_list().write_text("# Mine\n")
     scope = project_scope(".")

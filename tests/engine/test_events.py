@@ -58,6 +58,7 @@ def test_odd_but_real_messages_come_back_exactly_and_break_no_view(memory, url):
     run("verify", store=url)
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
 @given(
     st.lists(odd_messages, min_size=1, max_size=8), st.sampled_from(["goal", "todo", "plan", "artifact"]), json_values

@@ -107,6 +107,7 @@ def test_a_store_moves_both_ways_and_keeps_its_redis(archive_url, open_memory, m
     ] == [[], []]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["backup", "model", "retention", "removals", "unarchived"])
 def test_a_released_store_is_whole_in_postgres(name, archive_url, tmp_path, client, clock, open_memory, model, url):
     opening = partial(open_memory, archive=archive_url, data=tmp_path / "cache")

@@ -112,6 +112,7 @@ def test_doctor_sees_a_moved_python_and_installing_again_mends_it(folder):
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_past_transcripts_are_offered_and_go_to_their_projects(with_store):
     home, shop = with_store, with_store.project("shop")
     Chat(home, shop).write("user", "Never touch the audit tables.")

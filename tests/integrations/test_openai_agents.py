@@ -65,6 +65,7 @@ async def run_agent(agent, request, streamed, **options):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_it_agrees_with_sqlite_session_under_random_operations(in_session, memory, seed):
     rng = random.Random(seed)

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support import ROOT, run
+from support.sweeps import quick_first
 
 import memfold
 from memfold import cli
@@ -18,7 +19,7 @@ PRINTED = re.compile(r"^<!-- printed -->\n```text\n(.*?)^```", re.S | re.M)
 PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
 
-@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text)])
+@pytest.mark.parametrize("page", quick_first([name for name, text in PAGES.items() if BLOCK.search(text)], 2))
 def test_the_code_on_a_page_runs_and_prints_what_the_page_shows(page, tmp_path):
     for name, code in (*FILE.findall(PAGES[page]), ("page.py", "\n".join(BLOCK.findall(PAGES[page])))):
         (tmp_path / name).write_text(code, "utf-8")

@@ -36,6 +36,7 @@ def http(memory, url, model):
             server.terminate()
 
 
+@pytest.mark.slow
 def test_customers_are_served_apart_change_their_minds_and_are_erased(http, memory, model):
     def say(customer, ticket, text):
         reply = http.post(f"/tickets/{ticket}", json={"text": text}, headers={"X-Customer": customer})

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import assistant, call, conversation, result, run, text_of, user
+from support.sweeps import quick_first
 
 from memfold import BudgetTooSmall, Memory, NotFound
 from memfold.engine import times
@@ -232,7 +233,9 @@ def test_changing_a_context_does_not_change_the_next(memory):
     assert session.context(100).messages == [user("hello")]
 
 
-@pytest.mark.parametrize("settings_", [{}, {"model": "m", "chunk_tokens": 900}], ids=["extractive", "model"])
+@pytest.mark.parametrize(
+    "settings_", quick_first([{}, {"model": "m", "chunk_tokens": 900}]), ids=["extractive", "model"]
+)
 def test_time_travel_gives_what_a_caught_up_engine_gave(open_memory, model, url, settings_):
     memory = open_memory(stream_events=40, **settings_)
     memory.session("earlier").extend(conversation(3, seed=1))

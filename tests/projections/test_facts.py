@@ -211,6 +211,7 @@ def test_a_fact_expires_and_use_extends_its_life_only_up_to_the_cap(memory, cloc
     run("verify", store=url)
 
 
+@pytest.mark.slow
 def test_a_year_of_steady_use_levels_off(tmp_path):
     archive = SqliteArchive(tmp_path / "archive.db", durable=False)
     shard, scope, sizes = Shard(tmp_path, archive, built_in.layout(), Policy()), Scope("t", "s"), {}

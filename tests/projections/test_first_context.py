@@ -5,6 +5,7 @@ import random
 
 import pytest
 from support import assistant, call, conversation, result, user
+from support.sweeps import quick_first
 
 from memfold import Memory
 from memfold.projections.context import reader, window
@@ -65,8 +66,8 @@ def first_context(url, budget):
         return new.session("s").context(budget)
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("form", ["chat", "responses", "anthropic"])
+@pytest.mark.parametrize("seed", quick_first(range(2)))
+@pytest.mark.parametrize("form", quick_first(["chat", "responses", "anthropic"]))
 def test_a_new_client_gives_the_context_of_a_long_lived_one(open_memory, url, parsed, form, seed):
     memory, chance = open_memory(stream_events=200), random.Random(f"{form}{seed}")
     session, events, in_part = memory.session("s"), story(form, chance), 0

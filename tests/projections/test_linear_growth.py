@@ -204,6 +204,7 @@ def slow_text(pattern, ways, small=SMALL):
     return None
 
 
+@pytest.mark.slow
 def test_every_pattern_is_linear():
     slow = [
         (place, pattern.pattern, parts)

@@ -16,6 +16,7 @@ from openai.types.responses import ResponseOutputItem
 from pydantic import TypeAdapter
 from support import user
 from support.providers import PROVIDERS, QUESTIONS, Anthropic, Refused, Responses, output, play
+from support.sweeps import quick_first
 
 from memfold import AsyncMemory, Memory
 from memfold.engine.formats.messages import cost
@@ -37,8 +38,8 @@ def memory(memory):
     return memory
 
 
-@pytest.mark.parametrize("queries", [False, True])
-@pytest.mark.parametrize("form", PROVIDERS)
+@pytest.mark.parametrize("queries", quick_first([True, False]))
+@pytest.mark.parametrize("form", quick_first(PROVIDERS, 2))
 def test_no_context_of_a_tool_loop_is_refused_and_most_keep_the_latest_thinking(memory, form, queries):
     kept = []
     for budget in (300, 1000, 2000, 4000, 8000, 16_000):

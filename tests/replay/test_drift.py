@@ -80,6 +80,7 @@ def test_the_users_configuration_is_what_is_checked(case, tmp_path, name, value)
     assert f"Your configuration replaces the fixture's {name}." in report(case, code=1)["notes"]
 
 
+@pytest.mark.slow
 def test_variables_count_too_and_so_does_the_plugin(case, monkeypatch):
     monkeypatch.setenv("MEMFOLD_CEILINGS", '{"project": 100}')
     assert "--live" in run("drift", case, code=1).output

@@ -118,6 +118,7 @@ def test_facts_show_their_history_and_expiry_and_search_finds_the_current_one(pa
     expect(page.locator(".hits .words").first).to_have_text(new.text)
 
 
+@pytest.mark.slow
 def test_an_empty_store_says_so_on_every_page(page, memory, url):
     with serving(url) as http:
         for name, words in {

@@ -345,6 +345,7 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
     assert get(guarded, "scopes", globex) == [] and seen(acme) == reads.keys()
 
 
+@pytest.mark.slow
 def test_requests_generated_from_the_openapi_document_get_the_replies_that_it_describes(guarded, memory):
     headers, served, turns = bearer("acme"), set(), itertools.count()
     real = {"session": "ticket-42", "id": "1"}
