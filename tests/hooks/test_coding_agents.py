@@ -9,6 +9,17 @@ from support.coding_agents import PROGRAMS, Home, program, say
 RULE = "Never touch the audit tables."
 
 
+@pytest.fixture
+def with_claude_code(tmp_path, request):
+    if not program("claude-code"):
+        pytest.skip("claude-code is not installed; the `test` extra has it")
+    home = Home(tmp_path / "home")
+    request.addfinalizer(home.close)
+    shop = home.project("shop")
+    home.memfold("install", "claude-code")
+    return home, shop
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("client", PROGRAMS)
 def test_a_rule_reaches_the_next_session_of_its_project_until_it_is_withdrawn(client, tmp_path, request):
@@ -39,26 +50,16 @@ def test_a_rule_reaches_the_next_session_of_its_project_until_it_is_withdrawn(cl
 
 
 @pytest.mark.slow
-def test_claude_code_has_its_work_state_after_a_compaction(tmp_path, request):
-    if not program("claude-code"):
-        pytest.skip("claude-code is not installed; the `test` extra has it")
-    home = Home(tmp_path / "home")
-    request.addfinalizer(home.close)
-    shop = home.project("shop")
-    home.memfold("install", "claude-code")
+def test_claude_code_has_its_work_state_after_a_compaction(with_claude_code):
+    home, shop = with_claude_code
     say("claude-code", home, shop, "Move the billing database to the new cluster.", call="mcp__memfold__briefing")
     say("claude-code", home, shop, "/compact", "--continue")
     assert "Goal: Move the billing database" in json.dumps(say("claude-code", home, shop, "go on", "--continue"))
 
 
 @pytest.mark.slow
-def test_claude_codes_fork_of_an_erased_session_has_only_its_own_turns(tmp_path, request):
-    if not program("claude-code"):
-        pytest.skip("claude-code is not installed; the `test` extra has it")
-    home = Home(tmp_path / "home")
-    request.addfinalizer(home.close)
-    shop = home.project("shop")
-    home.memfold("install", "claude-code")
+def test_claude_codes_fork_of_an_erased_session_has_only_its_own_turns(with_claude_code):
+    home, shop = with_claude_code
     say("claude-code", home, shop, "My locker code is zq4471.")
     (session,) = eventually(lambda: json.loads(home.memfold("sessions", "--json", cwd=shop).stdout), 60)
     home.memfold("forget", "--session", session["id"], cwd=shop)
