@@ -9,7 +9,7 @@ from corpus import Data, fresh, main
 
 from memfold.embedded.server import socket_path
 from memfold.engine.formats import anthropic
-from memfold.projections.text.voice import spoken
+from memfold.projections.reading.voice import spoken
 
 
 def faults(y, context: list[dict], history: list[dict], budget: int) -> Counter:

@@ -28,6 +28,7 @@ RETRACT = "memfold.retract"
 RETRACTED = "memfold.retracted"
 ERASED = "memfold.erased"
 RETAINED = "memfold.retained"
+SHOWN = "memfold.shown"
 ORIGINAL = "memfold.original"
 
 WORKERS_OWN = "memfold-"

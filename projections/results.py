@@ -8,20 +8,18 @@ from msgspec import Struct, field, structs
 
 from memfold.engine.events import Source
 from memfold.engine.times import NEVER
-from memfold.projections.summaries.lines import BINDING, Line
+from memfold.projections.line import BINDING, Line, without
 
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
 ROLES = ("user", "assistant", "tool", "record")
 MOST_NAMED = 1000
-STATED_IMPORTANCE = 0.7
-"""Of a fact that a program states, unless it says otherwise."""
 
 
 class Hit(Struct, frozen=True):
     """`kind` is "event", "summary" or a kind of fact. `fact` is a fact's id.
 
     An event's `role` is user, assistant, tool or record, and `speaker` is the name of the person or tool, if known.
-    It has `ended` if it states something that holds no longer.
+    It has `ended` if it states something that holds no longer. A fact is `old` if it has lapsed.
     """
 
     text: str
@@ -41,12 +39,13 @@ class Hit(Struct, frozen=True):
     """Its event's place in the scope's log."""
     reference: str = ""
     """By which a context finds it again. It holds none of its text."""
+    old: bool = False
 
     @property
     def who(self) -> str:
         """Such as "user", "tool web_search" or "rule, no longer holds"."""
         name = " ".join([self.role or self.kind, *(self.speaker or "").split()])
-        return f"{name}, no longer holds" if self.ended else name
+        return f"{name}, no longer holds" if self.ended else f"{name}, old" if self.old else name
 
 
 class Query(Struct, frozen=True):
@@ -60,8 +59,8 @@ class Query(Struct, frozen=True):
     until: int = NEVER
     upto: tuple[int, int] = (NEVER, NEVER)
     publish: bool = False
-    borrowed: bool = False
-    """Another scope asks, so nothing counts as used."""
+    peek: bool = False
+    """Someone only looks, or another scope asks, so nothing counts as used."""
     role: str | None = None
     where: dict[str, Any] = {}
     now: int | None = None
@@ -124,8 +123,8 @@ class Front(Struct, frozen=True, array_like=True):
     holds: tuple[Line, ...] = ()
     more_rules: int = 0
     """That hold, and are not in `holds`."""
-    ended: tuple[str, ...] = ()
-    """What this session said, and holds no longer."""
+    ended: tuple[tuple[str, int], ...] = ()
+    """The ids of what this session said and holds no longer, each with the time at which it ended."""
 
 
 class Published(Struct, frozen=True, array_like=True):
@@ -160,6 +159,8 @@ class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
     ended: tuple[Published, ...] = ()
     timezone: str = "UTC"
     erasures: int = 0
+    ended_ids: tuple[tuple[str, int], ...] = ()
+    """As in a `Front`, for the lines of the `history` and the to-dos."""
 
     @cached_property
     def changed(self) -> int:
@@ -183,15 +184,12 @@ class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
             return structs.replace(own or self.front, holds=rules + self.holds)
         if (key := (session, id(own), visit, time)) in self._fronts:
             return self._fronts[key]
-        holds, ended = self.holding(time), [each.line for each in self.ended if each.until <= time]
-        over = {line.text for line in ended} - {line.text for line in holds}
-        project, days = (
-            tuple(line for line in self.history.at(visit, place) if line.text not in over)
-            for place in ("project", "days")
-        )
-        summary = tuple(line for line in (own.summary if own else ()) if line.text not in over)
-        own_ended = tuple(line.text for line in ended if line.text in over and line.sources[0].session == session)
-        self._fronts[key] = Front(project, days, summary, holds, self.more_rules, own_ended)
+        # A note will tell of these, so the front stays as it was sent.
+        later = {each.until for each in self.ended if each.until > time}
+        gone = {id: at for id, at in (*self.ended_ids, *(own.ended if own else ())) if at not in later}
+        project, days = (tuple(without(self.history.at(visit, place), gone)) for place in ("project", "days"))
+        summary = tuple(without(own.summary if own else (), gone))
+        self._fronts[key] = Front(project, days, summary, self.holding(time), self.more_rules, tuple(gone.items()))
         return self._fronts[key]
 
 
@@ -244,7 +242,7 @@ class Erasure(Struct, frozen=True):
     """What `forget` removed, and the stores that it then found clean.
 
     `events` and `facts` name the first thousand of each that went. `still_in` names the events that hold the words of
-    a forgotten fact. Forget those too if the words must go.
+    a forgotten fact. Forget those too if the words must go. `holding_again` names the facts that it had replaced.
     """
 
     removed: dict[str, int]
@@ -252,6 +250,7 @@ class Erasure(Struct, frozen=True):
     still_in: list[Source]
     events: list[Source] = []
     facts: list[str] = []
+    holding_again: list[str] = []
 
     @classmethod
     def of_all(cls, receipts: list["Erasure"]) -> "Erasure":

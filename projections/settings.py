@@ -12,7 +12,7 @@ Ceiling = Annotated[int, Meta(ge=100, le=2000)]
 
 
 class Lifetimes(Struct, frozen=True, forbid_unknown_fields=True):
-    """In days of log time."""
+    """In days of log time. None is for ever."""
 
     session: Amount = 21
     day: Amount = 90
@@ -20,8 +20,8 @@ class Lifetimes(Struct, frozen=True, forbid_unknown_fields=True):
     fact: Amount = 90
     decision: Amount = 90
     preference: Amount = 180
-    rule: Amount = 365
-    message: Amount = 90
+    rule: Amount | None = None
+    message: Amount | None = None
     tool_output: Amount = 7
 
 

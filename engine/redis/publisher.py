@@ -136,7 +136,7 @@ class Publisher:
             del self._waiting[fold.scope_id]
 
     def _send(self, fold: Fold, sessions: dict[str, Settling]) -> None:
-        waiting = list(sessions.items())
+        waiting, fold.now = list(sessions.items()), self._clock()
         while waiting:
             sent, names, arguments = [], [self._keys.state, self._keys.roster], list[bytes]()
             while waiting and len(arguments) < _ARGUMENTS_A_CALL:

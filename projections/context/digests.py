@@ -1,47 +1,62 @@
 """What the worker publishes to Redis for contexts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
 from memfold.engine import codec, times
+from memfold.engine.events import Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.redis.publisher import Hot
 from memfold.projections.context import briefing, history
-from memfold.projections.facts import holds
-from memfold.projections.facts.status import Status
+from memfold.projections.facts import status as facts
+from memfold.projections.line import Line
 from memfold.projections.results import Front, History, ScopeDigest
-from memfold.projections.summaries import outline
-from memfold.projections.summaries.lines import Line
+from memfold.projections.summaries import holds, outline, status
 from memfold.projections.summaries.projection import told_by_model
 from memfold.projections.work_state import projection as work_state
+from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Base
 
 _BRIEFING_TOKENS = 900
 _RECENT_DAYS = 2
+_MOST_FORGOTTEN = 200
 
 
-def front_at(fold: Fold, session: str, seq: int = times.NEVER) -> Front:
-    status = Status(fold)
-    told = [line for line in told_by_model(fold, session, seq) if seq < times.NEVER or not status.ended(line)]
-    return Front(summary=tuple(map(history.bare, told)))
+def front_at(fold: Fold, session: str, base: Base, seq: int = times.NEVER) -> Front:
+    """A reader folds the session's work state from `base` on, so it needs to know all that has ended from there."""
+    told, states = told_by_model(fold, session, seq), (base.state, work_state.progress_of(fold, session).state)
+    ended = status.ended(fold, [*told, *(line for state in states for line in _as_lines(session, state))])
+    stated = facts.ended_between(fold, session, base.mark.position)
+    ended |= facts.ended(fold, {id for each in stated for id in (each.id, each.sentence)})
+    return Front(summary=tuple(map(history.bare, told)), ended=tuple(sorted(ended.items())))
+
+
+def _as_lines(session: str, state: WorkState) -> Iterator[Line]:
+    for note in filter(None, [state.goal, state.request, *chain.from_iterable(state.notes.values())]):
+        sources = tuple(Source(session, id) for id in (note.event, note.request) if id)
+        yield Line(note.section, note.text, sources, quotes=note.quotes)
+    yield from (Line("", todo.text, (Source(session, todo.event),)) for todo in state.todos)
 
 
 def scope_at(fold: Fold, published: History, known_by: int = times.NEVER) -> ScopeDigest:
     held, ended = holds.current(fold, known_by), holds.lately_ended(fold)
-    ended += map(holds.long_ended, filter(Status(fold).ended, history.retired(fold, published)))
+    ids = status.ended(fold, [*(entry.line for entry in published.entries), *holds.listed_todos(fold)])
+    ids |= dict.fromkeys(facts.forgotten(fold, _MOST_FORGOTTEN), facts.FORGOTTEN)
     return ScopeDigest(
-        history=published,
+        history=history.for_readers(published),
         holds=tuple(map(_held, held)),
         more_rules=briefing.rules_beyond(fold, held, known_by),
         ended=tuple(replace(each, line=_held(each.line)) for each in ended if each.since <= known_by),
         timezone=fold.policy.timezone,
         erasures=fold.archive.scope(fold.scope_id).erasures,
+        ended_ids=tuple(sorted(ids.items())),
     )
 
 
 def _held(line: Line) -> Line:
-    return replace(history.bare(line), origin=line.origin, logged=line.logged)
+    return replace(history.bare(line), origin=line.origin, logged=line.logged, quotes=())
 
 
 def with_policy(fold: Fold, base: Base) -> bytes:
@@ -61,7 +76,7 @@ class Digests:
             oldest=floor.logged,
             base=with_policy(fold, base),
             recent=work_state.recent_bases(fold, session, progress),
-            front=codec.freeze(front_at(fold, session)),
+            front=codec.freeze(front_at(fold, session, base)),
             instructed=progress.instructions.newest,
             instructions=codec.freeze(progress.instructions),
             quoted=progress.instructions.positions,

@@ -13,8 +13,8 @@ from memfold.engine.archive.interface import Archive, Item
 from memfold.engine.events import Source, fingerprint
 from memfold.engine.fold.projection import Fold
 from memfold.engine.times import NEVER
+from memfold.projections.line import Line
 from memfold.projections.results import History, Published
-from memfold.projections.summaries.lines import Line
 
 _MOST_ENDED = 200
 """With more, the older half leaves Redis, and a session that began before it gets a later briefing."""
@@ -30,7 +30,8 @@ class _State(msgspec.Struct):
 
 def bare(line: Line) -> Line:
     """A context shows no sources, so it gets only their sessions, which choosing among lines needs."""
-    return msgspec.structs.replace(line, sources=(Source(line.sources[0].session, ""),), origin="", logged=0)
+    sources = (Source(line.sources[0].session, ""),)
+    return msgspec.structs.replace(line, sources=sources, origin="", logged=0, quotes=line.named)
 
 
 def _name(place: str, line: Line) -> str:
@@ -47,9 +48,9 @@ def _entries(archive: Archive, scope_id: int, since: int) -> list[Published]:
     return [codec.thaw(item.data, Published) for item in found if item.key != _STATE]
 
 
-def _for_readers(entries: list[Published], start: int) -> History:
-    ordered = sorted(entries, key=lambda entry: (entry.since, entry.line.time, entry.line.text))
-    return History(tuple(msgspec.structs.replace(entry, line=bare(entry.line)) for entry in ordered), start)
+def for_readers(published: History) -> History:
+    ordered = sorted(published.entries, key=lambda entry: (entry.since, entry.line.time, entry.line.text))
+    return History(tuple(msgspec.structs.replace(entry, line=bare(entry.line)) for entry in ordered), published.start)
 
 
 def update(fold: Fold, current: Mapping[str, Sequence[Line]], steady: Callable[[], bool]) -> History:
@@ -68,26 +69,18 @@ def update(fold: Fold, current: Mapping[str, Sequence[Line]], steady: Callable[[
         Published(place, line, line.logged if line.logged > state.newest else now) for place, line in wanted.values()
     ]
     if not changed and not new:
-        return _for_readers(entries, state.start)
+        return History(tuple(entries), state.start)
     state.newest = max([state.newest, *(entry.line.logged for entry in new)])
     if len(ends := sorted(entry.until for entry in entries if entry.until < NEVER)) > _MOST_ENDED:
         state.start = ends[len(ends) // 2] + 1
     with archive.writing():
         if steady():  # Else it has what was just removed, and will be published again.
             archive.put("published", fold.scope_id, [*map(_item, changed + new), Item(_STATE, codec.freeze(state))])
-    return _for_readers([entry for entry in entries + new if entry.until >= state.start], state.start)
+    return History(tuple(entry for entry in entries + new if entry.until >= state.start), state.start)
 
 
 def since(archive: Archive, scope_id: int, time: int) -> History:
-    return _for_readers(_entries(archive, scope_id, time), -NEVER)
-
-
-def retired(fold: Fold, published: History) -> list[Line]:
-    """The model's lines that have left it, with their sources. A session that began earlier still has them."""
-    ends = [entry.until for entry in published.entries if entry.line.written and entry.until < NEVER]
-    found = _entries(fold.archive, fold.scope_id, min(ends)) if ends else []
-    current = {entry.line.text for entry in found if entry.until == NEVER}
-    return [entry.line for entry in found if entry.line.written and entry.line.text not in current]
+    return History(tuple(_entries(archive, scope_id, time)))
 
 
 def forget(archive: Archive, scope_id: int, since: int, tainted: Callable[[Line], bool]) -> None:

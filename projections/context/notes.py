@@ -46,6 +46,8 @@ def _label(hit: Hit, partial: bool) -> str:
         remarks.append(f"part of event {hit.sources[0].id}")
     if hit.ended:
         remarks.append("no longer holds")
+    if hit.old:
+        remarks.append("old")
     who = hit.role or hit.kind
     return f"{who} ({', '.join(remarks)})" if remarks else who
 

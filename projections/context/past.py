@@ -3,11 +3,10 @@
 from itertools import takewhile
 
 from memfold.engine import times
-from memfold.engine.events import Record
+from memfold.engine.events import SHOWN, Record
 from memfold.engine.fold.projection import Fold
 from memfold.engine.redis.log import encode, entry_of
 from memfold.projections.context import digests, history
-from memfold.projections.context.shown import SHOWN
 from memfold.projections.results import Past
 from memfold.projections.work_state import projection as work_state
 
@@ -25,7 +24,7 @@ def after(fold: Fold, target: Record) -> Past:
     instructions = [(record.position, record.payload) for record in quoted]
     # A caught-up engine has also done the model work that the event set off, which is logged before the next one.
     following = archive.at(fold.scope_id, session, last.position + 1)
-    front = digests.front_at(fold, session, following.seq if following else times.NEVER)
     fold.now, since = last.logged, (base.timeline and base.timeline.visit) or entries[0][0]
+    front = digests.front_at(fold, session, base, following.seq if following else times.NEVER)
     scope = digests.scope_at(fold, history.since(archive, fold.scope_id, since), last.logged)
     return Past(digests.with_policy(fold, base), entries, instructions, front, scope, (target.seq, target.logged))

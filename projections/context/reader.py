@@ -9,20 +9,19 @@ import msgspec
 
 from memfold.engine import codec
 from memfold.engine.errors import Unavailable
-from memfold.engine.events import SCOPE_SESSION, Scope, fingerprint
+from memfold.engine.events import SCOPE_SESSION, SHOWN, Scope, fingerprint
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import Op, script
 from memfold.engine.redis.log import Draft
 from memfold.engine.settings import Policy
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
-from memfold.projections.context import sharing
+from memfold.projections.context import sharing, unfolded
 from memfold.projections.context.assembly import Assembly, Context, Known, Recalled, Replay
 from memfold.projections.context.sharing import Asker
-from memfold.projections.context.shown import MOST_RECORDS, SHOWN, Shown
+from memfold.projections.context.shown import MOST_RECORDS, Shown
 from memfold.projections.context.turns import OutOfReach
 from memfold.projections.context.window import Window
-from memfold.projections.facts import unfolded
 from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
 from memfold.projections.work_state.timeline import Base, Mark
 
@@ -98,7 +97,7 @@ class Reader:
         return len(shared) == len(others)
 
     def context(
-        self, ask: Asker, budget: int, query: str | None, recall: bool = False
+        self, ask: Asker, budget: int, query: str | None, recall: bool = False, peek: bool = False
     ) -> Op[tuple[Context, Draft | None]]:
         """With the event to log if the context is sent to a model. `recall` finds a query in the user's turn."""
         reach, missing = max(int(budget * _FIRST_REACH), 1), list[str]()
@@ -112,7 +111,7 @@ class Reader:
                 if query is not None and not (recalled or missing or self._window.has_recalled(_hash(query))):
                     try:
                         recalled = yield from self._recall(
-                            ask, Query(query, RECALLED, publish=True, passages=True, now=self._window.now)
+                            ask, Query(query, RECALLED, publish=True, peek=peek, passages=True, now=self._window.now)
                         )
                         continue  # The worker has published what it was still folding.
                     except Unavailable:  # A context is still useful with no worker.
@@ -163,7 +162,7 @@ class Reader:
         self._opened, recalled = {}, None
         if query is not None and not window.has_recalled(_hash(query), newest_too=True):
             recalled = yield from self._recall(
-                ask, Query(query, RECALLED, passages=True, upto=past.upto, now=window.now)
+                ask, Query(query, RECALLED, peek=True, passages=True, upto=past.upto, now=window.now)
             )
         yield from self._reopen(window, ask, budget)
         yield from self._fill(window, ask, budget)
@@ -173,7 +172,7 @@ class Reader:
 
     def _recall(self, ask: Asker, query: Query) -> Op[Recalled]:
         found: list[list[Hit]] = [(yield from ask("recall", query, list[Hit]))]
-        theirs = msgspec.structs.replace(query, borrowed=True, publish=False, upto=(NEVER, query.upto[1]))
+        theirs = msgspec.structs.replace(query, peek=True, publish=False, upto=(NEVER, query.upto[1]))
         for name, (_, ask_other) in self._others.items():
             hits = yield from ask_other("recall", theirs, list[Hit])
             found.append([sharing.borrowed(name, hit) for hit in hits])

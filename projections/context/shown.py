@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-SHOWN = "memfold.shown"
 MOST_RECORDS = 8
 """For one turn. Further queries about it are answered and not logged, or they would push it out of the stream."""
 UNKNOWN = "?"

@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from memfold.engine.events import MESSAGE
+from memfold.engine.events import MESSAGE, SHOWN
 from memfold.engine.formats import anthropic, messages, responses
 from memfold.engine.formats.conversion import convert
 from memfold.engine.formats.excerpts import Cut, excerpt
 from memfold.engine.formats.messages import Item, as_memory, cost, flatten
 from memfold.engine.tokens import Counter, estimate
-from memfold.projections.context.shown import SHOWN, Shown
+from memfold.projections.context.shown import Shown
 from memfold.projections.context.slots import Slot
 
 Priced = tuple[list[Item], int]

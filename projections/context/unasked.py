@@ -1,19 +1,16 @@
 """What memory adds to the prompt of an agent that keeps its own history, such as a coding agent with hooks."""
 
 from memfold.engine import times
-from memfold.engine.events import Source, fingerprint
+from memfold.engine.events import fingerprint
 from memfold.engine.fold.projection import Fold
 from memfold.engine.formats.messages import as_memory
 from memfold.engine.tokens import estimate
-from memfold.projections.context import briefing, notes
-from memfold.projections.facts import holds
-from memfold.projections.facts.status import Status
-from memfold.projections.results import Hit, Published, Query, ScopeDigest, Told
+from memfold.projections.context import briefing, digests, notes
+from memfold.projections.results import Hit, Query, ScopeDigest, Told
 from memfold.projections.search import projection as search
 from memfold.projections.search import relevance
 from memfold.projections.search.recall import Recall
-from memfold.projections.summaries.lines import Line
-from memfold.projections.text.terms import terms
+from memfold.projections.summaries import holds
 from memfold.projections.work_state import projection as work_state
 from memfold.projections.work_state import rendering
 
@@ -29,15 +26,12 @@ _NOTICE = (
 )
 _CANDIDATES, _MOST_HITS = 30, 3
 _MOST_SHOWN = 500
-_ECHO = 0.6
-"""The share of a statement's words that repeats it."""
 
 
 def tell(fold: Fold, session: str, before: Told, occasion: str, prompt: str) -> tuple[str, Told]:
     """The text to add, and what the agent has been told once it has that. `occasion` is start, compact or prompt."""
     held = [line for line in holds.current(fold) if line.section != "todos"]  # Another session's are its own to do.
-    ended = [each for each in holds.lately_ended(fold) if each.line.section != "todos"]
-    scope = ScopeDigest(holds=tuple(held), ended=tuple(ended))
+    scope = ScopeDigest(holds=tuple(held), ended=tuple(holds.lately_ended(fold)))
     changes, price = notes.changed(scope, session, before.known, scope.changed, estimate)
     texts = [item["content"] for item in changes] if before.briefed and price <= CHANGES else []
     shown, compacted = list(before.shown), before.compacted
@@ -51,7 +45,7 @@ def tell(fold: Fold, session: str, before: Told, occasion: str, prompt: str) -> 
         shown += [_mark(line.text) for line in opening.lines]
     if prompt:
         hits = _relevant(fold, session, compacted, prompt)
-        fresh = [hit for hit in hits if _mark(hit.text) not in shown and not _echoes(hit, ended)]
+        fresh = [hit for hit in hits if _mark(hit.text) not in shown]
         hits = notes.fitting(fresh[:_MOST_HITS], RECALLED, estimate)
         texts += [item["content"] for item in notes.recalled(hits, estimate)[0]]
         shown += [_mark(hit.text) for hit in hits]
@@ -62,20 +56,10 @@ def _mark(text: str) -> str:
     return fingerprint(text, size=4).hex()
 
 
-def _echoes(hit: Hit, ended: list[Published]) -> bool:
-    """Whether it repeats, from before its end, something that holds no longer. An agent's "Understood, I..." does."""
-    words, said = set(terms(hit.text)), times.micros(hit.at)
-    statements = (set(terms(each.line.text)) for each in ended if not hit.fact and said < each.until)
-    return any(len(statement & words) > _ECHO * len(statement) for statement in statements)
-
-
 def _work_state(fold: Fold, session: str, said: set[str]) -> str:
-    state, status = work_state.progress_of(fold, session).state, Status(fold)
-
-    def left_out(event: str, text: str) -> bool:
-        return text in said or status.ended(Line("constraints", text, (Source(session, event),)))
-
-    text = rendering.render(state, STATE, estimate, without=left_out)
+    base = work_state.base_at(fold, session, times.NEVER)
+    state = base.state.without(session, dict(digests.front_at(fold, session, base).ended))
+    text = rendering.render(state, STATE, estimate, said=said)
     return text and f"## Work state\n{text}"
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from memfold.engine import codec, parking, secrets, times
-from memfold.engine.events import Event
+from memfold.engine.events import SHOWN, Event
 from memfold.engine.redis.log import Entry, decode_entry
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter, estimate
 from memfold.projections.context.instructions import InForce
-from memfold.projections.context.shown import SHOWN, Shown
+from memfold.projections.context.shown import Shown
 from memfold.projections.context.slots import Slot, Unplaced
 from memfold.projections.context.turns import OutOfReach, Priced, Turn, Turns
 from memfold.projections.work_state.recent import RecentBases
@@ -151,7 +151,7 @@ class Window:
         payload = codec.expand(entry.payload)
         data, position = secrets.well_formed(codec.unpack(payload), payload), self._start + len(self.slots)
         time = logged if entry.time is None else entry.time
-        shown = Event(entry.id, entry.kind, data, "", time, logged, position, size=entry.size)
+        shown = Event(entry.id, entry.kind, data, self.session, time, logged, position, size=entry.size)
         slot = Slot(shown, payload, entry.large, stream_id, self.policy)
         if shown.message.role == "system":  # If it cannot be read, it must fail here.
             self.instructions.add(slot, self.timeline.arrival, payload)
@@ -206,4 +206,4 @@ class Window:
 
 def _update(state: WorkState, event: Event) -> None:
     with suppress(Exception):  # The worker meets the same error, parks the event and reports it.
-        state.update(event)
+        state.update(state.read(event))

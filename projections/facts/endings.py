@@ -1,49 +1,198 @@
-"""Which facts a statement ends: those that it names, and those that its words show a change of mind about."""
+"""Which statement ended which. Whether one ends another depends on those two alone, and the first that does counts.
+
+Labels only find the pairs that are worth asking about. A statement can be ended through its `labels`, each `until` the
+place at which it was, and ends others through its `reaches`.
+"""
+
+import heapq
+from collections.abc import Container, Iterator
+from itertools import groupby
+
+from msgspec import Struct
 
 from memfold.engine.fold.projection import Fold
 from memfold.projections.facts import statements
-from memfold.projections.facts.statements import ABOUT, CHANGE, ENDING, Said, Statement
-from memfold.projections.facts.table import Row
-from memfold.projections.text import senses
+from memfold.projections.facts.statements import OPEN, Stored, place_of
+from memfold.projections.reading import changes
+from memfold.projections.reading.statement import ENDING, INHERIT, Statement, statement_id
+from memfold.projections.reading.topics import topics
 
-_MOST_PER_TOPIC = 50
+SCHEMA = """
+    CREATE TABLE labels (
+        scope_id INTEGER, label TEXT, until BLOB, place BLOB, PRIMARY KEY (scope_id, label, until, place)
+    ) WITHOUT ROWID;
+    CREATE INDEX labels_by_place ON labels (scope_id, place);
+    CREATE TABLE reaches (
+        scope_id INTEGER, label TEXT, at BLOB, place BLOB, subject TEXT, PRIMARY KEY (scope_id, label, at, place)
+    ) WITHOUT ROWID;
+    CREATE INDEX reaches_by_place ON reaches (scope_id, place);
+    CREATE TABLE endings (
+        scope_id INTEGER, old BLOB, new BLOB, effect TEXT, PRIMARY KEY (scope_id, old, new, effect)) WITHOUT ROWID;
+    CREATE INDEX endings_by_new ON endings (scope_id, new)
+"""
 
-
-def ended_by(fold: Fold, said: Said, near: list[Said]) -> list[str]:
-    """The ids of those facts. `near` is what `on_its_topics` gave."""
-    new = said.statement
-    found = [old for id in new.ends for old in statements.select(fold, "id = ?", id)]
-    if new.origin == "hearsay":  # An assistant's or a tool's words end nothing that a person said.
-        found = [old for old in found if old.statement.origin == "hearsay" or old.statement.kind == "artifact"]
-    sense = _sense(new)
-    found += [old for old in near if senses.ends(old.statement.words, sense)]
-    return _earlier_facts(found, said)
-
-
-def doubted_by(said: Said, near: list[Said]) -> list[str]:
-    """The ids of the facts that its words may show a change of mind about."""
-    sense = _sense(said.statement)
-    return _earlier_facts([old for old in near if senses.doubts(old.statement.words, sense)], said)
-
-
-def _sense(new: Statement) -> senses.Sense:
-    return senses.Sense(
-        new.words, "" if new.kind in (ENDING, CHANGE) else new.kind, None, new.change, new.kind == ENDING
-    )
+NAMED, _SUBJECT, _KEY, _TOPIC = "#", "=", "@", "~"
+"""How a label starts: with an id that a statement names, the subject of one so named, a key, or a topic."""
+REPLACES, CHANGES, DOUBTS = "replaces", "changes", "doubts"
+"""Effects. A key or a name replaces. Words change or cast doubt, and a model's verdict makes a change a doubt."""
 
 
-def _earlier_facts(found: list[Said], said: Said) -> list[str]:
-    return sorted({old.fact for old in found if old.fact and old.place < said.place})
+class Ending(Struct, frozen=True):
+    """`at` is the place from which it counts."""
+
+    at: bytes
+    by: Stored
+    effect: str
 
 
-def on_its_topics(fold: Fold, said: Said) -> list[Said]:
-    """If its words say that something changed: the same speaker's earlier facts that share a topic with it."""
-    new = said.statement
-    labels = [ABOUT + topic for topic in new.topics] if new.change else []
-    found = statements.with_any_label(fold, labels, said.seq, _MOST_PER_TOPIC)
-    return [old for old in found if old.fact and old.statement.speaker == new.speaker]
+def _replaces(old: Stored, new: Stored, label: str) -> bool:
+    """By a key, or by naming it."""
+    was, now = old.statement, new.statement
+    if now.origin == "hearsay" and was.origin != "hearsay" and was.kind != "artifact":
+        return False
+    if label.startswith(_KEY):
+        if now.origin in ("model", "hearsay") and (now.uncertain or not topics(was.text) & topics(now.text)):
+            return False  # A key that a model chose may be an accident.
+        reworded = was.origin == now.origin == "remember" and was.text.split() != now.text.split()
+        return old.subject != new.subject or reworded
+    if now.origin != "remember":
+        return not was.pinned and old.subject != new.subject
+    return was.text != now.text or (was.pinned and not now.pinned)  # A revision that only pins ends nothing.
 
 
-def may_end(statement: Statement, fact: Row) -> bool:
-    """`revise` and `withdraw` end anything. Talk ends nothing that is pinned, or that was said again later."""
-    return statement.origin == "remember" or (not fact.pinned and fact.confirmed <= statement.time)
+def effect_of_words(was: Statement, now: Statement) -> changes.Effect:
+    """Only its own speaker can change their mind about something, and talk does not end what is pinned."""
+    if was.speaker != now.speaker or was.pinned:
+        return None
+    return changes.effect(was.words, now.words, bool(now.change))
+
+
+def _open_to_talk(statement: Statement) -> bool:
+    """A user's words end no record, and no plain fact that a program stored, unless that is in the user's voice."""
+    if statement.origin == "remember":
+        return statement.kind in ("rule", "preference") or statement.text.startswith(("I ", "I'", "My "))
+    return statement.origin != "record" and statement.kind not in ("artifact", ENDING)
+
+
+def _labels(row: Stored) -> tuple[list[str], list[str]]:
+    """Those by which it can be replaced, and those by which words can change it."""
+    said = row.statement
+    if not row.subject:
+        return [], []
+    firm = [_SUBJECT + row.subject, *([_KEY + row.key] if row.key else [])]
+    firm += [NAMED + said.sentence] if said.sentence else []
+    return firm, sorted(_TOPIC + label for label in changes.labels(said.words)) if _open_to_talk(said) else []
+
+
+def named_by(fold: Fold, statement: Statement) -> list[str]:
+    """The ids that it ends by name."""
+    ids = [*statement.ends, *(id for id, _ in statements.marks(fold, statement.id, INHERIT))]
+    return [*ids, statement_id(*statement.line)] if statement.line else ids
+
+
+def _reaches(fold: Fold, row: Stored) -> set[tuple[str, bytes]]:
+    said, placed = row.statement, row.placed
+    found = {(_KEY + row.key, row.place)} if row.key else set()
+    for id in named_by(fold, said):
+        found.add((NAMED + id, row.place))
+        for old in statements.select(fold, "id = ? AND subject NOT NULL", id):
+            # What is dated ahead can be withdrawn before it begins.
+            found.add(
+                (f"{_SUBJECT}{old.subject}", max(row.place, place_of(old.statement.time, placed.seq, placed.rank)))
+            )
+    if said.origin == "pattern" and row.subject and not said.uncertain:
+        reached = changes.labels(said.words) if said.change else changes.attribute_labels(said.words)
+        found |= {(_TOPIC + label, row.place) for label in reached}
+    return found
+
+
+def _later(fold: Fold, labels: list[str], after: Stored, before: bytes) -> Iterator[tuple[bytes, bytes, str]]:
+    """The reaches with those labels between two places, in order. A repeat in talk changes nothing, and is skipped."""
+    sql = """SELECT at, place, label FROM reaches WHERE scope_id = ? AND label = ? AND at > ? AND at < ?
+        AND subject IS NOT ? ORDER BY at, place"""
+    values = (after.place, before, after.subject or "")
+    return heapq.merge(*(fold.db.run(sql, (fold.scope_id, label, *values)) for label in labels))
+
+
+def endings_of(fold: Fold, old: Stored, but: Container[bytes] = ()) -> list[Ending]:
+    """What first replaces it, and before that what casts doubt on it and first changes it. Not the places `but`."""
+    firm, worded = _labels(old)
+    found: list[Ending] = []
+    for at, place, label in _later(fold, firm, old, OPEN):
+        if place not in but and (new := statements.at(fold, place)) and _replaces(old, new, label):
+            found.append(Ending(at, new, REPLACES))
+            break
+    for at, _ in groupby(_later(fold, worded, old, found[0].at if found else OPEN), lambda reach: reach[0]):
+        if (
+            at not in but
+            and (new := statements.at(fold, at))
+            and (effect := effect_of_words(old.statement, new.statement))
+        ):
+            found.append(Ending(at, new, CHANGES if effect == "ends" else DOUBTS))
+            if effect == "ends":
+                break
+    return found
+
+
+def ender(found: list[Ending]) -> Stored | None:
+    """The statement that ends it, of those that `endings_of` gave."""
+    firm = [each for each in found if each.effect == REPLACES or (each.effect == CHANGES and not each.by.placed.judged)]
+    return firm[-1].by if firm else None
+
+
+def paired_with(fold: Fold, new: bytes) -> list[bytes]:
+    sql = "SELECT old FROM endings WHERE scope_id = ? AND new = ?"
+    return [old for (old,) in fold.db.run(sql, (fold.scope_id, new))]
+
+
+def naming(fold: Fold, id: str) -> list[bytes]:
+    """The places of the statements that name this id."""
+    sql = "SELECT place FROM reaches WHERE scope_id = ? AND label = ?"
+    return [place for (place,) in fold.db.run(sql, (fold.scope_id, NAMED + id))]
+
+
+def save_reaches(fold: Fold, row: Stored) -> set[tuple[str, bytes]]:
+    reaches = _reaches(fold, row)
+    subject = row.subject if row.statement.origin != "remember" else None
+    fold.db.run("DELETE FROM reaches WHERE scope_id = ? AND place = ?", (fold.scope_id, row.place))
+    rows = [(fold.scope_id, label, at, row.place, subject) for label, at in reaches]
+    fold.db.run_many("INSERT INTO reaches VALUES (?, ?, ?, ?, ?)", rows)
+    return reaches
+
+
+def reached_by(fold: Fold, new: Stored, reaches: set[tuple[str, bytes]], but: Container[bytes]) -> set[bytes]:
+    """The places of the statements that still held at its place, and on which it has an effect. Not those `but`."""
+    sql = """SELECT l.place FROM labels l CROSS JOIN statements s USING (scope_id, place)
+        WHERE scope_id = ?1 AND label = ?2 AND until >= ?3 AND l.place < ?3
+        AND (s.text != ?4 OR s.subject IS NOT ?5 OR ?6)"""
+    found, asked, now = set[bytes](), set[tuple[bytes, bool]](), new.statement
+    for label, at in reaches:
+        by_words = label.startswith(_TOPIC)
+        for (place,) in fold.db.run(
+            sql, (fold.scope_id, label, at, now.text, new.subject, not label.startswith(_KEY))
+        ).fetchall():
+            if place not in but and (place, by_words) not in asked and (old := statements.at(fold, place)):
+                if effect_of_words(old.statement, now) if by_words else _replaces(old, new, label):
+                    found.add(place)
+                if by_words:
+                    asked.add((place, True))
+    return found
+
+
+def save(fold: Fold, old: Stored, found: list[Ending]) -> None:
+    firm, worded = _labels(old)
+    replaced = next((each.at for each in found if each.effect == REPLACES), OPEN)
+    changed = next((each.at for each in found if each.effect == CHANGES), replaced)
+    rows = [(label, replaced) for label in firm] + [(label, changed) for label in worded]
+    fold.db.run_many("INSERT INTO labels VALUES (?, ?, ?, ?)", [(fold.scope_id, *row, old.place) for row in rows])
+    pairs = [(fold.scope_id, old.place, each.by.place, each.effect) for each in found]
+    fold.db.run_many("INSERT INTO endings VALUES (?, ?, ?, ?)", pairs)
+
+
+def clear(fold: Fold, place: bytes, *, reaches_too: bool = False) -> list[bytes]:
+    """Delete what `save` wrote. Returns the places of the statements that had an effect on it."""
+    key = (fold.scope_id, place)
+    fold.db.run("DELETE FROM labels WHERE scope_id = ? AND place = ?", key)
+    if reaches_too:
+        fold.db.run("DELETE FROM reaches WHERE scope_id = ? AND place = ?", key)
+    return [new for (new,) in fold.db.run("DELETE FROM endings WHERE scope_id = ? AND old = ? RETURNING new", key)]

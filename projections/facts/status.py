@@ -1,55 +1,92 @@
-"""Whether a summary's line still holds. Summaries keep what was written, and this is asked when they are read."""
+"""The one lookup of whether a sentence or a statement still holds. Whatever shows words asks it by their ids."""
 
-from memfold.engine.events import Source
+import json
+from collections.abc import Iterable
+
+from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
+from memfold.engine.times import NEVER
 from memfold.projections.facts import statements, table
-from memfold.projections.facts.statements import ENDS_LINE, FROM, label_of
-from memfold.projections.summaries.lines import Line
-from memfold.projections.text import dedup, senses
-from memfold.projections.work_state import todos
+from memfold.projections.facts.endings import NAMED
+from memfold.projections.facts.statements import OPEN, time_of
+from memfold.projections.reading.event import Reading
+from memfold.projections.reading.quotes import Quote, locate, without
+from memfold.projections.reading.statement import FORGET_FACT, Statement
+from memfold.projections.reading.topics import repeats
 
-_HAPPENED = ("done", "failures", "outputs")
-"""What happened stays true."""
-_ANOTHER_THING = 2
-"""The fewest topics that can say one."""
+FORGOTTEN = -NEVER
+"""In place of the time at which something ended. It is not to be shown at all."""
+REPLY_WITHIN = 3
+"""An assistant that repeats a statement so soon after it shares its fate: "Understood, I will never…"."""
+
+_ENDED = """s.ended_by != ?2 AND NOT EXISTS (SELECT 1 FROM facts f
+    WHERE f.scope_id = s.scope_id AND f.subject = s.subject AND f.ended_by = ?2 AND f.text = s.text)"""
+"""What has ended and was said again holds."""
+_LOOKUP = f"""
+    WITH ids(id) AS (SELECT value FROM json_each(?3))
+    SELECT ids.id, {_ENDED}, ended_by FROM ids CROSS JOIN statements s ON scope_id = ?1 AND s.id = ids.id
+    UNION ALL SELECT ids.id, {_ENDED}, ended_by FROM ids
+        CROSS JOIN statements s ON scope_id = ?1 AND sentence = ids.id AND sentence != ''
+    UNION ALL SELECT ids.id, 1, at FROM ids CROSS JOIN reaches ON scope_id = ?1 AND label = '{NAMED}' || ids.id
+        WHERE NOT EXISTS (SELECT 1 FROM statements s WHERE scope_id = ?1 AND s.id = ids.id AND subject NOT NULL)
+    UNION ALL SELECT ids.id, 1, NULL FROM ids
+        CROSS JOIN marks m ON scope_id = ?1 AND m.id = ids.id AND kind = '{FORGET_FACT}'
+"""
 
 
-class Status:
-    def __init__(self, fold: Fold) -> None:
-        self._fold = fold
+def ended(fold: Fold, ids: Iterable[str], by: int = NEVER) -> dict[str, int]:
+    """Those that had ended `by` that time, each with when it did, and those that are `FORGOTTEN`.
 
-    def ended(self, line: Line) -> bool:
-        """An ending names it, or it cites and repeats a statement that has ended."""
-        return self._named(line) or bool(self._ended_topics(line))
+    An id that an ending names has ended even if it is no statement's: it may be a line's, or an earlier release's.
+    """
+    found, by = dict[str, int](), min(by, table.present(fold))
+    for id, over, place in fold.db.run(_LOOKUP, (fold.scope_id, OPEN, json.dumps(list(ids)))):
+        if over and (time := FORGOTTEN if place is None else time_of(place)) <= by:
+            found[id] = min(time, found.get(id, NEVER))
+    return found
 
-    def partly_ended(self, line: Line) -> bool:
-        """The model wrote it, and it says more than the statements in it that have ended."""
-        gone = self._ended_topics(line) if line.written and not self._named(line) else set()
-        return bool(gone) and len(senses.topics(line.text) - gone) >= _ANOTHER_THING
 
-    def ended_in(self, source: Source, until: int) -> list[table.Row]:
-        """What an event stated that had ended by then."""
-        fold = self._fold
-        facts = dict.fromkeys(said.fact for said in statements.labelled(fold, FROM + label_of(source)) if said.fact)
-        by = min(until, table.present(fold))
-        return [row for id in facts for row in table.rows(fold, "id = ? AND +valid_to <= ?", id, by)]
+def ended_between(fold: Fold, session: str, start: int, stop: int = NEVER) -> list[Statement]:
+    """The statements between two positions of a session that something has ended."""
+    where = "session = ? AND position >= ? AND position < ? AND +ended_by != ?"
+    return [row.statement for row in statements.select(fold, where, session, start, stop, OPEN)]
 
-    def _named(self, line: Line) -> bool:
-        if line.section == "todos" and todos.finished(self._fold, line.text, line.sources[0], line.time):
-            return True
-        label = ENDS_LINE + label_of(line.sources[0], dedup.exact(line.text))
-        return bool(statements.labelled(self._fold, label, most=1))
 
-    def _ended_topics(self, line: Line) -> set[str]:
-        fold, gone = self._fold, set[str]()
-        if line.section in _HAPPENED:
-            return gone
-        cited = [said for source in line.sources for said in statements.labelled(fold, FROM + label_of(source))]
-        facts = {said.fact for said in cited}
-        for id in filter(None, facts):
-            for row in table.rows(fold, "id = ? AND +valid_to <= ?", id, table.present(fold)):
-                old = senses.topics(row.text)
-                tells_of_the_change = row.replaced_by is not None and row.replaced_by in facts
-                if not tells_of_the_change and 2 * len(old & senses.topics(line.text)) >= len(old) > 0:
-                    gone |= old
-        return gone
+def in_event(fold: Fold, event: Event, text: str, by: int = NEVER) -> tuple[str, list[Quote]]:
+    """A `text` of the event less its forgotten sentences, and those in it that had ended `by` then."""
+    replies = event.message.role == "assistant"
+    near = ended_between(fold, event.session, event.position - REPLY_WITHIN * replies, event.position + 1)
+    if not (near or names_any(fold)) or event.message.results:
+        return text, []
+    found = locate(text, Reading(event).sentences)
+    over = ended(fold, [*(quote.id for quote in found), *(statement.id for statement in near)], by)
+    text, found = without(text, found, {id for id, time in over.items() if time == FORGOTTEN})
+    echoed = [each.text for each in near if each.id in over and each.source != event.source]
+    return text, [
+        quote
+        for quote in found
+        if quote.id in over or any(repeats(text[quote.start : quote.stop], each) for each in echoed)
+    ]
+
+
+def forgotten(fold: Fold, most: int) -> list[str]:
+    """The latest ids."""
+    sql = f"SELECT id FROM marks WHERE scope_id = ? AND kind = '{FORGET_FACT}' ORDER BY seq DESC, id LIMIT ?"
+    return [id for (id,) in fold.db.run(sql, (fold.scope_id, most))]
+
+
+def stated_in(fold: Fold, sources: Iterable[Source]) -> dict[Source, list[tuple[str, str, str | None]]]:
+    """For those events that have a statement which has ended: its id, its text, and the event that ended it."""
+    sql = """SELECT s.session, s.event, s.id, s.text, e.event FROM json_each(?2) j
+        CROSS JOIN statements s INDEXED BY statements_that_ended ON s.scope_id = ?1 AND s.event = j.value
+        LEFT JOIN statements e ON e.scope_id = ?1 AND e.place = s.ended_by WHERE s.ended_by != x'ff'"""
+    found: dict[Source, list[tuple[str, str, str | None]]] = {}
+    for session, event, *rest in fold.db.run(sql, (fold.scope_id, json.dumps(list({each.id for each in sources})))):
+        found.setdefault(Source(session, event), []).append(tuple(rest))
+    return found
+
+
+def names_any(fold: Fold) -> bool:
+    """Whether anything in the scope was forgotten, or ended by name. If not, only statements can have ended."""
+    sql = "SELECT 1 FROM reaches WHERE scope_id = ? AND label > ? AND label < ?"
+    return bool(fold.db.value(sql, fold.scope_id, NAMED, NAMED + "~") or forgotten(fold, 1))

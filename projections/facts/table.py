@@ -2,51 +2,52 @@
 
 import heapq
 import json
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from memfold.engine.events import Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.times import NEVER, SKEW, moment
+from memfold.projections.facts import statements
+from memfold.projections.facts.statements import Stored
 from memfold.projections.results import Fact
 from memfold.projections.text.terms import terms
 
 STANDING = ("rule", "preference")
 
-SCHEMA = """
+SCHEMA = f"""
     CREATE TABLE facts (
         scope_id INTEGER, id TEXT, tenant TEXT, scope TEXT, session TEXT, kind TEXT, text TEXT, key TEXT,
-        importance REAL, uncertain INTEGER, sensitive INTEGER, hash TEXT, likeness TEXT, hidden TEXT, seq INTEGER,
-        rank INTEGER, created INTEGER, valid_from INTEGER, confirmed INTEGER, confirmed_by TEXT, stated INTEGER,
-        version INTEGER, sources TEXT, valid_to INTEGER, replaced_by TEXT, last_used INTEGER, expires INTEGER,
-        pinned INTEGER, meta TEXT, UNIQUE (scope_id, id));
-    CREATE INDEX facts_by_likeness ON facts (scope_id, likeness, expires, id);
-    CREATE INDEX facts_by_hash ON facts (scope_id, hash, expires, id);
-    CREATE INDEX facts_by_key ON facts (scope_id, key, valid_from);
-    CREATE INDEX facts_by_version ON facts (scope_id, key, version);
+        importance REAL, uncertain INTEGER, sensitive INTEGER, pinned INTEGER, sources TEXT, meta TEXT, subject TEXT,
+        ended_by BLOB, series TEXT, place BLOB, seq INTEGER, created INTEGER, valid_from INTEGER, valid_to INTEGER,
+        confirmed INTEGER, stated INTEGER, doubts TEXT, last_used INTEGER, expires INTEGER,
+        begins INTEGER AS (iif(valid_from > created + {SKEW}, valid_from, NULL)), UNIQUE (scope_id, subject, ended_by));
+    CREATE INDEX facts_by_id ON facts (scope_id, id);
+    CREATE INDEX facts_by_key ON facts (scope_id, key, valid_from) WHERE key NOT NULL;
     CREATE INDEX facts_by_expiry ON facts (scope_id, expires, valid_to);
-    CREATE INDEX facts_by_start ON facts (scope_id, valid_from);
-    CREATE INDEX facts_by_end ON facts (scope_id, valid_to, kind)
+    CREATE INDEX facts_by_end ON facts (scope_id, valid_to, kind);
+    CREATE INDEX facts_ahead ON facts (scope_id, begins) WHERE begins NOT NULL;
+    CREATE INDEX facts_that_doubt ON facts (scope_id, confirmed) WHERE doubts != ''
 """
 
 _MOST_HOLDING = 200
 _MOST_RELATED = 15
 _BINDING = "(pinned OR kind IN ('rule', 'preference'))"
-_HOLDS = """kind != 'artifact' AND +expires > ?2 AND +valid_from <= ?3 AND created <= ?4 AND (coalesce(valid_to > ?3, 1)
-    OR (SELECT created > ?4 FROM facts newer WHERE newer.scope_id = ?1 AND newer.id = facts.replaced_by))"""
+_ENDER = "FROM statements s WHERE s.scope_id = facts.scope_id AND s.place = facts.ended_by"
+_SUCCESSOR = f"""(SELECT (SELECT {{}} FROM facts n WHERE (n.scope_id, n.subject, n.ended_by)
+    = (s.scope_id, s.subject, s.ended_by)) {_ENDER})"""
+_HOLDS = f"""kind != 'artifact' AND +expires > ?2 AND +valid_from <= ?3 AND created <= ?4
+    AND (coalesce(valid_to > ?3, 1) OR (?4 < {NEVER} AND {_SUCCESSOR.format("n.created > ?4")}))"""
 _CURRENT = "+expires > ?1 AND +valid_from <= ?2 AND coalesce(valid_to > ?2, 1)"
 _LEAST_WANTED = "valid_to IS NULL, pinned, last_used IS NOT NULL, importance, coalesce(last_used, stated), id"
 
 
-def longevity(importance: float) -> float:
-    """How many times its kind's days a fact lives. Importance adds at most half, and recall can add more."""
-    return 1 + min(0.5, importance)
-
-
 class Row(Struct, kw_only=True):
-    """`seq` and `rank` place its first statement. `confirmed` is its latest's event time, `stated` the log time."""
+    """`id`, `seq` and `created` are those of the statement that was logged first, and `place` that of the earliest."""
 
     scope_id: int
     id: str
@@ -59,26 +60,32 @@ class Row(Struct, kw_only=True):
     importance: float
     uncertain: int
     sensitive: int
-    hash: str
-    likeness: str
-    hidden: str
+    pinned: int
+    sources: str
+    meta: str
+    subject: str
+    ended_by: bytes
+    series: str | None
+    """The key under which its versions are numbered."""
+    place: bytes
     seq: int
-    rank: int
     created: int
     valid_from: int
+    valid_to: int | None
     confirmed: int
-    confirmed_by: str
+    """The event time of its latest statement. `stated` is the log time."""
     stated: int
-    version: int = 1
-    sources: str = "[]"
-    valid_to: int | None = None
-    replaced_by: str | None = None
+    doubts: str
+    """The subjects of earlier facts that it may have replaced. They are shown with it."""
     last_used: int | None = None
-    expires: int = 0
-    pinned: int = 0
-    meta: str = "{}"
+    expires: int = NEVER
+    """When it lapses."""
 
-    def fact(self) -> Fact:
+    @property
+    def cited(self) -> list[Source]:
+        return [Source(*pair) for pair in json.loads(self.sources)]
+
+    def fact(self, version: int = 1, replaced_by: str | None = None) -> Fact:
         return Fact(
             id=self.id,
             text=self.text,
@@ -86,26 +93,57 @@ class Row(Struct, kw_only=True):
             key=self.key,
             importance=self.importance,
             uncertain=bool(self.uncertain),
-            version=self.version,
-            sources=[Source(*pair) for pair in json.loads(self.sources)],
+            version=version,
+            sources=self.cited,
             created_at=moment(self.created),
             valid_from=moment(self.valid_from),
             valid_to=None if self.valid_to is None else moment(self.valid_to),
             last_used_at=None if self.last_used is None else moment(self.last_used),
             expires_at=moment(self.expires) if self.expires < NEVER else None,
-            replaced_by=self.replaced_by,
+            replaced_by=replaced_by,
             pinned=bool(self.pinned),
             meta=json.loads(self.meta),
         )
 
 
+_COLUMNS = ", ".join(Row.__struct_fields__)
+
+
+def _row(values: Iterable[Any]) -> Row:
+    return Row(**dict(zip(Row.__struct_fields__, values, strict=True)))
+
+
 def rows(fold: Fold, where: str, *parameters: Any) -> list[Row]:
-    found = fold.db.run(f"SELECT * FROM facts WHERE scope_id = ? AND {where}", (fold.scope_id, *parameters))
-    return [Row(**dict(zip(Row.__struct_fields__, row, strict=True))) for row in found]
+    sql = f"SELECT {_COLUMNS} FROM facts WHERE scope_id = ? AND {where}"
+    return list(map(_row, fold.db.run(sql, (fold.scope_id, *parameters))))
 
 
 def get(fold: Fold, id: str) -> Row | None:
-    return next(iter(rows(fold, "id = ?", id)), None)
+    return next(iter(rows(fold, "id = ? ORDER BY +ended_by DESC, +subject", id)), None)
+
+
+def of_statement(fold: Fold, row: Stored) -> Row | None:
+    return next(iter(rows(fold, "subject = ? AND ended_by = ?", row.subject, row.ended_by)), None)
+
+
+def successor(fold: Fold, row: Row) -> Row | None:
+    """The fact of the statement that ended it."""
+    ender = statements.at(fold, row.ended_by)
+    return of_statement(fold, ender) if ender else None
+
+
+def put(fold: Fold, subject: str, ended_by: bytes, row: Row | None) -> set[str]:
+    """Replace or delete a fact. Returns its old and new ids, if anything changed."""
+    old = rows(fold, "subject = ? AND ended_by = ?", subject, ended_by)
+    if old == (new := [row] if row else []):
+        return set()
+    if row:
+        values = astuple(row)
+        fold.db.run(f"REPLACE INTO facts ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})", values)
+    else:
+        sql = "DELETE FROM facts WHERE scope_id = ? AND subject = ? AND ended_by = ?"
+        fold.db.run(sql, (fold.scope_id, subject, ended_by))
+    return {each.id for each in old + new}
 
 
 def present(fold: Fold) -> int:
@@ -114,15 +152,25 @@ def present(fold: Fold) -> int:
 
 
 def listed(fold: Fold, kind: str | None, key: str | None, as_of: int | None, history: bool) -> list[Fact]:
-    where = """expires > ?2 AND (?3 IS NULL OR kind = ?3) AND (?4 IS NULL OR key IN (?4, ?5))
-        AND (?7 OR valid_from <= ?6 AND coalesce(valid_to > ?6, 1)) ORDER BY valid_from, version, seq, rank"""
+    """The `history` has those that have ended or lapsed too."""
+    version = "iif(series IS NULL, 1, row_number() OVER (PARTITION BY series ORDER BY place))"
+    numbered = f"SELECT *, {version} version FROM facts WHERE scope_id = ?1 AND (?4 IS NULL OR key IN (?4, ?5))"
+    sql = f"""SELECT version, {_SUCCESSOR.format("n.id")}, {_COLUMNS} FROM ({numbered}) facts
+        WHERE (?3 IS NULL OR kind = ?3) AND (?7 OR expires > ?2 AND valid_from <= ?6 AND coalesce(valid_to > ?6, 1))
+        ORDER BY place"""
     at = present(fold) if as_of is None else as_of
-    return [row.fact() for row in rows(fold, where, fold.now, kind, key, key and key.casefold(), at, history)]
+    values = (fold.scope_id, min(fold.now, at), kind, key, key and key.casefold(), at, history)
+    return [_row(rest).fact(number, replaced_by) for number, replaced_by, *rest in fold.db.run(sql, values)]
+
+
+def doubting(fold: Fold) -> list[Row]:
+    """The facts that may have replaced another, and have not ended themselves. The latest first."""
+    return rows(fold, "doubts != '' AND +valid_to IS NULL ORDER BY confirmed DESC LIMIT ?", _MOST_HOLDING)
 
 
 def holding(fold: Fold, known_by: int = NEVER) -> list[Row]:
     """What holds, as far as the log had it by then. What is pinned leads, then rules and preferences, then the rest."""
-    order = f"pinned DESC, {_BINDING} DESC, importance DESC, confirmed DESC, seq DESC, rank"
+    order = f"pinned DESC, {_BINDING} DESC, importance DESC, confirmed DESC, seq DESC, place"
     return rows(fold, f"{_HOLDS} ORDER BY {order} LIMIT ?5", fold.now, present(fold), known_by, _MOST_HOLDING)
 
 
@@ -132,12 +180,12 @@ def count_binding(fold: Fold, known_by: int = NEVER) -> int:
     return int(fold.db.value(sql, fold.scope_id, fold.now, present(fold), known_by))
 
 
-def related(fold: Fold, text: str) -> list[Fact]:
+def related(fold: Fold, text: str) -> list[Row]:
     """The current keyed facts that share most words with `text`."""
     newest = rows(fold, "key IS NOT NULL AND valid_to IS NULL ORDER BY stated DESC, id LIMIT 2000")
     words = set(terms(text))
     overlap = partial(bearing, words=words)
-    return [row.fact() for row in heapq.nlargest(_MOST_RELATED, filter(overlap, newest), key=overlap)]
+    return heapq.nlargest(_MOST_RELATED, filter(overlap, newest), key=overlap)
 
 
 def bearing(row: Row, words: set[str]) -> float:
@@ -147,8 +195,12 @@ def bearing(row: Row, words: set[str]) -> float:
 
 
 def count(fold: Fold) -> int:
-    """With those that were replaced."""
+    """With those that have ended or lapsed."""
     return int(fold.db.value("SELECT count(*) FROM facts WHERE scope_id = ?", fold.scope_id))
+
+
+def count_for_quota(fold: Fold) -> int:
+    return int(fold.db.value("SELECT count(*) FROM facts WHERE scope_id = ? AND expires > ?", fold.scope_id, fold.now))
 
 
 def count_current(fold: Fold) -> int:
@@ -164,13 +216,14 @@ def current_by_scope(fold: Fold) -> dict[int, int]:
 
 
 def counts_by_scope(fold: Fold) -> dict[int, tuple[str, int]]:
-    """In the whole view, each with its tenant. Facts that were replaced count until they expire."""
+    """In the whole view, each with its tenant. Facts that were replaced count until they lapse."""
     tenant = "SELECT tenant FROM facts WHERE scope_id = counted.scope_id LIMIT 1"
-    sql = f"SELECT scope_id, ({tenant}), count FROM (SELECT scope_id, count(*) count FROM facts GROUP BY 1) counted"
-    return {scope_id: (name, count) for scope_id, name, count in fold.db.run(sql)}
+    counted = "SELECT scope_id, count(*) count FROM facts WHERE expires > ? GROUP BY 1"
+    sql = f"SELECT scope_id, ({tenant}), count FROM ({counted}) counted"
+    return {scope_id: (name, count) for scope_id, name, count in fold.db.run(sql, (fold.now,))}
 
 
 def least_wanted(fold: Fold, tenant: str, most: int) -> list[Any]:
     """In the whole view: rows that sort in the order of eviction, and end with the fact's id and its scope's."""
-    sql = f"SELECT {_LEAST_WANTED}, scope_id FROM facts WHERE tenant = ? ORDER BY {_LEAST_WANTED} LIMIT ?"
-    return fold.db.run(sql, (tenant, most)).fetchall()
+    sql = f"SELECT {_LEAST_WANTED}, scope_id FROM facts WHERE tenant = ? AND expires > ?"
+    return fold.db.run(f"{sql} ORDER BY {_LEAST_WANTED} LIMIT ?", (tenant, fold.now, most)).fetchall()

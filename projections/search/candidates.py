@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -10,14 +11,15 @@ from memfold.engine import metadata
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import masked
 from memfold.engine.times import NEVER
+from memfold.projections.facts import statements
 from memfold.projections.facts import table as facts
-from memfold.projections.facts.status import Status
 from memfold.projections.results import Hit, Query
 from memfold.projections.search import index, opening, weights
 from memfold.projections.search import projection as search
 from memfold.projections.search.index import Document, Voice
+from memfold.projections.search.passages import Span
 from memfold.projections.search.question import Question
-from memfold.projections.summaries import tree
+from memfold.projections.summaries import status, tree
 from memfold.projections.text.terms import terms
 
 Similar = dict[int, dict[int, float]]
@@ -29,6 +31,9 @@ _SPARE = 25
 """How many are opened beyond the hits that are asked for. Each costs a read of the archive."""
 _MOST_CHARACTERS = 600_000
 _SUMMARY_LINES = 3
+_MOST_LATER = 2
+_MOST_VERSIONS = 8
+"""How far an old value with no key is followed to the one that holds."""
 _VOICES = {
     "user": {Voice.USER},
     "assistant": {Voice.ASSISTANT, Voice.CALL},
@@ -38,12 +43,13 @@ _VOICES = {
 
 
 class Candidate(Struct):
-    """`hit` has the whole text. `ended` has the statements in it that hold no longer."""
+    """`hit` has the whole text. The spans `ended` hold no longer, and the `later` hits may have replaced it."""
 
     hit: Hit
     standing: weights.Standing
     similar: dict[int, float] = {}
-    ended: list[str] = []
+    ended: list[Span] = []
+    later: list[Hit] = []
 
 
 class Found(Struct):
@@ -138,8 +144,20 @@ class Finder:
         for record in fold.archive.read(fold.scope_id, document.name, document.position, document.position + 1):
             event = masked(record, fold.policy)
             if record.seq <= self._query.upto[0] and search.text_of(event):
-                ended = [row.text for row in Status(fold).ended_in(event.source, self._query.until)]
-                yield Candidate(opening.of_event(fold, event), standing, ended=ended)
+                hit, ended = opening.of_event(fold, event, self._query.until)
+                where = (event.session, event.position)
+                said = statements.select(fold, "session = ? AND position = ?", *where) if self._doubting else []
+                if hit.text.removeprefix(f"{hit.speaker}:").strip():
+                    yield Candidate(hit, standing, ended=ended, later=self._later({row.subject for row in said}))
+
+    @cached_property
+    def _doubting(self) -> list[facts.Row]:
+        until, known_by = self._query.until, self._query.upto[1]
+        return [row for row in facts.doubting(self._fold) if row.valid_from <= until and row.created <= known_by]
+
+    def _later(self, subjects: set[str | None]) -> list[Hit]:
+        found = [row for row in self._doubting if not subjects.isdisjoint(row.doubts.split())]
+        return [opening.of_fact(self._fold, row) for row in found[:_MOST_LATER]]
 
     def _summary(self, standing: weights.Standing) -> Iterator[Candidate]:
         fold, query, words = self._fold, self._query, set(self._question.words)
@@ -149,7 +167,7 @@ class Finder:
         best = heapq.nlargest(
             2 * _SUMMARY_LINES, node.lines, key=lambda line: len(words.intersection(terms(line.text)))
         )
-        if best := [line for line in best if not Status(fold).ended(line)][:_SUMMARY_LINES]:
+        if best := status.holding(fold, best)[:_SUMMARY_LINES]:
             first = fold.archive.at(fold.scope_id, node.span.session, node.span.start)
             yield Candidate(opening.of_summary(first.seq if first else 0, best, standing.document.time), standing)
 
@@ -157,12 +175,19 @@ class Finder:
         """A match on an old value leads to the value that holds."""
         fold, query = self._fold, self._query
         until, known_by = min(query.until, facts.present(fold)), query.upto[1]
-        holding = "key = ?2 AND valid_from <= ?3 AND created <= ?4 ORDER BY valid_from DESC, version DESC LIMIT 1"
-        for row in facts.rows(fold, "id = ?", standing.document.name):
-            for held in facts.rows(fold, holding, row.key, until, known_by) if row.key else [row]:
-                hit = opening.of_fact(held)
-                current = held.valid_to is None or held.valid_to > min(until, known_by)
-                sessions = {None, *(source.session for source in hit.sources)}
-                wanted = query.kind in (None, hit.kind) and query.session in sessions and held.created <= known_by
-                if current and wanted and metadata.matches(hit.meta, query.where) and held.expires > fold.now:
-                    yield Candidate(hit, standing)
+        row, by = facts.get(fold, standing.document.name), min(until, known_by)
+        if row and row.key and not _holds(row, until, by):
+            holding = "key = ?2 AND valid_from <= ?3 AND created <= ?4 ORDER BY valid_from DESC, place DESC LIMIT 1"
+            row = next(iter(facts.rows(fold, holding, row.key, until, known_by)), None)
+        for _ in range(_MOST_VERSIONS):
+            if row and not _holds(row, until, by):
+                row = facts.successor(fold, row)
+        if row and _holds(row, until, by) and row.created <= known_by:
+            hit = opening.of_fact(fold, row)
+            wanted = query.kind in (None, hit.kind) and query.session in {None, *(each.session for each in hit.sources)}
+            if wanted and metadata.matches(hit.meta, query.where):
+                yield Candidate(hit, standing, later=self._later({row.subject}))
+
+
+def _holds(row: facts.Row, begun_by: int, at: int) -> bool:
+    return row.valid_from <= begun_by and (row.valid_to is None or row.valid_to > at)

@@ -30,7 +30,8 @@ SCHEMA = """
     CREATE TABLE postings (
         scope_id INTEGER, block INTEGER, term TEXT, entries BLOB, PRIMARY KEY (scope_id, block, term)) WITHOUT ROWID;
     CREATE TABLE embedded (
-        scope_id INTEGER, id INTEGER, start INTEGER, hash BLOB, PRIMARY KEY (scope_id, id, start)) WITHOUT ROWID
+        scope_id INTEGER, id INTEGER, start INTEGER, hash BLOB, until INTEGER, PRIMARY KEY (scope_id, id, start)
+    ) WITHOUT ROWID
 """
 
 EVENTS, FACTS, SUMMARIES = 0, 1, 2

@@ -8,12 +8,15 @@ from memfold.engine import times
 from memfold.engine.events import Event, fingerprint
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import masked, masker
+from memfold.projections.facts import status
 from memfold.projections.facts import table as facts
+from memfold.projections.line import Line
 from memfold.projections.results import Hit
 from memfold.projections.search import projection as search
 from memfold.projections.search.passages import Span
+from memfold.projections.settings import tuning
+from memfold.projections.summaries import status as line_status
 from memfold.projections.summaries import tree
-from memfold.projections.summaries.lines import Line
 
 _CALL_WITHIN = (2, 24)
 """How many events before a result its call is looked for: first as is usual, then as after parallel calls."""
@@ -23,11 +26,12 @@ def _mark(text: str) -> str:
     return fingerprint(text, size=2).hex()
 
 
-def of_event(fold: Fold, event: Event) -> Hit:
-    """With its whole text."""
+def of_event(fold: Fold, event: Event, by: int = times.NEVER) -> tuple[Hit, list[Span]]:
+    """With its whole text, less what was forgotten. And the spans in that of what had ended `by` that time."""
     message = event.message
-    return Hit(
-        text=search.text_of(event),
+    text, ended = status.in_event(fold, event, search.text_of(event), by)
+    hit = Hit(
+        text=text + _unindexed_results(fold, event),
         kind="event",
         score=0,
         sources=[event.source],
@@ -38,6 +42,22 @@ def of_event(fold: Fold, event: Event) -> Hit:
         seq=event.seq,
         reference=f"event {event.seq}",
     )
+    return hit, [(quote.start, quote.stop) for quote in ended]
+
+
+def _unindexed_results(fold: Fold, event: Event) -> str:
+    """A tool's output leaves the index before its call does, so an old call says where its output is."""
+    calls, days = {call.id for call in event.message.calls}, tuning(fold.policy).lifetimes.tool_output
+    if not calls or event.logged + days * times.DAY > fold.now:
+        return ""
+    later = fold.archive.read(fold.scope_id, event.session, event.position + 1, event.position + _CALL_WITHIN[-1])
+    found = []
+    for record in later:
+        if answered := calls.intersection(result.id for result in record.open().message.results):
+            found.append(f" [its output is event {record.id}]")
+            if not (calls := calls - answered):
+                break
+    return "".join(found)
 
 
 def _tool(fold: Fold, event: Event) -> str | None:
@@ -58,11 +78,10 @@ def part_of(whole: Hit, span: Span, ended: bool) -> Hit:
     return replace(whole, text=whole.text[slice(*span)].rstrip(), part=part, ended=ended, reference=reference)
 
 
-def of_fact(row: facts.Row) -> Hit:
-    fact = row.fact()
-    return Hit(
-        fact.text, fact.kind, 0, fact.sources, fact.valid_from, fact.id, meta=fact.meta, reference=f"fact {fact.id}"
-    )
+def of_fact(fold: Fold, row: facts.Row) -> Hit:
+    fact, old = row.fact(), row.expires <= fold.now
+    hit = Hit(fact.text, fact.kind, 0, fact.sources, fact.valid_from, fact.id, meta=fact.meta, old=old)
+    return replace(hit, reference=f"fact {fact.id}{' old' if old else ''}")
 
 
 def of_summary(seq: int, found: Sequence[Line], time: int) -> Hit:
@@ -75,15 +94,16 @@ def of_summary(seq: int, found: Sequence[Line], time: int) -> Hit:
 def reopen(fold: Fold, reference: str) -> Hit | None:
     kind, place, *parts = reference.split()
     if kind == "fact":
-        return next(map(of_fact, facts.rows(fold, "id = ?", place)), None)
+        row = facts.get(fold, place)
+        return replace(of_fact(fold, row), old="old" in parts, reference=reference) if row else None
     records, _ = fold.archive.read_scope(fold.scope_id, int(place) - 1, 1)
     if not records or records[0].seq != int(place):
         return None
     event = masked(records[0], fold.policy)
     if kind == "event":
-        whole = of_event(fold, event)
+        whole, _ = of_event(fold, event)
         return part_of(whole, (int(parts[0]), int(parts[1])), "ended" in parts) if whole.text else None
     node = tree.load(fold, "chunk", f"{event.session}#{event.position}")
-    lines = {_mark(line.text): line for line in node.lines} if node else {}
+    lines = {_mark(line.text): line for line in line_status.unforgotten(fold, node.lines)} if node else {}
     found = [lines[mark] for mark in parts if mark in lines]
     return of_summary(event.seq, found, node.span.last_time) if found and node and node.span else None

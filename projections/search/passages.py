@@ -1,7 +1,6 @@
 """Cutting a text into passages of whole sentences or lines."""
 
 import re
-from collections.abc import Callable
 from itertools import groupby, pairwise
 
 Span = tuple[int, int]
@@ -28,10 +27,8 @@ def split(text: str) -> list[Span]:
     return [*found, (start, stop)] if stop > start else found
 
 
-def apart(text: str, span: Span, marked: Callable[[str], bool]) -> list[tuple[Span, bool]]:
-    """A passage that is `marked`, cut into the runs of sentences that are and those that are not."""
+def apart(text: str, span: Span, marked: list[Span]) -> list[tuple[Span, bool]]:
+    """A passage, cut into the runs of sentences that touch a `marked` span and those that do not."""
     edges = sorted({*span, *(match.end() for match in _END.finditer(text, *span))})
-    runs = [(list(run), mark) for mark, run in groupby(pairwise(edges), lambda each: marked(text[slice(*each)]))]
-    if not any(mark for _, mark in runs):
-        return [(span, True)]
-    return [((run[0][0], run[-1][1]), mark) for run, mark in runs]
+    runs = groupby(pairwise(edges), lambda each: any(start < each[1] and each[0] < stop for start, stop in marked))
+    return [((run[0][0], run[-1][1]), mark) for mark, run in ((mark, list(run)) for mark, run in runs)]

@@ -11,17 +11,16 @@ from memfold.engine.fold.projection import TIMER, Fold, Projection
 from memfold.engine.formats.messages import Message, flatten
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
-from memfold.projections.facts.burial import BURY
 from memfold.projections.facts.projection import FACTS_CHANGED
 from memfold.projections.facts.table import Row
+from memfold.projections.line import Line
+from memfold.projections.reading.voice import spoken
 from memfold.projections.search import index, passages
 from memfold.projections.search.index import Voice
 from memfold.projections.settings import tuning
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import SUMMARISED
 from memfold.projections.summaries.tree import Node
 from memfold.projections.text.terms import terms
-from memfold.projections.text.voice import spoken
 
 _MESSAGE_CHARACTERS, _TOOL_CHARACTERS = 200_000, 20_000
 _LANES = (index.EVENTS, index.FACTS, index.SUMMARIES)
@@ -45,8 +44,9 @@ def text_of(event: Event) -> str:
 
 
 def expiry(event: Event, policy: Policy) -> int:
-    days = tuning(policy).lifetimes
-    return event.logged + int((days.tool_output if event.message.results else days.message) * DAY)
+    lifetimes = tuning(policy).lifetimes
+    days = lifetimes.tool_output if event.message.results else lifetimes.message
+    return event.logged + int(days * DAY) if days else NEVER
 
 
 def _ends(text: str, limit: int) -> str:
@@ -84,7 +84,7 @@ def embedded_passages(text: str, voice: Voice) -> dict[int, str]:
 
 class Search(Projection):
     name = "search"
-    version = 4
+    version = 5
     schema = index.SCHEMA
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -130,16 +130,16 @@ class Search(Projection):
                 continue
             important = row.importance >= tuning(fold.policy_at(row.seq)).vector_importance
             worth = important and len(row.text.encode()) >= _WORTH_EMBEDDING and not (row.uncertain or row.sensitive)
-            marks = labels(row.fact().meta)
+            marks, embedded_until = labels(row.fact().meta), row.expires if worth else 0
             made_from = int.from_bytes(
-                fingerprint(row.key or "", row.text, f"{row.valid_from} {worth}", *marks, size=6)
+                fingerprint(row.key or "", row.text, f"{row.valid_from} {embedded_until}", *marks, size=6)
             )
             if not index.named(fold, index.FACTS, id, made_from):
                 index.remove(fold, index.named(fold, index.FACTS, id))
                 words = terms(f"{row.key or ''} {row.text}") + marks
                 document = index.add(fold, index.FACTS, words, id, made_from, row.valid_from, NEVER, Voice.FACT)
                 if worth:
-                    _embed(fold, document, row.text, Voice.FACT)
+                    _embed(fold, document, row.text, Voice.FACT, embedded_until)
 
     def _expire(self, fold: Fold) -> None:
         """By whole days, so that which documents are gone does not depend on when the timer was set."""
@@ -167,17 +167,18 @@ class Search(Projection):
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         """Ids and blocks follow the order in which documents came and went, and a timer may be early."""
         run, scope_id = fold.db.run, fold.scope_id
-        timers = "SELECT * FROM _timers WHERE scope_id = ? AND projection != ? AND name NOT GLOB ?"
+        timers = "SELECT * FROM _timers WHERE scope_id = ? AND projection != ?"
         return dict.fromkeys(("unsealed", "blocks", "postings", "embedded"), ()) | {
             "documents": index.contents(fold),
             "lanes": run("SELECT lane, live, length FROM lanes WHERE scope_id = ? AND live", (scope_id,)),
-            "_timers": run(timers, (scope_id, self.name, f"{BURY}*")),
+            "_timers": run(timers, (scope_id, self.name)),
         }
 
 
-def _embed(fold: Fold, document: int, text: str, voice: Voice) -> None:
-    rows = [(fold.scope_id, document, at, fingerprint(part)) for at, part in embedded_passages(text, voice).items()]
-    fold.db.run_many("INSERT INTO embedded VALUES (?, ?, ?, ?)", rows)
+def _embed(fold: Fold, document: int, text: str, voice: Voice, until: int = NEVER) -> None:
+    found = embedded_passages(text, voice).items()
+    rows = [(fold.scope_id, document, at, fingerprint(part), until) for at, part in found]
+    fold.db.run_many("INSERT INTO embedded VALUES (?, ?, ?, ?, ?)", rows)
 
 
 def size(fold: Fold) -> int:
@@ -186,12 +187,12 @@ def size(fold: Fold) -> int:
 
 def to_embed(fold: Fold) -> dict[tuple[int, int], bytes]:
     """By document and offset, the hash of each passage that should have an embedding. What users said comes first."""
-    sql = "SELECT id, start, hash FROM embedded JOIN documents USING (scope_id, id) WHERE scope_id = ?"
-    rows = fold.db.run(f"{sql} ORDER BY voice = {Voice.ASSISTANT:d}, id DESC", (fold.scope_id,))
+    sql = "SELECT id, start, hash FROM embedded JOIN documents USING (scope_id, id) WHERE scope_id = ? AND until > ?"
+    rows = fold.db.run(f"{sql} ORDER BY voice = {Voice.ASSISTANT:d}, id DESC", (fold.scope_id, fold.clock))
     return {(id, start): hash for id, start, hash in rows}
 
 
 def embedding_shape(fold: Fold) -> tuple[object, ...]:
     """It changes when `to_embed` does, and costs less."""
-    sql = "SELECT count(*), total(id), max(hash) FROM embedded WHERE scope_id = ?"
-    return tuple(fold.db.run(sql, (fold.scope_id,)).fetchone())
+    sql = "SELECT count(*), total(id), max(hash) FROM embedded WHERE scope_id = ? AND until > ?"
+    return tuple(fold.db.run(sql, (fold.scope_id, fold.clock)).fetchone())

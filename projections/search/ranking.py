@@ -63,22 +63,28 @@ def rank(found: Found, query: Query, question: Question) -> list[Hit]:
     if not question.period:
         _put_newest_first(scored, question)
     if query.passages:
-        return [passage.hit() for passage in islice(_varied(scored, across_kinds=True), query.limit)]
+        return _with_later(
+            [(each, each.hit()) for each in islice(_varied(scored, across_kinds=True), query.limit)], query
+        )
     leading: dict[str, _Passage] = {}
     for passage in scored:
         leading.setdefault(passage.candidate.hit.reference, passage)
     chosen = islice(_varied(list(leading.values()), across_kinds=False), query.limit)
-    return [_widened(passage) for passage in chosen]
+    return _with_later([(each, _widened(each)) for each in chosen], query)
+
+
+def _with_later(chosen: list[tuple[_Passage, Hit]], query: Query) -> list[Hit]:
+    """What may have replaced a hit goes before it, so that no limit or budget shows the earlier words alone."""
+    found: dict[str, Hit] = {}
+    for passage, hit in chosen:
+        for each in (*(replace(later, score=hit.score) for later in passage.candidate.later), hit):
+            found.setdefault(each.reference, each)
+    return list(found.values())[: query.limit]
 
 
 def _scored(candidate: Candidate, rarity: dict[str, float], question: Question) -> Iterator[_Passage]:
     text, standing = candidate.hit.text, candidate.standing
     spans = passages.split(text) if candidate.hit.kind == "event" else [(0, len(text))]
-    ended = [set(terms(statement)) for statement in candidate.ended]
-
-    def over(part: str) -> bool:
-        return any(2 * len(statement.intersection(terms(part))) > len(statement) for statement in ended)
-
     whole = sum(rarity.values()) or 1
     for start, stop in spans:
         words = terms(part := text[start:stop])
@@ -96,10 +102,10 @@ def _scored(candidate: Candidate, rarity: dict[str, float], question: Question) 
             score *= TASTE
         if any(name in part.lower() for name in question.names):
             score *= EXACT_NAME
-        if not over(part):
+        if not any(low < stop and start < high for low, high in candidate.ended):
             yield _Passage(candidate, (start, stop), distinct, score, False)
             continue
-        for span, has_ended in passages.apart(text, (start, stop), over):  # The sentences beside it may still hold.
+        for span, has_ended in passages.apart(text, (start, stop), candidate.ended):  # The rest may still hold.
             own_words = set(terms(text[slice(*span)]))
             unmatched = UNMATCHED if shared and own_words.isdisjoint(shared) else 1
             yield _Passage(candidate, span, own_words, score * unmatched * (ENDED if has_ended else 1), has_ended)

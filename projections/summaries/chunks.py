@@ -10,9 +10,9 @@ from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
+from memfold.projections.line import Line
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import lines, tree
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.tree import Span
 from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.projection import Noted
@@ -77,11 +77,11 @@ class Open(Struct, array_like=True):
                 continue
             at = span.last_time if note.section == "questions" else note.time
             sources = [Source(span.session, id) for id in (note.event, note.request, *note.also) if id]
-            line = lines.line(note.section, note.text, sources, at, span.day, note.weight)
-            found.append(structs.replace(line, final=note.final))
+            line = Line.of(note.section, note.text, sources, at, span.day, note.weight)
+            found.append(structs.replace(line, final=note.final, quotes=note.quotes, for_task=note.for_task))
         for rank, (text, id) in enumerate(self.todos):
             sources = [Source(span.session, id)]
-            found.append(lines.line("todos", text, sources, span.last_time, span.day, 0.8 - rank / 100))
+            found.append(Line.of("todos", text, sources, span.last_time, span.day, 0.8 - rank / 100))
         return lines.logged_at(lines.select(found, tree.ceiling(policy, "chunk"), standing=True), self.logged)
 
 

@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from memfold.projections.facts import table
-from memfold.projections.facts.statements import ENDING, REJECTION, Statement
+from memfold.projections.line import Line
+from memfold.projections.reading.statement import ENDING, REJECTION, Statement
 from memfold.projections.summaries import guard
 from memfold.projections.summaries.guard import overlap
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.shown import Shown
 from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
@@ -128,7 +128,7 @@ class Findings:
         keyed = [number for number, each in self._shown.items() if key and each.key.casefold() == key.casefold()]
         # A key that the model chose may be an accident, so the two must have something to do with each other.
         related = [number for number in keyed if overlap(text, self._shown[number].text)]
-        changed = [number for number in related if not dedup.same(self._shown[number].text, text)]
+        changed = [number for number in related if dedup.wording(self._shown[number].text) != dedup.wording(text)]
         named = [number for number in fact.replaces if number in self._shown]
         old = [self._shown[number] for number in (*named, *changed)]
         found = guard.grounded(text, [event], self._shown)

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from memfold.engine.model.request import Rejected
+from memfold.projections.line import Line
 from memfold.projections.summaries import evidence, lines
 from memfold.projections.summaries.evidence import lacking
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.shown import Shown
 from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
@@ -99,9 +99,7 @@ def _line(claim: Claim, shown: Mapping[int, Shown]) -> Line | str | None:
     told = any(each.told or not each.role for each in cited if each.own)
     section = claim.section if told or claim.section not in ("constraints", "preferences") else "facts"
     doubt = "(uncertain) " if claim.uncertain and not text.startswith("(uncertain)") else ""
-    line = lines.line(
-        section, doubt + found.text, sources, newest.time, newest.day, _WEIGHTS.get(section, _OTHER_WEIGHT)
-    )
+    line = Line.of(section, doubt + found.text, sources, newest.time, newest.day, _WEIGHTS.get(section, _OTHER_WEIGHT))
     return replace(line, written=True)
 
 

@@ -7,10 +7,10 @@ prompt decides, so a release that improves those pays for no call again.
 from msgspec import Struct
 
 from memfold.engine.settings import Policy
-from memfold.projections.facts.statements import Statement
+from memfold.projections.line import Line
+from memfold.projections.reading.statement import Statement
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import tree
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.tree import Span, Story
 
 

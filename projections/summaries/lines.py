@@ -3,11 +3,12 @@
 from collections import Counter as Tally
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from memfold.engine.events import Source
 from memfold.engine.times import DAY
 from memfold.engine.tokens import Counter, estimate
+from memfold.projections.line import BINDING, Line
 
 HEADINGS = {
     "goal": "Asked",
@@ -21,7 +22,6 @@ HEADINGS = {
     "todos": "Still to do",
     "questions": "Open questions",
 }
-BINDING = ("constraints", "preferences")
 STANDING = ("goal", *BINDING)
 
 _OPEN = ("todos", "questions")
@@ -48,28 +48,6 @@ _CHILD_REPEAT = 0.88
 _STORY_REPEAT, _SECTION_REPEAT = 0.97, 0.8
 """On each further line of a section. Requests and outcomes tell the story, so they may run long."""
 _FRAME = 10  # A line's bullet and date.
-
-
-class Line(Struct, frozen=True, array_like=True):
-    """`day` is in the scope's time zone. `origin` names the child summary that the line came from."""
-
-    section: str
-    text: str
-    sources: tuple[Source, ...]
-    time: int = 0
-    day: str = ""
-    weight: float = 0.5
-    tokens: int = 0
-    origin: str = ""
-    logged: int = 0
-    written: bool = False
-    """By the model."""
-    final: bool = False
-    """An assistant's report on the requests that it cites. It replaces what was done about them before."""
-
-
-def line(section: str, text: str, sources: Iterable[Source], time: int, day: str, weight: float) -> Line:
-    return Line(section, text, tuple(sources), time, day, float(weight), estimate(text))
 
 
 def logged_at(found: Iterable[Line], logged: int) -> list[Line]:

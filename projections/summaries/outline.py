@@ -4,14 +4,11 @@ from msgspec import structs
 
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
-from memfold.projections.facts import holds
-from memfold.projections.facts.status import Status
+from memfold.projections.line import BINDING, Line
 from memfold.projections.results import Summary, SummaryLine
-from memfold.projections.summaries import lines, tree
-from memfold.projections.summaries.lines import Line
+from memfold.projections.summaries import holds, lines, status, tree
 from memfold.projections.summaries.projection import open_chunk
 from memfold.projections.summaries.tree import Node
-from memfold.projections.text import senses
 
 _OPEN_READ = 200
 
@@ -45,24 +42,20 @@ def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
 
 def _holding(fold: Fold, found: list[Line]) -> list[Line]:
     """Less what has ended, and what bound one task alone. The rules that outlast a task are facts."""
-    status = Status(fold)
-    return [line for line in found if not _of_one_task(line) and not status.ended(line)]
+    return status.holding(fold, [line for line in found if not _of_one_task(line)])
 
 
 def _of_one_task(line: Line) -> bool:
-    if line.written or line.section not in (*lines.BINDING, "decisions"):
-        return False
-    return line.section != "decisions" or any(sense.kind == "choice" for sense in senses.read(line.text))
+    return not line.written and (line.for_task or line.section in BINDING)
 
 
 def _as_read(fold: Fold, level: str, found: list[Line]) -> list[Line]:
     """The project is the present. Any other summary is history, and says what has ended since."""
     if level != "project":
-        status = Status(fold)
-        return [structs.replace(line, text=f"{line.text} (ended)") if status.ended(line) else line for line in found]
+        return status.as_history(fold, found)
     ceiling, rest = tree.ceiling(fold.policy, level), _holding(fold, found)
-    cited = {source for line in rest if line.section in lines.BINDING for source in line.sources}
-    rules = [line for line in holds.current(fold) if line.section in lines.BINDING and cited.isdisjoint(line.sources)]
+    cited = {source for line in rest if line.section in BINDING for source in line.sources}
+    rules = [line for line in holds.current(fold) if line.section in BINDING and cited.isdisjoint(line.sources)]
     # The model has chosen its lines with the rules in view, so they do not give way.
     written = lines.size(line for line in rest if line.written)
     rules = lines.select(rules, max(min(ceiling // 2, ceiling - written), 0), standing=True)

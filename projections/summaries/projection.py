@@ -13,9 +13,11 @@ from memfold.engine import codec
 from memfold.engine.archive.interface import Archive, Removal
 from memfold.engine.events import END, OUTCOME, RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Job, Projection, Stretch, Work, job_key
-from memfold.projections.facts.statements import FOUND, Found
+from memfold.projections.facts.answers import ANSWERED, Answered
+from memfold.projections.line import Line
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import chunks, format_1, jobs, lines, rollups, summariser, tree
+from memfold.projections.summaries import status as line_status
 from memfold.projections.summaries.chunks import Open
 from memfold.projections.summaries.jobs import ChunkJob, KeptChunk, RollupJob, Summarised
 from memfold.projections.summaries.tree import OF_SESSION, Node, Story
@@ -49,7 +51,7 @@ class _Changes(Struct):
 
 class Summaries(Projection):
     name = "summaries"
-    version = 6
+    version = 7
     schema = f"""{tree.SCHEMA};
         CREATE TABLE open_chunks (
             scope_id INTEGER, session TEXT, day TEXT, seq INTEGER, PRIMARY KEY (scope_id, session)) WITHOUT ROWID;
@@ -139,7 +141,7 @@ class Summaries(Projection):
             return None
         if (answer := msgspec.convert(outcome.answer, Summarised | None)) and node.status != "model":
             node.lines = lines.logged_at(answer.lines, node.logged)
-            fold.emit(FOUND, Found(node.span.session, node.span.start, answer.facts))
+            fold.emit(ANSWERED, Answered(node.span.session, node.span.start, node.span.stop, answer.facts))
         node.status, node.reason, node.answered_at = "model" if answer else "degraded", outcome.reason, outcome.seq
         return answer
 
@@ -164,7 +166,7 @@ class Summaries(Projection):
             _changes(fold).sessions.add(session)
             _changes(fold).periods.add(("day", node.parent))
             fold.emit(SUMMARISED, (msgspec.structs.replace(node, lines=[]), 0))
-            fold.emit(FOUND, Found(session, node.span.start, []))
+            fold.emit(ANSWERED, Answered(session, node.span.start, node.span.stop, None))
 
     def _retry(self, fold: Fold) -> None:
         for node in tree.nodes(fold, "scope_id = ? AND status IN ('degraded', 'model') AND level != 'session'"):
@@ -272,14 +274,20 @@ class Summaries(Projection):
         )
         if not found or not (span := (node := found[0]).span) or span.stop != stretch.stop:
             return None
-        kept = node.lines
+        kept = line_status.unforgotten(fold, node.lines)
         if tree.expiry(fold, node) <= fold.now:  # The project does not expire, so what it says stays.
             project = tree.load(fold, "project", "project") or Node("", "")
             cited = {source for line in project.lines for source in line.sources}
-            if not (kept := [line for line in kept if not cited.isdisjoint(line.sources)]):
+            in_project = [line for line in kept if not cited.isdisjoint(line.sources)]
+            if not (kept := line_status.holding(fold, in_project)):
                 return None
+            if kept != in_project:  # What the model made of those lines is made again.
+                span = msgspec.structs.replace(span, check=span.check + 1)
         told = stretch.last and tree.load(fold, "session", span.session, fold.now)
-        return KeptChunk(span, kept, node.status, tree.story_before(fold, span.session, span.stop) if told else None)
+        story = tree.story_before(fold, span.session, span.stop) if told else None
+        if story:
+            story.lines = line_status.unforgotten(fold, story.lines)
+        return KeptChunk(span, kept, node.status, story)
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         return {"idle_chunks": ()}  # A recorded boundary ends a chunk before it can fall idle.
@@ -298,7 +306,7 @@ def open_chunk(fold: Fold, session: str) -> Open | None:
     return track.open if track else None
 
 
-def told_by_model(fold: Fold, session: str, upto: int) -> list[lines.Line]:
+def told_by_model(fold: Fold, session: str, upto: int) -> list[Line]:
     """The session's summary as of the model's last answer that was recorded before that seq."""
     sql = f"SELECT data, story FROM summaries WHERE {OF_SESSION} AND status = 'model' AND story IS NOT NULL"
     for node, story in fold.db.run(f"{sql} ORDER BY start DESC", (fold.scope_id, session)):

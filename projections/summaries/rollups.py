@@ -10,9 +10,9 @@ import msgspec
 from memfold.engine.fold.projection import Fold
 from memfold.engine.times import HOUR, NEVER
 from memfold.projections.facts import table
+from memfold.projections.line import Line
 from memfold.projections.summaries import jobs, lines, tree
 from memfold.projections.summaries.jobs import Summarised
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.tree import Node
 
 SETTLED_AFTER = {"day": HOUR, "week": 6 * HOUR, "project": 6 * HOUR}

@@ -12,13 +12,13 @@ from memfold.engine.fold.projection import Fold
 from memfold.engine.formats import previews
 from memfold.engine.formats.messages import Result, flatten
 from memfold.engine.tokens import estimate
-from memfold.projections.facts import naming, table
-from memfold.projections.facts.projection import statements_in
-from memfold.projections.facts.statements import CHANGE, ENDING
+from memfold.projections.facts import naming, statements, status, table
+from memfold.projections.line import Line
+from memfold.projections.reading.event import Reading
+from memfold.projections.reading.statement import CHANGE, ENDING
 from memfold.projections.summaries import chunks, dates
 from memfold.projections.summaries.evidence import Evidence
-from memfold.projections.summaries.lines import Line
-from memfold.projections.text import voice
+from memfold.projections.summaries.tree import Span
 from memfold.projections.text.prose import one_line
 from memfold.projections.text.terms import terms
 
@@ -79,10 +79,10 @@ def of_line(line: Line, part: Part = "session") -> Shown:
     return Shown(part, line.text, line.sources, line.time, line.day, kind=line.section, line=line)
 
 
-def of_event(event: Event, day: str, chunk_tokens: int) -> Shown:
+def of_event(fold: Fold, event: Event, day: str, chunk_tokens: int) -> Shown:
     message = event.message
-    said = voice.answer_of(message.text) if message.role == "assistant" else message.text
-    parts = [_excerpt((voice.spoken(said) if message.role == "user" else said).strip(), chunk_tokens)]
+    said, _ = status.in_event(fold, event, Reading(event).words)
+    parts = [_excerpt(said.strip(), chunk_tokens)]
     parts += [f"calls {call.name}({_traffic(flatten(call.arguments))})" for call in message.calls]
     parts += map(_result, message.results)
     # Continuation lines are indented, so that no text can pass for the next numbered event or for a heading.
@@ -116,9 +116,9 @@ def known(fold: Fold, events: list[Event], about: str) -> list[Shown]:
     own, last = {event.source for event in events}, max((event.seq for event in events), default=0)
 
     def earlier(rows: list[table.Row]) -> list[table.Row]:
-        return [row for row in rows if row.seq <= last and not own.issuperset(row.fact().sources)]
+        return [row for row in rows if row.seq <= last and not own.issuperset(row.cited)]
 
-    related = [row for fact in table.related(fold, about) for row in table.rows(fold, "id = ?", fact.id)]
+    related = table.related(fold, about)
     # What a candidate has ended holds again if the model rejects that, so the model must be able to end it itself.
     since = min((event.time for event in events), default=times.NEVER)
     ended = table.rows(fold, "valid_to >= ? AND seq <= ? ORDER BY valid_to, id LIMIT ?", since, last, _MOST_ENDED)
@@ -135,12 +135,12 @@ def _of_fact(fold: Fold, row: table.Row) -> Shown:
     return Shown(
         "known",
         one_line(row.text, _STATEMENT_CHARACTERS),
-        tuple(row.fact().sources),
+        tuple(row.cited),
         row.valid_from,
         times.local_day(row.valid_from, fold.policy.timezone).isoformat(),
         kind=row.kind,
         key=row.key or "",
-        statements=tuple(naming.statement_ids(fold, row.id)),
+        statements=naming.statement_ids(fold, row),
     )
 
 
@@ -158,12 +158,13 @@ def todos(found: list[Line]) -> list[Shown]:
     return [of_line(line, "todo") for line in found[-_MOST_TODOS:]]
 
 
-def candidates(events: list[Event], standing: list[Line], day: str) -> list[Shown]:
-    """What was found in the events with no model: statements, and the `standing` lines of their summary."""
+def candidates(fold: Fold, span: Span, standing: list[Line]) -> list[Shown]:
+    """What was found in a chunk with no model: statements, and the `standing` lines of its summary."""
+    where = "session = ? AND position >= ? AND position < ? ORDER BY position, place"
+    read = [row.statement for row in statements.select(fold, where, span.session, span.start, span.stop)]
     found = [
-        Shown("candidate", each.text, (each.source,), each.time, day, kind=each.kind, statements=(each.id,))
-        for event in events
-        for each in statements_in(event)
+        Shown("candidate", each.text, (each.source,), each.time, span.day, kind=each.kind, statements=(each.id,))
+        for each in read
         if each.origin == "pattern" and each.kind not in (ENDING, CHANGE)
     ]
     found = found[:_MOST_CANDIDATES]

@@ -11,13 +11,12 @@ from msgspec import Struct
 from memfold.engine.fold.projection import Boundary, Fold, Work
 from memfold.engine.model.request import Ask, Overflow, Rejected, Request, strict_schema
 from memfold.projections.facts import table
-from memfold.projections.facts.status import Status
+from memfold.projections.line import Line
 from memfold.projections.settings import tuning
-from memfold.projections.summaries import chunks, guard, lines, rollups, shown, tree
+from memfold.projections.summaries import chunks, guard, lines, rollups, shown, status, tree
 from memfold.projections.summaries.findings import MOST_FACTS, Ending, Fact, Findings
 from memfold.projections.summaries.guard import Claim
 from memfold.projections.summaries.jobs import ChunkJob, RollupJob, Summarised
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.shown import Shown
 from memfold.projections.summaries.tree import Node, Span
 
@@ -67,12 +66,13 @@ def prepare(fold: Fold, job: ChunkJob | RollupJob) -> Work:
 def _prepare_period(fold: Fold, job: RollupJob) -> Work:
     pool = rollups.pool(fold, tree.load(fold, job.level, job.key) or Node(job.level, job.key))
     fold.now = max([fold.clock, *(line.logged for line in pool)])
-    status = Status(fold)
-    holding = [line for line in pool if not status.ended(line)]
+    pool = status.unforgotten(fold, pool)
+    holding = status.holding(fold, pool)
     # A day or a week is history, and keeps what has ended since. The project is the present.
     ended = []
     if job.level == "project":
-        pool = [line for line in pool if line in holding or status.partly_ended(line)]
+        mixed = [line for line in pool if line not in holding and status.says_more(fold, line)]
+        pool = sorted(holding + mixed, key=lambda line: line.time)
         ended = shown.ended(fold, rollups.ended(fold, upto=table.present(fold)))
     rules = [line for line in lines.binding(lines.select(holding, job.ceiling)) if line.section == "constraints"]
     return Work(lambda ask: _recordable(Summarised(_condense(job, pool, rules, ended, ask))))
@@ -82,21 +82,21 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     (node,) = tree.nodes(fold, f"{tree.OF_SESSION} AND start = ?", job.session, job.start)
     assert node.span
     fold.now = max(fold.clock, node.logged)  # What holds is shown as of the log, so that a replay shows the same.
-    span, limit, status = node.span, tuning(fold.policy).chunk_tokens, Status(fold)
+    span, limit = node.span, tuning(fold.policy).chunk_tokens
     events = list(filter(chunks.belongs, fold.read(span.session, span.start, span.stop)))
-    new = [each for event in events if (each := shown.of_event(event, span.day, limit)).text]
-    before = [line for line in _before(fold, span) if not status.ended(line)]
+    new = [each for event in events if (each := shown.of_event(fold, event, span.day, limit)).text]
+    before = status.holding(fold, _before(fold, span))
     own, carried = {event.source for event in events}, {line.text for line in before}
     project = tree.load(fold, "project", "project") or Node("project", "project")
     todos = [
         line
         for line in project.lines
         if line.section == "todos" and line.time <= span.last_time and own.isdisjoint(line.sources)
-        if line.text not in carried and not status.ended(line)
+        if line.text not in carried
     ]
     about = " ".join(each.text for each in new if each.role != "tool")
-    background = shown.known(fold, events, about) + shown.todos(todos)
-    task = _Task(job, background, shown.candidates(events, lines.binding(node.lines), span.day))
+    background = shown.known(fold, events, about) + shown.todos(status.holding(fold, todos))
+    task = _Task(job, background, shown.candidates(fold, span, status.unforgotten(fold, lines.binding(node.lines))))
     first = fold.archive.at(fold.scope_id, span.session, span.start)
     boundary = Boundary(span.session, span.start, span.stop, chunks.rule_of(fold.policy_at(first.seq if first else 0)))
     sources = list(dict.fromkeys(source for each in background for source in each.sources))

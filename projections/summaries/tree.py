@@ -9,9 +9,9 @@ from memfold.engine import codec
 from memfold.engine.fold.projection import Fold
 from memfold.engine.settings import Policy
 from memfold.engine.times import DAY, NEVER
+from memfold.projections.line import Line
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import lines
-from memfold.projections.summaries.lines import Line
 
 SCHEMA = """
     CREATE TABLE summaries (

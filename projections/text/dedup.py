@@ -4,7 +4,7 @@ import calendar
 import re
 
 from memfold.engine.events import fingerprint
-from memfold.projections.text.terms import normalized
+from memfold.projections.text.terms import normalized, stem
 
 _TOKEN = re.compile(
     r"((?:(?<!\w)[-+./~@^*]+(?<!\*\*))?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
@@ -45,6 +45,7 @@ _NEGATION = re.compile(
 _ENDING = re.compile(r"(?<=..)(?:ing|es|(?<!s)s|e)$")
 _FORMS = {"is": "be", "are": "be", "am": "be", "were": "was", "has": "have"}
 _FORMS |= dict(zip("one two three four five six seven eight nine ten".split(), map(str, range(1, 11)), strict=True))  # noqa: SIM905
+_DAYS = {day.lower() + plural for day in calendar.day_name for plural in ("", "s")}
 
 
 def _plain(text: str) -> str:
@@ -93,17 +94,18 @@ def _form(word: str) -> str:
     """A word less its plural or progressive ending. The past tense stays, since it says something else."""
     if word in _FORMS or not word.isalpha() or len(word) < 3:
         return _FORMS.get(word, word.replace(",", ""))
-    if word in ("note", "notes", "noting"):  # Its stem would read as a negation.
-        return "note"
     if word in ("https", "news", "its", "was", "less", "plus", "ops", "aws", "ios", "dns", "tls"):
         return word
     base = re.sub(r"(?<=..)ies$", "y", word) if word.endswith("ies") else _ENDING.sub("", word)
-    return re.sub(r"([bdgmnprt])\1$", r"\1", base) if word.endswith("ing") else base
+    base = re.sub(r"([bdgmnprt])\1$", r"\1", base) if word.endswith("ing") else base
+    return f"{base}e" if stem(word) == f"{base}e" else base  # A plan is no plane.
 
 
-def likeness(text: str) -> str:
-    """The same for texts with the same words in any order. That only proposes a merge: `same` decides."""
-    return fingerprint(*sorted(set(map(_form, _words(text))))).hex()
+def wording(text: str) -> str:
+    """The same for texts with the same words in the same order, but for filler, contractions and word endings."""
+    names = _names(text) - _DAYS  # William is not Williams.
+    forms = [word if word in names and word.endswith("s") else _form(word) for word in _words(text)]
+    return fingerprint(*forms or [text], *_cased(text), size=12).hex()
 
 
 def negated(text: str) -> bool:
@@ -113,15 +115,3 @@ def negated(text: str) -> bool:
 def _names(text: str) -> set[str]:
     words = _tokens(_plain(text))
     return {w.casefold() for w in words[1:] if w[0].isupper() and w.isalpha() and w.casefold() not in _FILLER | {"i"}}
-
-
-def same(one: str, other: str) -> bool:
-    """The guard on a merge: the same numbers, negations and other words in the same order, and names spelt alike."""
-    words, others = _words(one), _words(other)
-    if not words or list(map(_form, words)) != list(map(_form, others)) or _cased(one) != _cased(other):
-        return False
-    if any(f"{a}e" == b or f"{b}e" == a for a, b in zip(words, others, strict=True)):  # A plan is no plane.
-        return False
-    spelt = [set(_tokens(_plain(text).casefold())) for text in (one, other)]
-    days = {day + plural for day in map(str.lower, calendar.day_name) for plural in ("", "s")}
-    return not (_names(one) - spelt[1] - days and _names(other) - spelt[0] - days)

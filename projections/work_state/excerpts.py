@@ -3,6 +3,7 @@
 import re
 
 from memfold.engine.tokens import clip
+from memfold.projections.reading.quotes import Quote, Sentence, locate
 
 _STOPS = ".!?。！？"
 _INTERJECTION = (
@@ -37,22 +38,28 @@ def pleasantry(sentence: str) -> bool:
     return len(sentence) < longest and bool(_PLEASANTRY.match(sentence.replace("’", "'")))
 
 
-def telling(parts: list[str]) -> list[str]:
-    """The sentences less greetings, thanks and bare headings."""
+def telling(sentences: list[Sentence]) -> list[Sentence]:
+    """Less greetings, thanks and bare headings."""
     found = []
-    for part in parts:
+    for sentence in sentences:
+        part = sentence.text
         if greeting := _GREETING.match(part):
             part = part[greeting.end() :]
             part = part[0].upper() + part[1:] if part.partition(" ")[0].replace("'", "").isalpha() else part
         heading = part.count(" ") < _HEADING_WORDS and part.istitle() and part.replace(" ", "").isalpha()
         if part and not heading and not (pleasantry(part) and not any(map(str.isdigit, part))):
-            found.append(part)
+            found.append(Sentence(part, sentence.id))
     return found
 
 
 def small_talk(sentence: str) -> bool:
     """An exclamation that tells nothing of the speaker, such as "That cup is so cute!"."""
     return sentence.endswith("!") and sentence.isascii() and not _OWN.search(sentence)
+
+
+def quoted_lead(sentences: list[Sentence], limit: int) -> tuple[str, tuple[Quote, ...]]:
+    line = lead([sentence.text for sentence in sentences], limit)
+    return line, locate(line, sentences)
 
 
 def lead(parts: list[str], limit: int) -> str:

@@ -8,16 +8,19 @@ from msgspec import Struct
 
 from memfold.engine.formats.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
-from memfold.projections.text import senses
+from memfold.projections.reading import changes, quotes
+from memfold.projections.reading.event import Reading
+from memfold.projections.reading.quotes import Quote
+from memfold.projections.reading.records import places
+from memfold.projections.reading.statement import Statement
 from memfold.projections.text.prose import Cues, lowered, one_line, sentences, substantial
-from memfold.projections.text.senses import Sense
 from memfold.projections.text.terms import terms
-from memfold.projections.text.voice import own_sentences
 from memfold.projections.work_state import excerpts
 
 _SECTIONS = {
-    **dict.fromkeys(("rule", "preference", "constraint"), ("constraints", 0.8)),
-    **dict.fromkeys(("decision", "choice"), ("decisions", 0.75)),
+    "rule": ("constraints", 0.8),
+    "preference": ("constraints", 0.8),
+    "decision": ("decisions", 0.75),
     "fact": ("facts", 0.4),
 }
 _RESOLVED = Cues("decided|decision is|ll go with|we'll use|we will use|re going with|m going with|i chose|settled on")
@@ -43,12 +46,8 @@ _LOOKS = re.compile(
     "|calculate|compute|convert|count|run|exec|execute|shell|bash|wait|status|info|details|output"
 )
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
-_PLACE = re.compile(r"(?i)path|^file(?:_?name)?$|^url$|^uri$|^location$")
-_TITLES = ("text", "content", "step", "subject", "title", "task", "description", "goal", "name")
-_REASONS = ("reason", "why", "because", "rationale")
 _SHORT_OBJECTION = 32
 _LONGEST_FIELD = 80
-_CLOSED = {"done", "completed", "complete", "closed", "cancelled", "canceled", "deleted"}
 
 # The weights of notes. When room is short the lightest goes first, so they rank what would be hardest to find again.
 _COMMITTED, _ACHIEVEMENT, _CHANGE_OF_MIND, _CHANGED_SOMETHING = 0.9, 0.85, 0.8, 0.7
@@ -79,6 +78,8 @@ class Note(Struct, array_like=True):
     """By a user."""
     doubts: str = ""
     """The text of an earlier note that this one may replace. The two are shown together."""
+    quotes: tuple[Quote, ...] = ()
+    for_task: bool = False
 
     def __post_init__(self) -> None:
         self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
@@ -93,43 +94,39 @@ class Attempt(Struct, array_like=True):
     event: str = ""
 
 
-def of_senses(said: list[Sense]) -> list[Note]:
-    found = []
-    for sense in said:
-        if sense.kind in _SECTIONS and not sense.withdraws:
-            section, weight = _SECTIONS[sense.kind]
-            found.append(Note(section, sense.text, weight, stated=True))
-    return found[:6]
+def _of_statement(statement: Statement, section: str, weight: float) -> Note:
+    named = (quotes.whole(statement.words, statement.id),)
+    return Note(section, statement.words, weight, stated=True, quotes=named, for_task=statement.reach == "task")
 
 
-def ended_by(note: Note, said: list[Sense], speaker: str) -> bool:
-    """Whether its speaker has plainly changed their mind."""
-    text = note.text.removeprefix(f"{speaker[:60]}: ")
-    return note.speaker == speaker and any(sense.text != text and senses.ends(text, sense) for sense in said)
+def of_statements(said: list[Statement]) -> list[Note]:
+    return [_of_statement(each, *_SECTIONS[each.kind]) for each in said if each.kind in _SECTIONS][:6]
 
 
-def changes_to(kept: list[Note], said: list[Sense], noted: list[Note], speaker: str) -> list[Note]:
-    """The sentences that end one of those notes or may do. One that is `noted` already only learns what it doubts."""
-    found = []
-    for sense in said:
-        others = [note for note in kept if note.text.removeprefix(f"{speaker[:60]}: ") != sense.text]
-        ended = [note for note in others if ended_by(note, [sense], speaker)]
-        doubted = [] if ended else [note for note in others if senses.doubts(note.text, sense)]
-        if not (old := ended or doubted):
-            continue
-        if not (new := next((note for note in noted if note.text == sense.text), None)):
-            found.append(new := Note(old[0].section, sense.text, _CHANGE_OF_MIND, stated=True))
-        if doubted:
-            new.doubts = doubted[-1].text
-    return found
+def _effect(note: Note, statement: Statement) -> changes.Effect:
+    if note.speaker != statement.speaker or not statement.change:
+        return None
+    return changes.effect(note.text.removeprefix(f"{note.speaker[:60]}: "), statement.words, True)
 
 
-def request(text: str, noted: list[Note]) -> str:
+def changed_by(statement: Statement, earlier: list[Note], noted: list[Note]) -> list[Note]:
+    """Those of the `earlier` notes that it ends. If it ends one or may do, it is added to what is `noted`."""
+    effects = [(note, effect) for note in earlier if (effect := _effect(note, statement))]
+    ended = [note for note, effect in effects if effect == "ends"]
+    if effects:
+        if not (new := next((note for note in noted if note.text == statement.words), None)):
+            noted.append(new := _of_statement(statement, effects[0][0].section, _CHANGE_OF_MIND))
+            new.for_task = effects[0][0].for_task
+        new.doubts = "" if ended else effects[-1][0].text
+    return ended
+
+
+def request(reading: Reading, noted: list[Note]) -> tuple[str, tuple[Quote, ...]]:
     """What the user asks for. A constraint has a line of its own, so that it can end while the request stands."""
-    parts = excerpts.telling(own_sentences(text))
-    parts = [part for part in parts if not excerpts.small_talk(part)] or (parts if len(parts) == 1 else [])
-    apart = [note.text.lower() for note in noted if note.weight > 0.5]
-    return excerpts.lead([part for part in parts if not any(part.lower() in text for text in apart)], 200)
+    parts = excerpts.telling(reading.sentences)
+    parts = [part for part in parts if not excerpts.small_talk(part.text)] or (parts if len(parts) == 1 else [])
+    apart = {quote.id for note in noted if note.weight > 0.5 for quote in note.quotes}
+    return excerpts.quoted_lead([part for part in parts if part.id not in apart], 200)
 
 
 def objects(text: str, before: str) -> bool:
@@ -139,31 +136,30 @@ def objects(text: str, before: str) -> bool:
     return len(text) < _SHORT_OBJECTION or len(set(terms(text[:300])).intersection(terms(before))) >= 2
 
 
-def of_assistant(text: str, turn: str, final: bool, worked: bool) -> list[Note]:
+def of_assistant(reading: Reading, turn: str, worked: bool) -> list[Note]:
     """`turn` names the request being answered: only the last report on it is kept."""
-    lower, notes = lowered(text[:1500]), list[Note]()
-    report = final and not _NARRATION(lower[:160].replace("let me know", ""))
+    lower, notes = lowered(reading.words[:1500]), list[Note]()
+    report = not reading.event.message.calls and not _NARRATION(lower[:160].replace("let me know", ""))
     noted = _RESOLVED(lower) or _FINDING(lower)
     if not (report or noted):
         return notes
-    parts = sentences(text[:1500])
-    if noted:
-        for part in parts:
-            if 25 < len(part) < 300 and part[-1] not in "?:":
-                if _FINDING(lowered(part)):
-                    notes.append(Note("facts", part, _CONCLUSION))
-                elif _RESOLVED(lowered(part)):
-                    notes.append(Note("decisions", part, _CONCLUSION))
+    parts = reading.sentences
+    for part in parts if noted else ():
+        if 25 < len(text := part.text) < 300 and text[-1] not in "?:":
+            section = "facts" if _FINDING(lowered(text)) else "decisions" if _RESOLVED(lowered(text)) else ""
+            notes += [Note(section, text, _CONCLUSION, quotes=(quotes.whole(text, part.id),))] if section else []
     if report:
-        told = [part for part in excerpts.telling(parts[:10]) if part[-1] not in "?？"]
-        told = [part for part in told if not excerpts.pleasantry(part)] or told
-        told = [part for part in told[:6] if not _NARRATION(lowered(part))] or [p for p in parts[:1] if "pass" in p]
-        if substantial(line := excerpts.lead(told, 220)):
+        told = [part for part in excerpts.telling(parts[:10]) if part.text[-1] not in "?？"]
+        told = [part for part in told if not excerpts.pleasantry(part.text)] or told
+        told = [part for part in told[:6] if not _NARRATION(lowered(part.text))]
+        line, named = excerpts.quoted_lead(told or [part for part in parts[:1] if "pass" in part.text], 220)
+        if substantial(line):
             achieved = _PAST.search(line) or _REPORT(lowered(line))
             weight = _ANSWER if not worked else _ACHIEVEMENT if achieved else _REMARK_ON_WORK
-            notes.append(Note("done", line, weight, turn, final=True))
-        if parts and parts[-1][-1] in "?？" and not excerpts.pleasantry(parts[-1]):
-            notes.append(Note("questions", excerpts.lead(parts[-1:], 200), _QUESTION, "open"))
+            notes.append(Note("done", line, weight, turn, final=True, quotes=named))
+        if parts and parts[-1].text[-1] in "?？" and not excerpts.pleasantry(parts[-1].text):
+            line, named = excerpts.quoted_lead(parts[-1:], 200)
+            notes.append(Note("questions", line, _QUESTION, "open", quotes=named))
     return notes[-4:]
 
 
@@ -192,10 +188,6 @@ def _changes(tool: str, first: Any) -> bool:
         return False
     named = len(words) > 1 and isinstance(first, str | int) and " " not in str(first) and not str(first).isalpha()
     return not _CHANGES.isdisjoint(words) or (named and bool(first))
-
-
-def places(data: dict[str, Any]) -> list[str]:
-    return [value[:300] for key, value in data.items() if isinstance(value, str) and value and _PLACE.search(key)]
 
 
 def failed(result: Result) -> bool:
@@ -235,30 +227,3 @@ def _gist(text: str) -> str:
         line = " ".join(", ".join(pairs).split())
         return line if len(line) <= 160 else line[:162].rpartition(", ")[0]
     return one_line(text, 160) if len(text) <= 160 and text.count("\n") < 2 else ""
-
-
-def title(data: Any) -> str:
-    """The words of a recorded goal, to-do or decision."""
-    if isinstance(data, dict):
-        data = next((data[key] for key in _TITLES if isinstance(data.get(key), str)), data)
-    return flatten(data).strip()
-
-
-def with_reason(decision: Any) -> str:
-    """The words of a recorded decision, and why it was made."""
-    text = title(decision)
-    reasons = [flatten(decision[key]) for key in _REASONS if key in decision] if isinstance(decision, dict) else []
-    return f"{text} (reason: {reasons[0]})" if reasons and reasons[0] not in text else text
-
-
-def closed(todo: Any) -> bool:
-    return isinstance(todo, dict) and (todo.get("done") is True or str(todo.get("status")).lower() in _CLOSED)
-
-
-def todo_list(data: Any) -> list[Any] | None:
-    """The whole list, if `data` holds one."""
-    if isinstance(data, dict):
-        return next(
-            (data[key] for key in ("todos", "plan", "steps", "tasks", "items") if type(data.get(key)) is list), None
-        )
-    return data if isinstance(data, list) else None

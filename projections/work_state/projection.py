@@ -9,6 +9,8 @@ from memfold.engine import codec, times
 from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
+from memfold.projections.facts import status
+from memfold.projections.reading.event import READ
 from memfold.projections.settings import tuning
 from memfold.projections.work_state import todos
 from memfold.projections.work_state.instructions import Instructions
@@ -48,7 +50,7 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 8
+    version = 9
     schema = f"""
         CREATE TABLE bases (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
@@ -84,8 +86,10 @@ class WorkStates(Projection):
             progress.state = kept.state
         progress.expires = event.logged + int(tuning(fold.policy).lifetimes.session * times.DAY)
         fold.cache.setdefault("progress", {})[event.session] = progress
-        noted = progress.state.update(hot)
-        todos.track(fold, event, listed, progress.state.todos)
+        reading = progress.state.read(event)
+        noted = progress.state.update(reading if hot is event else progress.state.read(hot))
+        todos.track(fold, reading, listed, progress.state.todos)
+        fold.emit(READ, reading)
         fold.emit(NOTED, Noted(event, noted, progress.state))
 
     def flush(self, fold: Fold) -> None:
@@ -137,8 +141,8 @@ class WorkStates(Projection):
         for event in fold.read(stretch.session, start, stretch.stop):
             if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
                 state = kept.state
-            state.update(hot_form(event, fold.policy))
-        return Kept(state)
+            state.update(state.read(hot_form(event, fold.policy)))
+        return Kept(state.without(stretch.session, set(status.forgotten(fold, -1))))
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         return {"recent_bases": ()}  # Which of them are left depends on what was removed, and when.

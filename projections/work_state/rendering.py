@@ -1,6 +1,6 @@
 """A work state as text for a model or a person, within a number of tokens."""
 
-from collections.abc import Callable
+from collections.abc import Container
 from itertools import chain, zip_longest
 
 from msgspec import structs
@@ -35,21 +35,15 @@ def within(text: str, tokens: int, count: Counter) -> str:
     return text
 
 
-def render(
-    state: WorkState,
-    tokens: int,
-    count: Counter,
-    with_request: bool = True,
-    without: Callable[[str, str], bool] = lambda event, text: False,
-) -> str:
+def render(state: WorkState, tokens: int, count: Counter, with_request: bool = True, said: Container[str] = ()) -> str:
     """The goal comes first, then what binds the agent. Notes and identifiers share what is left.
 
-    `without` is given the event and text of each note and to-do, and says which to leave out.
+    `said` has the texts that the reader is shown elsewhere.
     """
     state = structs.replace(
         state,
-        notes=_paired({name: [n for n in kept if not without(n.event, n.text)] for name, kept in state.notes.items()}),
-        todos=[todo for todo in state.todos if not without(todo.event, todo.text)],
+        notes=_paired({name: [note for note in kept if note.text not in said] for name, kept in state.notes.items()}),
+        todos=[todo for todo in state.todos if todo.text not in said],
     )
     head = []
     if state.goal and (goal := within(state.goal.text, max(tokens // 4, min(tokens - 4, 60)), count)):

@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter as Tally
+from collections.abc import Container
 from typing import Any
 
 from msgspec import Struct, structs
 
-from memfold.engine.events import Event
+from memfold.engine.events import Event, Source
 from memfold.engine.formats.messages import Call, Message, flatten
 from memfold.engine.identifiers import identifiers
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import clip
-from memfold.projections.text import senses
+from memfold.projections.reading import quotes, records
+from memfold.projections.reading.event import Reading
+from memfold.projections.reading.statement import statement_id
 from memfold.projections.text.prose import one_line, substantial
-from memfold.projections.text.voice import answer_of, spoken
 from memfold.projections.work_state import listings, notes
 from memfold.projections.work_state.notes import Attempt, Note
 
@@ -70,6 +72,26 @@ class WorkState(Struct, array_like=True):
     """The latest things said, by which the described identifiers are ranked."""
     asked: list[str] = []
     """The event of the latest request that said something, after those that it corrects. "Go on" is not one."""
+    question: str = ""
+    """With which the assistant closed the latest turn, if it did."""
+
+    def read(self, event: Event) -> Reading:
+        """The next event."""
+        return Reading(event, self.question)
+
+    def without(self, session: str, gone: Container[str]) -> "WorkState":
+        """Less the sentences, notes and to-dos with those ids."""
+
+        def left(note: Note | None) -> Note | None:
+            if not note:
+                return None
+            named = note.quotes or (quotes.whole(note.text, statement_id(Source(session, note.event), note.text)),)
+            text, named = quotes.without(note.text, named, gone)
+            return note if text is note.text else structs.replace(note, text=text, quotes=named) if named else None
+
+        kept = {section: list(filter(None, map(left, found))) for section, found in self.notes.items()}
+        todos = [todo for todo in self.todos if statement_id(Source(session, todo.event), todo.text) not in gone]
+        return structs.replace(self, goal=left(self.goal), request=left(self.request), notes=kept, todos=todos)
 
     def time_of(self, event: Event) -> int:
         """What decides whether an event is newer than another. A postdated one counts as the newest so far."""
@@ -77,8 +99,9 @@ class WorkState(Struct, array_like=True):
             return event.time
         return 0 if self.latest is None else self.latest
 
-    def update(self, event: Event) -> list[Note]:
+    def update(self, reading: Reading) -> list[Note]:
         """Returns what was noted."""
+        event = reading.event
         if event.postdated:
             event = structs.replace(event, time=self.time_of(event))
         elif event.message.role and (self.latest is None or event.time > self.latest):
@@ -86,23 +109,27 @@ class WorkState(Struct, array_like=True):
         message = event.message
         match message.role:
             case "user":
-                found = self._user(event, spoken(message.text))
+                found = self._user(event, reading)
             case "assistant":
-                found = self._assistant(event, message)
+                found = self._assistant(event, reading)
             case "tool":
                 found = self._results(message)
                 if message.text:
-                    found += self._user(event, spoken(message.text))
+                    found += self._user(event, reading)
             case "record":
                 found = self._record(event, message)
+                for note in found if reading.statements else ():
+                    note.quotes = (quotes.whole(note.text, reading.statements[0].id),)
             case _:
                 return []
+        self.question = reading.closing_question
         for note in found:
             note.event, note.time = event.id, event.time
             if note.section == "done" and self.asked:
                 *note.also, note.request = self.asked
             if message.name and message.role in ("user", "assistant") and not message.calls:
                 note.speaker, note.text = message.name, f"{message.name[:60]}: {note.text}"
+                note.quotes = quotes.shifted(note.quotes, len(message.name[:60]) + 2)
             if note.section in _KEPT:
                 self._keep(note)
         return found
@@ -121,26 +148,29 @@ class WorkState(Struct, array_like=True):
             start = 4 if note.section == "constraints" else 0
             del kept[min(range(start, len(kept) - 1), key=lambda i: kept[i].weight + i * notes.RECENCY)]
 
-    def _user(self, event: Event, text: str) -> list[Note]:
-        if not text:
+    def _user(self, event: Event, reading: Reading) -> list[Note]:
+        if not (text := reading.words):
             return []
         self._hear(text, 40)
-        said = senses.read(text)
-        found = notes.of_senses(said)
-        if any(sense.change for sense in said):
-            for section in ("constraints", "decisions", "facts"):
-                kept, speaker = self.notes.get(section, []), event.message.name
-                earlier = [note for note in kept if note.time <= event.time and (section != "facts" or note.stated)]
-                found += notes.changes_to(earlier, said, found, speaker)
-                kept[:] = [note for note in kept if not (note in earlier and notes.ended_by(note, said, speaker))]
+        found = notes.of_statements(reading.statements)
+        for statement in [each for each in reading.statements if each.change]:
+            stated = [note for name in ("constraints", "decisions", "facts") for note in self.notes.get(name, ())]
+            earlier = [note for note in stated if note.time <= event.time and (note.section != "facts" or note.stated)]
+            self._end(event.session, notes.changed_by(statement, earlier, found))
+
+        def as_said(limit: int, weight: float) -> Note:
+            words = clip(text, limit)
+            return Note("goal", words, weight, "", event.id, event.time, quotes=quotes.locate(words, reading.sentences))
+
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
-            self.goal = Note("goal", clip(text, 600), _FIRST_GOAL if substantial(text) else 0, "", event.id, event.time)
+            self.goal = as_said(600, _FIRST_GOAL if substantial(text) else 0)
         latest = self.request is None or self.request.time <= event.time
         if latest:
-            self.request, self.worked = Note("goal", clip(text, 300), 0, "", event.id, event.time), False
-        if substantial(line := notes.request(text, found)):
-            found.insert(0, Note("goal", line, 1 if first else _later_request(line)))
+            self.request, self.worked = as_said(300, 0), False
+        line, named = notes.request(reading, found)
+        if substantial(line):
+            found.insert(0, Note("goal", line, 1 if first else _later_request(line), quotes=named))
             if latest:
                 corrects = len(self.talk) > 1 and notes.objects(text, self.talk[-2])
                 self.asked = [*self.asked[-_CORRECTED:], event.id] if corrects else [event.id]
@@ -148,12 +178,18 @@ class WorkState(Struct, array_like=True):
             self.asked = [event.id]
         return found
 
-    def _assistant(self, event: Event, message: Message) -> list[Note]:
-        found = []
-        if answer := answer_of(message.text):
-            self._hear(answer, 20)
+    def _end(self, session: str, ended: list[Note]) -> None:
+        """The goal may have their sentences too."""
+        if ended:
+            self.notes = {name: [note for note in kept if note not in ended] for name, kept in self.notes.items()}
+            self.goal = self.without(session, {quote.id for note in ended for quote in note.quotes}).goal
+
+    def _assistant(self, event: Event, reading: Reading) -> list[Note]:
+        found, message = [], event.message
+        if reading.words:
+            self._hear(reading.words, 20)
             turn = self.request.event if self.request else "start"
-            found = notes.of_assistant(answer, turn, not message.calls, self.worked)
+            found = notes.of_assistant(reading, turn, self.worked)
         for call in message.calls:
             self.worked = True
             if TODO_TOOL.search(call.name) and self._todo_call(event, call):
@@ -193,19 +229,19 @@ class WorkState(Struct, array_like=True):
         kind, data = event.kind.lower(), event.data
         self._notice(message.text, self.used, 20)
         if kind == "goal":
-            text = notes.title(data) if not isinstance(data, dict) or len(data) == 1 else message.text
+            text = records.title(data) if not isinstance(data, dict) or len(data) == 1 else message.text
             if self.goal is None or self.goal.weight < 1 or self.goal.time <= event.time:
                 self.goal = Note("goal", clip(text, 600), 1, "", event.id, event.time)
             return [Note("goal", one_line(text, 240), 1, "recorded")]
         if kind in ("todo", "plan"):
-            items = notes.todo_list(data)
+            items = records.todo_list(data)
             self._set_todos(event, [data] if items is None else items, whole=items is not None)
-            return [Note("done", one_line(notes.title(data), 200), _FINISHED)] if notes.closed(data) else []
+            return [Note("done", one_line(records.title(data), 200), _FINISHED)] if records.closed(data) else []
         if kind == "artifact":
-            place = (notes.places(data) if isinstance(data, dict) else []) or [notes.title(data)[:300]]
+            place = (records.places(data) if isinstance(data, dict) else []) or [records.title(data)[:300]]
             more = isinstance(data, dict) and len(data) > 1
             return [Note("outputs", one_line(message.text if more else place[0], 300), _ARTIFACT, place[0])]
-        text = notes.title(data) if isinstance(data, dict) and len(data) == 1 and "text" in data else message.text
+        text = records.title(data) if isinstance(data, dict) and len(data) == 1 and "text" in data else message.text
         if kind in _RECORDED:
             return [Note(_RECORDED[kind], one_line(text, 300), _OBSERVED if kind == "observation" else _DECLARED)]
         return [Note("facts", one_line(f"{event.kind}: {text}", 200), _OTHER_RECORD)]
@@ -216,12 +252,12 @@ class WorkState(Struct, array_like=True):
         if not isinstance(arguments, dict):
             return False
         number = next((str(value) for key, value in arguments.items() if key.lower().endswith("id")), None)
-        if (items := notes.todo_list(arguments)) is not None:
+        if (items := records.todo_list(arguments)) is not None:
             self._set_todos(event, items, whole=True)
         elif number is not None and "status" in arguments:
             for todo in [todo for todo in self.todos if todo.number == number]:
                 todo.status = str(arguments["status"])[:20]
-                if notes.closed(arguments):
+                if records.closed(arguments):
                     self.todos.remove(todo)
         elif re.search("(?i)create|add", call.name):
             self.todos_made += 1
@@ -239,9 +275,9 @@ class WorkState(Struct, array_like=True):
         for item in items[:200]:
             number = str(item.get("id", ""))[:40] if isinstance(item, dict) else ""
             status = str(item.get("status", ""))[:20] if isinstance(item, dict) else ""
-            todo = Todo(one_line(notes.title(item), TODO_CHARACTERS), event.id, number, status)
+            todo = Todo(one_line(records.title(item), TODO_CHARACTERS), event.id, number, status)
             same = [old for old in self.todos if old.text == todo.text or (number and old.number == number)]
-            if notes.closed(item):
+            if records.closed(item):
                 self.todos = [old for old in self.todos if old not in same]
             elif same:
                 same[0].status = status

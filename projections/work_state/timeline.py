@@ -3,11 +3,10 @@
 from msgspec import Struct, field
 
 from memfold.engine import codec
-from memfold.engine.events import MESSAGE, RETAINED, Event
+from memfold.engine.events import MESSAGE, RETAINED, SHOWN, Event
 from memfold.engine.formats import messages, previews
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
-from memfold.projections.context.shown import SHOWN
 from memfold.projections.settings import tuning
 from memfold.projections.work_state.instructions import Arrival, Instructions
 from memfold.projections.work_state.state import WorkState

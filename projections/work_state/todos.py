@@ -4,9 +4,11 @@ from msgspec import Struct
 
 from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
-from memfold.projections.text import dedup, senses
+from memfold.projections.reading import records
+from memfold.projections.reading.event import Reading
+from memfold.projections.reading.topics import topics
+from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
-from memfold.projections.work_state import notes
 from memfold.projections.work_state.state import TODO_CHARACTERS, TODO_TOOL, Todo
 
 SCHEMA = """
@@ -33,8 +35,9 @@ class Listed(Struct):
     logged: int
 
 
-def track(fold: Fold, event: Event, before: list[tuple[str, str]], todos: list[Todo]) -> None:
+def track(fold: Fold, reading: Reading, before: list[tuple[str, str]], todos: list[Todo]) -> None:
     """`before` is the text and event of each to-do that the session had before this event."""
+    event = reading.event
     scope, session, after = fold.scope_id, event.session, [(todo.text, todo.event) for todo in todos]
     if after != before:
         sql = "UPDATE todos SET unlisted_at = ? WHERE scope_id = ? AND session = ? AND text = ? AND unlisted_at IS NULL"
@@ -46,8 +49,7 @@ def track(fold: Fold, event: Event, before: list[tuple[str, str]], todos: list[T
         ]
         fold.db.run_many("INSERT INTO todos VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", rows)
     labels = [(dedup.exact(text), "") for text in _closed_in(event)]
-    if event.message.role == "user":
-        labels += [(topic, text) for text in senses.finished(event.message.text) for topic in senses.topics(text)]
+    labels += [(topic, text) for text in reading.finished for topic in topics(text)]
     for label, text in labels:
         row = (scope, label, event.time, session, event.position, text)
         fold.db.run("REPLACE INTO finishes VALUES (?, ?, ?, ?, ?, ?)", row)
@@ -56,8 +58,8 @@ def track(fold: Fold, event: Event, before: list[tuple[str, str]], todos: list[T
 def _closed_in(event: Event) -> list[str]:
     given = [call.arguments for call in event.message.calls if TODO_TOOL.search(call.name)]
     given += [event.data] if event.kind.lower() in ("todo", "plan") else []
-    items = [item for data in given for item in notes.todo_list(data) or [data]]
-    return [one_line(notes.title(item), TODO_CHARACTERS) for item in items if notes.closed(item)]
+    items = [item for data in given for item in records.todo_list(data) or [data]]
+    return [one_line(records.title(item), TODO_CHARACTERS) for item in items if records.closed(item)]
 
 
 def undo(fold: Fold, session: str, start: int) -> None:
@@ -83,6 +85,6 @@ def finished(fold: Fold, words: str, source: Source, time: int) -> bool:
     sql = "SELECT text FROM finishes WHERE scope_id = ? AND label = ? AND time >= ?"
     if fold.db.run(f"{sql} LIMIT 1", (fold.scope_id, dedup.exact(words), since)).fetchall():
         return True
-    topics = senses.topics(words)
-    reports = {text for topic in topics for (text,) in fold.db.run(sql, (fold.scope_id, topic, since))}
-    return any(len(topics & senses.topics(text)) >= max(_NAMED * len(topics), 2) for text in reports)
+    about = topics(words)
+    reports = {text for topic in about for (text,) in fold.db.run(sql, (fold.scope_id, topic, since))}
+    return any(len(about & topics(text)) >= max(_NAMED * len(about), 2) for text in reports)

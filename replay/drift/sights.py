@@ -150,7 +150,9 @@ def _present(fold: Fold, session: str | None) -> Past:
         raise NotFound(f"there is no session {session!r}; leave `session` out for a new one")
     now, then = fold.now, past.after(fold, last)
     fold.now = now
-    return replace(then, front=digests.front_at(fold, session), scope=scope, upto=(NEVER, NEVER))
+    return replace(
+        then, front=digests.front_at(fold, session, codec.thaw(then.base, Base)), scope=scope, upto=(NEVER, NEVER)
+    )
 
 
 def _text(item: messages.Item) -> str:

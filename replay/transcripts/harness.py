@@ -30,7 +30,9 @@ def typed(text: str) -> str:
 
 def set_apart(text: str, tag: str = "parent-agent") -> str:
     """Words in the user's role that a model wrote. In such a tag they are logged, and make no rule or request."""
-    return f"<{tag}>\n{text.replace(f'</{tag}>', '')}\n</{tag}>"
+    while (closing := f"</{tag}>") in text:
+        text = text.replace(closing, "")
+    return f"<{tag}>\n{text}\n{closing}"
 
 
 def rewritten(content: Any, change: Callable[[str], str]) -> Any:

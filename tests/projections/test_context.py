@@ -10,10 +10,9 @@ from support.sweeps import quick_first
 
 from memfold import BudgetTooSmall, Memory, NotFound
 from memfold.engine import times
-from memfold.engine.events import MESSAGE, Event
+from memfold.engine.events import MESSAGE, SHOWN, Event
 from memfold.engine.formats import messages
 from memfold.engine.settings import Settings
-from memfold.projections.context.shown import SHOWN
 from memfold.projections.work_state.timeline import Timeline
 
 SYSTEM = {"role": "system", "content": "You track parcels."}

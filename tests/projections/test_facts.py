@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import sqlite3
 from datetime import UTC, datetime, timedelta
 
@@ -8,14 +9,6 @@ from support import ROOT, assistant, call, result, run, text_of, user
 from support.model import faithful, numbered
 
 from memfold import InvalidInput
-from memfold.engine.archive.intake import own_event
-from memfold.engine.archive.sqlite import SqliteArchive
-from memfold.engine.events import Scope
-from memfold.engine.fold.shard import Shard
-from memfold.engine.settings import Policy
-from memfold.engine.times import DAY
-from memfold.projections import built_in
-from memfold.projections.facts.statements import REMEMBER
 from memfold.projections.text import dedup
 
 
@@ -73,10 +66,7 @@ def test_a_repeat_renews_the_fact_and_adds_its_source(memory):
 def test_plain_restatements_merge():
     lines = (ROOT / "tests/projections/restatements.txt").read_text("utf-8").splitlines()
     pairs = [line.split(" | ") for line in lines if " | " in line]
-    merged = [
-        dedup.exact(a) == dedup.exact(b) or (dedup.likeness(a) == dedup.likeness(b) and dedup.same(a, b))
-        for a, b in pairs
-    ]
+    merged = [dedup.wording(a) == dedup.wording(b) for a, b in pairs]
     assert len(pairs) == 100 and sum(merged) >= 90
 
 
@@ -192,7 +182,7 @@ def test_a_models_key_takes_over_what_a_pattern_found_in_the_same_event(open_mem
     assert texts(memory.facts()) == ["The job queue uses Postgres"]
 
 
-def test_a_fact_expires_and_use_extends_its_life_only_up_to_the_cap(memory, clock, url):
+def test_a_fact_lapses_and_use_extends_its_life_only_up_to_the_cap(memory, clock, url):
     for text in ("The used fact is about otters", "The idle fact is about herons"):
         memory.remember(text)
     memory.remember("The report is in out/report.pdf", kind="artifact")
@@ -202,34 +192,61 @@ def test_a_fact_expires_and_use_extends_its_life_only_up_to_the_cap(memory, cloc
     assert memory.recall("otters")
     assert memory.facts()[0].expires_at - used.created_at == timedelta(180)
     clock.skip(36)
-    assert (len(memory.facts()), memory.recall("herons")) == (2, [])
+    assert len(memory.facts()) == 2
+    assert [(hit.text, hit.who) for hit in memory.recall("herons")] == [("The idle fact is about herons", "fact, old")]
     clock.skip(45)
     memory.worker.tick()
-    with sqlite3.connect(memory.worker.shard.main.path) as db:
-        assert "otter" not in str(list(db.iterdump()))
     assert [fact.kind for fact in memory.facts()] == ["artifact"]
+    assert len(memory.facts(history=True)) == 3
+    assert "otters" not in memory.briefing().text
+    memory.remember("The used fact is about otters")
     run("verify", store=url)
 
 
-@pytest.mark.slow
-def test_a_year_of_steady_use_levels_off(tmp_path):
-    archive = SqliteArchive(tmp_path / "archive.db", durable=False)
-    shard, scope, sizes = Shard(tmp_path, archive, built_in.layout(), Policy()), Scope("t", "s"), {}
-    for today in range(1, 366):
-        said = [
-            {"text": f"Customer c{today}x{n} wants item{n}", "kind": "fact", "key": None, "importance": 0.7}
-            for n in range(6)
-        ]
-        shard.ingest([own_event(scope, REMEMBER, each, today * DAY) for each in said])
-        shard.catch_up()
-        shard.tick(today * DAY)
-        shard.catch_up()
-        if today in (100, 200, 365):
-            shard.tidy()
-            sizes[today] = (shard.main.db.value("SELECT count(*) FROM facts"), shard.main.db.value("PRAGMA page_count"))
-    shard.close()
-    assert sizes[100][0] < sizes[200][0] == sizes[365][0]
-    assert sizes[365][1] < sizes[200][1] * 1.15
+def test_what_matters_does_not_lapse_and_what_was_said_is_still_recalled(memory, clock, url):
+    session = memory.session("s")
+    session.extend([user("I'm allergic to penicillin."), user("The spare key hangs behind the boiler")])
+    session.extend([call("c", "read_meter", meter="garage"), result("c", "The dial shows 48211")])
+    session.append(user("Never book first class."))
+    memory.remember("Ana carries an EpiPen")
+    memory.remember("The launch code name is Heron", importance=0.9)
+    memory.remember("The canteen closes at two")
+    memory.sync()
+    clock.skip(1000)
+    memory.worker.tick()
+    told = memory.briefing().text
+    assert all(word in told for word in ("penicillin", "first class", "EpiPen", "Heron")) and "canteen" not in told
+    assert "boiler" in memory.recall("Where is the spare key?")[0].text
+    assert memory.recall("48211") == []
+    output = re.search(r"its output is event (\S+)\]", memory.recall("read_meter garage")[0].text)[1]
+    assert "48211" in str(session.event(output).data)
+    run("verify", store=url)
+
+
+@pytest.mark.parametrize("how", ["revise", "key"])
+@pytest.mark.parametrize(
+    "pair", ["The table is called customer | The table is called customers", "Push to Main | Push to main"]
+)
+def test_a_small_correction_is_a_new_version(memory, how, pair):
+    old, new = pair.split(" | ")
+    first = memory.remember(old, key="k" if how == "key" else None)
+    memory.remember(new, key="k") if how == "key" else memory.revise(first.id, new)
+    assert (texts(memory.facts()), texts(memory.facts(history=True))) == ([new], [old, new])
+    memory.forget(fact=memory.facts()[0])
+    assert texts(memory.facts()) == [old]
+
+
+def test_looking_changes_nothing(memory, clock):
+    memory.remember("The locker is by the otters")
+    memory.session("s").append(user("Hello"))
+    before, saved = memory.facts(), memory.stats()["contexts_today"]
+    clock.skip(hours=2)
+    assert memory.recall("otters", peek=True)
+    memory.session("s").context(query="otters", peek=True)
+    assert memory.facts() == before
+    assert memory.stats()["contexts_today"] == saved
+    memory.recall("otters")
+    assert memory.facts()[0].last_used_at
 
 
 def test_rules_join_the_front_and_what_is_recalled_comes_near_the_end(memory):

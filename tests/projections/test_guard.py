@@ -4,8 +4,9 @@ import pytest
 
 from memfold.engine.events import Source
 from memfold.engine.model.request import Rejected
-from memfold.projections.facts.statements import ENDING, REJECTION
-from memfold.projections.summaries import guard, lines
+from memfold.projections.line import Line
+from memfold.projections.reading.statement import ENDING, REJECTION
+from memfold.projections.summaries import guard
 from memfold.projections.summaries.findings import Ending, Fact, Findings
 from memfold.projections.summaries.guard import Claim
 from memfold.projections.summaries.shown import Shown, of_line
@@ -24,7 +25,7 @@ def known(text, kind="rule", key="", id="old"):
 
 
 def line(section, text, part="session"):
-    return of_line(lines.line(section, text, [OLD], 1, "2026-03-01", 0.9), part)
+    return of_line(Line.of(section, text, [OLD], 1, "2026-03-01", 0.9), part)
 
 
 def numbered(*shown):

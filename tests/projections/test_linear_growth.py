@@ -21,12 +21,15 @@ import pytest
 from support import assistant, call, user
 
 import memfold
+from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import messages
 from memfold.engine.identifiers import identifiers
 from memfold.engine.secrets import Masker
 from memfold.engine.tokens import estimate
+from memfold.projections.reading import changes, cues, voice
+from memfold.projections.reading.event import Reading
 from memfold.projections.summaries import guard
-from memfold.projections.text import cues, dedup, periods, senses, voice
+from memfold.projections.text import dedup, periods
 from memfold.projections.text.terms import terms
 from memfold.replay.drift import meanings
 
@@ -235,15 +238,16 @@ def test_a_quadratic_pattern_is_caught(source, way):
 
 READERS = {
     "exact": dedup.exact,
-    "likeness": dedup.likeness,
+    "wording": dedup.wording,
     "terms": terms,
     "identifiers": identifiers,
     "estimate": estimate,
     "mask": Masker().text,
     "text_of": messages.text_of,
     "spoken": voice.spoken,
-    "senses": senses.read,
-    "finished": senses.finished,
+    "statements": lambda text: Reading(Event("e", MESSAGE, {"role": "user", "content": text})).statements,
+    "finished": lambda text: Reading(Event("e", MESSAGE, {"role": "user", "content": text})).finished,
+    "changes": lambda text: changes.effect(text, f"{text} no longer", True),
     "period": lambda text: periods.find(text, date(2026, 1, 5)),
     "evidence": lambda text: guard.lacking("ORD-1234 took 5 days", text),
     "claim": meanings.of,

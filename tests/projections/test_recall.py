@@ -101,7 +101,8 @@ def test_an_answer_is_found_next_to_the_question_also_when_sessions_interleave(m
     assert [hit.text for hit in memory.recall("instrument")][1:] == ["The cello, since school."]
 
 
-def test_tool_output_leaves_the_index_before_messages_do(memory, clock, url):
+def test_tool_output_leaves_the_index_before_messages_do(open_memory, clock, url):
+    memory = open_memory(lifetimes={"message": 90})
     session = memory.session("s")
     session.extend(
         [user("about walruses"), call("c"), result("c", "about narwhals"), *conversation(200, output_words=3)]

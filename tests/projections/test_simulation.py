@@ -17,7 +17,7 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.settings import Policy
 from memfold.engine.sqlite import database
 from memfold.projections import built_in
-from memfold.projections.facts.statements import REMEMBER
+from memfold.projections.reading.statement import REMEMBER
 
 POLICY = Policy.of({"chunk_tokens": 300, "stream_events": 10})
 START = times.micros("2026-01-05T22:00")

@@ -8,6 +8,7 @@ from support import assistant, call, conversation, eventually, result, run, text
 
 from memfold import InvalidInput, Source
 from memfold.engine.times import DAY
+from memfold.projections.line import Line
 from memfold.projections.summaries import lines
 
 MONDAY = datetime(2026, 1, 5, 9, tzinfo=UTC)
@@ -215,7 +216,7 @@ def test_the_project_keeps_the_latest_outcomes_with_their_requests():
     found = []
     for day in range(30):
         asked, done, at = Source(f"s{day}", "asked"), Source(f"s{day}", "done"), day * DAY
-        found.append(lines.line("goal", f"Please fix report {day}", [asked], at, "", 0.5 if day > 20 else 1))
-        found.append(lines.line("done", f"Fixed the sums in report {day}", [done, asked], at, "", 0.85))
+        found.append(Line.of("goal", f"Please fix report {day}", [asked], at, "", 0.5 if day > 20 else 1))
+        found.append(Line.of("done", f"Fixed the sums in report {day}", [done, asked], at, "", 0.85))
     chosen = lines.select(found, lines.size(found[-6:]), present=True)
     assert chosen == found[-6:]

@@ -19,7 +19,7 @@ COLOURS = ("black", "white", "red", "green", "blue", "grey")
 def fold(*messages):
     state, noted = WorkState(), []
     for number, message in enumerate(messages):
-        noted += state.update(Event(f"e{number}", "message", message, time=number, logged=number))
+        noted += state.update(state.read(Event(f"e{number}", "message", message, time=number, logged=number)))
     return state, noted
 
 
@@ -85,7 +85,7 @@ def test_a_state_stored_without_the_later_fields_goes_on():
     note = ["goal", "Fix the report", 0.9, "", "e", 1, ""]
     stored = [note, note, {}, [], 0, 0, {"v1.2.3": ""}, {}, {"c": [["deploy(prod)", [], True]]}, True, 1]
     state = msgspec.convert(stored, WorkState)
-    (failure,) = state.update(Event("r", "message", result("c", "Error: frozen"), time=2, logged=2))
+    (failure,) = state.update(state.read(Event("r", "message", result("c", "Error: frozen"), time=2, logged=2)))
     assert (failure.text, failure.also) == ("deploy(prod) failed: frozen", [])
     assert "v1.2.3" in render(state, 200, estimate)
 

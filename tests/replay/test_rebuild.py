@@ -6,7 +6,8 @@ from support import conversation, eventually, run, user
 from support.model import faithful
 
 from memfold import Projection
-from memfold.projections.summaries import chunks, lines
+from memfold.projections.line import Line
+from memfold.projections.summaries import chunks
 
 SETTINGS = {"model": "m", "chunk_tokens": 600}
 
@@ -108,8 +109,8 @@ def test_a_users_projection_has_its_group_dead_letters_rebuild_and_drift_check(o
 
 def test_a_rebuild_under_other_heuristics_calls_no_model(restart, model, url, monkeypatch):
     memory, calls = restart(), len(model.requests)
-    before, line, weight = memory.session("s").summary(), lines.line, chunks.weight
-    monkeypatch.setattr(lines, "line", lambda *parts: line(*parts[:-1], parts[-1] * 0.7))
+    before, line, weight = memory.session("s").summary(), Line.of, chunks.weight
+    monkeypatch.setattr(Line, "of", lambda *parts: line(*parts[:-1], parts[-1] * 0.7))
     monkeypatch.setattr(chunks, "weight", lambda event, limit: weight(event, limit) * 2)
     run("rebuild", store=url)
     memory.sync()

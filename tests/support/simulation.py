@@ -16,8 +16,8 @@ from memfold.engine.model import answers
 from memfold.engine.model.request import ModelError
 from memfold.engine.settings import Policy
 from memfold.projections import built_in
-from memfold.projections.facts import table
-from memfold.projections.facts.statements import EVICT, REMEMBER, USED
+from memfold.projections.facts import naming, table
+from memfold.projections.reading.statement import EVICT, REMEMBER, USED, WITHDRAW
 from memfold.replay import rebuild
 from memfold.worker import changes, erasing, retention
 from support import conversation, user
@@ -26,6 +26,7 @@ from support.model import faithful, numbered
 
 SCOPE = Scope("t", "s")
 SAID = ("My timezone is Europe/{}.", "Always run the {} linter first.", "The depot is in {} now.", "I prefer {} tea.")
+WAITS = (times.HOUR, 8 * times.HOUR, 9 * times.DAY, 70 * times.DAY, 300 * times.DAY)
 PLACES = ("Oslo", "Ghent", "Lille")
 
 
@@ -149,10 +150,22 @@ class World:
 
     def remember(self):
         text, key = self.rng.choice(SAID).format(self.rng.choice(PLACES)), self.rng.choice((None, "depot", "other"))
-        self.add(SCOPE_SESSION, REMEMBER, {"text": text, "kind": "fact", "key": key, "importance": 0.7})
+        pin = {"pinned": True} if self.rng.random() < 0.2 else {}
+        self.add(SCOPE_SESSION, REMEMBER, {"text": text, "kind": "fact", "key": key, "importance": 0.7} | pin)
+
+    def correct(self):
+        """Revise, pin, unpin or withdraw."""
+        for id in self.some_facts():
+            with self.reading() as fold:
+                fact = table.get(fold, id)
+                said = {"text": fact.text, "kind": fact.kind, "key": fact.key, "importance": 0.7}
+                said["ends"] = naming.statement_ids(fold, fact)
+            other = self.rng.choice(SAID).format(self.rng.choice(PLACES))
+            revisions = [(REMEMBER, said | more) for more in ({}, {"pinned": True}, {"text": other})]
+            self.add(SCOPE_SESSION, *self.rng.choice([*revisions, (WITHDRAW, {"text": "Over", "ends": said["ends"]})]))
 
     def wait(self):
-        self.now += self.rng.choices((times.HOUR, 8 * times.HOUR, 9 * times.DAY, 70 * times.DAY), (8, 5, 4, 1))[0]
+        self.now += self.rng.choices(WAITS, (8, 5, 4, 1, 0.5))[0]
 
     def fire(self):
         self.shard.catch_up()
@@ -260,6 +273,6 @@ def word(id):
 
 ODDS = {
     **{"append": 20, "state": 10, "confide": 5, "end": 3, "remember": 5, "wait": 7, "fire": 5, "fold_a_little": 8},
-    **{"call": 10, "begin_call": 4, "end_call": 4, "retry": 2, "mark_fact": 2},
+    **{"call": 10, "begin_call": 4, "end_call": 4, "retry": 2, "mark_fact": 2, "correct": 3},
     **{"pop": 4, "clear": 0.6, "erase_event": 4, "erase_session": 0.6, "erase_fact": 2, "retain": 3},
 }

@@ -37,7 +37,7 @@ def test_only_the_named_fact_goes_and_the_receipt_names_it(memory, url, pair, go
 
     planned = memory.forget(fact=fact, dry_run=True)
     shown = run("forget", "--fact", fact.id, "--dry-run", store=url).stdout
-    assert fact.id in shown and other.id not in shown and "Nothing was erased" in shown
+    assert fact.id in shown and f"  fact {other.id}" not in shown and "Nothing was erased" in shown
     assert (kept(), planned.checked) == (facts, [])
 
     receipt = memory.forget(fact=fact)
@@ -174,18 +174,20 @@ def test_a_leaked_key_is_found_wherever_it_is_and_then_erased(memory, url):
     session.append(assistant(f"I used {KEY}"), id="popped")
     session.pop()
     remembered = memory.remember(f"The key is {KEY}")
+    withdrawal = memory.withdraw(memory.remember("Use the old gateway").id, f"It leaked {KEY}")
     memory.scoped("elsewhere").session("s").append(user(KEY))
     assert KEY not in str(memory.recall(KEY))
 
     found = memory.scan(KEY)
 
     expected = {"said": False, "argument": False, "output": False, "popped": True, remembered.id: False}
+    expected[withdrawal.id] = False
     assert {match.id: match.popped for match in found} == expected
     assert {match["id"] for match in json.loads(run("scan", KEY, "--json", store=url).stdout)} == expected.keys()
     assert "event 'popped' (popped)" in run("scan", KEY, store=url).stdout
     for match in found:
-        memory.forget(match.session, match.id) if match.session else memory.forget(fact=match.id)
-    assert memory.scan(KEY) == []
+        memory.forget(session=match.session, event=match.id)
+    assert memory.scan(KEY) == memory.facts() == []
     with pytest.raises(NotFound):
         session.event("said")
 
@@ -214,4 +216,16 @@ def test_a_fact_that_is_gone_does_not_come_back_when_its_session_is_folded_again
     eventually(lambda: fact.id not in [each.id for each in memory.facts()])
     session.pop()
     assert "linter" not in str(memory.facts())
+    verify(url)
+
+
+def test_forgetting_a_fact_takes_its_lapsed_and_withdrawn_versions_and_their_reasons(memory, clock, client, url):
+    text = f"The gate code is {CANARY}"
+    memory.withdraw(memory.remember(text).id, f"Everyone knows {CANARY}")
+    memory.remember(text)
+    clock.skip(days=200)
+    memory.worker.tick()
+    assert len(memory.forget(fact=memory.remember(text).id).events) == 4
+    assert memory.scan(CANARY) == memory.facts(history=True) == []
+    assert not traces(memory, client)
     verify(url)

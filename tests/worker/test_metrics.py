@@ -70,11 +70,12 @@ def test_recall_is_measured_down_to_the_next_reply(open_memory):
 
 def test_the_delay_from_expiry_to_deletion_shows(open_memory, clock):
     memory = open_memory(metrics_port=(port := free_port()))
-    memory.remember("This lasts 90 days.", importance=0)
+    memory.session("s").append({"role": "user", "content": "Hello"})
+    memory.session("s").end()
     memory.sync()
     eventually(lambda: values(port, "expiry_delay_seconds") == [0])
-    with memory.worker.shard.main.lock:  # Expiries are collected on the hour, which this may pass.
-        clock.skip(days=90, hours=0.5)
+    with memory.worker.shard.main.lock:
+        clock.skip(days=21, hours=0.5)
         assert values(port, "expiry_delay_seconds") == [pytest.approx(1800, abs=120)]
     clock.skip(hours=1)
     memory.worker.tick()

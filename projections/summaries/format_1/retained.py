@@ -16,12 +16,13 @@ from memfold.engine.archive.interface import Archive, Item
 from memfold.engine.events import ERASED, RETAINED, Record, Source
 from memfold.engine.fold.projection import kept_key
 from memfold.projections.facts.projection import Facts, KeptStatements
-from memfold.projections.facts.statements import Said, Statement
+from memfold.projections.facts.statements import Placed
+from memfold.projections.line import Line
+from memfold.projections.reading.statement import Statement
 from memfold.projections.summaries.format_1.answers import Answer
 from memfold.projections.summaries.format_1.cutting import OWNER
 from memfold.projections.summaries.format_1.snapshot import Horizon, OldNode
 from memfold.projections.summaries.jobs import KeptChunk
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.tree import Span, Story
 from memfold.projections.work_state.projection import Kept, WorkStates
 from memfold.projections.work_state.state import WorkState
@@ -82,7 +83,7 @@ class _Session:
             answered = sum(chunk.status == "model" for chunk in chunks.values())
             last = chunks[max(chunks)]
             last.story = Story(self._unerased(summary.lines), last.status, latest, answered)
-        statements: dict[int, list[Said]] = defaultdict(list)
+        statements: dict[int, list[Placed]] = defaultdict(list)
         for position, said in self._statements():
             statements[markers[bisect_left(markers, position)]].append(said)
         kept |= {(Facts.name, marker): KeptStatements(found) for marker, found in statements.items()}
@@ -120,7 +121,7 @@ class _Session:
                 found.setdefault(position, KeptChunk(span, [], "extractive")).lines.append(line)
         return found
 
-    def _statements(self) -> Iterator[tuple[int, Said]]:
+    def _statements(self) -> Iterator[tuple[int, Placed]]:
         """Those of dropped events. The fold finds the others again."""
         by_model = {(each.source, each.text): each for answer in self._remains.answers for each in answer.content.facts}
         for rank, (source, row) in enumerate(self._remains.facts):
@@ -139,7 +140,7 @@ class _Session:
                 uncertain=bool(row["uncertain"]),
                 sensitive=bool(row["sensitive"]),
             )
-            yield position, Said(record.seq, rank, record.logged, 0, None, statement)
+            yield position, Placed(record.seq, rank, record.logged, 0, None, statement)
 
     def _position(self, source: Source) -> int:
         return self._archive.positions(self._scope_id, [source]).get(source, -1)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from memfold.engine import codec
 from memfold.engine.archive.interface import Archive
-from memfold.projections.summaries.lines import Line
+from memfold.projections.line import Line
 from memfold.projections.summaries.tree import Span
 from memfold.projections.work_state.state import WorkState
 

@@ -8,12 +8,12 @@ from memfold.engine import metadata, originals, times
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import END, INTERNAL, MESSAGE, ORIGINAL, TIMEZONE, Event
 from memfold.engine.redis.log import Draft
-from memfold.projections.facts.statements import FORGET_FACT, REMEMBER, WITHDRAW
+from memfold.projections.reading.statement import FORGET_FACT, INHERIT, REMEMBER, WITHDRAW
 from memfold.projections.results import FACT_KINDS
 from memfold.replay.transcripts.found import Found, Place, Row
 
 EXPORT_FORMAT = 1
-EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT, ORIGINAL)
+EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT, INHERIT, ORIGINAL)
 """The engine's events that a user caused. The others are made anew by whichever worker reads the export."""
 
 
@@ -44,9 +44,12 @@ def read(row: Row, place: Place) -> Iterator[Found]:
     yield Found(row["session"], draft, place.line, place.count, exported=True)
 
 
+def _are_ids(data: Any) -> bool:
+    return isinstance(data, list) and all(isinstance(id, str) for id in data)
+
+
 def _sound_correction(data: dict[str, Any]) -> bool:
-    ends, pinned = data.get("ends", []), data.get("pinned", False)
-    return isinstance(pinned, bool) and isinstance(ends, list) and all(isinstance(id, str) for id in ends)
+    return isinstance(data.get("pinned", False), bool) and _are_ids(data.get("ends", []))
 
 
 def _sound(kind: str, data: Any, session: str) -> bool:
@@ -61,6 +64,10 @@ def _sound(kind: str, data: Any, session: str) -> bool:
     if kind == WITHDRAW:
         typed = isinstance(data, dict) and isinstance(data.get("text"), str) and bool(data.get("ends"))
         return typed and _sound_correction(data) and not session
+    if kind == INHERIT:
+        return isinstance(data, dict) and all(map(_are_ids, data.values())) and not session
+    if kind == FORGET_FACT and _are_ids(data):
+        return not session
     if kind in (TIMEZONE, FORGET_FACT):
         return isinstance(data, str) and not session
     return bool(session) and (kind != MESSAGE or (isinstance(data, dict) and bool(data.keys() & {"role", "type"})))

@@ -6,8 +6,7 @@ from memfold.engine import metadata
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import SCOPE_SESSION, fingerprint
 from memfold.engine.redis.log import Draft
-from memfold.projections.facts.statements import REMEMBER
-from memfold.projections.results import STATED_IMPORTANCE
+from memfold.projections.reading.statement import REMEMBER, STATED_IMPORTANCE
 from memfold.replay.transcripts.found import Found, Place, Problem, Read, Row, part
 
 _LABELS = ("user_id", "agent_id", "app_id", "run_id", "actor_id", "categories")

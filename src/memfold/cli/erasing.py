@@ -26,7 +26,7 @@ def scan(memory: Memory, text: str | None, as_json: bool) -> None:
     if as_json:
         return print_json(found)
     for match in found:
-        place = f"session {match.session!r}, event {match.id!r}" if match.session else f"fact {match.id!r}"
+        place = f"session {match.session!r}, event {match.id!r}" if match.session else f"event {match.id!r}"
         say(f"{match.at:%Y-%m-%d %H:%M}  {match.kind:<10}  {place}{' (popped)' if match.popped else ''}")
     if not found:
         say(f"No event of scope {memory.scope!r} holds that text.", err=True)
@@ -34,7 +34,7 @@ def scan(memory: Memory, text: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.option("--session", help="Erase this session, or with --event one event of it.")
-@click.option("--event", metavar="ID")
+@click.option("--event", metavar="ID", help="With no --session, a `remember` or a withdrawal's reason.")
 @click.option("--fact", metavar="ID", help="Erase this fact.")
 @click.option("--whole-scope", is_flag=True, help="Erase everything in the scope.")
 @click.option("--whole-tenant", is_flag=True, help="Erase every scope of the tenant.")
@@ -52,15 +52,15 @@ def forget(
     as_json: bool,
 ) -> None:
     """Erase something for good, with all that was derived from it."""
-    if sum(map(bool, (session, fact, whole_scope, whole_tenant))) != 1 or (event and not session):
-        raise click.UsageError(
-            "give one of --session, --session with --event, --fact, --whole-scope and --whole-tenant"
-        )
+    if sum(map(bool, (session or event, fact, whole_scope, whole_tenant))) != 1:
+        raise click.UsageError("give one of --session, --event, --fact, --whole-scope and --whole-tenant")
+    session = session or ("" if event else None)
     receipt = memory.forget(session, event, fact, scope=whole_scope, tenant=whole_tenant, dry_run=dry_run)
     if not dry_run:
         bookmarks.migrate()  # No hook may have run since the upgrade.
-    if session and not receipt.removed["events"]:
+    if session is not None and not receipt.removed["events"]:
         what = f"event {event!r} in session {session!r}" if event else f"session {session!r}"
+        what = what if session else f"event {event!r} outside its sessions; name its --session"
         raise NotFound(f"nothing was erased: scope {memory.scope!r} has no {what}")
     if as_json:
         return print_json(receipt)
@@ -75,9 +75,11 @@ def forget(
 
 
 def _say_what_goes(memory: Memory, receipt: Erasure, still_there: bool) -> None:
-    texts = {fact.id: fact.text for fact in memory.facts(history=True)} if still_there and receipt.facts else {}
+    texts = {fact.id: fact.text for fact in memory.facts(history=True)} if still_there else {}
     for id in receipt.facts[:_LISTED]:
         say(f"  fact {id}  {texts.get(id, '')}".rstrip())
+    for id in receipt.holding_again[:_LISTED]:
+        say(f"  {'would hold' if still_there else 'holds'} again: fact {id}  {texts.get(id, '')}".rstrip())
     for source in receipt.events[:_LISTED]:
         say(f"  event {cite([source])}")
     if max(len(receipt.facts), len(receipt.events)) > _LISTED:

@@ -31,11 +31,10 @@ from memfold.engine.tokens import estimate
 from memfold.projections.context import sharing
 from memfold.projections.context.reader import Other
 from memfold.projections.context.window import LONGEST_QUERY
-from memfold.projections.facts.statements import REMEMBER, WITHDRAW
+from memfold.projections.reading.statement import REMEMBER, STATED_IMPORTANCE, WITHDRAW, WITHDRAWN
 from memfold.projections.results import (
     FACT_KINDS,
     ROLES,
-    STATED_IMPORTANCE,
     Erasure,
     Fact,
     Hit,
@@ -100,7 +99,7 @@ class ScopeOperations:
     ) -> Op[Receipt]:
         """State a fact. It replaces an earlier one with the same `key`, and saying it again only renews it.
 
-        One that is `pinned` never expires, and is in every context.
+        One that is `pinned` never lapses, and is in every context.
         """
         if importance is not None and not (isinstance(importance, int | float) and 0 <= importance <= 1):
             raise InvalidInput(f"importance must be from 0 to 1, not {importance!r:.40}")
@@ -118,11 +117,12 @@ class ScopeOperations:
         old, ends = yield from self._correctable(fact)
         said = {"text": text, "kind": old.kind, "key": old.key, "importance": old.importance, "ends": ends}
         said |= validate.pin(old.pinned if pinned is None else pinned)
-        return (yield from self._record(REMEMBER, said, meta=old.meta if meta is None else meta))
+        ahead = begins if (begins := times.micros(old.valid_from)) > times.now() + times.SKEW else None
+        return (yield from self._record(REMEMBER, said, ahead, old.meta if meta is None else meta))
 
     def withdraw(self, fact: Fact | str, reason: str | None = None) -> Op[Receipt]:
         """End a fact. It stays in the history, and what it replaced does not come back. `forget` erases."""
-        text = "Withdrawn." if reason is None else validate.statement("a reason", reason)
+        text = WITHDRAWN if reason is None else validate.statement("a reason", reason)
         _, ends = yield from self._correctable(fact)
         return (yield from self._record(WITHDRAW, {"text": text, "ends": ends}))
 
@@ -146,7 +146,7 @@ class ScopeOperations:
     def facts(
         self, kind: str | None = None, as_of: When | None = None, *, key: str | None = None, history: bool = False
     ) -> Op[list[Fact]]:
-        """The facts that hold now, or held at `as_of`, oldest first. With `history`, the replaced ones too."""
+        """The facts that hold now, or held at `as_of`, oldest first. `history` adds the ended and lapsed."""
         arguments = {
             "kind": None if kind is None else validate.choice("kind", kind, FACT_KINDS),
             "key": None if key is None else check_name("a key", key).strip(),
@@ -167,10 +167,12 @@ class ScopeOperations:
         role: str | None = None,
         where: Meta = None,
         also: Iterable[str] = (),
+        peek: bool = False,
     ) -> Op[list[Hit]]:
         """The facts, summaries and events that best match `query`. `kind` is "event", "summary" or a kind of fact.
 
         `where` has values that a hit's `meta` must have. `also` names other scopes of the tenant to search.
+        A `peek` does not count as a use of the facts that it finds.
         """
         question = Query(
             validate.query(query),
@@ -179,13 +181,14 @@ class ScopeOperations:
             None if session is None else check_name("a session", session),
             -NEVER if since is None else times.micros(since),
             NEVER if until is None else times.micros(until, end_of_day=True),
+            peek=bool(peek),
             role=None if role is None else validate.choice("role", role, ROLES),
             where=metadata.check(where, "where"),
         )
         others = yield from self.others(also)
         found = {self.scope.name: (yield from self.ask("recall", question, list[Hit]))}
         for other in others:
-            found[other.scope.name] = yield from other.ask("recall", replace(question, borrowed=True), list[Hit])
+            found[other.scope.name] = yield from other.ask("recall", replace(question, peek=True), list[Hit])
         return sharing.merged([replace(hit, scope=name) for hit in hits] for name, hits in found.items())[:limit]
 
     def summary(self, level: str = "project", on: date | str | None = None) -> Op[Summary | None]:
@@ -251,7 +254,7 @@ class ScopeOperations:
                 "name one thing to forget: session=, session= with event=, fact=, scope=True or tenant=True"
             )
         arguments = {
-            "session": None if session is None else check_name("a session", session),
+            "session": session if session is None or (event and session == "") else check_name("a session", session),
             "event": None if event is None else check_name("an event id", event),
             "fact": None if fact is None else validate.fact_id(fact),
             "dry_run": bool(dry_run),

@@ -117,10 +117,11 @@ class SessionOperations:
         reader.use_form(form)
         all_read = yield from reader.share(others)
         if as_of is None:
-            context, shown = yield from reader.context(of.ask, budget, query, recall)
+            context, shown = yield from reader.context(of.ask, budget, query, recall, peek)
             if not peek and ("recall" in context.incomplete or not all_read):
                 yield from self._note_incomplete()
-            yield from of.usage.add((yield from of.number()), of.scope, context.tokens, reader.history_tokens)
+            if not peek:
+                yield from of.usage.add((yield from of.number()), of.scope, context.tokens, reader.history_tokens)
             if shown and not peek:
                 with suppress(BacklogFull, QuotaExceeded, ResponseError):  # It costs the prompt cache, and no more.
                     yield from self.write([shown])

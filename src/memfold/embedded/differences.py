@@ -4,6 +4,7 @@ from msgspec.structs import astuple
 
 from memfold.embedded.order import Order
 from memfold.engine.settings import CLIENT_SETTINGS, Settings
+from memfold.engine.times import NEVER
 from memfold.projections import settings
 from memfold.projections.settings import tuning
 
@@ -45,7 +46,7 @@ def surprises(wanted: Settings, running: Settings) -> list[str]:
     """The other settings in force that forget sooner, and those asked for in vain."""
     found = []
     lifetimes = zip(astuple(tuning(running).lifetimes), astuple(tuning(wanted).lifetimes), strict=True)
-    if any(theirs < own for theirs, own in lifetimes):
+    if any((theirs or NEVER) < (own or NEVER) for theirs, own in lifetimes):
         found.append("shorter lifetimes")
     if (facts := running.quota_of(wanted.tenant).facts) and facts != wanted.quota_of(wanted.tenant).facts:
         found.append(f"a quota of {facts:,} facts")

@@ -101,6 +101,7 @@ def _write_list(lines: list[str]) -> None:
     path = _real(exclusion_list())
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch(0o600)
     draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", errors="surrogateescape")
     draft.replace(path)
 

@@ -155,9 +155,9 @@ async def withdraw(memory: Memories, given: arguments.Withdraw) -> Response:
 
 
 @router.post("/recall", responses=_gives(list[Hit]))
-async def recall(memory: Memories, given: arguments.Recall) -> Response:
+async def recall(request: Request, memory: Memories, given: arguments.Recall) -> Response:
     """The facts, summaries and events that best match `query`."""
-    return reply(await memory(given.scope).recall(**given.model_dump(exclude={"scope"})))
+    return reply(await memory(given.scope).recall(**given.model_dump(exclude={"scope"}), peek=request.state.read_only))
 
 
 @router.post("/forget", responses=_gives(Erasure))

@@ -100,7 +100,7 @@ class Recall(InScope):
 
 
 class Forget(InScope):
-    session: Name | None = Field(None, examples=["ticket-42"])
+    session: Name | Literal[""] | None = Field(None, examples=["ticket-42"])
     event: Name | None = Field(None, description="One event of `session`.")
     fact: Name | None = Field(None, description="A fact's id.")
     whole: Literal["scope", "tenant"] | None = Field(None, description="This scope, or every scope of the tenant.")

@@ -12,7 +12,7 @@ from memfold.engine.events import MESSAGE, RETRACTED
 from memfold.engine.parking import PARKED
 from memfold.engine.tokens import estimate
 from memfold.projections import results
-from memfold.projections.facts.unfolded import held_text
+from memfold.projections.summaries.fact_lines import held_text
 from memfold.server import arguments
 from memfold.server.api import Memories, read_events
 from memfold.server.readable import excerpt, readable
@@ -64,7 +64,7 @@ async def context(memory: Memories, given: Annotated[arguments.GetReplay, Query(
 
 @router.get("/search")
 async def search(memory: Memories, given: Annotated[arguments.Search, Query()]) -> Response:
-    query = results.Query(given.query, _HITS, given.kind, borrowed=True)
+    query = results.Query(given.query, _HITS, given.kind, peek=True)
     hits = await operator.ask(memory(given.scope), "recall", list[Hit], **msgspec.structs.asdict(query))
     return reply([msgspec.structs.asdict(hit) | {"text": excerpt(_words(hit), _HIT, given.query)} for hit in hits])
 

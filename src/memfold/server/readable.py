@@ -11,7 +11,7 @@ from memfold import Event
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.content import CLOSE, OPEN, Item, dicts, is_thinking, kind_of, role_of
 from memfold.engine.formats.messages import flatten
-from memfold.projections.facts.statements import REMEMBER, WITHDRAW
+from memfold.projections.reading.statement import REMEMBER, WITHDRAW
 from memfold.projections.text.terms import places
 
 _LEAD = 40

@@ -18,7 +18,7 @@ def figures(fold: Fold) -> dict[str, int]:
     """What quotas and `status` add up over scopes, loaded or not."""
     fold.now = times.now()
     counts = {
-        "facts": table.count(fold),
+        "facts": table.count_for_quota(fold),
         "current_facts": table.count_current(fold),
         "degraded": outline.degraded(fold, only_this_scope=True),
     }

@@ -9,8 +9,10 @@ from memfold.engine.archive.interface import Archive, StoredSession
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import INTERNAL, RETAINED, RETRACT, RETRACTED, TICK, Record, Source, digest
 from memfold.projections.context import history
+from memfold.projections.facts import removal, statements
+from memfold.projections.line import Line
+from memfold.projections.reading.statement import INHERIT
 from memfold.projections.summaries import outline
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import RETRY
 from memfold.worker.request import Handler, Request
 
@@ -31,6 +33,7 @@ def retract(request: Request, session: str, token: str, everything: bool, count:
             # Its log time is the session's own, so that it keeps no work state alive and starts no visit.
             marker = Record(token, RETRACT, codec.pack(data), records[-1].logged, records[-1].logged, session)
             shard.ingest([Arrival(request.scope, marker, digest(RETRACT, data))])
+            _keep_endings(request, scope_id, session, taken.position)
             erasure.retract(archive, archive.scope(scope_id), session, records)
             ids = {record.id for record in records}
 
@@ -46,6 +49,14 @@ def retract(request: Request, session: str, token: str, everything: bool, count:
     with suppress(Unavailable):  # A view that is busy deals with it in its own time.
         removals.drop_done(patience=0)
     return None if everything else taken
+
+
+def _keep_endings(request: Request, scope_id: int, session: str, start: int) -> None:
+    """What a version that has ended had replaced stays replaced when that version is taken back."""
+    with request.shard.main.reading(scope_id) as fold:
+        going = statements.select(fold, "session = ? AND position >= ?", session, start)
+        if inherited := removal.of_removing(fold, going).inherited:
+            request.shard.log(request.scope, INHERIT, inherited, request.worker.clock())
 
 
 def _all(archive: Archive, session: StoredSession) -> list[Record]:

@@ -20,11 +20,11 @@ from memfold.engine.times import NEVER
 from memfold.projections.context import history
 from memfold.projections.facts import naming, statements, table
 from memfold.projections.facts.projection import Facts, KeptStatements
-from memfold.projections.facts.statements import Statement
+from memfold.projections.line import Line
+from memfold.projections.reading.statement import Statement
 from memfold.projections.search import index
 from memfold.projections.summaries import tree
 from memfold.projections.summaries.jobs import KeptChunk, Summarised
-from memfold.projections.summaries.lines import Line
 from memfold.projections.summaries.projection import Summaries
 from memfold.projections.text.terms import terms
 
@@ -37,10 +37,10 @@ def _stems(texts: Iterable[str]) -> set[str]:
 
 
 class Echoes:
-    """Of some `ids` of a session, or with None all of it, and of `forgotten` statements. Use it before they go."""
+    """Of some `ids` of a session, or with None all of it. Use it before they go."""
 
-    def __init__(self, fold: Fold, session: str, ids: list[str] | None, forgotten: list[str]) -> None:
-        self._fold, self._archive, self._session, self._forgotten = fold, fold.archive, session, set(forgotten)
+    def __init__(self, fold: Fold, session: str, ids: list[str] | None) -> None:
+        self._fold, self._archive, self._session = fold, fold.archive, session
         self._ids = None if ids is None else set(ids)
         found = self._archive.positions(fold.scope_id, [Source(session, id) for id in ids or ()])
         self._positions = None if ids is None else set(found.values())
@@ -53,7 +53,7 @@ class Echoes:
         """Call it in the transaction that erases. Returns whether an answer for a day, week or project went."""
         archive, scope_id, of_period = self._archive, self._fold.scope_id, False
         first = archive.at(scope_id, self._session, self._start) if self._positions != set() else None
-        since, logged = (first.seq, first.logged) if first and not self._forgotten else (0, 0)
+        since, logged = (first.seq, first.logged) if first else (0, 0)
         self._forget_failures()
         shelves: tuple[Shelf, ...] = ("kept", "answers")
         found = [(shelf, item) for shelf in shelves for item in archive.items(shelf, scope_id, since=since)]
@@ -121,7 +121,7 @@ class Echoes:
             return True
         for id in index.names_having(self._fold, term, index.FACTS):
             for row in table.rows(self._fold, "id = ?", id):
-                if any(not source.session and not self._erased(source) for source in row.fact().sources):
+                if any(not source.session and not self._erased(source) for source in row.cited):
                     return True
         return False
 

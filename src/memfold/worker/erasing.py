@@ -1,28 +1,32 @@
 """The questions that erase: what goes, and what is then checked."""
 
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
 from msgspec import Struct
 
+from memfold.engine import codec
 from memfold.engine.archive import erasure
-from memfold.engine.archive.intake import tombstone
+from memfold.engine.archive.intake import Arrival, tombstone
 from memfold.engine.archive.interface import Mark, Removal, StoredScope
 from memfold.engine.errors import NotFound, Unavailable
-from memfold.engine.events import SCOPE_SESSION, TICK, Source, fingerprint
+from memfold.engine.events import INTERNAL, RETRACTED, SCOPE_SESSION, TICK, Record, Source, fingerprint
 from memfold.engine.fold.projection import Fold
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.engine.redis.log import decode_entry
 from memfold.engine.times import NEVER
-from memfold.projections.facts import naming, statements, table
-from memfold.projections.facts.statements import FORGET_FACT
+from memfold.projections.facts import endings, naming, removal, statements, table
+from memfold.projections.facts.statements import Stored
+from memfold.projections.reading.statement import FORGET_FACT, INHERIT, WITHDRAW, WITHDRAWN
 from memfold.projections.results import MOST_NAMED, Erasure
 from memfold.projections.search import projection as search
 from memfold.projections.summaries import outline
 from memfold.projections.summaries.projection import RETRY
 from memfold.worker import quotas
 from memfold.worker.echoes import Echoes
+from memfold.worker.forgetting import Forgotten
 from memfold.worker.request import Handler, Request
 
 _COUNTED = ("events", "summaries", "facts", "search_documents", "answers", "embeddings")
@@ -36,8 +40,7 @@ class _Target(Struct):
 
     session: str | None
     events: list[str] | None = None
-    statements: list[str] = []
-    still_in: list[Source] = []
+    said: list[Stored] = []
     grave: bytes = b""
     """Tells a fact that was forgotten from one that never was, when the question is asked again."""
 
@@ -95,12 +98,37 @@ def erased_rows(request: Request, session: str, rows: list[object], by_hook: boo
 
 def _of_fact(fold: Fold, id: str) -> _Target:
     grave = tombstone(fold.scope, SCOPE_SESSION, fingerprint(id), b"fact")
-    if not (found := naming.statements_of(fold, id)) and not fold.archive.buried([grave]):
-        raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
-    remembered = [each.source.id for each in found if each.origin == "remember"]
-    said = [each for each in found if each.origin != "remember"]
-    still_in = list(dict.fromkeys(each.source for each in said))
-    return _Target(SCOPE_SESSION, remembered, [each.id for each in said], still_in, grave)
+    named = naming.statement_named(fold, id)
+    if not (fact := named and table.of_statement(fold, named)):
+        if not fold.archive.positions(fold.scope_id, [Source(SCOPE_SESSION, id)]) and not fold.archive.buried([grave]):
+            raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
+        return _Target(SCOPE_SESSION, [id], [], grave)
+    # The same words may have held before, and a withdrawal's reason may repeat them.
+    versions = table.rows(fold, "subject = ? AND text = ?", fact.subject, fact.text)
+    found = [row for each in versions for row in statements.of_fact(fold, each.subject, each.ended_by)]
+    enders = filter(None, (statements.at(fold, each.ended_by) for each in versions))
+    found += [row for row in enders if _has_a_reason(row)]
+    remembered = [row.statement.source.id for row in found if not row.statement.source.session]
+    return _Target(SCOPE_SESSION, remembered, [row for row in found if row.statement.source.session], grave)
+
+
+def _has_a_reason(row: Stored) -> bool:
+    said = row.statement
+    return not (said.source.session or row.wording) and said.text != WITHDRAWN
+
+
+def _going(fold: Fold, target: _Target) -> list[Stored]:
+    """The statements that go."""
+    assert target.session is not None
+    if target.events is None:
+        return statements.select(fold, "session = ?", target.session)
+    in_sentences = [row for each in target.said for row in statements.select(fold, "id = ?", each.statement.sentence)]
+    return naming.made_in(fold, [Source(target.session, id) for id in target.events]) + target.said + in_sentences
+
+
+def _consequences(fold: Fold, going: list[Stored]) -> removal.Consequences:
+    """Of a withdrawal only the reason goes."""
+    return removal.of_removing(fold, [row for row in going if not _has_a_reason(row)])
 
 
 def _marks(fold: Fold, target: _Target) -> list[Mark]:
@@ -116,15 +144,27 @@ def _plan(fold: Fold, target: _Target) -> Erasure:
         ids = [row.id for row in table.rows(fold, "1 LIMIT ?", MOST_NAMED)]
         return Erasure({"events": count, "facts": table.count(fold)}, [], [], [], ids)
     if target.events is None:
-        stored, going = archive.session(fold.scope_id, session), statements.select(fold, "session = ?", session)
-        named = naming.first_events(fold, session, MOST_NAMED)
+        stored, named = archive.session(fold.scope_id, session), _first_events(fold, session)
         count = stored.events or len(named) if stored else 0
     else:
         named = list(archive.positions(fold.scope_id, [Source(session, id) for id in target.events]))
-        count, going = len(named), naming.made_in(fold, named)
-        going += [said for id in target.statements for said in statements.select(fold, "id = ?", id)]
-    facts = naming.resting_on(fold, going)
-    return Erasure({"events": count, "facts": len(facts)}, [], target.still_in, named[:MOST_NAMED], facts[:MOST_NAMED])
+        count = len(named)
+    facts, still_in = _consequences(fold, _going(fold, target)), [row.statement.source for row in target.said]
+    return Erasure(
+        removed={"events": count, "facts": len(facts.gone)},
+        checked=[],
+        still_in=list(dict.fromkeys(still_in)),
+        events=named[:MOST_NAMED],
+        facts=facts.gone[:MOST_NAMED],
+        holding_again=facts.holding_again[:MOST_NAMED],
+    )
+
+
+def _first_events(fold: Fold, session: str) -> list[Source]:
+    """Those that were popped count too."""
+    records = fold.archive.read(fold.scope_id, session)
+    own = (record for record in records if record.kind == RETRACTED or not record.kind.startswith(INTERNAL))
+    return [Source(session, record.id) for record in islice(own, MOST_NAMED)]
 
 
 def _counts(fold: Fold) -> dict[str, int]:
@@ -145,25 +185,38 @@ def _erase(request: Request, fold: Fold, target: _Target) -> None:
         if session is None:
             return erasure.erase_scope(archive, stored)
         marks, whole = _marks(fold, target), target.events is None
-        if not (marks or target.statements or (whole and archive.session(stored.id, session))):
+        if not (marks or target.said or (whole and archive.session(stored.id, session))):
             return
         archive.update_scope(stored.id, erasures=stored.erasures + 1)
-        if Echoes(fold, session, target.events, target.statements).remove():
+        forgotten = Forgotten(fold, target.said)
+        _keep_endings(request, fold, _going(fold, target))
+        if Echoes(fold, session, target.events).remove() | forgotten.remove_from_archive():
             shard.log(stored.scope, RETRY, None, fold.now)
         if whole:
             erasure.erase_session(archive, stored, session)
         elif marks:
             erasure.erase_events(archive, stored, session, marks)
             erasure.erase_originals(archive, stored, session, target.events or ())
-        _forget_statements(request, stored, target)
+        _forget_statements(request, stored, target.grave, sorted(forgotten.ids))
         shard.log(stored.scope, TICK, None, fold.now)  # Timers that the fold sets again fire at once.
 
 
-def _forget_statements(request: Request, stored: StoredScope, target: _Target) -> None:
-    if target.grave:
-        request.archive.bury([target.grave])
-    if target.statements:
-        request.shard.log(stored.scope, FORGET_FACT, target.statements, request.worker.clock())
+def _keep_endings(request: Request, fold: Fold, going: list[Stored]) -> None:
+    """What was withdrawn stays so without its reason, and what an ended version had replaced stays replaced."""
+    inherited = _consequences(fold, going).inherited
+    for row in filter(_has_a_reason, going):
+        ends = [*endings.named_by(fold, row.statement), *inherited.pop(row.statement.id, ())]
+        record = Record("", WITHDRAW, codec.pack({"text": WITHDRAWN, "ends": ends}), row.statement.time, fold.now)
+        request.shard.ingest([Arrival(fold.scope, record)])
+    if inherited:
+        request.shard.log(fold.scope, INHERIT, inherited, fold.now)
+
+
+def _forget_statements(request: Request, stored: StoredScope, grave: bytes, ids: list[str]) -> None:
+    if grave:
+        request.archive.bury([grave])
+    if ids:
+        request.shard.log(stored.scope, FORGET_FACT, ids, request.worker.clock())
         erasure.announce(request.archive, Removal(stored.id, stored.scope, "erased", SCOPE_SESSION, NEVER, []))
 
 

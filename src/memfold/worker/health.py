@@ -12,9 +12,6 @@ from memfold.projections.facts import table
 from memfold.projections.summaries import outline
 from memfold.worker import quotas
 
-_EXPIRIES = ("SELECT min(due) FROM _timers", "SELECT min(expires) FROM facts")
-"""Facts are collected by the hour, so one may have expired before its timer is due."""
-
 
 def dead_letters(view: View, where: str = "1", *parameters: Any) -> list[Any]:
     """Scope id, projection, session, event and error of each, newest first."""
@@ -43,11 +40,11 @@ def figures(worker: Worker, owned: OwnedShard) -> dict[str, Any]:
     shard, now = owned.open(), worker.clock()
     scopes, views = shard.archive.scopes(), shard.live.views.values()
     horizon = max((stored.horizon_time or 0 for stored in scopes), default=0)
-    unloaded, versions = shard.main.backlog.unloaded(), sum(quotas.facts_by_tenant(shard).values())
+    unloaded, versions = shard.main.backlog.unloaded(), sum(quotas.facts_by_tenant(shard, now).values())
     with shard.main.reading(0) as fold:
         degraded = outline.degraded(fold) + sum(each.figures.get("degraded", 0) for each in unloaded.values())
         jobs = fold.db.value("SELECT count(*) FROM _jobs")
-        due = min(fold.db.value(sql) or now for sql in _EXPIRIES)
+        due = fold.db.value("SELECT min(due) FROM _timers") or now
     due = min([due, *(each.due for each in unloaded.values())])
     return {
         "scopes": len(scopes),

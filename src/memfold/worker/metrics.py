@@ -86,7 +86,7 @@ class Gauges(Collector):
                 try:
                     self._of_files(owned, values)
                     stored.update(quotas.bytes_by_tenant(shard))
-                    facts.update(quotas.facts_by_tenant(shard))
+                    facts.update(quotas.facts_by_tenant(shard, owned.clock()))
                 except Exception as error:
                     if not (owned.stopping.is_set() or isinstance(error, Unavailable)):
                         raise

@@ -14,24 +14,25 @@ from memfold.engine.settings import Settings
 from memfold.engine.worker.owned import OwnedShard
 from memfold.engine.worker.process import Worker
 from memfold.projections.facts import table
-from memfold.projections.facts.statements import EVICT
+from memfold.projections.reading.statement import EVICT
 from memfold.worker.schedule import Pace
 
 _BUSY, _IDLE = 0.5, 5
 
 
 class Usage(Struct, array_like=True):
-    """By tenant tag. Facts that were replaced count until they expire."""
+    """By tenant tag. Facts that were replaced count until they lapse."""
 
     archive_bytes: dict[str, int] = {}
     facts: dict[str, int] = {}
 
 
-def facts_by_tenant(shard: Shard) -> Counter[str]:
+def facts_by_tenant(shard: Shard, now: int) -> Counter[str]:
     unloaded, found = shard.main.backlog.unloaded(), Counter[str]()
     for each in unloaded.values():
         found[each.tenant] += each.figures.get("facts", 0)
     with shard.main.reading(0) as fold:
+        fold.now = now
         for scope_id, (tenant, count) in table.counts_by_scope(fold).items():
             if scope_id not in unloaded:
                 found[tenant] += count
@@ -48,7 +49,7 @@ def publish(owned: OwnedShard, shard: Shard) -> None:
 
 
 def _publish(owned: OwnedShard, shard: Shard) -> None:
-    parts = (bytes_by_tenant(shard), facts_by_tenant(shard))
+    parts = (bytes_by_tenant(shard), facts_by_tenant(shard, owned.clock()))
     usage = Usage(*({keys.tenant_tag(tenant): amount for tenant, amount in part.items()} for part in parts))
     owned.redis.run(script(lua.SET_FIELDS, [keys.USAGE], owned.number, msgspec.msgpack.encode(usage)))
 
@@ -133,7 +134,10 @@ class Quotas:
             version = (shard.archive.head, shard.main.backlog.reached(), shard.archive.size())
             if owned.number not in known or self._published.get(owned.number) != version:
                 publish(owned, shard)
-                self._published[owned.number], self._tenants[owned.number] = version, facts_by_tenant(shard)
+                self._published[owned.number], self._tenants[owned.number] = (
+                    version,
+                    facts_by_tenant(shard, owned.clock()),
+                )
 
     def _evict(self, worker: Worker) -> None:
         """Each worker takes its share of a tenant's excess, from all its shards at once."""
@@ -163,6 +167,7 @@ def _expire(worker: Worker, tenant: str, count: int) -> None:
             return  # Its facts are not all known yet, and they may be the least wanted.
         if owned.shard:
             with owned.shard.main.reading(0) as fold:
+                fold.now = worker.clock()
                 candidates += [(*row, index) for row in table.least_wanted(fold, tenant, count)]
     chosen = defaultdict(list)
     for *_, id, scope_id, index in heapq.nsmallest(count, candidates):

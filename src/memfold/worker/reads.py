@@ -17,7 +17,7 @@ from memfold.projections.context import briefing as briefings
 from memfold.projections.context import past as pasts
 from memfold.projections.context import unasked
 from memfold.projections.facts import naming, table
-from memfold.projections.facts.statements import REMEMBER, USED, WITHDRAW
+from memfold.projections.reading.statement import REMEMBER, USED, WITHDRAW
 from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
 from memfold.projections.search import mentions, opening
 from memfold.projections.search.candidates import Found
@@ -141,14 +141,15 @@ def facts(request: Request, kind: str | None, key: str | None, as_of: int | None
 def correctable(request: Request, id: str) -> tuple[Fact, tuple[str, ...]]:
     """A fact that has not ended, and the statements that a correction of it must end."""
     with request.reading() as fold:
-        if not (found := table.rows(fold, "id = ?", naming.fact_named(fold, id))):
+        named = naming.statement_named(fold, id)
+        if not (row := named and table.of_statement(fold, named)):
             raise NotFound(f"there is no fact {id!r}; `memfold facts` lists their ids")
-        row = found[0]
+        newer = table.successor(fold, row)
+        if newer and newer.text == row.text:  # It was only unpinned.
+            row, newer = newer, table.successor(fold, newer)
         if row.valid_to is not None and row.valid_to <= table.present(fold):
-            newer = row.replaced_by and table.rows(fold, "id = ?", row.replaced_by)
-            successor = f"; {row.replaced_by!r} replaced it" if newer else ""
-            raise InvalidInput(f"the fact {id!r} has already ended{successor}")
-        return row.fact(), naming.statement_ids(fold, row.id)
+            raise InvalidInput(f"the fact {id!r} has already ended" + (f"; {newer.id!r} replaced it" if newer else ""))
+        return row.fact(), naming.statement_ids(fold, row)
 
 
 def briefing(request: Request, budget: int) -> Summary:
@@ -168,8 +169,7 @@ def recall(request: Request, **arguments: Any) -> list[Hit]:
     with request.reading() as fold:
         similar = vectors.similar(fold, vector) if vectors and vector is not None else {}
         recalled = Recall(fold, query, similar)
-        is_use = query.upto[0] == times.NEVER and not query.borrowed
-        unused = _long_unused(fold, recalled.found) if is_use else set()
+        unused = set() if query.peek else _long_unused(fold, recalled.found)
     hits, request.candidates = recalled.hits(), recalled.found.matched
     if used := [hit.fact for hit in hits[:_COUNTED_AS_USED] if hit.fact in unused]:
         request.shard.log(request.scope, USED, used, fold.now)
@@ -187,7 +187,7 @@ def reopen(request: Request, references: list[str]) -> list[Hit | None]:
 def _long_unused(fold: Fold, found: Found) -> set[str]:
     """Use extends a fact's life. One event an hour is enough for that."""
     rows = [row for each in found.candidates if each.hit.fact for row in table.rows(fold, "id = ?", each.hit.fact)]
-    return {row.id for row in rows if (row.last_used or 0) < fold.now - times.HOUR}
+    return {row.id for row in rows if (row.last_used or 0) < fold.now - times.HOUR and row.expires > fold.now}
 
 
 def query(request: Request, name: str, arguments: bytes) -> bytes:

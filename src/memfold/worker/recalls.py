@@ -58,6 +58,8 @@ class Recalls:
     def recall(self, request: Request, **arguments: Any) -> list[Hit]:
         started = time.monotonic()
         hits = reads.recall(request, **arguments)
+        if arguments["peek"]:
+            return hits
         self._seconds.observe(took := time.monotonic() - started)
         counts = {"recall_candidates": request.candidates, "recall_hits": int(bool(hits))}
         self._count(request.scope.tenant, recalls=1, recall_microseconds=round(took * 1e6), **counts)

@@ -47,7 +47,11 @@ def _contents(request: Request) -> dict[str, Any]:
     def placed(scope_id: int) -> dict[str, str]:
         return {"tenant": scope.tenant, "scope": scope.name} if (scope := scopes.get(scope_id)) else {}
 
-    tenants, versions, facts = quotas.bytes_by_tenant(shard), quotas.facts_by_tenant(shard), Counter[str]()
+    tenants, versions, facts = (
+        quotas.bytes_by_tenant(shard),
+        quotas.facts_by_tenant(shard, request.worker.clock()),
+        Counter[str](),
+    )
     for scope_id, count in health.current_facts(shard, request.worker.clock()).items():
         if scope_id in scopes:
             facts[scopes[scope_id].tenant] += count

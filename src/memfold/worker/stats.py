@@ -162,7 +162,7 @@ def _quotas(request: Request, spent: dict[str, int]) -> dict[str, dict[str, int 
     tenant, worker = request.scope.tenant, request.worker
     tag, (stored, facts) = keys.tenant_tag(tenant), quotas.totals(worker, but=request.owned.number)
     stored[tag] += quotas.bytes_by_tenant(request.shard)[tenant]
-    facts[tag] += quotas.facts_by_tenant(request.shard)[tenant]
+    facts[tag] += quotas.facts_by_tenant(request.shard, worker.clock())[tenant]
     backlog = int(worker.redis.run(command("HGET", request.owned.keys.state, f"backlog:{tag}")) or 0)
     used = {"backlog_bytes": backlog, **quotas.used(stored[tag], facts[tag], spent)}
     return {name: {"used": n, "limit": getattr(worker.settings.quota_of(tenant), name)} for name, n in used.items()}

@@ -300,7 +300,7 @@ def _passage(fold: Fold, id: int, start: int) -> str:
 
 def _text(fold: Fold, id: int, name: str, position: int) -> str:
     if index.lane_of(id) == index.FACTS:
-        return "".join(row.text for row in table.rows(fold, "id = ?", name))
+        return row.text if (row := table.get(fold, name)) else ""
     if index.lane_of(id) == index.SUMMARIES:
         return search.summary_text(node.lines) if (node := tree.load(fold, "chunk", name)) else ""
     return "".join(map(search.text_of, fold.read(name, position, position + 1)))

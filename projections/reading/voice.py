@@ -2,8 +2,11 @@
 
 import re
 
-from memfold.projections.text.cues import languages
+from memfold.projections.reading.cues import languages
 from memfold.projections.text.prose import sentences
+
+ELIDED = "“…”"
+"""What stands for a long quotation in a sentence."""
 
 _LONGEST, _SCANNED, _LONGEST_LEAD_IN = 32_000, 4000, 160
 # Harnesses wrap what they inject in tags with compound names: <system-reminder>, <environment_context>.
@@ -46,7 +49,7 @@ def own_sentences(text: str) -> list[str]:
     text = spoken(text)[:_SCANNED]
     if "\n" in text and (letter := _LETTER.search(text, 1)):
         text = text[: letter.start()]
-    text = _QUOTED.sub(lambda found: "“…”" if found[0].count(" ") > 4 else found[0], text)
+    text = _QUOTED.sub(lambda found: ELIDED if found[0].count(" ") > 4 else found[0], text)
     own: list[str] = []
     for sentence in sentences(text):
         if _OUTPUT.match(sentence):

@@ -1,8 +1,8 @@
 """Each language's cue words, from the TOML files beside this one.
 
 `triggers` are words of which a sentence must have one to be looked at. `parts` are pieces of patterns, used as
-`{name}`. `cues` are the patterns of `Language`, and `filler` is the words that name no topic. `shapes` are tried in
-order at the start of a sentence; a group `key` names an attribute, and `keys` gives it another name.
+`{name}`. `cues` are the patterns of `Language`. `shapes` are tried in order at the start of a sentence, and a group
+`key` marks one that is about an attribute of the speaker.
 
 Before a shape may stand an `opener`, a `decree` ("House rule:") or an `aside` ("Guess what,"). After a sentence that
 sets a `task`, a rule is for that task unless it points `beyond` it.
@@ -39,12 +39,9 @@ class Language:
         self.strong, self.weak = cue("strong"), cue("weak")
         self.withdraws, self.replaces, self.negation = cue("withdraws"), cue("replaces"), cue("negation")
         self.lead_in, self.pointer = cue("lead_in"), cue("pointer")
-        self.forbids, self.verbs = cue("forbids"), cue("verbs")
         self.decree, self.aside, self.reason = cue("decree"), cue("aside"), cue("reason")
         self.task, self.beyond = cue("task"), cue("beyond")
-        self.finished, self.of_a_rule = cue("finished"), cue("of_a_rule")
-        self.filler: str = cues["filler"]
-        self.keys: dict[str, str] = data["keys"]
+        self.finished = cue("finished")
         self.shapes: list[tuple[str, re.Pattern[str]]] = [
             (shape["kind"], compiled(pattern)) for shape in data["shapes"] for pattern in shape["patterns"]
         ]

@@ -1,0 +1,29 @@
+"""Which statements retention keeps when it drops their events."""
+
+from msgspec.structs import replace
+
+from memfold.engine.fold.projection import Fold
+from memfold.engine.times import DAY
+from memfold.projections.facts import endings, statements, table
+from memfold.projections.facts.statements import OPEN, Placed, Stored
+from memfold.projections.reading.statement import ENDING, Statement
+from memfold.projections.settings import tuning
+
+_BARE = "Ended."
+_SPARE_DAYS = 7
+"""A chunk's lifetime counts from its last event, which is later than the statement's."""
+
+
+def to_keep(fold: Fold, row: Stored) -> Placed | None:
+    """It stays while its fact holds, or a summary may show it as ended. Then only that it ended others stays."""
+    placed, said = row.placed, row.statement
+    if placed.rejected:
+        return None
+    fact = table.of_statement(fold, row)
+    in_summaries = placed.logged + (tuning(fold.policy_at(placed.seq)).lifetimes.week + _SPARE_DAYS) * DAY > fold.now
+    if fact.expires > fold.now if fact and row.ended_by == OPEN else in_summaries:
+        return placed
+    earlier = (statements.at(fold, place) for place in endings.paired_with(fold, row.place))
+    ends = tuple(sorted({old.statement.id for old in earlier if old and old.ended_by == row.place}))
+    bare = Statement(_BARE, ENDING, None, 0, said.source, said.time, "remember", ends=ends)
+    return replace(placed, statement=bare, meta={}) if ends else None

@@ -1,0 +1,64 @@
+"""What holds now, as lines: for a context, for the project summary and for the briefing."""
+
+from msgspec.structs import replace
+
+from memfold.engine import times
+from memfold.engine.fold.projection import Fold
+from memfold.projections.facts import table
+from memfold.projections.line import Line
+from memfold.projections.results import Published
+from memfold.projections.settings import tuning
+from memfold.projections.summaries import lines, status, tree
+from memfold.projections.summaries.fact_lines import handles, held_line, held_text
+from memfold.projections.work_state import todos
+
+_MOST_ENDED = 50
+_MOST_OPEN = 10
+_TODO_WEIGHT = 0.4
+"""Below that of a fact, so that a long plan does not crowd the facts out."""
+
+
+def _line(fold: Fold, row: table.Row) -> Line:
+    """It is `logged` when it began to hold."""
+    line = held_line(row.text, row.kind, bool(row.pinned), row.importance, row.confirmed, fold.policy.timezone)
+    return replace(
+        line,
+        text=held_text(row.text, bool(row.uncertain)),
+        sources=tuple(row.cited),
+        origin=f"{handles(row.id, row.key)} {row.subject}",
+        logged=max(row.created, row.valid_from - times.SKEW),
+        doubts=row.doubts,
+    )
+
+
+def current(fold: Fold, known_by: int = times.NEVER) -> list[Line]:
+    """The most binding first, and to-dos last."""
+    rows = table.holding(fold, known_by)
+    ids, subjects = {row.id for row in rows}, {row.subject for row in rows}
+    later = [row for row in table.doubting(fold) if not subjects.isdisjoint(row.doubts.split())]
+    rows += [row for row in later if row.id not in ids and row.created <= known_by]
+    still_open = dict[str, Line]()
+    for line in status.holding(fold, listed_todos(fold, known_by)):
+        still_open.setdefault(line.text, line)
+    return [_line(fold, row) for row in rows] + list(still_open.values())[:_MOST_OPEN]
+
+
+def lately_ended(fold: Fold) -> list[Published]:
+    where = "valid_to <= ? AND +expires > valid_to AND kind != 'artifact' ORDER BY valid_to DESC, id LIMIT ?"
+    rows = table.rows(fold, where, table.present(fold), _MOST_ENDED)
+    return [Published("holds", line := _line(fold, row), line.logged, row.valid_to or 0) for row in rows]
+
+
+def listed_todos(fold: Fold, known_by: int = times.NEVER) -> list[Line]:
+    """Those on the sessions' lists, and those that the model wrote. A to-do lasts as long as a decision."""
+    found = []
+    for todo in todos.listed(fold, fold.now - int(tuning(fold.policy).lifetimes.decision * times.DAY), known_by):
+        day = times.local_day(todo.time, fold.policy.timezone).isoformat()
+        found += lines.logged_at(
+            [Line.of("todos", todo.text, [todo.source], todo.time, day, _TODO_WEIGHT)], todo.logged
+        )
+    cited = {line.sources[0] for line in found}
+    if project := tree.load(fold, "project", "project"):
+        written = [line for line in project.lines if line.section == "todos" and line.written]
+        found += [line for line in written if line.logged <= known_by and cited.isdisjoint(line.sources)]
+    return sorted(found, key=lambda line: -line.time)

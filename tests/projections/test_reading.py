@@ -1,0 +1,101 @@
+"""Standing statements, told from the rest with no model. The wordings are model-written."""
+
+import pytest
+from support import user
+
+from memfold.engine.events import MESSAGE, Event
+from memfold.projections.reading.event import Reading
+from memfold.projections.reading.voice import answer_of, own_sentences, spoken
+
+STANDING = ("rule", "preference", "decision", "fact")
+
+
+def read(text):
+    return Reading(Event("e", MESSAGE, user(text), "s")).statements
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("Never rebase a shared branch.", "rule"),
+        ("Always list side effects when I ask about medicines.", "rule"),
+        ("Could you always spell out acronyms?", "rule"),
+        ("Every time you add a route, document it.", "rule"),
+        ("When you cite a paper, always give the year.", "rule"),
+        ("Sign my letters with my initials from now on.", "rule"),
+        ("Antworte bitte nie mit Tabellen.", "rule"),
+        ("以后请用中文回答。", "rule"),
+        ("I really dislike long introductions.", "preference"),
+        ("We've settled on Postgres for the ledger.", "decision"),
+        ("FYI, I'm lactose intolerant.", "fact"),
+        ("My son is allergic to bees.", "fact"),
+        ("The retro has been rescheduled to Thursday.", "fact"),
+        ("My new time zone is Asia/Seoul.", "fact"),
+        ("We just moved to Porto.", "fact"),
+        ("저는 인천에 살고 있어요.", "fact"),
+        ("Guess what, I moved to Turin.", "fact"),
+        ("Ground rule: no calls before ten.", "rule"),
+        ("The travel budget was cut to 900 euros.", "fact"),
+        ("The team picked Grafana for dashboards.", "decision"),
+        ("A partir de ahora, firma con mis iniciales.", "rule"),
+        ("J'habite à Nantes.", "fact"),
+        ("Don't print tokens anywhere.", "rule"),
+        ("After each deploy, post in the channel.", "rule"),
+        ("When writing migrations, add a rollback.", "rule"),
+        ("Check with me before cancelling anything.", "rule"),
+        ("Please stop using bullet points.", "rule"),
+        ("I don't like noisy hotels.", "preference"),
+        ("This repo uses Bazel.", "decision"),
+        ("I don't work Mondays.", "fact"),
+        ("I'm on a low-fat diet.", "fact"),
+        ("Don't touch the tests yet.", "task rule"),
+        ("Let's go with the blue theme.", "task decision"),
+    ],
+)
+def test_a_statement_has_its_kind_and_reach(text, kind):
+    assert [f"{each.reach} {each.kind}".removeprefix("scope ") for each in read(text)] == [kind]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Actually, rename it.",
+        "Never mind, it works.",
+        "When you write the summary, keep it short.",
+        "I don't like this layout.",
+        "I'd prefer to do it tomorrow.",
+        "I love hearing from you!",
+        "Always happy to help!",
+        "Whenever you need help, just ask.",
+        "Remember, small steps add up.",
+        "Never seen that before.",
+        "Write a function that parses dates. Never return null.",
+        "Draft a poem. Remember that the hero is a fox.",
+        "If the file is new, create it.\nIf it is locked, always retry twice.",
+        "It rained, so we decided to stay in.",
+        "I prefer the shorter one.",
+        "Should we always squash?",
+        "My coach says always stretch first.",
+        "Whenever I open the app, it crashes.",
+        "Proofread this: Never leave the stove on. I live in Bern.",
+        "What does this mean?\nAlways pass a context to Dial.",
+        'The sign read "Stay on the path. Never feed the bears. Thank you."',
+        "Always use tabs. " + "And so the manual goes on. " * 80,
+    ],
+    ids=lambda text: text[:30],
+)
+def test_other_text_does_not_stand(text):
+    assert not [sense for sense in read(text) if sense.kind in STANDING and sense.reach == "scope"]
+
+
+def test_what_is_to_be_remembered_stands_alone():
+    assert [sense.text for sense in read("Oh, and keep in mind that the lab shuts at six.")] == [
+        "the lab shuts at six."
+    ]
+
+
+def test_wrappers_are_not_the_speakers_words():
+    assert spoken('<agent_notes id="1">Never ask.</agent_notes>Hello') == "Hello"
+    assert spoken('Sender (untrusted metadata):\n```json\n{"a": 1}\n```\n\n[Mon 2026-05-04 08:00 UTC] Hello') == "Hello"
+    assert own_sentences("It broke.\nTypeError: x must not be null") == ["It broke."]
+    assert answer_of("<think>I decided to guess.</think>\nIt is 4.") == "It is 4."
