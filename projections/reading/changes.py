@@ -65,7 +65,7 @@ _KIN = frozenset(
     words("wife husband partner son daughter mother mom mum father dad brother sister kids child friend boss dog cat")
 )
 _NEW_VALUE = _any(
-    rf"\b(?:{_ALTERED})\b(?P<about>.{0, 200}?)(?: from (?P<old>.{1, 200}?))? to (?P<value>.{1, 200})",
+    rf"\b(?:{_ALTERED})\b(?P<about>.{{0,200}}?)(?: from (?P<old>.{{1,200}}?))? to (?P<value>.{{1,200}})",
     r"\b(?:replaced|ditched|swapped|dropped|traded) (?P<gone>.{1,200}?) "
     r"(?:with|for|in favou?r of) (?P<instead>.{1,200})",
     r"\A\S+ (?P<using>.{1,200}?) instead of (?P<unused>.{1,200})",
@@ -236,9 +236,9 @@ def _replaces(old: str, clause: str) -> bool:
         return False
     if earlier:
         return left == earlier
-    chosen = [word for word in _CHOSEN.findall(old) if topics(word) and topics(word) == left]
+    values = [word for word in _CHOSEN.findall(old) if topics(word) and topics(word) == left]
     # "The build is now slow" is no other value of "The build is reproducible".
-    return bool(chosen) and (not parts.get("now") or (chosen[0][0].isupper() and value.split()[-1][0].isupper()))
+    return bool(values) and (not parts.get("now") or (values[0][0].isupper() and value.split()[-1][0].isupper()))
 
 
 def _choice(old: str) -> frozenset[str]:
