@@ -9,10 +9,10 @@ import re
 import shutil
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -27,7 +27,7 @@ from memfold import MemfoldError, Memory
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
-from support.model import FakeModel  # noqa: E402
+from support.model import FakeModel, faithful, numbered  # noqa: E402
 
 PER_SESSION = 100
 REMOVED_SESSION = 20
@@ -35,6 +35,7 @@ REMOVED_SESSION = 20
 IDLE_SECONDS = 3
 BETWEEN_RECALLS = 0.02
 QUERIES = ("cancel my reservation", "baggage allowance", "gift card balance", "change the flight date")
+CHANGES = ("The standup has moved to room {}.", "My phone number is now 555-{:04}.", "Actually I prefer seat{} now.")
 HEURISTIC, WEIGHT = "projections/work_state/notes.py", "0.8"
 
 Recalls = list[tuple[float, str]]
@@ -42,7 +43,7 @@ Recalls = list[tuple[float, str]]
 
 
 class Bench:
-    PARTS = ("removals", "stats", "neighbour", "hang", "model_calls")
+    PARTS = ("removals", "late_answers", "stats", "neighbour", "hang", "model_calls")
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.events, self.repeats = options.events, options.repeats
@@ -85,11 +86,19 @@ class Bench:
                 found.setdefault(name, []).append(timed(remove) + timed(memory.sync, PATIENCE))
         return {name: statistics.median(seconds) for name, seconds in found.items()}
 
-    def oldest_seconds(self, memory: Memory) -> float:
-        oldest = sorted((each.id for each in memory.sessions() if each.id.startswith("other-")), key=_number)
-        return statistics.median(
-            timed(partial(memory.forget, session=id)) + timed(memory.sync, PATIENCE) for id in oldest[: self.repeats]
-        )
+    def oldest_seconds(self, memory: Memory) -> dict[str, float]:
+        oldest = iter(sorted((each.id for each in memory.sessions() if each.id.startswith("other-")), key=_number))
+        ways = {
+            "forget": lambda id: memory.forget(session=id),
+            "clear": lambda id: memory.session(id).clear(),
+            "pop": lambda id: memory.session(id).pop(),
+        }
+        return {
+            f"{name} the oldest session": statistics.median(
+                timed(remove, next(oldest)) + timed(memory.sync, PATIENCE) for _ in range(self.repeats)
+            )
+            for name, remove in ways.items()
+        }
 
     def removals(self) -> None:
         with running([], shards=1) as rig:
@@ -97,10 +106,30 @@ class Bench:
             for more in (self.events // 10, self.events - self.events // 10):
                 self.grow(rig, more)
                 recent = self.removal_seconds(rig.memory)
-                found.append(recent | {"forget the oldest session": self.oldest_seconds(rig.memory)})
+                found.append(recent | self.oldest_seconds(rig.memory))
         small, large = found
         for name, seconds in large.items():
             show(f"{name}, {self.events:,} events ÷ a tenth", seconds / small[name], "≤ 2", _both(seconds, small[name]))
+
+    def late_answers(self) -> None:
+        """Each change of mind is a session of its own, which the model answers after all are folded."""
+        seconds = []
+        for count in (200, 800):
+            with FakeModel() as model, running([], shards=1) as rig:
+                gate = threading.Event()
+                model.answer = lambda request, gate=gate: gate.wait() and _stating(request)
+                rig.restart_worker(model="scripted", environment={"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "x"})
+                rig.memory.sync(PATIENCE)
+                before = rig.worker_cpu_seconds()
+                for number in range(count):
+                    session = rig.memory.session(f"change-{number}")
+                    session.append({"role": "user", "content": CHANGES[number % len(CHANGES)].format(number)})
+                    session.end()
+                rig.memory.facts()
+                gate.set()
+                rig.memory.sync(PATIENCE)
+                seconds.append(rig.worker_cpu_seconds() - before)
+        show("worker CPU, 800 changes with late answers ÷ 200", seconds[1] / seconds[0], "≤ 5", _both(*seconds[::-1]))
 
     def stats(self) -> None:
         """In sessions of ten events, so that there are many."""
@@ -171,6 +200,13 @@ class Bench:
                 rig.memory.sync(PATIENCE)
             again = len(model.requests) - before
         show("model calls in a rebuild after a heuristic changes", again, "≤ 0", f"of {before} made before it")
+
+
+def _stating(request: dict) -> dict:
+    """It states each of the user's messages under a key."""
+    said = [(number, text) for number, role, text in numbered(request) if role == "user"]
+    found = [{"kind": "fact", "text": text, "event": number, "quote": text, "key": text[:9]} for number, text in said]
+    return answer | {"facts": found} if "facts" in (answer := faithful(request)) else answer
 
 
 def _number(session: str) -> int:

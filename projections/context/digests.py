@@ -17,14 +17,14 @@ from memfold.projections.summaries import holds, outline, status
 from memfold.projections.summaries.projection import told_by_model
 from memfold.projections.work_state import projection as work_state
 from memfold.projections.work_state.state import WorkState
-from memfold.projections.work_state.timeline import Base
+from memfold.projections.work_state.timeline import Snapshot
 
 _BRIEFING_TOKENS = 900
 _RECENT_DAYS = 2
 _MOST_FORGOTTEN = 200
 
 
-def front_at(fold: Fold, session: str, base: Base, seq: int = times.NEVER) -> Front:
+def front_at(fold: Fold, session: str, base: Snapshot, seq: int = times.NEVER) -> Front:
     """A reader folds the session's work state from `base` on, so it needs to know all that has ended from there."""
     told, states = told_by_model(fold, session, seq), (base.state, work_state.progress_of(fold, session).state)
     ended = status.ended(fold, [*told, *(line for state in states for line in _as_lines(session, state))])
@@ -59,7 +59,7 @@ def _held(line: Line) -> Line:
     return replace(history.bare(line), origin=line.origin, logged=line.logged, quotes=())
 
 
-def with_policy(fold: Fold, base: Base) -> bytes:
+def with_policy(fold: Fold, base: Snapshot) -> bytes:
     """A reader folds by the worker's settings. It has no use for the prompts."""
     tuning = {name: value for name, value in fold.policy.tuning.items() if not name.endswith("_prompt")}
     return codec.freeze(replace(base, policy=replace(fold.policy, tuning=tuning)))
@@ -69,13 +69,13 @@ class Digests:
     def session(self, fold: Fold, session: str) -> Hot:
         progress = work_state.progress_of(fold, session)
         floor, end = progress.timeline.floor, progress.timeline.end
-        base = work_state.base_at(fold, session, floor.position)
+        base = work_state.snapshot_at(fold, session, floor.position)
         return Hot(
             floor=base.mark.position,
             size=end.size - floor.size,
             oldest=floor.logged,
             base=with_policy(fold, base),
-            recent=work_state.recent_bases(fold, session, progress),
+            recent=work_state.recent_snapshots(fold, session, progress),
             front=codec.freeze(front_at(fold, session, base)),
             instructed=progress.instructions.newest,
             instructions=codec.freeze(progress.instructions),

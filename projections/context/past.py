@@ -16,7 +16,7 @@ def after(fold: Fold, target: Record) -> Past:
     archive, session, entries = fold.archive, target.session, []
     later = archive.read(fold.scope_id, session, target.position + 1)
     last = [target, *takewhile(lambda record: record.kind == SHOWN, later)][-1]
-    base = work_state.base_at(fold, session, target.position + 1 - fold.policy.stream_events)
+    base = work_state.snapshot_at(fold, session, target.position + 1 - fold.policy.stream_events)
     for record in archive.read(fold.scope_id, session, base.mark.position, last.position + 1):
         entry = entry_of(record, fold.policy)
         entries.append((record.logged, encode(entry)))

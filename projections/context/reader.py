@@ -23,7 +23,7 @@ from memfold.projections.context.shown import MOST_RECORDS, Shown
 from memfold.projections.context.turns import OutOfReach
 from memfold.projections.context.window import Window
 from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
-from memfold.projections.work_state.timeline import Base, Mark
+from memfold.projections.work_state.timeline import BlockStart, Snapshot
 
 RECALLED = 60
 USUAL_BUDGET = 4000
@@ -59,7 +59,7 @@ class Reader:
         self._places = json.dumps(places).encode()
         self._known = [b""] * 4
         self._form: str | None = None
-        self._window = Window(session, Base(), policy, count)
+        self._window = Window(session, Snapshot(), policy, count)
         self._scope = ScopeDigest()
         self._front: Front | None = None
         self._opened: dict[str, Hit | None] = {}
@@ -151,7 +151,7 @@ class Reader:
         return made.replay(last.budget or None)
 
     def _window_of(self, past: Past, form: str | None) -> Window:
-        base = codec.thaw(past.base, Base)
+        base = codec.thaw(past.base, Snapshot)
         window = Window(self._session, base, self._policy, self._count, form=form)
         window.instructions.offer(base.instructions, past.instructions)
         for logged, packed in past.entries:
@@ -236,7 +236,7 @@ class Reader:
         if digests:
             floor, base, system, front, scope, _, remembered = digests
             if whole:
-                at_floor = codec.thaw(base, Base) if base else Base(Mark(position=int(floor or 0)))
+                at_floor = codec.thaw(base, Snapshot) if base else Snapshot(BlockStart(position=int(floor or 0)))
                 self._window = Window(self._session, at_floor, self._policy, self._count, recent, start, self._form)
             if system:
                 self._window.instructions.read(system)

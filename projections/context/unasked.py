@@ -57,7 +57,7 @@ def _mark(text: str) -> str:
 
 
 def _work_state(fold: Fold, session: str, said: set[str]) -> str:
-    base = work_state.base_at(fold, session, times.NEVER)
+    base = work_state.snapshot_at(fold, session, times.NEVER)
     state = base.state.without(session, dict(digests.front_at(fold, session, base).ended))
     text = rendering.render(state, STATE, estimate, said=said)
     return text and f"## Work state\n{text}"

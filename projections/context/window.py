@@ -15,9 +15,9 @@ from memfold.projections.context.instructions import InForce
 from memfold.projections.context.shown import Shown
 from memfold.projections.context.slots import Slot, Unplaced
 from memfold.projections.context.turns import OutOfReach, Priced, Turn, Turns
-from memfold.projections.work_state.recent import RecentBases
+from memfold.projections.work_state.recent import RecentSnapshots
 from memfold.projections.work_state.state import WorkState
-from memfold.projections.work_state.timeline import Base, Timeline
+from memfold.projections.work_state.timeline import Snapshot, Timeline
 
 LONGEST_QUERY = 20_000
 
@@ -25,14 +25,14 @@ LONGEST_QUERY = 20_000
 class Window:
     """It trims itself by the worker's own rule, so what it holds does not depend on when the worker last ran.
 
-    `base` is at the stream's floor. With `start`, the position of one of the `recent` bases, the window lacks the
+    `base` is at the stream's floor. With `start`, the position of one of the `recent` snapshots, the window lacks the
     events before that, and whatever would depend on them raises `OutOfReach`.
     """
 
     def __init__(
         self,
         session: str,
-        base: Base,
+        base: Snapshot,
         policy: Policy,
         count: Counter,
         recent: bytes | None = None,
@@ -45,7 +45,7 @@ class Window:
         before = base.timeline or Timeline()
         self.timeline = replace(before, end=copy.copy(base.mark), marks=[])
         self.timeline.begun |= not base.timeline and base.mark.position > 0
-        self._recent = RecentBases.unpack(recent)
+        self._recent = RecentSnapshots.unpack(recent)
         if later := self._recent.newest(base.mark.position, start):
             base, self.timeline = later, (self._recent.newest(start, times.NEVER) or later).timeline or self.timeline
         self._unplaced = Unplaced(self.timeline.end.offset)

@@ -52,7 +52,7 @@ class Candidate(Struct):
     later: list[Hit] = []
 
 
-class Found(Struct):
+class Matches(Struct):
     """`rarity` is what each word of the question is worth. `matched` counts the documents that had one."""
 
     candidates: list[Candidate]
@@ -68,7 +68,7 @@ class Finder:
         self._among = self._passing()
         self._similar = {id: near for id, near in similar.items() if self._passes(id)}
 
-    def find(self) -> Found:
+    def find(self) -> Matches:
         fold, question = self._fold, self._question
         then = set(filter(self._passes, index.between(fold, *question.period))) if question.period else set()
         worth = {word: weights.DATE_WORD if then and word in question.dates else 1 for word in question.words}
@@ -84,7 +84,7 @@ class Finder:
         named = set[int]().union(*(index.having(fold, search.speaker(word), index.EVENTS) for word in question.words))
         signs = weights.Signs(scores, meaning, period, named)
         standings = weights.weigh([*documents, *self._beside(documents)], signs, question)
-        return Found(self._open(standings, similar), rarity, matched)
+        return Matches(self._open(standings, similar), rarity, matched)
 
     def _passing(self) -> set[int] | None:
         """The documents that pass the query's filters, or None if it has none."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from memfold.projections.results import Hit, Query
 from memfold.projections.search import index, opening, passages
-from memfold.projections.search.candidates import Candidate, Found
+from memfold.projections.search.candidates import Candidate, Matches
 from memfold.projections.search.index import Voice
 from memfold.projections.search.question import Question
 from memfold.projections.text.terms import terms
@@ -56,7 +56,7 @@ class _Passage(Struct):
         )
 
 
-def rank(found: Found, query: Query, question: Question) -> list[Hit]:
+def rank(found: Matches, query: Query, question: Question) -> list[Hit]:
     """The best first. An event is one hit, unless the query wants its passages apart."""
     scored = [passage for candidate in found.candidates for passage in _scored(candidate, found.rarity, question)]
     scored.sort(key=lambda passage: -passage.score)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from memfold.projections.results import Hit
 from memfold.projections.search import index
-from memfold.projections.search.candidates import Found
+from memfold.projections.search.candidates import Matches
 from memfold.projections.text.terms import terms
 
 COVERAGE = 0.6
@@ -17,7 +17,7 @@ _LEAST_WORTH = 1.0
 """Of a word. In a young scope every word is in most documents, and that says nothing against it."""
 
 
-def clear(hits: Iterable[Hit], found: Found, documents: int) -> Iterator[Hit]:
+def clear(hits: Iterable[Hit], found: Matches, documents: int) -> Iterator[Hit]:
     """Statements that have most of the prompt's words, more of them than chance would give, and something new."""
     unique = max(index.rarity(1, documents), _LEAST_WORTH)
     worth = {word: min(max(rarity, _LEAST_WORTH), unique) for word, rarity in found.rarity.items()}

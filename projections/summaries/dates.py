@@ -63,7 +63,7 @@ class Named(Struct, frozen=True):
         return self.year in (0, other.year) and self.month == other.month and self.day in (0, other.day)
 
 
-class Step(Struct, frozen=True):
+class Shift(Struct, frozen=True):
     months: int
     days: int
 
@@ -114,7 +114,7 @@ def meant(text: str, today: date) -> set[date]:
                 offsets |= {after, this_week + 7}
             else:
                 offsets |= {before, after}
-    return {Step(0, days).after(today) for days in offsets}
+    return {Shift(0, days).after(today) for days in offsets}
 
 
 def _weekdays(found: re.Match[str]) -> list[int]:
@@ -125,17 +125,17 @@ def _weekdays(found: re.Match[str]) -> list[int]:
     return [5, 6] if found["name"] == "weekend" else [WEEKDAYS.index(found["name"].title())]
 
 
-def steps(text: str) -> set[Step]:
+def steps(text: str) -> set[Shift]:
     """The lengths of time in it, each in the directions that it may go."""
     return {step for step, _ in zip(_steps(text.lower()), range(_MOST_STEPS), strict=False)}
 
 
-def _steps(lower: str) -> Iterator[Step]:
-    def both_ways(count: int, unit: str, start: int, *, back: bool, ahead: bool = False) -> list[Step]:
+def _steps(lower: str) -> Iterator[Shift]:
+    def both_ways(count: int, unit: str, start: int, *, back: bool, ahead: bool = False) -> list[Shift]:
         months, days = _UNITS[unit]
         ahead = ahead or bool(_AHEAD.search(lower, max(start - len("within "), 0), start))
         signs = [-1] if back else [1] if ahead else [-1, 1]
-        return [Step(sign * count * months, sign * count * days) for sign in signs]
+        return [Shift(sign * count * months, sign * count * days) for sign in signs]
 
     for found in _ONE_UNIT.finditer(lower):
         back = bool(found["last"] or found["ago"])

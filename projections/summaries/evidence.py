@@ -60,7 +60,7 @@ class Evidence:
         return dates.given(self.text, self._today) | dates.meant(self.text, self._today) if self._today else set()
 
     @cached_property
-    def steps(self) -> set[dates.Step]:
+    def steps(self) -> set[dates.Shift]:
         return dates.steps(self.text)
 
     @cached_property

@@ -11,7 +11,7 @@ from memfold.engine.model.request import Rejected
 from memfold.projections.line import Line
 from memfold.projections.summaries import evidence, lines
 from memfold.projections.summaries.evidence import lacking
-from memfold.projections.summaries.shown import Shown
+from memfold.projections.summaries.numbered import Numbered
 from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
 from memfold.projections.text.terms import terms
@@ -48,14 +48,14 @@ class Grounded(Struct):
     """A text whose values are all in what it `rests_on`."""
 
     text: str
-    rests_on: list[Shown]
+    rests_on: list[Numbered]
 
 
-def grounded(text: str, cited: list[Shown], shown: Mapping[int, Shown]) -> Grounded | str:
+def grounded(text: str, cited: list[Numbered], shown: Mapping[int, Numbered]) -> Grounded | str:
     """Or what is wrong with it. All that was shown is evidence, whether or not the model thought to cite it."""
     cited = list(cited)
 
-    def missing(*more: Shown) -> set[str]:
+    def missing(*more: Numbered) -> set[str]:
         return evidence.missing(text, [each.evidence for each in (*cited, *more)])
 
     absent, words = missing(), {word for word in terms(text) if not word.isdigit()}
@@ -82,7 +82,7 @@ def grounded(text: str, cited: list[Shown], shown: Mapping[int, Shown]) -> Groun
     return Grounded(text, cited)
 
 
-def _line(claim: Claim, shown: Mapping[int, Shown]) -> Line | str | None:
+def _line(claim: Claim, shown: Mapping[int, Numbered]) -> Line | str | None:
     """The line with its sources, or what is wrong with it. None if it only repeats what is kept elsewhere."""
     if not (text := one_line(claim.text, 500)):
         return "empty"
@@ -103,7 +103,7 @@ def _line(claim: Claim, shown: Mapping[int, Shown]) -> Line | str | None:
     return replace(line, written=True)
 
 
-def checked(claims: Sequence[Claim], shown: Mapping[int, Shown], ceiling: int) -> list[Line]:
+def checked(claims: Sequence[Claim], shown: Mapping[int, Numbered], ceiling: int) -> list[Line]:
     """Drops a few bad lines, and trims a little excess. More than that rejects the answer."""
     results = [(_line(claim, shown), claim.text) for claim in claims[:_MOST_LINES]]
     good = [result for result, _ in results if isinstance(result, Line)]

@@ -13,11 +13,11 @@ from memfold.engine.model.request import Ask, Overflow, Rejected, Request, stric
 from memfold.projections.facts import table
 from memfold.projections.line import Line
 from memfold.projections.settings import tuning
-from memfold.projections.summaries import chunks, guard, lines, rollups, shown, status, tree
-from memfold.projections.summaries.findings import MOST_FACTS, Ending, Fact, Findings
+from memfold.projections.summaries import chunks, guard, lines, numbered, rollups, status, tree
 from memfold.projections.summaries.guard import Claim
 from memfold.projections.summaries.jobs import ChunkJob, RollupJob, Summarised
-from memfold.projections.summaries.shown import Shown
+from memfold.projections.summaries.model_statements import MOST_FACTS, Ending, Fact, ModelStatements
+from memfold.projections.summaries.numbered import Numbered
 from memfold.projections.summaries.tree import Node, Span
 
 T = TypeVar("T")
@@ -33,8 +33,8 @@ class _Task(Struct, frozen=True):
     """`background` is what holds and what is open in the scope. `candidates` were found in the chunk with no model."""
 
     job: ChunkJob
-    background: list[Shown]
-    candidates: list[Shown]
+    background: list[Numbered]
+    candidates: list[Numbered]
 
 
 class _FirstAnswer(Struct, kw_only=True):
@@ -73,7 +73,7 @@ def _prepare_period(fold: Fold, job: RollupJob) -> Work:
     if job.level == "project":
         mixed = [line for line in pool if line not in holding and status.says_more(fold, line)]
         pool = sorted(holding + mixed, key=lambda line: line.time)
-        ended = shown.ended(fold, rollups.ended(fold, upto=table.present(fold)))
+        ended = numbered.ended(fold, rollups.ended(fold, upto=table.present(fold)))
     rules = [line for line in lines.binding(lines.select(holding, job.ceiling)) if line.section == "constraints"]
     return Work(lambda ask: _recordable(Summarised(_condense(job, pool, rules, ended, ask))))
 
@@ -84,7 +84,7 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     fold.now = max(fold.clock, node.logged)  # What holds is shown as of the log, so that a replay shows the same.
     span, limit = node.span, tuning(fold.policy).chunk_tokens
     events = list(filter(chunks.belongs, fold.read(span.session, span.start, span.stop)))
-    new = [each for event in events if (each := shown.of_event(fold, event, span.day, limit)).text]
+    new = [each for event in events if (each := numbered.of_event(fold, event, span.day, limit)).text]
     before = status.holding(fold, _before(fold, span))
     own, carried = {event.source for event in events}, {line.text for line in before}
     project = tree.load(fold, "project", "project") or Node("project", "project")
@@ -95,8 +95,8 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
         if line.text not in carried
     ]
     about = " ".join(each.text for each in new if each.role != "tool")
-    background = shown.known(fold, events, about) + shown.todos(status.holding(fold, todos))
-    task = _Task(job, background, shown.candidates(fold, span, status.unforgotten(fold, lines.binding(node.lines))))
+    background = numbered.known(fold, events, about) + numbered.todos(status.holding(fold, todos))
+    task = _Task(job, background, numbered.candidates(fold, span, status.unforgotten(fold, lines.binding(node.lines))))
     first = fold.archive.at(fold.scope_id, span.session, span.start)
     boundary = Boundary(span.session, span.start, span.stop, chunks.rule_of(fold.policy_at(first.seq if first else 0)))
     sources = list(dict.fromkeys(source for each in background for source in each.sources))
@@ -121,22 +121,22 @@ def _recordable(answer: Summarised) -> dict[str, Any]:
     return msgspec.to_builtins(answer)  # type: ignore[no-any-return]
 
 
-def summarise_alone(job: ChunkJob, events: list[Shown], ask: Ask) -> Summarised:
+def summarise_alone(job: ChunkJob, events: list[Numbered], ask: Ask) -> Summarised:
     """As the first chunk of a scope that holds nothing yet."""
     return _summarise(_Task(job, [], []), [], events, ask)
 
 
-def _summarise(task: _Task, before: list[Line], events: list[Shown], ask: Ask, depth: int = 0) -> Summarised:
+def _summarise(task: _Task, before: list[Line], events: list[Numbered], ask: Ask, depth: int = 0) -> Summarised:
     job = task.job
     if not events:
         return Summarised([], before)
     sources = {each.sources[0] for each in events}
     candidates = [each for each in task.candidates if sources.issuperset(each.sources)]
-    numbered = dict(enumerate([*map(shown.of_line, before), *events, *task.background, *candidates], 1))
+    by_number = dict(enumerate([*map(numbered.of_line, before), *events, *task.background, *candidates], 1))
     limits = f"Limits: chunk {job.ceilings[0] // 3} words, session {job.ceilings[1] // 3} words."
-    text, kind = "\n".join([limits, *shown.rows(numbered, job.day)]), _LaterAnswer if before else _FirstAnswer
+    text, kind = "\n".join([limits, *numbered.rows(by_number, job.day)]), _LaterAnswer if before else _FirstAnswer
     try:
-        return _converse(ask, job, text, kind, 3 * sum(job.ceilings) + 2000, partial(_judge, job, before, numbered))
+        return _converse(ask, job, text, kind, 3 * sum(job.ceilings) + 2000, partial(_judge, job, before, by_number))
     except Overflow:
         if depth == _MOST_SPLITS or (len(events) == 1 and len(events[0].text) < 400):
             raise
@@ -151,14 +151,14 @@ def _summarise(task: _Task, before: list[Line], events: list[Shown], ask: Ask, d
     return Summarised(both, second.session, first.facts + second.facts)
 
 
-def _judge(job: ChunkJob, before: list[Line], numbered: dict[int, Shown], answer: _FirstAnswer) -> Summarised:
-    findings = Findings(numbered, answer.facts, answer.ended, answer.rejected)
-    own = [each.line for each in numbered.values() if each.part == "candidate" and each.line]
+def _judge(job: ChunkJob, before: list[Line], by_number: dict[int, Numbered], answer: _FirstAnswer) -> Summarised:
+    findings = ModelStatements(by_number, answer.facts, answer.ended, answer.rejected)
+    own = [each.line for each in by_number.values() if each.part == "candidate" and each.line]
     if any(claim.section == "goal" for claim in answer.chunk):  # It has read the requests, and says what they come to.
         own = [line for line in own if line.section != "goal"]
 
     def guarded(claims: list[Claim], standing: list[Line], ceiling: int) -> list[Line]:
-        written = findings.unended(guard.checked(claims, numbered, ceiling))
+        written = findings.unended(guard.checked(claims, by_number, ceiling))
         return lines.select(guard.with_standing(written, findings.holding(standing)), ceiling, standing=True)
 
     chunk = guarded(answer.chunk, own, job.ceilings[0])
@@ -173,13 +173,13 @@ def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ended: list[s
     """An answer must not lose those of the `rules` that are in the pool."""
     if not pool:
         return []
-    numbered = dict(enumerate(map(shown.of_line, pool), 1))
+    by_number = dict(enumerate(map(numbered.of_line, pool), 1))
     rows = [f"Period: {job.level} {job.key}. Limit: {job.ceiling // 3} words."]
     rows += [f"[{number}] {line.day} {line.section}: {line.text}" for number, line in enumerate(pool, 1)]
     rows += ended
 
     def judge(answer: _RollupAnswer) -> list[Line]:
-        found = guard.checked(answer.lines, numbered, job.ceiling)
+        found = guard.checked(answer.lines, by_number, job.ceiling)
         return lines.select(guard.with_standing(found, [line for line in rules if line in pool]), job.ceiling)
 
     try:

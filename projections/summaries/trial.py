@@ -6,7 +6,7 @@ from memfold.engine.settings import Policy
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import summariser
 from memfold.projections.summaries.jobs import ChunkJob
-from memfold.projections.summaries.shown import Shown
+from memfold.projections.summaries.numbered import Numbered
 
 _SESSION, _DAY = "trial", "2025-01-07"
 _SAID = (
@@ -28,5 +28,5 @@ def run(policy: Policy, ask: Ask) -> None:
         day=_DAY,
         check=0,
     )
-    events = [Shown("event", text, (Source(_SESSION, role),), 0, _DAY, role) for role, text in _SAID]
+    events = [Numbered("event", text, (Source(_SESSION, role),), 0, _DAY, role) for role, text in _SAID]
     summariser.summarise_alone(job, events, ask)

@@ -15,9 +15,9 @@ from memfold.projections.settings import tuning
 from memfold.projections.work_state import todos
 from memfold.projections.work_state.instructions import Instructions
 from memfold.projections.work_state.notes import Note
-from memfold.projections.work_state.recent import RecentBases, may_start_at
+from memfold.projections.work_state.recent import RecentSnapshots, may_start_at
 from memfold.projections.work_state.state import WorkState
-from memfold.projections.work_state.timeline import Base, Timeline, hot_form
+from memfold.projections.work_state.timeline import Snapshot, Timeline, hot_form
 
 NOTED = "memfold.noted"
 """Emitted with a `Noted` for every event of a session."""
@@ -50,12 +50,12 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 9
+    version = 10
     schema = f"""
-        CREATE TABLE bases (
+        CREATE TABLE snapshots (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
             UNIQUE (scope_id, session, position));
-        CREATE TABLE recent_bases (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session));
+        CREATE TABLE recent_snapshots (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session));
         {todos.SCHEMA}
     """
 
@@ -71,11 +71,13 @@ class WorkStates(Projection):
             self._expire(fold, event.session, progress)
         timeline = progress.timeline
         if timeline.starts_block(hot, fold.policy) and timeline.end.position:
-            base = Base(timeline.next_mark(hot), progress.state, timeline=timeline, instructions=progress.instructions)
-            row = (fold.scope_id, event.session, base.mark.position, progress.fresh_from, codec.freeze(base))
-            fold.db.run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", row)
+            snapshot = Snapshot(
+                timeline.next_mark(hot), progress.state, timeline=timeline, instructions=progress.instructions
+            )
+            row = (fold.scope_id, event.session, snapshot.mark.position, progress.fresh_from, codec.freeze(snapshot))
+            fold.db.run("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)", row)
         if may_start_at(hot, timeline) and (recent := _recent(fold, event.session)).due(timeline.end.offset):
-            recent.add(Base(timeline.next_mark(hot), progress.state, timeline=timeline), timeline.floor.position)
+            recent.add(Snapshot(timeline.next_mark(hot), progress.state, timeline=timeline), timeline.floor.position)
         if hot.message.role == "system":
             progress.instructions = progress.instructions.after(
                 event.data, event.position, event.checksum, event.size, timeline.arrival
@@ -105,37 +107,42 @@ class WorkStates(Projection):
         """The events stay as they are. Only the marks of the hot blocks are left, to find them by."""
         progress.state, progress.fresh_from, progress.expires = WorkState(), progress.timeline.end.position, times.NEVER
         key, run = (fold.scope_id, session), fold.db.run
-        sql = "SELECT position, data FROM bases WHERE scope_id = ? AND session = ? AND position >= ?"
+        sql = "SELECT position, data FROM snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
         hot = run(sql, (*key, progress.timeline.floor.position)).fetchall()
-        run("DELETE FROM bases WHERE scope_id = ? AND session = ?", key)
+        run("DELETE FROM snapshots WHERE scope_id = ? AND session = ?", key)
         for position, stored in hot:
-            base = codec.thaw(stored, Base)
-            base.state = WorkState()
-            run("INSERT INTO bases VALUES (?, ?, ?, ?, ?)", (*key, position, progress.fresh_from, codec.freeze(base)))
+            snapshot = codec.thaw(stored, Snapshot)
+            snapshot.state = WorkState()
+            run(
+                "INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)",
+                (*key, position, progress.fresh_from, codec.freeze(snapshot)),
+            )
         _drop_recent(fold, session, 0)
         fold.touched.add(session)
 
     def on_removal(self, fold: Fold, removal: Removal) -> int | None:
         if not (session := removal.session):
             return None
-        base, fresh_from = _checkpoint(fold, session, -1 if removal.positions is None else removal.start)
-        sql = "DELETE FROM bases WHERE scope_id = ? AND session = ? AND position >= ?"
-        fold.db.run(sql, (fold.scope_id, session, base.mark.position))
-        _drop_recent(fold, session, base.mark.position)
-        todos.undo(fold, session, base.mark.position)
+        snapshot, fresh_from = _checkpoint(fold, session, -1 if removal.positions is None else removal.start)
+        sql = "DELETE FROM snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
+        fold.db.run(sql, (fold.scope_id, session, snapshot.mark.position))
+        _drop_recent(fold, session, snapshot.mark.position)
+        todos.undo(fold, session, snapshot.mark.position)
         fold.cancel_timer(session)
-        if base.timeline:
-            fold.replace(self.name, session, Progress(base.timeline, base.state, base.instructions, fresh_from))
+        if snapshot.timeline:
+            fold.replace(
+                self.name, session, Progress(snapshot.timeline, snapshot.state, snapshot.instructions, fresh_from)
+            )
         else:
             fold.drop(self.name, session)
-        return base.mark.position
+        return snapshot.mark.position
 
     def to_keep(self, fold: Fold, stretch: Stretch) -> Kept | None:
         progress = progress_of(fold, stretch.session)
         if not stretch.last or progress.fresh_from >= stretch.stop:
             return None
-        base, fresh_from = _checkpoint(fold, stretch.session, stretch.stop)
-        state, start = base.state, base.mark.position
+        snapshot, fresh_from = _checkpoint(fold, stretch.session, stretch.stop)
+        state, start = snapshot.state, snapshot.mark.position
         if fresh_from < progress.fresh_from:
             state, start = WorkState(), progress.fresh_from
         for event in fold.read(stretch.session, start, stretch.stop):
@@ -145,26 +152,26 @@ class WorkStates(Projection):
         return Kept(state.without(stretch.session, set(status.forgotten(fold, -1))))
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
-        return {"recent_bases": ()}  # Which of them are left depends on what was removed, and when.
+        return {"recent_snapshots": ()}  # Which of them are left depends on what was removed, and when.
 
 
 def _stored_recent(fold: Fold, session: str) -> bytes | None:
-    sql = "SELECT data FROM recent_bases WHERE scope_id = ? AND session = ?"
+    sql = "SELECT data FROM recent_snapshots WHERE scope_id = ? AND session = ?"
     return fold.db.value(sql, fold.scope_id, session)  # type: ignore[no-any-return]
 
 
-def _recent(fold: Fold, session: str) -> RecentBases:
-    opened: dict[str, RecentBases] = fold.cache.setdefault("recent", {})
+def _recent(fold: Fold, session: str) -> RecentSnapshots:
+    opened: dict[str, RecentSnapshots] = fold.cache.setdefault("recent", {})
     if session not in opened:
-        opened[session] = RecentBases.unpack(_stored_recent(fold, session))
+        opened[session] = RecentSnapshots.unpack(_stored_recent(fold, session))
     return opened[session]
 
 
-def _save_recent(fold: Fold, session: str, recent: RecentBases) -> None:
+def _save_recent(fold: Fold, session: str, recent: RecentSnapshots) -> None:
     if recent:
-        fold.db.run("REPLACE INTO recent_bases VALUES (?, ?, ?)", (fold.scope_id, session, recent.pack()))
+        fold.db.run("REPLACE INTO recent_snapshots VALUES (?, ?, ?)", (fold.scope_id, session, recent.pack()))
     else:
-        fold.db.run("DELETE FROM recent_bases WHERE scope_id = ? AND session = ?", (fold.scope_id, session))
+        fold.db.run("DELETE FROM recent_snapshots WHERE scope_id = ? AND session = ?", (fold.scope_id, session))
 
 
 def _drop_recent(fold: Fold, session: str, start: int) -> None:
@@ -173,33 +180,35 @@ def _drop_recent(fold: Fold, session: str, start: int) -> None:
     _save_recent(fold, session, fold.cache["recent"].pop(session))
 
 
-def recent_bases(fold: Fold, session: str, progress: Progress) -> bytes:
+def recent_snapshots(fold: Fold, session: str, progress: Progress) -> bytes:
     """Packed. There are none while hot events are from before an expiry, since a reader folds those too."""
     usable = progress.fresh_from <= progress.timeline.floor.position
-    return (usable and _stored_recent(fold, session)) or RecentBases([]).pack()
+    return (usable and _stored_recent(fold, session)) or RecentSnapshots([]).pack()
 
 
-def _checkpoint(fold: Fold, session: str, position: int) -> tuple[Base, int]:
-    """The newest base from which the fold can go on to `position`, and the position from which it is fresh."""
-    sql = """SELECT data, fresh_from FROM bases WHERE scope_id = ? AND session = ? AND position <= ?
+def _checkpoint(fold: Fold, session: str, position: int) -> tuple[Snapshot, int]:
+    """The newest snapshot from which the fold can go on to `position`, and the position from which it is fresh."""
+    sql = """SELECT data, fresh_from FROM snapshots WHERE scope_id = ? AND session = ? AND position <= ?
         AND position >= fresh_from ORDER BY position DESC LIMIT 1"""
     for stored, fresh_from in fold.db.run(sql, (fold.scope_id, session, position)):
         # One at the very start of a fresh state is there only if the event after the pause still is.
-        if (base := codec.thaw(stored, Base)).mark.position > fresh_from or position > fresh_from:
-            return base, fresh_from
-    return Base(), 0
+        if (snapshot := codec.thaw(stored, Snapshot)).mark.position > fresh_from or position > fresh_from:
+            return snapshot, fresh_from
+    return Snapshot(), 0
 
 
 def progress_of(fold: Fold, session: str) -> Progress:
     return fold.peek(WorkStates.name, session, Progress) or Progress()
 
 
-def base_at(fold: Fold, session: str, position: int) -> Base:
-    """The newest base that is not after `position`."""
+def snapshot_at(fold: Fold, session: str, position: int) -> Snapshot:
+    """The newest snapshot that is not after `position`."""
     progress = progress_of(fold, session)
     if position >= progress.timeline.end.position:
         timeline = progress.timeline
-        return Base(timeline.end, progress.state, timeline=timeline, instructions=progress.instructions)
-    sql = "SELECT data FROM bases WHERE scope_id = ? AND session = ? AND position <= ? ORDER BY position DESC LIMIT 1"
+        return Snapshot(timeline.end, progress.state, timeline=timeline, instructions=progress.instructions)
+    sql = (
+        "SELECT data FROM snapshots WHERE scope_id = ? AND session = ? AND position <= ? ORDER BY position DESC LIMIT 1"
+    )
     stored = fold.db.value(sql, fold.scope_id, session, position)
-    return codec.thaw(stored, Base) if stored else Base()
+    return codec.thaw(stored, Snapshot) if stored else Snapshot()

@@ -17,7 +17,7 @@ _LONGEST_BLOCK = 0.4
 _ENTRY_OVERHEAD = 48
 
 
-class Mark(Struct, array_like=True):
+class BlockStart(Struct, array_like=True):
     """The start of a block of events. `size` and `offset` are the bytes and tokens of all that came before."""
 
     position: int = 0
@@ -26,10 +26,10 @@ class Mark(Struct, array_like=True):
     logged: int = 0
 
 
-class Base(Struct, array_like=True):
+class Snapshot(Struct, array_like=True):
     """What stands in for the events before a mark."""
 
-    mark: Mark = field(default_factory=Mark)
+    mark: BlockStart = field(default_factory=BlockStart)
     state: WorkState = field(default_factory=WorkState)
     system: int | None = None
     """Not used. Format 1 has a position here."""
@@ -41,8 +41,8 @@ class Base(Struct, array_like=True):
 class Timeline(Struct, array_like=True):
     """The stream is trimmed a block at a time, so the start of a context seldom moves."""
 
-    end: Mark = field(default_factory=Mark)
-    marks: list[Mark] = []
+    end: BlockStart = field(default_factory=BlockStart)
+    marks: list[BlockStart] = []
     last_role: str = ""
     logged: int | None = None
     visit: int | None = None
@@ -58,7 +58,7 @@ class Timeline(Struct, array_like=True):
         return Arrival(self.last_role == "system", self.begun)
 
     @property
-    def floor(self) -> Mark:
+    def floor(self) -> BlockStart:
         return self.marks[0] if self.marks else self.end
 
     def starts_block(self, event: Event, policy: Policy) -> bool:
@@ -70,8 +70,8 @@ class Timeline(Struct, array_like=True):
         old = event.kind != SHOWN and event.logged - last.logged > policy.stream_max_age * SECOND / _BLOCKS
         return old or full >= (1 / _BLOCKS if between_turns else _LONGEST_BLOCK)
 
-    def next_mark(self, event: Event) -> Mark:
-        return Mark(self.end.position, self.end.size, self.end.offset, event.logged)
+    def next_mark(self, event: Event) -> BlockStart:
+        return BlockStart(self.end.position, self.end.size, self.end.offset, event.logged)
 
     def add(self, event: Event, policy: Policy) -> None:
         """Take the next event in its hot form. A record of what a context showed ages none of the turns it showed."""

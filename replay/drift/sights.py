@@ -20,7 +20,7 @@ from memfold.projections.context.reader import Reader
 from memfold.projections.results import FACT_KINDS, Front, Hit, Past, Query, ScopeDigest
 from memfold.projections.search import opening
 from memfold.projections.search.recall import Recall
-from memfold.projections.work_state.timeline import Base
+from memfold.projections.work_state.timeline import Snapshot
 
 Words = Annotated[str, Meta(pattern=r"\w")]
 Count = Annotated[int, Meta(ge=1)]
@@ -144,14 +144,14 @@ def _present(fold: Fold, session: str | None) -> Past:
     """What a worker would now have published for the session."""
     scope = codec.thaw(digests.Digests().scope(fold, lambda: True), ScopeDigest)
     if session is None:
-        return Past(digests.with_policy(fold, Base()), [], [], Front(), scope, (NEVER, NEVER))
+        return Past(digests.with_policy(fold, Snapshot()), [], [], Front(), scope, (NEVER, NEVER))
     stored = fold.archive.session(fold.scope_id, session)
     if not (last := stored and fold.archive.at(fold.scope_id, session, stored.length - 1)):
         raise NotFound(f"there is no session {session!r}; leave `session` out for a new one")
     now, then = fold.now, past.after(fold, last)
     fold.now = now
     return replace(
-        then, front=digests.front_at(fold, session, codec.thaw(then.base, Base)), scope=scope, upto=(NEVER, NEVER)
+        then, front=digests.front_at(fold, session, codec.thaw(then.base, Snapshot)), scope=scope, upto=(NEVER, NEVER)
     )
 
 

@@ -20,7 +20,7 @@ from memfold.projections.facts import naming, table
 from memfold.projections.reading.statement import REMEMBER, USED, WITHDRAW
 from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
 from memfold.projections.search import mentions, opening
-from memfold.projections.search.candidates import Found
+from memfold.projections.search.candidates import Matches
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
 from memfold.worker.request import Handler, Request
@@ -184,7 +184,7 @@ def reopen(request: Request, references: list[str]) -> list[Hit | None]:
         return [opening.reopen(fold, reference) for reference in references]
 
 
-def _long_unused(fold: Fold, found: Found) -> set[str]:
+def _long_unused(fold: Fold, found: Matches) -> set[str]:
     """Use extends a fact's life. One event an hour is enough for that."""
     rows = [row for each in found.candidates if each.hit.fact for row in table.rows(fold, "id = ?", each.hit.fact)]
     return {row.id for row in rows if (row.last_used or 0) < fold.now - times.HOUR and row.expires > fold.now}

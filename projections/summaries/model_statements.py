@@ -10,7 +10,7 @@ from memfold.projections.line import Line
 from memfold.projections.reading.statement import ENDING, REJECTION, Statement
 from memfold.projections.summaries import guard
 from memfold.projections.summaries.guard import overlap
-from memfold.projections.summaries.shown import Shown
+from memfold.projections.summaries.numbered import Numbered
 from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
 
@@ -43,11 +43,11 @@ class Ending(Struct):
     quote: str
 
 
-class Findings:
+class ModelStatements:
     """The `statements` of one answer that pass the checks, and the numbers of what they have made `void`."""
 
     def __init__(
-        self, shown: Mapping[int, Shown], facts: Sequence[Fact], endings: Sequence[Ending], rejected: Sequence[int]
+        self, shown: Mapping[int, Numbered], facts: Sequence[Fact], endings: Sequence[Ending], rejected: Sequence[int]
     ) -> None:
         self._shown = shown
         self.statements: list[Statement] = []
@@ -71,7 +71,7 @@ class Findings:
         ended = {each.line[1] for each in self.statements if each.line}
         return [line for line in written if dedup.exact(line.text) not in ended]
 
-    def _event(self, number: int) -> Shown | None:
+    def _event(self, number: int) -> Numbered | None:
         return found if (found := self._shown.get(number)) and found.role else None
 
     def _reject(self, number: int) -> None:
@@ -86,7 +86,7 @@ class Findings:
                         Statement(found.text, REJECTION, None, 0, source, found.time, "model", ends=ends)
                     )
 
-    def _end(self, number: int, event: Shown, quote: str) -> None:
+    def _end(self, number: int, event: Numbered, quote: str) -> None:
         gone, text = self._shown[number], one_line(quote, _TEXT_CHARACTERS)
         line = (gone.line.sources[0], dedup.exact(gone.line.text)) if gone.line else None
         self.void.add(number)
@@ -96,7 +96,7 @@ class Findings:
             )
         )
 
-    def _ended_by(self, event: Shown, numbers: Sequence[int]) -> list[int]:
+    def _ended_by(self, event: Numbered, numbers: Sequence[int]) -> list[int]:
         """Those of them that this event can end, each with its twins."""
 
         def can_end(number: int) -> bool:
@@ -168,14 +168,14 @@ class Findings:
                 self._end(number, event, fact.quote)
 
 
-def _place(shown: Shown) -> tuple[str, bool]:
+def _place(shown: Numbered) -> tuple[str, bool]:
     return shown.part, bool(shown.statements)
 
 
-def _origin(event: Shown) -> Literal["model", "hearsay"]:
+def _origin(event: Numbered) -> Literal["model", "hearsay"]:
     return "model" if event.told else "hearsay"
 
 
-def _quotes(quote: str, event: Shown) -> bool:
+def _quotes(quote: str, event: Numbered) -> bool:
     """It says something, and the event says that, if not letter for letter."""
     return overlap(quote, event.text) >= _NEAR_QUOTE

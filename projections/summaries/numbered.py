@@ -42,7 +42,7 @@ _HEADINGS: dict[Part, str] = {
 }
 
 
-class Shown(Struct, frozen=True, dict=True):
+class Numbered(Struct, frozen=True, dict=True):
     """An event, a summary `line` or a statement, as the model saw it. Only an event has a `role`.
 
     `kind` is a line's section or a statement's kind, and `statements` has the ids of those that it stands for.
@@ -75,11 +75,11 @@ class Shown(Struct, frozen=True, dict=True):
         return Evidence(self.text, self.day)
 
 
-def of_line(line: Line, part: Part = "session") -> Shown:
-    return Shown(part, line.text, line.sources, line.time, line.day, kind=line.section, line=line)
+def of_line(line: Line, part: Part = "session") -> Numbered:
+    return Numbered(part, line.text, line.sources, line.time, line.day, kind=line.section, line=line)
 
 
-def of_event(fold: Fold, event: Event, day: str, chunk_tokens: int) -> Shown:
+def of_event(fold: Fold, event: Event, day: str, chunk_tokens: int) -> Numbered:
     message = event.message
     said, _ = status.in_event(fold, event, Reading(event).words)
     parts = [_excerpt(said.strip(), chunk_tokens)]
@@ -89,7 +89,7 @@ def of_event(fold: Fold, event: Event, day: str, chunk_tokens: int) -> Shown:
     text = "\n".join(filter(None, parts)).replace("\n[", "\n [").replace("\n#", "\n #")
     speaker = one_line(message.name, _STATEMENT_CHARACTERS) if message.role != "tool" else ""
     text = f"({speaker}) {text}" if speaker and text else text
-    return Shown("event", text, (event.source,), event.time, day, message.role, speaker)
+    return Numbered("event", text, (event.source,), event.time, day, message.role, speaker)
 
 
 def _result(result: Result) -> str:
@@ -111,7 +111,7 @@ def _excerpt(text: str, tokens: int) -> str:
     return short
 
 
-def known(fold: Fold, events: list[Event], about: str) -> list[Shown]:
+def known(fold: Fold, events: list[Event], about: str) -> list[Numbered]:
     """The statements that hold and were made before these events ended, and the keyed facts that they are `about`."""
     own, last = {event.source for event in events}, max((event.seq for event in events), default=0)
 
@@ -131,8 +131,8 @@ def known(fold: Fold, events: list[Event], about: str) -> list[Shown]:
     return [_of_fact(fold, row) for row in rows.values()]
 
 
-def _of_fact(fold: Fold, row: table.Row) -> Shown:
-    return Shown(
+def _of_fact(fold: Fold, row: table.Row) -> Numbered:
+    return Numbered(
         "known",
         one_line(row.text, _STATEMENT_CHARACTERS),
         tuple(row.cited),
@@ -154,16 +154,16 @@ def ended(fold: Fold, found: list[table.Row]) -> list[str]:
     return ["# No longer true: leave these out, and keep the rest of a line that has one", *listed] if listed else []
 
 
-def todos(found: list[Line]) -> list[Shown]:
+def todos(found: list[Line]) -> list[Numbered]:
     return [of_line(line, "todo") for line in found[-_MOST_TODOS:]]
 
 
-def candidates(fold: Fold, span: Span, standing: list[Line]) -> list[Shown]:
+def candidates(fold: Fold, span: Span, standing: list[Line]) -> list[Numbered]:
     """What was found in a chunk with no model: statements, and the `standing` lines of its summary."""
     where = "session = ? AND position >= ? AND position < ? ORDER BY position, place"
     read = [row.statement for row in statements.select(fold, where, span.session, span.start, span.stop)]
     found = [
-        Shown("candidate", each.text, (each.source,), each.time, span.day, kind=each.kind, statements=(each.id,))
+        Numbered("candidate", each.text, (each.source,), each.time, span.day, kind=each.kind, statements=(each.id,))
         for each in read
         if each.origin == "pattern" and each.kind not in (ENDING, CHANGE)
     ]
@@ -177,7 +177,7 @@ def candidates(fold: Fold, span: Span, standing: list[Line]) -> list[Shown]:
     return found
 
 
-def rows(shown: dict[int, Shown], day: str) -> list[str]:
+def rows(shown: dict[int, Numbered], day: str) -> list[str]:
     found = []
     for part, heading in _HEADINGS.items():
         if items := [_row(number, each) for number, each in shown.items() if each.part == part]:
@@ -186,7 +186,7 @@ def rows(shown: dict[int, Shown], day: str) -> list[str]:
     return found
 
 
-def _row(number: int, each: Shown) -> str:
+def _row(number: int, each: Numbered) -> str:
     if each.part == "event":
         return f"[{number}] {each.role}: {each.text}"
     if each.part == "session":
