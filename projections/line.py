@@ -13,6 +13,10 @@ from memfold.projections.reading.statement import statement_id
 
 BINDING = ("constraints", "preferences")
 """The sections whose lines bind the agent."""
+VITAL_FACTS, DOUBTFUL = "vital", "doubtful"
+"""Sections that only facts have."""
+FOREMOST = (VITAL_FACTS, *BINDING)
+"""These come first in a context, and nothing else takes their room."""
 
 
 class Line(Struct, frozen=True, array_like=True):

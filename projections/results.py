@@ -8,7 +8,7 @@ from msgspec import Struct, field, structs
 
 from memfold.engine.events import Source
 from memfold.engine.times import NEVER
-from memfold.projections.line import BINDING, Line, without
+from memfold.projections.line import FOREMOST, Line, without
 
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
 ROLES = ("user", "assistant", "tool", "record")
@@ -175,7 +175,9 @@ class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
         """What held at that log time, the most binding first."""
         found = [line for line in self.holds if line.logged <= time]
         found += [each.line for each in self.ended if each.since <= time < each.until]
-        return tuple(sorted(found, key=lambda line: (line.section not in BINDING, -line.weight, -line.time, line.text)))
+        return tuple(
+            sorted(found, key=lambda line: (line.section not in FOREMOST, -line.weight, -line.time, line.text))
+        )
 
     def front_of(self, session: str, own: Front | None, visit: int | None, time: int) -> Front:
         """What held at `time`, and the summaries as they were when the session began or resumed, at `visit`."""

@@ -12,7 +12,7 @@ from memfold.engine.times import NEVER
 from memfold.projections.context import briefing
 from memfold.projections.context.turns import Priced, Turn, joined
 from memfold.projections.context.window import Window
-from memfold.projections.line import BINDING
+from memfold.projections.line import FOREMOST
 from memfold.projections.results import Front
 from memfold.projections.work_state import rendering as state_text
 
@@ -48,7 +48,7 @@ def lay_out(window: Window, room: int, front: Front, asked: bool) -> Layout | No
         whole = sum(turn.full[1] for turn in turns)
         if whole <= room:
             # The session's own words come before the summaries of others, and rules before both.
-            rules = Front(holds=tuple(line for line in front.holds if line.section in BINDING))
+            rules = Front(holds=tuple(line for line in front.holds if line.section in FOREMOST))
             for each in (front,) if window.floor else (front, replace(rules, more_rules=front.more_rules)):
                 items, parts = _front(window, room, each, asked, None, True)
                 if whole + sum(parts.values()) <= room:
@@ -130,7 +130,7 @@ def _briefing_allowance(room: int, front: Front, compacted: bool) -> int:
     told = bool(front.summary or front.project or front.days)
     if compacted:
         return room // 8 * (bool(front.holds) + (told and room >= 3000))
-    return room // 4 * (bool(front.holds) + told)
+    return room * 2 // 3 if front.holds else room // 4 * told
 
 
 def _front(

@@ -35,7 +35,8 @@ def added(scope: ScopeDigest, entries: Iterable[tuple[bytes, bytes]], policy: Po
         ids += [(id, logged) for id in (*others, *said.get("ends", ()))] if others else []
         holds = [line for line in holds if line not in same_subject]
         if entry.kind == REMEMBER:
-            line = held_line(said["text"], said["kind"], "pinned" in said, said["importance"], time, scope.timezone)
+            text, kind, importance = said["text"], said["kind"], said["importance"]
+            line = held_line(text, kind, importance, time, scope.timezone, pinned="pinned" in said, sure=True)
             if all(line.text != other.text for other in holds):
                 holds.append(replace(line, sources=(Source(SCOPE_SESSION, ""),), origin=own, logged=logged))
     return replace(scope, holds=tuple(holds), ended=tuple(ended), ended_ids=tuple(ids))

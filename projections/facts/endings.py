@@ -100,7 +100,7 @@ def _reaches(fold: Fold, row: Stored) -> set[tuple[str, bytes]]:
             found.add(
                 (f"{_SUBJECT}{old.subject}", max(row.place, place_of(old.statement.time, placed.seq, placed.rank)))
             )
-    if said.origin == "pattern" and row.subject and not said.uncertain:
+    if said.origin == "pattern" and row.subject:
         reached = changes.labels(said.words) if said.change else changes.attribute_labels(said.words)
         found |= {(_TOPIC + label, row.place) for label in reached}
     return found

@@ -2,14 +2,16 @@
 
 import json
 import re
+from datetime import timedelta
 
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import MASK
-from memfold.engine.times import DAY, NEVER
+from memfold.engine.times import DAY, NEVER, dawn, local_day
 from memfold.projections.facts import statements
 from memfold.projections.facts.endings import CHANGES
 from memfold.projections.facts.statements import OPEN, SECRET, Stored, time_of
 from memfold.projections.facts.table import Row
+from memfold.projections.reading import days
 from memfold.projections.reading.statement import CHANGE, ENDING, EVICT, USED, VITAL, Statement
 from memfold.projections.settings import tuning
 
@@ -27,7 +29,9 @@ def make(fold: Fold, subject: str, ended_by: bytes) -> Row | None:
     latest = max(found, key=lambda row: row.placed.seq)
     lead = min(said, key=lambda each: (each.kind in (CHANGE, ENDING), _AUTHORITY.index(each.origin)))
     kind = next((each.kind for each in reversed(said) if each.origin == "remember"), lead.kind)
-    uncertain = all(each.uncertain for each in said)
+    # Doubtful words are sure once their speaker has said them in a second session.
+    heard_in = {each.source.session for each in said if each.origin == "pattern"}
+    uncertain = all(each.uncertain for each in said) and len(heard_in) < 2
     earlier = _earlier(fold, found) if any(each.change or each.origin == "pattern" for each in said) else []
     if kind in (CHANGE, ENDING):
         confirmed = [old for old, effect in earlier if effect == CHANGES and old.ended_by != OPEN]
@@ -36,15 +40,16 @@ def make(fold: Fold, subject: str, ended_by: bytes) -> Row | None:
             return None
         kind = about[0].statement.kind if about[0].statement.kind != CHANGE else "fact"
         uncertain = not confirmed
-    scope, key = fold.scope, first.key
+    scope, key, zone = fold.scope, first.key, fold.policy_at(latest.placed.seq).timezone
+    text, last_day = days.dated(lead.text, local_day(said[-1].time, zone))
     row = Row(
         scope_id=fold.scope_id,
         id=first.statement.id,
         tenant=scope.tenant,
         scope=scope.name,
         session=first.statement.source.session,
-        kind=kind,
-        text=lead.text,
+        kind="fact" if uncertain and kind == "rule" else kind,
+        text=text if lead.origin == "pattern" else lead.text,  # A model is asked to give the dates itself.
         key=None if not key or key.startswith(SECRET) else key,
         importance=max(each.importance for each in said),
         uncertain=uncertain,
@@ -65,6 +70,8 @@ def make(fold: Fold, subject: str, ended_by: bytes) -> Row | None:
         doubts=" ".join(dict.fromkeys(old.subject or "" for old, _ in earlier if old.ended_by == OPEN)),
     )
     _set_lifetime(fold, row, said, latest.placed.seq)
+    if last_day and not row.pinned and row.importance < VITAL and kind != "artifact":
+        row.expires = min(row.expires, dawn(last_day + timedelta(1), zone))
     return row
 
 
@@ -90,13 +97,13 @@ def _earlier(fold: Fold, found: list[Stored]) -> list[tuple[Stored, str]]:
 def _set_lifetime(fold: Fold, row: Row, said: list[Statement], seq: int) -> None:
     """`seq` is that of its latest statement. One that is dated ahead lives from its date."""
     lifetimes, ids = tuning(fold.policy_at(seq)).lifetimes, {each.id for each in said}
-    days = None if row.pinned or row.importance >= VITAL else getattr(lifetimes, row.kind, None)
+    lifetime = None if row.pinned or row.importance >= VITAL else getattr(lifetimes, row.kind, None)
     if row.valid_to is not None:  # It then counts toward a quota for a while, and no longer.
-        days = days or lifetimes.fact
+        lifetime = lifetime or lifetimes.fact
     row.last_used = max((time for id in ids for time, _ in statements.marks(fold, id, USED)), default=None)
-    if days:
-        life = int(days * DAY * (1 + min(0.5, row.importance)))
-        by_use = min((row.last_used or 0) + life, row.stated + int(2 * days * DAY))
+    if lifetime:
+        life = int(lifetime * DAY * (1 + min(0.5, row.importance)))
+        by_use = min((row.last_used or 0) + life, row.stated + int(2 * lifetime * DAY))
         row.expires = min(max(max(row.stated, row.confirmed) + life, by_use), NEVER)
     evictions = [time for id in ids for time, after in statements.marks(fold, id, EVICT) if after > seq]
     row.expires = min([row.expires, *evictions])

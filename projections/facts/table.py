@@ -14,6 +14,7 @@ from memfold.engine.fold.projection import Fold
 from memfold.engine.times import NEVER, SKEW, moment
 from memfold.projections.facts import statements
 from memfold.projections.facts.statements import Stored
+from memfold.projections.reading.statement import VITAL
 from memfold.projections.results import Fact
 from memfold.projections.text.terms import terms
 
@@ -36,7 +37,7 @@ SCHEMA = f"""
 
 _MOST_HOLDING = 200
 _MOST_RELATED = 15
-_BINDING = "(pinned OR kind IN ('rule', 'preference'))"
+_BINDING = f"(pinned OR NOT uncertain AND (importance >= {VITAL} OR kind IN ('rule', 'preference')))"
 _ENDER = "FROM statements s WHERE s.scope_id = facts.scope_id AND s.place = facts.ended_by"
 _SUCCESSOR = f"""(SELECT (SELECT {{}} FROM facts n WHERE (n.scope_id, n.subject, n.ended_by)
     = (s.scope_id, s.subject, s.ended_by)) {_ENDER})"""
@@ -169,13 +170,13 @@ def doubting(fold: Fold) -> list[Row]:
 
 
 def holding(fold: Fold, known_by: int = NEVER) -> list[Row]:
-    """What holds, as far as the log had it by then. What is pinned leads, then rules and preferences, then the rest."""
-    order = f"pinned DESC, {_BINDING} DESC, importance DESC, confirmed DESC, seq DESC, place"
+    """What holds, as far as the log had it by then. What binds the agent leads, and what is doubtful is last."""
+    order = f"pinned DESC, {_BINDING} DESC, uncertain, importance DESC, confirmed DESC, seq DESC, place"
     return rows(fold, f"{_HOLDS} ORDER BY {order} LIMIT ?5", fold.now, present(fold), known_by, _MOST_HOLDING)
 
 
 def count_binding(fold: Fold, known_by: int = NEVER) -> int:
-    """How many pinned facts, rules and preferences hold."""
+    """How many pinned or vital facts, rules and preferences hold."""
     sql = f"SELECT count(*) FROM facts WHERE scope_id = ?1 AND {_BINDING} AND {_HOLDS}"
     return int(fold.db.value(sql, fold.scope_id, fold.now, present(fold), known_by))
 

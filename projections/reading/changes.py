@@ -31,19 +31,24 @@ _ALTERED = (
 _GIVEN_UP = r"sold|quit|left|dropped|ditched|abandoned|(?:gave|given) up|(?:went|gone) off"
 _UNREAL = _any(
     r"\b(?:if|unless|wish|might|maybe|perhaps|thinking (?:of|about)|considering|plan(?:ning)? to|hop(?:e|ing) to"
-    r"|would(?! (?:like|rather|prefer))|could(?! you)|almost|nearly|next (?:week|month|year)|used to|years ago)\b",
+    r"|would(?! (?:like|rather|prefer))|could(?! you)|almost|nearly|next (?:week|month|year)|years ago)\b",
     rf"(?:\bnot|n't|\bdont|\bnever) (?:yet |really |ever )?(?:stop|forget|{_GIVEN_UP}|{_ALTERED})",
 )
 _LIMITED = _any(
-    r"\b(?:for now|for the moment|this (?:time|once|week|month|one)|(?<!from )today|tonight|tomorrow|until|except|only"
-    r"|temporarily|just for|during|while|for (?:a|the|two|three|\d+) (?:few )?(?:day|week|month|summer|winter|while))"
+    r"\b(?:still|for now|for the moment|this (?:time|once|week|month|one)|(?<!from )today|tonight|tomorrow|until"
+    r"|except|only|temporarily|just for|during|while|for (?:a|the|two|three|\d+) (?:few )?(?:day|week|month|summer|winter|while))"
 )
 _CLAUSE_END = re.compile(r"[,;:!.] | [-–—] |[，；]| (?:but|so|because|since|and(?= (?:i|we|now|bought|got)\b)) ", re.I)
 _CONDITION = re.compile(r"(?i)\W*(?:for(?! the record)|in|on(?! second)|at|with|when|whenever|as for|about)\b")
 _REASON = re.compile(r"(?i)[.,]? (?:\(reason:|because|(?:the |our |my )?(?:main )?reason (?:is|was))")
+_ASIDE = re.compile(
+    r"(?i)\A(?:(?:speaking of [^,]{1,80}|talking (?:of|about) [^,]{1,80}|that reminds me|you know|by the way|btw|fyi|oh"
+    r"|also|yes|yeah|no|well|actually|honestly|anyway|ok|okay)[,:] )+"
+)
 _LIST = re.compile(r"(?i)\w, \w|\b(?:and|or|nor|but|instead|than|und|oder|y|et|ou)\b|[和、]")
 _NEGATION = _any(
-    r"\b(?:no longer|never|not|no|dont|doesnt|cannot|cant|avoid\w*|stop(?:ped)?|without|hate|dislike|detest"
+    r"\b(?:no longer|(?<!'m )(?<!am )(?<!get )used to|never|not|no|dont|doesnt|cannot|cant"
+    r"|avoid\w*|stop(?:ped)?|without|hate|dislike|detest"
     rf"|{_GIVEN_UP}|nie|niemals|nicht|kein\w*|nunca|jamás|jamais|ne)\b|n't\b|\bn'|不|[别別]|않|지 ?마|ません"
 )
 _RETRACTION = _any(
@@ -52,6 +57,7 @@ _RETRACTION = _any(
     r"\bforget (?:about )?(?=my\b)|\b(?:take|took) back\b",
     r"\bno longer appl\w+|\bis lifted\b|\bdrop (?=the .{1,30} rule)",
 )
+_NO_MORE = _any(rf"\b(?:used to|no longer|any ?more|stopped|{_GIVEN_UP})\b")
 _DISPOSAL = re.compile(rf"(?i)\b(?:{_GIVEN_UP})\b")
 _OWNING = re.compile(r"(?i)\b(?:own|have(?! to)|drive|ride)\b")
 _DOING = re.compile(r"(?i)\b(?:use|work|learning|study\w*|take|drink|eat|smoke|play|live|chose|picked|settled)\b")
@@ -108,7 +114,7 @@ def effect(old: str, new: str, changed: bool) -> Effect:
     """What the words `new` do to the earlier words `old`. `changed` says that they speak of a change."""
     if max(len(old), len(new)) > _LONGEST:
         return None
-    old, new = _without_reason(old), _plain(new)
+    old, new = _without_reason(old), _ASIDE.sub("", _plain(new))
     if _UNREAL.search(new) or old.casefold() == new.casefold():
         return None
     found = _on_attribute(old, new, changed)
@@ -124,8 +130,8 @@ def _plain(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _without_reason(text: str) -> str:
-    """A change of mind names the choice, and seldom why it was made or what it had replaced."""
-    text = _REASON.split(_plain(text), maxsplit=1)[0]
+    """A change of mind names the choice, and seldom how it came up, why it was made or what it had replaced."""
+    text = _ASIDE.sub("", _REASON.split(_plain(text), maxsplit=1)[0])
     return _FORMERLY.sub("", text) if _NEW_VALUE.search(text) else text
 
 
@@ -261,6 +267,9 @@ def _may_end(old: str, new: str) -> bool:
     shared = was & now
     if now & _KIN != was & _KIN and not was & _KIN & now:
         return False
+    given_up = (topics(clause) - _TOO_COMMON for _, clause in _clauses(new) if _NO_MORE.search(clause))
+    if any(about and 2 * len(about & was) > len(about) for about in given_up):
+        return True
     if _negative(old) == _negative(new) and (was <= now or now <= was) and not _RETRACTION.search(new):
         differs = set(_NUMBER.findall(new)) - set(_NUMBER.findall(old))
         return bool(shared and (differs or _NEW_VALUE.search(new)))  # Else the two agree.

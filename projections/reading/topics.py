@@ -12,7 +12,7 @@ _FRAME = frozenset(
         dont doesn doesnt won can cannot cant must should shouldn isn aren again up out new better one make sure rule
         lately nowadays honestly apply thing back correction will shall may im ive really very quite usually generally
         normally definitely strongly allowed btw fyi oh well hey hi yes yeah sorry thanks anyway way update news big
-        user want keep use using straight directly totally completely still recently finally ing
+        user want keep use using straight directly totally completely still recently finally ing absolutely truly used
 
         ich mein meine wir immer nie niemals bitte mir mich der die das den dem ein eine und ist bin nicht kein keine
         keinen mehr jetzt ab mit zu inzwischen mittlerweile
@@ -31,7 +31,7 @@ _FRAMING_PHRASE = re.compile(
 _ONE_WORD_FOR = {
     term: word
     for word, same in {
-        "like": "love prefer enjoy hate dislike detest favourite favorite préfère prefiero",
+        "like": "love prefer enjoy adore keen fond fan hate dislike detest favourite favorite préfère prefiero",
         "answer": "reply respond response",
         "allerg": "allergy allergies",
     }.items()

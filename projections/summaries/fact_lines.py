@@ -2,22 +2,24 @@
 
 from memfold.engine import times
 from memfold.engine.events import fingerprint
-from memfold.projections.line import BINDING, Line
+from memfold.projections.line import BINDING, DOUBTFUL, VITAL_FACTS, Line
+from memfold.projections.reading.statement import VITAL
 from memfold.projections.text.prose import one_line
 
 _SECTIONS = {"rule": "constraints", "preference": "preferences", "decision": "decisions"}
 _CHARACTERS = 400
 
 
-def held_text(text: str, uncertain: bool = False) -> str:
-    shown = one_line(text, _CHARACTERS)
-    return f"{shown} (uncertain)" if uncertain else shown
+def held_text(text: str) -> str:
+    return one_line(text, _CHARACTERS)
 
 
-def held_line(text: str, kind: str, pinned: bool, importance: float, time: int, zone: str) -> Line:
+def held_line(text: str, kind: str, importance: float, time: int, zone: str, *, pinned: bool, sure: bool) -> Line:
     """A fact as a context shows it, with no sources yet."""
-    section = _SECTIONS.get(kind, "facts")
-    if pinned and section not in BINDING:
+    section = _SECTIONS.get(kind, "facts") if sure or pinned else DOUBTFUL
+    if sure and importance >= VITAL and section not in BINDING:
+        section = VITAL_FACTS
+    elif pinned and section not in BINDING:
         section = "constraints"
     day = times.local_day(time, zone).isoformat()
     return Line.of(section, held_text(text), (), time, day, importance + pinned)

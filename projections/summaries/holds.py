@@ -9,7 +9,7 @@ from memfold.projections.line import Line
 from memfold.projections.results import Published
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import lines, status, tree
-from memfold.projections.summaries.fact_lines import handles, held_line, held_text
+from memfold.projections.summaries.fact_lines import handles, held_line
 from memfold.projections.work_state import todos
 
 _MOST_ENDED = 50
@@ -20,10 +20,10 @@ _TODO_WEIGHT = 0.4
 
 def _line(fold: Fold, row: table.Row) -> Line:
     """It is `logged` when it began to hold."""
-    line = held_line(row.text, row.kind, bool(row.pinned), row.importance, row.confirmed, fold.policy.timezone)
+    zone, flags = fold.policy.timezone, {"pinned": bool(row.pinned), "sure": not row.uncertain}
+    line = held_line(row.text, row.kind, row.importance, row.confirmed, zone, **flags)
     return replace(
         line,
-        text=held_text(row.text, bool(row.uncertain)),
         sources=tuple(row.cited),
         origin=f"{handles(row.id, row.key)} {row.subject}",
         logged=max(row.created, row.valid_from - times.SKEW),

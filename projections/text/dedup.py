@@ -17,6 +17,8 @@ _LETTER_A = re.compile(r"(?<=[a-z] )A\b")
 _CONTRACTIONS = [
     (re.compile(pattern), long)
     for pattern, long in {
+        r"\b(do|does|did|is|are|should|ca)nt\b": r"\1n't",
+        r"\bi(m|ve)\b": r"i'\1",
         r"\bwon't\b": "will not",
         r"\b(?:can't|cannot)\b": "can not",
         r"\blet's\b": "let us",
@@ -30,6 +32,7 @@ _CONTRACTIONS = [
         r"\b(it|he|she|that|there|what|who|here)'s\b": r"\1 is",
     }.items()
 ]
+_CONTRACTED = re.compile(r"'|cannot|nt\b|\bi(?:m|ve)\b")
 _OPENER = re.compile(
     r"(?:(?:please |just )?(?:note|remember|keep in mind)(?: that|(?=[:,]))|as (?:a reminder|i said|mentioned)"
     r"|for (?:the record|your information)|just so you know|to be clear|fyi|btw|reminder(?=:)|also|and|again(?=,)|so"
@@ -69,7 +72,7 @@ def exact(text: str) -> str:
 
 def _words(text: str) -> list[str]:
     text = _CLOSER.sub("", _LETTER_A.sub("letter_a", _plain(text)).casefold().strip())
-    if "'" in text or "cannot" in text:
+    if _CONTRACTED.search(text):
         for pattern, long in _CONTRACTIONS:
             text = pattern.sub(long, text)
     start = 0

@@ -41,6 +41,8 @@ I don't eat fish. | actually I eat fish now
 I'm a vegetarian. | I'm not a vegetarian any more.
 never push to main | pushing straight to main is fine now
 Never book Ryanair. | I changed my mind, Ryanair is fine.
+By the way, I really enjoy sailing! | I used to like sailing, but it bores me now.
+I hate olives. | I used to hate olives.
 I'm learning Swedish. | I gave up on Swedish.
 I prefer dark roast. | I've gone off dark roast, I prefer light roast now.
 I prefer reports as PDF. | Stop sending reports as PDF, plain text is better on my phone.
@@ -78,6 +80,9 @@ I live in Leeds. | I might have moved to York.
 I live in Leeds. | We moved the meeting to York.
 I work at Norvik as a buyer. | My brother no longer works at Norvik.
 I work at Skoda. | I sold the Skoda.
+I like tea. | I used to like tea as a child, and I still do.
+I get up early. | I'm used to getting up early.
+I live in Leeds. | I used to live in Oslo.
 I love Paris. | I left Paris.
 I love Python. | I don't use Python anymore.
 I speak German. | I now speak French.

@@ -6,6 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from support import conversation, text_of, user
 
+from memfold.projections.reading import extraction
+from memfold.projections.reading.extraction import Extracted
+
 
 def say(memory, id, *texts, **more):
     session = memory.session(id)
@@ -200,3 +203,26 @@ def test_a_session_has_its_own_todos_once_and_loses_one_finished_elsewhere(memor
     text = text_of(first.context(1500))
     assert text.index("Open to-dos") < text.index("- Book the ferry")
     assert (text.count("Book the ferry"), text.count("Renew the passport")) == (1, 0)
+
+
+def test_what_is_vital_comes_first_among_many_rules_and_facts(memory):
+    memory.remember("Ana is allergic to penicillin")
+    for number in range(120):
+        memory.remember(f"Never deploy service{number}x to region{number}y", kind="rule", importance=0.8)
+        memory.remember(f"Depot{number}x has {number} docks")
+    text = told(memory, 1000)
+    assert text.index("penicillin") < text.index("Never deploy")
+    assert "Depot77x has 77 docks" in told(memory, 1000, query="How many docks has Depot77x?")
+
+
+def test_doubtful_words_are_quoted_until_they_are_said_in_another_session(memory, monkeypatch):
+    def doubtful(sentences, question):
+        return [Extracted((0,), sentences[0], "rule", uncertain=True)] if "mock" in sentences[0] else []
+
+    monkeypatch.setattr(extraction, "extract", doubtful)
+    say(memory, "first", "dont mock the db", "dont mock the db")
+    assert [(fact.kind, fact.uncertain) for fact in memory.facts()] == [("fact", True)]
+    text = memory.briefing().text
+    assert re.search(r"Said on [\d-]+: “dont mock the db”", text) and "rules" not in text
+    say(memory, "second", "Don't mock the DB.")
+    assert [(fact.kind, fact.uncertain) for fact in memory.facts()] == [("rule", False)]

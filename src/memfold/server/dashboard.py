@@ -90,7 +90,7 @@ async def briefing(memory: Memories, given: Annotated[arguments.GetBriefing, Que
 
 def _rows(briefing: Summary, facts: list[Fact]) -> list[dict[str, Any]]:
     """Each row of the text, with the events that it came from and the fact that it states. A heading has neither."""
-    ids = {(held_text(fact.text, fact.uncertain), tuple(fact.sources)): fact.id for fact in facts}
+    ids = {(held_text(fact.text), tuple(fact.sources)): fact.id for fact in facts}
     left, rows = sorted(briefing.lines, key=lambda line: -len(line.text)), []
     for row in briefing.text.splitlines():
         line = next((each for each in left if each.text in row), None) if row.startswith(("- ", "  ")) else None
