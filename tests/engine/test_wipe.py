@@ -1,8 +1,12 @@
 """After `Writer.wipe` no deleted row is in the file, though `secure_delete` alone leaves some."""
 
+import itertools
 import random
 import re
 import shutil
+import signal
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -48,6 +52,9 @@ class Churn:
     def assert_wiped(self, db):
         assert db.wipe()
         assert self.readable() == set()
+        self.assert_sound(db)
+
+    def assert_sound(self, db):
         assert db.value("PRAGMA integrity_check") == "ok"
         rows = [(table, key, int(text[6:13])) for table in TABLES for key, text in db.run(f"SELECT * FROM {table}")]
         assert sorted(rows) == sorted(self.live)
@@ -92,6 +99,44 @@ def test_after_a_crash_the_file_is_rewritten_once(churn, tmp_path):
             churn.write(db, commits)
             churn.assert_wiped(db)
         assert len(churn.vacuums) == 1
+
+
+KILLED_AT_A_WRITE = """
+import os, signal, sys
+from pathlib import Path
+from memfold.engine.sqlite.database import Writer
+
+path, left, share = Path(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
+pwrite = os.pwrite
+
+def write_or_die(file, data, offset):
+    global left
+    if (left := left - 1) < 0:
+        pwrite(file, data[: int(len(data) * share)], offset)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return pwrite(file, data, offset)
+
+os.pwrite = write_or_die
+assert Writer(path, durable=True).wipe()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0.5, 1], ids=["within", "after"])
+def test_a_kill_at_any_write_behind_sqlites_back_leaves_the_file_sound(churn, tmp_path, share):
+    with churn.open() as db:
+        churn.write(db, 5)
+    original = churn.path
+    for writes in itertools.count():
+        churn.path = shutil.copy(original, tmp_path / f"killed-{writes}.db")
+        ended = subprocess.run([sys.executable, "-c", KILLED_AT_A_WRITE, churn.path, str(writes), str(share)])
+        with churn.open() as db:
+            churn.assert_sound(db)
+            churn.assert_wiped(db)
+        if ended.returncode != -signal.SIGKILL:
+            break
+    assert ended.returncode == 0
+    assert writes >= 5
 
 
 def test_a_reader_puts_it_off(churn):
