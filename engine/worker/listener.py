@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -19,9 +19,6 @@ from memfold.engine.worker.answering import LONGEST_REST, Answering
 from memfold.engine.worker.owned import BLOCK, OwnedShard
 from memfold.engine.worker.recovery import Recovery
 
-if TYPE_CHECKING:
-    from memfold.engine.worker.process import Worker
-
 _LOOK_AGAIN = 0.05
 """In seconds. Not all that a question may wait for is announced."""
 _WITHOUT_NEWS = 1
@@ -30,10 +27,21 @@ _ECHO = 1
 """In seconds. A question that comes again this soon after its answer was sent to two owners, and is not a retry."""
 
 
+class Host(Protocol):
+    """What a listener needs of its worker."""
+
+    progress: threading.Event
+    answer: Callable[["Asked"], Any]
+
+    def spawn(self, work: Callable[[], None]) -> None: ...
+    def fail(self, error: StoreError) -> None: ...
+    def mend(self, error: Exception) -> None: ...
+
+
 class Asked(Struct):
     """A question, and all that its answer may need. `after` is the feed's end when it was asked."""
 
-    worker: "Worker"
+    host: Host
     owned: OwnedShard
     question: questions.Question
     after: str
@@ -63,7 +71,7 @@ class Asked(Struct):
         def in_time() -> bool:
             return time.monotonic() <= deadline and not self.owned.stopping.is_set()
 
-        progress = self.worker.progress
+        progress = self.host.progress
         if not (reason := blocker()) or not in_time():
             return reason
         with self.answering.waiting(lambda: in_time() and bool(blocker())):
@@ -74,7 +82,7 @@ class Asked(Struct):
                 else:
                     self.owned.stopping.wait(min((time.monotonic() - self.arrived) / 10, LONGEST_REST))
                     progress.wait(_LOOK_AGAIN)
-                    progress = self.worker.progress
+                    progress = self.host.progress
                 reason = blocker()
         return reason
 
@@ -88,7 +96,7 @@ class Asked(Struct):
 class Listener:
     """Each shard renews its own lease, so that a Cluster node which is down costs no other shard its own."""
 
-    def __init__(self, worker: "Worker", owned: OwnedShard) -> None:
+    def __init__(self, worker: Host, owned: OwnedShard) -> None:
         self._worker, self._owned = worker, owned
         self.recovery = Recovery(owned)
         self._answerer = Answering(worker.spawn, lambda: worker.progress.wait(_LOOK_AGAIN))
@@ -151,11 +159,9 @@ class Listener:
 
     def _reply(self, asked: Asked) -> bytes | None:
         """None if the caller is to ask the next owner."""
-        name, answers = asked.question.name, self._worker.blueprint.answers
+        name = asked.question.name
         try:
-            if name not in answers:
-                raise Unavailable(f"the worker does not know {name!r}; upgrade it")
-            return log.encode(("", answers[name](asked)))
+            return log.encode(("", self._worker.answer(asked)))
         except Exception as error:
             if isinstance(error, Fenced):
                 self._owned.fenced_by(error)

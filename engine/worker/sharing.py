@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import structlog
 from msgspec import Struct, field
@@ -20,11 +20,9 @@ from memfold.engine.redis.connection import command
 from memfold.engine.redis.keys import ShardKeys
 from memfold.engine.redis.lease import new_token
 from memfold.engine.worker import cache
+from memfold.engine.worker.host import ShardHost
 from memfold.engine.worker.listener import Listener
 from memfold.engine.worker.owned import BLOCK, OwnedShard, Tenure
-
-if TYPE_CHECKING:
-    from memfold.engine.worker.process import Worker
 
 logger = structlog.get_logger()
 
@@ -37,7 +35,7 @@ _LEAVING_PATIENCE = 20
 """In seconds. Container runtimes commonly wait for 30."""
 
 
-class _Turn(Struct):
+class _Claim(Struct):
     """What becomes of one shard, from before this worker takes it until it may do so again."""
 
     owned: OwnedShard | None = None
@@ -49,7 +47,7 @@ class _Turn(Struct):
 
 
 class Sharing(ExitStack):
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: ShardHost) -> None:
         super().__init__()
         self._worker = worker
         self.census = Census({}, [])
@@ -59,7 +57,7 @@ class Sharing(ExitStack):
         """When a round last ended."""
         self.trouble = ""
         """Why Postgres did not answer in that round, if it did not."""
-        self._turns: dict[int, _Turn] = {}
+        self._claims: dict[int, _Claim] = {}
         self._failures: Counter[int] = Counter()
         self._offered: set[int] = set()
         self._renewed = self._patient_until = -math.inf
@@ -89,8 +87,8 @@ class Sharing(ExitStack):
         """Returns once the shards that were free for this worker are served."""
         self._round()
         self._worker.repeat(self._step)
-        for turn in list(self._turns.values()):
-            turn.opened.wait()
+        for claim in list(self._claims.values()):
+            claim.opened.wait()
 
     def successors(self, number: int) -> int:
         """How many other workers could take the shard over."""
@@ -112,32 +110,32 @@ class Sharing(ExitStack):
 
     def _drop_unheard(self) -> None:
         """A worker that Redis does not hear serves nobody, and would not learn of an erasure by the next owner."""
-        for turn in list(self._turns.values()):
-            if turn.owned and time.monotonic() - turn.owned.lease.renewed > self._worker.settings.lease + BLOCK:
-                turn.owned.fenced_by(Fenced("Redis does not answer"))
+        for claim in list(self._claims.values()):
+            if claim.owned and time.monotonic() - claim.owned.lease.renewed > self._worker.settings.lease + BLOCK:
+                claim.owned.fenced_by(Fenced("Redis does not answer"))
 
     def _round(self) -> None:
-        worker, turns, name = self._worker, self._turns.copy(), self._leases.name
-        self._renew({number for number in self._numbers if not (number in turns and turns[number].resting)})
+        worker, claims, name = self._worker, self._claims.copy(), self._leases.name
+        self._renew({number for number in self._numbers if not (number in claims and claims[number].resting)})
         # Read before the census, which is then no older.
-        served = {number: (turn.owned, turn.commits()) for number, turn in turns.items() if turn.owned}
+        served = {number: (claim.owned, claim.commits()) for number, claim in claims.items() if claim.owned}
         self.census = census = self._leases.census()
         plan = census.plan(patient=time.monotonic() < self._patient_until)
         for number, row in enumerate(census.shards):
             if number in served:
-                (owned, commits), turn = served[number], turns[number]
-                if row.epoch < turn.epoch or row.commits < commits:
+                (owned, commits), claim = served[number], claims[number]
+                if row.epoch < claim.epoch or row.commits < commits:
                     owned.fenced_by(WentBack(f"Postgres went back in time, and has lost writes to shard {number}"))
-                elif row.epoch != turn.epoch:
+                elif row.epoch != claim.epoch:
                     owned.fenced_by(Fenced("another worker has taken it over"))
                 elif plan.get(number) != name:
                     owned.stopping.set()
-            elif number in turns and not turns[number].resting:
+            elif number in claims and not claims[number].resting:
                 continue
-            elif plan.get(number) == name and number not in turns:
+            elif plan.get(number) == name and number not in claims:
                 if (row.owner == name or row.owner not in census.live) and not worker.stopping.is_set():
-                    self._turns[number] = _Turn()
-                    worker.spawn(partial(self._take_turn, number, row))
+                    self._claims[number] = _Claim()
+                    worker.spawn(partial(self._hold, number, row))
             elif row.owner == name:  # Postgres was away when this worker let go.
                 self._leases.release(number, row.epoch)
 
@@ -150,12 +148,12 @@ class Sharing(ExitStack):
                 self._patient_until = time.monotonic() + max(lease / 2, 3)
             self._offered, self._renewed = offered, now
 
-    def _take_turn(self, number: int, row: Holding) -> None:
-        worker, turn = self._worker, self._turns[number]
+    def _hold(self, number: int, row: Holding) -> None:
+        worker, claim = self._worker, self._claims[number]
         try:
             with ExitStack() as stack:
                 if owned := self._take(number, row, stack):
-                    turn.opened.set()
+                    claim.opened.set()
                     self._failures[number] = 0
                     owned.stopping.wait()
         except Exception as error:
@@ -163,18 +161,18 @@ class Sharing(ExitStack):
                 worker.fail(error)
             elif not worker.stopping.is_set():
                 faults.warn("cannot serve shard", shard=number, error=faults.describe(error))
-            self._failures[number] += not turn.opened.is_set()
+            self._failures[number] += not claim.opened.is_set()
         finally:
-            turn.opened.set()
-            turn.ended.set()
-        self._rest(number, turn)
-        del self._turns[number]
+            claim.opened.set()
+            claim.ended.set()
+        self._rest(number, claim)
+        del self._claims[number]
 
     def _take(self, number: int, row: Holding, stack: ExitStack) -> OwnedShard | None:
         """Serve the shard, unless another worker is quicker. What `stack` is given lets go of it."""
         from memfold.engine.archive.postgres.archive import PostgresArchive
 
-        worker, turn = self._worker, self._turns[number]
+        worker, claim = self._worker, self._claims[number]
         # A Postgres that went back in time would give out an epoch a second time.
         if not (epoch := self._leases.take(number, row.epoch, floor=self._epoch_in_redis(number))):
             return None
@@ -183,19 +181,19 @@ class Sharing(ExitStack):
         stack.callback(self._leases.release, number, epoch)
         archive, taken_over = PostgresArchive(self.database, number, epoch), row.owner not in (None, self._leases.name)
         tenure = Tenure(archive, epoch, self.database.name, worker.clock(), taken_over)
-        projections, token = worker.blueprint.projections, f"{self._leases.name}.{epoch}"
+        projections, token = worker.projections, f"{self._leases.name}.{epoch}"
         owned = OwnedShard(number, folder, worker.settings, worker.redis, projections, token, worker.clock, tenure)
-        stack.callback(self._let_go, turn, owned)
+        stack.callback(self._let_go, claim, owned)
         (listener := Listener(worker, owned)).recovery.reintroduce()
         worker.add(owned, listener)
         worker.serve(owned)
-        turn.epoch, turn.commits = epoch, lambda: archive.commits
-        turn.owned = owned
+        claim.epoch, claim.commits = epoch, lambda: archive.commits
+        claim.owned = owned
         self._changed("taken_over" if taken_over else "taken", owned)
         return owned
 
-    def _let_go(self, turn: _Turn, owned: OwnedShard) -> None:
-        served, turn.owned = turn.owned, None
+    def _let_go(self, claim: _Claim, owned: OwnedShard) -> None:
+        served, claim.owned = claim.owned, None
         self._worker.remove(owned)
         if served:
             self._changed("lost" if owned.fenced else "handed_over", owned)
@@ -212,10 +210,10 @@ class Sharing(ExitStack):
             with suppress(OSError):
                 logger.info(f"shard {how.replace('_', ' ')}", **fields)
 
-    def _rest(self, number: int, turn: _Turn) -> None:
+    def _rest(self, number: int, claim: _Claim) -> None:
         """After a failure the shard is left to others for a while, and until Redis answers for it again."""
         if failures := self._failures[number]:
-            turn.resting = True
+            claim.resting = True
             self._worker.stopping.wait(min(_ROUND * 2 ** min(failures, 20), _LONGEST_REST))
             while not self._worker.stopping.is_set():
                 with suppress(MemfoldError):
@@ -232,7 +230,7 @@ class Sharing(ExitStack):
         with self._in_round, suppress(MemfoldError):
             if not self.trouble:
                 self._leases.renew(())
-        for turn in list(self._turns.values()):
-            turn.ended.wait(deadline - time.monotonic())
+        for claim in list(self._claims.values()):
+            claim.ended.wait(deadline - time.monotonic())
         with suppress(MemfoldError):
             self._leases.leave()

@@ -57,7 +57,7 @@ def make_worker(
         *replays.HANDLERS,
         measured.recall,
     ]
-    answers = {handler.__name__: partial(answer, handler, vectors) for handler in handlers}
+    answers = partial(answer, {handler.__name__: handler for handler in handlers}, vectors)
     slow = in_turn(Retention().keep, stats.Sampler().keep, bookmarking.Bookmarking().keep)
     chores = [in_turn(Quotas().keep, measured.keep), slow]
     chores += [vectors.catch_up] if vectors else []

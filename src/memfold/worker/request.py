@@ -1,7 +1,7 @@
 """What a handler of a question works with."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -16,17 +16,18 @@ from memfold.engine.fold.view import View
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.engine.worker.listener import Asked
+from memfold.engine.worker.process import Worker
 from memfold.worker.vectors import Vectors
 
 Handler = Callable[..., Any]
 
 
 class Request:
-    def __init__(self, asked: Asked, vectors: Vectors | None) -> None:
+    def __init__(self, worker: Worker, asked: Asked, vectors: Vectors | None) -> None:
         self.asked, self.vectors = asked, vectors
         self.candidates = 0
         """How many documents a recall scored, for the metrics."""
-        self.worker, self.owned, self.scope = asked.worker, asked.owned, asked.question.scope
+        self.worker, self.owned, self.scope = worker, asked.owned, asked.question.scope
 
     @property
     def shard(self) -> Shard:
@@ -82,5 +83,7 @@ class Request:
             self.wait(lambda: "a removal" if view.removal < self.archive.last_removal() else None)
 
 
-def answer(handler: Handler, vectors: Vectors | None, asked: Asked) -> Any:
-    return handler(Request(asked, vectors), **msgspec.msgpack.decode(asked.question.arguments))
+def answer(handlers: Mapping[str, Handler], vectors: Vectors | None, worker: Worker, asked: Asked) -> Any:
+    if not (handler := handlers.get(asked.question.name)):
+        raise Unavailable(f"the worker does not know {asked.question.name!r}; upgrade it")
+    return handler(Request(worker, asked, vectors), **msgspec.msgpack.decode(asked.question.arguments))
