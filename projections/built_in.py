@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from memfold.engine.errors import InvalidInput
 from memfold.engine.fold.projection import Projection
 from memfold.engine.fold.shard import MAIN, Layout
-from memfold.engine.worker.owned import ARCHIVE_GROUP
+from memfold.engine.runtime.owned import ARCHIVE_GROUP
 from memfold.projections.facts.projection import Facts
 from memfold.projections.search.projection import Search
 from memfold.projections.summaries.projection import Summaries

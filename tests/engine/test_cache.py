@@ -20,7 +20,7 @@ from memfold.engine.fold.view import View
 from memfold.engine.model import answers
 from memfold.engine.redis.keys import ShardKeys
 from memfold.engine.redis.publisher import Publisher
-from memfold.engine.worker import leaving
+from memfold.engine.runtime import leaving
 
 SECRET = "zanzibarquartz"
 

@@ -13,8 +13,8 @@ from memfold import InvalidInput, Job, Memory, NotFound, Outcome, Projection, Re
 from memfold.engine.archive import erasure
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys
+from memfold.engine.runtime import removals
 from memfold.engine.sqlite import database
-from memfold.engine.worker import removals
 
 SCOPE = Scope("default", "default")
 SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))

@@ -20,7 +20,7 @@ from memfold import Memory, Unavailable
 from memfold.engine.archive.ownership import Census, Holding, Member, even_shares
 from memfold.engine.redis import lua
 from memfold.engine.redis.keys import ShardKeys
-from memfold.engine.worker import cache, sharing
+from memfold.engine.runtime import cache, sharing
 from memfold.projections.facts.projection import Facts
 from memfold.worker import endpoint
 

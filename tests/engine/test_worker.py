@@ -19,7 +19,7 @@ from memfold import Memory, StoreError, Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.fold.turn import Turn
 from memfold.engine.redis import keys
-from memfold.engine.worker import answering, listener
+from memfold.engine.runtime import answering, listener
 
 SCOPE = Scope("default", "default")
 SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))

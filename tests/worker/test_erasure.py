@@ -12,8 +12,8 @@ from support.model import faithful
 
 from memfold import InvalidInput, Memory, NotFound, Projection, Unavailable
 from memfold.engine.fold import view
+from memfold.engine.runtime.removals import Removals
 from memfold.engine.sqlite.database import Writer
-from memfold.engine.worker.removals import Removals
 from memfold.replay import rebuild
 
 

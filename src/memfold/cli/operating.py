@@ -38,7 +38,7 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[in
 @store_option
 def worker(data: Path | None, archive: str | None, shards: list[int] | None, store: str | None) -> None:
     """Archive and fold what agents append to a Redis, until SIGTERM."""
-    from memfold.engine.worker import cache
+    from memfold.engine.runtime import cache
     from memfold.worker import make_worker, own_process
 
     chosen = settings.load(**{name: value for name, value in {"store": store, "archive": archive}.items() if value})

@@ -15,9 +15,9 @@ from prometheus_client import CollectorRegistry
 
 from memfold import extras
 from memfold.engine import times
+from memfold.engine.runtime.owned import Projections
+from memfold.engine.runtime.process import Blueprint, Worker
 from memfold.engine.settings import Settings
-from memfold.engine.worker.owned import Projections
-from memfold.engine.worker.process import Blueprint, Worker
 from memfold.projections import built_in
 from memfold.projections.context.digests import Digests
 from memfold.worker import bookmarking, changes, endpoint, erasing, privacy, reads, replays, shards, stats

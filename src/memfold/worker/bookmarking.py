@@ -2,8 +2,8 @@
 
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
-from memfold.engine.worker import leaving
-from memfold.engine.worker.process import Worker
+from memfold.engine.runtime import leaving
+from memfold.engine.runtime.process import Worker
 from memfold.projections.facts import table
 from memfold.projections.summaries import outline
 from memfold.worker.schedule import Pace

@@ -13,7 +13,7 @@ from prometheus_client.exposition import ThreadingWSGIServer
 
 from memfold.engine.errors import MemfoldError, StoreError
 from memfold.engine.redis.connection import command
-from memfold.engine.worker.process import Worker
+from memfold.engine.runtime.process import Worker
 from memfold.worker.metrics import Gauges
 
 _STUCK = 120

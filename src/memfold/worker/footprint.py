@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import script
-from memfold.engine.worker.owned import OwnedShard
+from memfold.engine.runtime.owned import OwnedShard
 
 
 class Footprint(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 from memfold.engine import times
 from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
-from memfold.engine.worker.owned import OwnedShard
-from memfold.engine.worker.process import Worker
+from memfold.engine.runtime.owned import OwnedShard
+from memfold.engine.runtime.process import Worker
 from memfold.projections.facts import table
 from memfold.projections.summaries import outline
 from memfold.worker import quotas

@@ -12,9 +12,9 @@ from memfold.engine.errors import MemfoldError, Unavailable
 from memfold.engine.model import spending
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.worker.owned import OwnedShard
-from memfold.engine.worker.process import Worker
-from memfold.engine.worker.sharing import Sharing
+from memfold.engine.runtime.owned import OwnedShard
+from memfold.engine.runtime.process import Worker
+from memfold.engine.runtime.sharing import Sharing
 from memfold.worker import health, quotas
 
 MOST_TENANTS = 50

@@ -10,9 +10,9 @@ from memfold.engine import batches
 from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import command, script
+from memfold.engine.runtime.owned import OwnedShard
+from memfold.engine.runtime.process import Worker
 from memfold.engine.settings import Settings
-from memfold.engine.worker.owned import OwnedShard
-from memfold.engine.worker.process import Worker
 from memfold.projections.facts import table
 from memfold.projections.reading.statement import EVICT
 from memfold.worker.schedule import Pace

@@ -12,8 +12,8 @@ from prometheus_client import Counter as Total
 from memfold.engine.events import MESSAGE, Scope
 from memfold.engine.fold.shard import Shard
 from memfold.engine.model import spending
-from memfold.engine.worker.owned import OwnedShard
-from memfold.engine.worker.process import Worker
+from memfold.engine.runtime.owned import OwnedShard
+from memfold.engine.runtime.process import Worker
 from memfold.projections.results import Hit
 from memfold.projections.text.terms import terms
 from memfold.worker import reads

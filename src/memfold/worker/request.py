@@ -15,8 +15,8 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.worker.listener import Asked
-from memfold.engine.worker.process import Worker
+from memfold.engine.runtime.listener import Asked
+from memfold.engine.runtime.process import Worker
 from memfold.worker.vectors import Vectors
 
 Handler = Callable[..., Any]

@@ -15,9 +15,9 @@ from memfold.engine.fold.projection import Fold, Stretch, kept_key
 from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
 from memfold.engine.parking import PARKED
+from memfold.engine.runtime.owned import OwnedShard
+from memfold.engine.runtime.process import Worker
 from memfold.engine.sqlite.database import IN_MEMORY
-from memfold.engine.worker.owned import OwnedShard
-from memfold.engine.worker.process import Worker
 from memfold.projections.context import history
 from memfold.projections.summaries import tree
 from memfold.projections.summaries.projection import open_chunk

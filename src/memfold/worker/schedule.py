@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from memfold.engine.worker.process import Worker
+from memfold.engine.runtime.process import Worker
 
 
 def in_turn(*chores: Callable[[Worker], None]) -> Callable[[Worker], bool]:

@@ -13,8 +13,8 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.model import savings, spending
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.engine.worker.owned import OwnedShard, Peak
-from memfold.engine.worker.process import Worker
+from memfold.engine.runtime.owned import OwnedShard, Peak
+from memfold.engine.runtime.process import Worker
 from memfold.projections.facts import table
 from memfold.projections.summaries import outline
 from memfold.worker import footprint, health, quotas

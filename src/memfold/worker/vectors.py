@@ -29,7 +29,7 @@ from memfold.projections.search.candidates import Similar
 from memfold.projections.summaries import tree
 
 if TYPE_CHECKING:
-    from memfold.engine.worker.process import Worker
+    from memfold.engine.runtime.process import Worker
 
 logger = structlog.get_logger()
 

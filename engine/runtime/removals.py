@@ -12,7 +12,7 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.errors import Unavailable
 from memfold.engine.redis.connection import command
 from memfold.engine.redis.keys import tenant_tag
-from memfold.engine.worker.owned import OwnedShard
+from memfold.engine.runtime.owned import OwnedShard
 
 UNWIPED = "unwiped"
 """The note that stands in for erasures once they are dropped, since they name what was erased. Each changes it."""

@@ -17,13 +17,13 @@ from memfold.engine import faults
 from memfold.engine.errors import Fenced, InvalidInput, StoreError, Unavailable
 from memfold.engine.redis import log
 from memfold.engine.redis.connection import Connection
+from memfold.engine.runtime.archiver import Archiver
+from memfold.engine.runtime.consumer import Consumer
+from memfold.engine.runtime.listener import Asked, Listener
+from memfold.engine.runtime.owned import BLOCK, QUIET, OwnedShard, Projections
+from memfold.engine.runtime.removals import Removals
 from memfold.engine.settings import Settings
 from memfold.engine.sqlite import database
-from memfold.engine.worker.archiver import Archiver
-from memfold.engine.worker.consumer import Consumer
-from memfold.engine.worker.listener import Asked, Listener
-from memfold.engine.worker.owned import BLOCK, QUIET, OwnedShard, Projections
-from memfold.engine.worker.removals import Removals
 
 
 class ShardHost:

@@ -19,10 +19,10 @@ from memfold.engine.errors import Fenced, MemfoldError, StoreError, WentBack
 from memfold.engine.redis.connection import command
 from memfold.engine.redis.keys import ShardKeys
 from memfold.engine.redis.lease import new_token
-from memfold.engine.worker import cache
-from memfold.engine.worker.host import ShardHost
-from memfold.engine.worker.listener import Listener
-from memfold.engine.worker.owned import BLOCK, OwnedShard, Tenure
+from memfold.engine.runtime import cache
+from memfold.engine.runtime.host import ShardHost
+from memfold.engine.runtime.listener import Listener
+from memfold.engine.runtime.owned import BLOCK, OwnedShard, Tenure
 
 logger = structlog.get_logger()
 

@@ -22,8 +22,8 @@ from memfold.engine.redis import feed, keys, lua, waiting
 from memfold.engine.redis.connection import Connection, command, script
 from memfold.engine.redis.lease import Lease, Remembered
 from memfold.engine.redis.publisher import Digests, Publisher
+from memfold.engine.runtime import leaving
 from memfold.engine.settings import Settings
-from memfold.engine.worker import leaving
 
 logger = structlog.get_logger()
 

@@ -10,7 +10,7 @@ from memfold.engine.fold.turn import Turn
 from memfold.engine.fold.view import View
 from memfold.engine.redis import feed
 from memfold.engine.redis.connection import command
-from memfold.engine.worker.owned import BLOCK, QUIET, OwnedShard
+from memfold.engine.runtime.owned import BLOCK, QUIET, OwnedShard
 
 _SCOPES_A_TURN = 200
 _STEPS_FOR = 0.02

@@ -15,9 +15,9 @@ from memfold.engine import faults
 from memfold.engine.errors import Fenced, MemfoldError, StoreError, Unavailable
 from memfold.engine.redis import log, lua, questions
 from memfold.engine.redis.connection import command, script
-from memfold.engine.worker.answering import LONGEST_REST, Answering
-from memfold.engine.worker.owned import BLOCK, OwnedShard
-from memfold.engine.worker.recovery import Recovery
+from memfold.engine.runtime.answering import LONGEST_REST, Answering
+from memfold.engine.runtime.owned import BLOCK, OwnedShard
+from memfold.engine.runtime.recovery import Recovery
 
 _LOOK_AGAIN = 0.05
 """In seconds. Not all that a question may wait for is announced."""

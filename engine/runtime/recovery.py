@@ -8,7 +8,7 @@ from memfold.engine.errors import StoreError
 from memfold.engine.redis import keys, log, lua, roster
 from memfold.engine.redis.connection import command, script
 from memfold.engine.redis.lease import Remembered
-from memfold.engine.worker.owned import OwnedShard
+from memfold.engine.runtime.owned import OwnedShard
 
 _KEYS_A_CALL = 1000
 _UNFINISHED, _LOST, _RESTORE = b"1", b"lost", b"restore"

@@ -17,11 +17,11 @@ from memfold.engine.archive import backup
 from memfold.engine.errors import StoreError
 from memfold.engine.model.jobs import Calls
 from memfold.engine.redis.lease import new_token
+from memfold.engine.runtime.host import ShardHost
+from memfold.engine.runtime.listener import Asked, Listener
+from memfold.engine.runtime.owned import QUIET, OwnedShard, Projections
+from memfold.engine.runtime.sharing import Sharing
 from memfold.engine.settings import Settings
-from memfold.engine.worker.host import ShardHost
-from memfold.engine.worker.listener import Asked, Listener
-from memfold.engine.worker.owned import QUIET, OwnedShard, Projections
-from memfold.engine.worker.sharing import Sharing
 
 logger = structlog.get_logger()
 

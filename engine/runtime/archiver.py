@@ -12,7 +12,7 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import feed, lua
 from memfold.engine.redis.connection import script
 from memfold.engine.redis.publisher import Settling
-from memfold.engine.worker.owned import ARCHIVE_GROUP, BLOCK, QUIET, OwnedShard
+from memfold.engine.runtime.owned import ARCHIVE_GROUP, BLOCK, QUIET, OwnedShard
 
 _POINTERS = 1000
 _GATHER = 0.025
