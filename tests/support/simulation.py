@@ -160,6 +160,8 @@ class World:
                 fact = table.get(fold, id)
                 said = {"text": fact.text, "kind": fact.kind, "key": fact.key, "importance": 0.7}
                 said["ends"] = naming.statement_ids(fold, fact)
+            if "xzq" in fact.text:  # A revision would be a second event with that word.
+                return
             other = self.rng.choice(SAID).format(self.rng.choice(PLACES))
             revisions = [(REMEMBER, said | more) for more in ({}, {"pinned": True}, {"text": other})]
             self.add(SCOPE_SESSION, *self.rng.choice([*revisions, (WITHDRAW, {"text": "Over", "ends": said["ends"]})]))
