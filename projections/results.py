@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct, field, structs
 
 from memfold.engine.events import Source
+from memfold.engine.question import Question
 from memfold.engine.times import NEVER
 from memfold.projections.line import FOREMOST, Line, without
 
@@ -48,9 +49,10 @@ class Hit(Struct, frozen=True):
         return f"{name}, no longer holds" if self.ended else f"{name}, old" if self.old else name
 
 
-class Query(Struct, frozen=True):
+class Query(Question[list[Hit]], frozen=True):
     """`since` and `until` are in event time. `upto` hides what was logged after that seq and log time."""
 
+    topic = "recall"
     query: str
     limit: int = 10
     kind: str | None = None
@@ -62,7 +64,7 @@ class Query(Struct, frozen=True):
     peek: bool = False
     """Someone only looks, or another scope asks, so nothing counts as used."""
     role: str | None = None
-    where: dict[str, Any] = {}
+    where: dict[str, Any] = field(default_factory=dict)
     now: int | None = None
     """The time of the turn that asks, from which "last week" is read."""
     passages: bool = False

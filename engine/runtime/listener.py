@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from memfold.engine import faults
 from memfold.engine.errors import Fenced, MemfoldError, StoreError, Unavailable
-from memfold.engine.redis import log, lua, questions
+from memfold.engine.redis import asking, log, lua
 from memfold.engine.redis.connection import command, script
 from memfold.engine.runtime.answering import LONGEST_REST, Answering
 from memfold.engine.runtime.owned import BLOCK, OwnedShard
@@ -43,7 +43,7 @@ class Asked(Struct):
 
     host: Host
     owned: OwnedShard
-    question: questions.Question
+    envelope: asking.Envelope
     after: str
     arrived: float
     answering: Answering
@@ -51,12 +51,12 @@ class Asked(Struct):
     @property
     def deadline(self) -> float:
         """A little early, so that the caller hears what was in the way."""
-        return self.arrived + self.question.seconds - min(0.25, self.question.seconds / 4)
+        return self.arrived + self.envelope.seconds - min(0.25, self.envelope.seconds / 4)
 
     @property
     def abandoned(self) -> bool:
         """Whether its caller has stopped waiting."""
-        return time.monotonic() > self.arrived + self.question.seconds
+        return time.monotonic() > self.arrived + self.envelope.seconds
 
     def wait(
         self, blocker: Callable[[], str | None], seconds: float = math.inf, news: threading.Event | None = None
@@ -137,19 +137,19 @@ class Listener:
 
     def _take(self, entry: bytes) -> None:
         after, _, packed = entry.partition(b" ")
-        question, now = msgspec.msgpack.decode(packed, type=questions.Question), time.monotonic()
+        envelope, now = msgspec.msgpack.decode(packed, type=asking.Envelope), time.monotonic()
         for token, when in list(self._answered.items()):
             if now - when < _ECHO:
                 break
             del self._answered[token]
         # A caller that waits long asks again.
-        if question.token not in self.answering and question.token not in self._answered:
-            self.answering.add(question.token)
-            asked = Asked(self._worker, self._owned, question, after.decode(), now, self._answerer)
+        if envelope.token not in self.answering and envelope.token not in self._answered:
+            self.answering.add(envelope.token)
+            asked = Asked(self._worker, self._owned, envelope, after.decode(), now, self._answerer)
             self._answerer.submit(partial(self._answer, asked))
 
     def _answer(self, asked: Asked) -> None:
-        owned, token = self._owned, asked.question.token
+        owned, token = self._owned, asked.envelope.token
         if not owned.stopping.is_set() and not asked.abandoned and (reply := self._reply(asked)):
             names = (owned.keys.reply(token), owned.keys.state)
             with suppress(MemfoldError):
@@ -159,7 +159,7 @@ class Listener:
 
     def _reply(self, asked: Asked) -> bytes | None:
         """None if the caller is to ask the next owner."""
-        name = asked.question.name
+        name = asked.envelope.topic
         try:
             return log.encode(("", self._worker.answer(asked)))
         except Exception as error:

@@ -16,6 +16,7 @@ from memfold.engine.redis.log import Draft
 from memfold.engine.settings import Policy
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
+from memfold.projections import questions
 from memfold.projections.context import sharing, unfolded
 from memfold.projections.context.assembly import Assembly, Context, Known, Recalled, Replay
 from memfold.projections.context.sharing import Asker
@@ -137,12 +138,12 @@ class Reader:
         return Draft(SHOWN, msgspec.to_builtins(shown), time=turn.said[0].shown.time)
 
     def context_as_of(self, ask: Asker, budget: int, query: str | None, event: str) -> Op[Context]:
-        past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
+        past = yield from ask(questions.GetPast(self._session, event))
         return (yield from self._assemble(ask, past, self._window_of(past, self._form), budget, query)).context(0)
 
     def replay(self, ask: Asker, budget: int | None, event: str) -> Op[Replay]:
         """The context just after an event, in the agent's own form. With no `budget`, in its own budget too."""
-        past: Past = yield from ask("past", {"session": self._session, "id": event}, Past)
+        past = yield from ask(questions.GetPast(self._session, event))
         window = self._window_of(past, None)
         last = next((turn.shown for turn in reversed(window.turns.noted) if turn.shown), Shown(0))
         if last.form:
@@ -171,10 +172,10 @@ class Reader:
         )
 
     def _recall(self, ask: Asker, query: Query) -> Op[Recalled]:
-        found: list[list[Hit]] = [(yield from ask("recall", query, list[Hit]))]
+        found: list[list[Hit]] = [(yield from ask(query))]
         theirs = msgspec.structs.replace(query, peek=True, publish=False, upto=(NEVER, query.upto[1]))
         for name, (_, ask_other) in self._others.items():
-            hits = yield from ask_other("recall", theirs, list[Hit])
+            hits = yield from ask_other(theirs)
             found.append([sharing.borrowed(name, hit) for hit in hits])
         hits = sharing.merged(found)
         self._opened |= {hit.reference: hit for hit in hits}
@@ -190,7 +191,7 @@ class Reader:
         asked = [each for each in unknown if not each.startswith(sharing.MARK)]
         if ask and asked:
             with suppress(Unavailable):
-                hits = yield from ask("reopen", {"references": asked}, list[Hit | None])
+                hits = yield from ask(questions.Reopen(asked))
                 self._opened |= zip(asked, hits, strict=True)
         for name, (_, ask_other) in self._others.items():  # Hits of a scope that is not named now are left out.
             prefix = sharing.prefix(name)
@@ -198,7 +199,7 @@ class Reader:
             if ask and theirs:
                 with suppress(Unavailable):
                     references = [each.removeprefix(prefix) for each in theirs]
-                    hits = yield from ask_other("reopen", {"references": references}, list[Hit | None])
+                    hits = yield from ask_other(questions.Reopen(references))
                     self._opened |= zip(theirs, [hit and sharing.borrowed(name, hit) for hit in hits], strict=True)
         return all(each in self._opened for each in asked)
 
@@ -208,7 +209,7 @@ class Reader:
             body = yield ("HGET", self._keys[3], slot.stream_id)
             if body is None:
                 try:
-                    body = yield from ask("payload", {"session": self._session, "id": slot.shown.id}, bytes | None)
+                    body = yield from ask(questions.Payload(self._session, slot.shown.id))
                 except Unavailable:
                     if slot.shown.message.role == "system":
                         raise
@@ -223,7 +224,7 @@ class Reader:
             try:
                 if restored == 3:
                     raise Unavailable("it keeps expiring; raise stream_ttl")
-                yield from ask("restore", {"session": self._session if reply is None else None}, None)
+                yield from ask(questions.Restore(self._session if reply is None else None))
             except Unavailable as error:
                 if reply is None:
                     raise Unavailable(

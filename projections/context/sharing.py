@@ -1,21 +1,26 @@
 """What a reader takes from other scopes of its tenant: what holds there, and their hits."""
 
 import heapq
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from memfold.engine.events import fingerprint
 from memfold.engine.formats.messages import as_memory, cost
+from memfold.engine.question import Question, Reply
 from memfold.engine.redis.connection import Op
 from memfold.engine.tokens import Counter
 from memfold.projections.context import briefing
 from memfold.projections.context.turns import NO_NOTE, Priced
 from memfold.projections.results import Front, Hit, ScopeDigest
 
-Asker = Callable[[str, Any, Any], Op[Any]]
-"""Asks a scope's worker: a question's name, its arguments and the type of its answer."""
+
+class Asker(Protocol):
+    """Asks a scope's worker."""
+
+    def __call__(self, question: Question[Reply], /) -> Op[Reply]: ...
+
 
 MARK = "also:"
 """The start of a reference to another scope's hit."""

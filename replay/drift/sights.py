@@ -11,10 +11,12 @@ from memfold.engine.errors import BudgetTooSmall, NotFound
 from memfold.engine.events import Scope, Source, check_name
 from memfold.engine.fold.projection import Fold
 from memfold.engine.formats import messages
+from memfold.engine.question import Question
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.keys import ShardKeys
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import estimate
+from memfold.projections import questions
 from memfold.projections.context import briefing, digests, past
 from memfold.projections.context.reader import Reader
 from memfold.projections.results import FACT_KINDS, Front, Hit, Past, Query, ScopeDigest
@@ -75,15 +77,16 @@ class ContextSight(Sight, frozen=True, kw_only=True):
     def read(self, fold: Fold) -> str:
         session = self.session or _NEW_SESSION
 
-        def ask(name: str, arguments: Any, _: Any) -> Op[Any]:
+        def ask(question: Question[Any]) -> Op[Any]:
             yield from ()
-            if name == "past":
+            if isinstance(question, questions.GetPast):
                 return _present(fold, self.session)
-            if name == "recall":
-                return _hits(fold, arguments)
-            if name == "reopen":
-                return [opening.reopen(fold, reference) for reference in arguments["references"]]
-            record = fold.archive.find(fold.scope_id, Source(session, arguments["id"]))
+            if isinstance(question, Query):
+                return _hits(fold, question)
+            if isinstance(question, questions.Reopen):
+                return [opening.reopen(fold, reference) for reference in question.references]
+            assert isinstance(question, questions.Payload)
+            record = fold.archive.find(fold.scope_id, Source(session, question.id))
             return record and codec.squeeze(record.payload)
 
         reader = Reader(ShardKeys(0), Scope("default", "default"), session, fold.policy, estimate)

@@ -12,13 +12,13 @@ from memfold.cli.common import count, json_option, print_json, say, store_option
 from memfold.client.operator import Operator
 from memfold.engine.archive.backup import ARCHIVE, copy
 from memfold.engine.redis.connection import SCHEMES
-from memfold.projections import settings
+from memfold.projections import questions, settings
 
 
 def _locations(store: str | None) -> list[tuple[str, Path]]:
     """Each shard's machine and folder, once it has all that was appended so far. One in Postgres has no machine."""
     with Memory(store) as memory:
-        found = Operator(memory).ask_shards("location", tuple[str, bytes] | None)
+        found = Operator(memory).ask_shards(questions.Location())
     return [(host, Path(os.fsdecode(folder))) for host, folder in filter(None, found.values())]
 
 

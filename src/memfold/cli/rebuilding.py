@@ -3,7 +3,6 @@
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -11,6 +10,8 @@ from memfold import MemfoldError, Memory, Unavailable
 from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_whole_store
 from memfold.cli.drift import html_option, show, verbose_option, write_page
 from memfold.client.operator import Operator
+from memfold.engine.question import Question, Reply
+from memfold.replay import rebuild_questions
 from memfold.replay.drift.comparison import Report
 from memfold.replay.rebuild import Progress, total
 
@@ -24,16 +25,15 @@ class Rebuild:
         self._operator, self._name = Operator(memory), name
         self._shards: list[int] | None = None
 
-    def _ask(self, question: str, kind: Any, **arguments: Any) -> dict[int, Any]:
-        return self._operator.ask_shards(f"rebuild_{question}", kind, self._shards, name=self._name, **arguments)
+    def _ask(self, question: Question[Reply]) -> dict[int, Reply]:
+        return self._operator.ask_shards(question, self._shards)
 
     def build(self, *, new_settings: bool = False) -> Progress:
-        self._shards = [
-            number for number, found in self._ask("start", bool, new_settings=new_settings).items() if found
-        ]
+        started = self._ask(rebuild_questions.RebuildStart(self._name, new_settings))
+        self._shards = [number for number, found in started.items() if found]
         with progress_bar("Rebuilding") as update:
             while True:
-                progress = total(list(self._ask("step", Progress, follow=False).values()))
+                progress = total(list(self._ask(rebuild_questions.RebuildStep(self._name, follow=False)).values()))
                 update(completed=progress.done, total=progress.total)
                 if progress.done == progress.total:
                     return progress
@@ -43,32 +43,34 @@ class Rebuild:
         most, working = 0, time.monotonic()
         with progress_bar("Summarising") as update:
             while True:
-                progress = total(list(self._ask("step", Progress, follow=True).values()))
+                progress = total(list(self._ask(rebuild_questions.RebuildStep(self._name, follow=True)).values()))
                 if progress.done == progress.total and not progress.jobs:
                     return
                 most = max(most, progress.calls)
                 update(completed=most - progress.calls, total=most)
-                if not (pause := next(filter(None, self._ask("pause", str | None).values()), None)):
+                pauses = self._ask(rebuild_questions.RebuildPause(self._name))
+                if not (pause := next(filter(None, pauses.values()), None)):
                     working = time.monotonic()
                 elif time.monotonic() - working > _PATIENCE:
                     raise Unavailable(f"model work is paused ({pause}); run this again, and it goes on from here")
                 time.sleep(0.1)
 
     def outdated(self) -> bool:
-        return any(self._ask("outdated", bool).values())
+        return any(self._ask(rebuild_questions.RebuildOutdated(self._name)).values())
 
     def reports(self) -> list[Report]:
-        found = (report for reports in self._ask("report", list[Report]).values() for report in reports)
+        by_shard = self._ask(rebuild_questions.RebuildReport(self._name))
+        found = (report for reports in by_shard.values() for report in reports)
         return sorted(found, key=lambda report: report.name)
 
     def differences(self) -> dict[str, int]:
-        found = self._ask("compare", dict[str, int])
+        found = self._ask(rebuild_questions.RebuildCompare(self._name))
         return {
             f"shard-{number:02}/{table}": rows for number, tables in found.items() for table, rows in tables.items()
         }
 
     def finish(self, *, promote: bool) -> None:
-        self._ask("finish", type(None), promote=promote)
+        self._ask(rebuild_questions.RebuildFinish(self._name, promote))
 
 
 def verified(memory: Memory) -> tuple[int, dict[str, int]]:

@@ -6,7 +6,6 @@ from contextlib import redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
 import click
 
@@ -17,7 +16,7 @@ from memfold.client.operator import Operator
 from memfold.embedded.projects import project_root, project_scope
 from memfold.engine import private
 from memfold.engine.events import Record
-from memfold.engine.settings import Policy
+from memfold.projections import questions
 from memfold.replay.transcripts import reading
 from memfold.replay.transcripts.formats.export import export_line, exportable
 from memfold.replay.transcripts.importer import Imported, Importer, files_in
@@ -136,7 +135,7 @@ def _records(memory: Memory) -> Iterator[Record]:
     """Every event of the scope, in the archive's order, the engine's own too."""
     after: int | None = 0
     while after is not None:
-        page, after = Operator(memory).ask("history", tuple[list[Record], int | None], after=after)
+        page, after = Operator(memory).ask(questions.History(after))
         yield from page
 
 
@@ -150,10 +149,10 @@ def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: 
 
     if Operator(memory).embedded:
         _wait_for_views(memory)
-    policy, projections = Operator(memory).ask("fixture_settings", tuple[Policy, tuple[str, ...]])
+    policy, projections = Operator(memory).ask(questions.FixtureSettings())
     log = Recording(list(_records(memory)), policy, projections)
     with redirect_stdout(sys.stderr):
-        made = export(folder, log, session, lambda key: Operator(memory).ask("recorded_answer", Any, key=key))
+        made = export(folder, log, session, lambda key: Operator(memory).ask(questions.RecordedAnswer(key)))
     if made.unanswered:
         advice = f"those summaries are extractive until you run `memfold drift {folder} --live --update`"
         say(f"The archive has no answer to {count(made.unanswered, 'request')}; {advice}.", err=True)

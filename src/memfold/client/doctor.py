@@ -17,6 +17,7 @@ from memfold.engine.events import Scope
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import Connection
 from memfold.engine.settings import MIB
+from memfold.projections import questions
 
 _SLOW_MILLISECONDS = 5
 _DATABASE_SECONDS = 15
@@ -76,7 +77,7 @@ def examine(store: Store, redis: Connection) -> Iterator[Finding]:
     # Each worker has its own settings and keys, so each is asked.
     for number in {shard["worker"]: shard["shard"] for shard in status["shards"] if shard["worker"]}.values():
         try:
-            asked = store.ask(number, Scope("", ""), "probe", {}, dict[str, str], _PROBE_SECONDS)
+            asked = store.ask(number, Scope("", ""), questions.Probe(), _PROBE_SECONDS)
             yield from _of_models(redis.run(asked))
         except Unavailable as error:
             yield Finding("model", "failure", str(error), "see the worker's log")
@@ -166,7 +167,7 @@ def _ask_about_database(store: Store, redis: Connection, shards: list[dict[str, 
     errors = {f"{shard['owner']}: {shard['archive_error']}" for shard in shards if shard["archive_error"]}
     if well := [shard["shard"] for shard in shards if not shard["archive_error"]]:
         try:
-            asked = store.ask(well[0], Scope("", ""), "database", {}, dict[str, Any], _DATABASE_SECONDS)
+            asked = store.ask(well[0], Scope("", ""), questions.Database(), _DATABASE_SECONDS)
             yield from of_database(redis.run(asked))
         except (Unavailable, StoreError) as error:
             errors.add(str(error))

@@ -15,9 +15,11 @@ from memfold.client.store import LONG
 from memfold.engine import codec, secrets
 from memfold.engine.archive.erasure import TranscriptRow
 from memfold.engine.events import Event, Source
+from memfold.engine.question import Question, Reply
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.tokens import Counter
+from memfold.projections import questions
 from memfold.projections.context.assembly import Replay
 
 
@@ -47,13 +49,13 @@ class Operator:
     def examine(self) -> Iterator[doctor.Finding]:
         return doctor.examine(self._store, self._connection)
 
-    def ask(self, question: str, kind: Any, *, patient: bool = True, **arguments: Any) -> Any:
-        """Ask the worker about the memory's scope. The answer is of type `kind`."""
-        return self._connection.run(self._scope.ask(question, arguments, kind, LONG if patient else None))
+    def ask(self, question: Question[Reply], *, patient: bool = True) -> Reply:
+        """Ask the worker about the memory's scope."""
+        return self._connection.run(self._scope.ask(question, LONG if patient else None))
 
-    def ask_shards(self, question: str, kind: Any, among: list[int] | None = None, **arguments: Any) -> dict[int, Any]:
+    def ask_shards(self, question: Question[Reply], among: list[int] | None = None) -> dict[int, Reply]:
         """The answer of each shard's worker, by the shard's number."""
-        return self._connection.run(self._store.ask_all(question, arguments, kind, among=among))
+        return self._connection.run(self._store.ask_all(question, among=among))
 
     def judge(self, session: str, drafts: list[Draft]) -> list[str]:
         """Whether the archive would take each draft."""
@@ -61,8 +63,7 @@ class Operator:
 
     def erased_rows(self, session: str, rows: list[TranscriptRow], by_hook: bool) -> list[bool]:
         """Whether an erasure covers each of these rows of a coding agent's transcript."""
-        erased: list[bool] = self.ask("erased_rows", list[bool], session=session, rows=rows, by_hook=by_hook)
-        return erased
+        return self.ask(questions.ErasedRows(session, rows, by_hook))
 
     def read(self, session: str, last: int | None = None) -> list[Event]:
         """A session's events of every kind: all, or those from its `last` few messages and records on."""
@@ -85,7 +86,7 @@ def masked_event(memory: Memory | AsyncMemory, source: Source) -> Any:
 
 def _masked_event(of: ScopeOperations, source: Source) -> Op[Event]:
     event, own = (yield from of.event(source)), of.store.settings.policy
-    patterns = yield from of.ask("redact_patterns", {}, tuple[str, ...])
+    patterns = yield from of.ask(questions.RedactPatterns())
     masker = secrets.masker(replace(own, redact_patterns=tuple(dict.fromkeys((*patterns, *own.redact_patterns)))))
     data, meta = masker.data([event.data, event.meta], codec.pack(event.data, event.meta))
     return replace(event, data=data, meta=meta)
@@ -119,9 +120,9 @@ async def judge(memory: AsyncMemory, session: str, drafts: list[Draft]) -> list[
     return await memory._connection.run(SessionOperations(memory._operations, session).judge(drafts))
 
 
-async def ask(memory: AsyncMemory, question: str, kind: Any, /, **arguments: Any) -> Any:
+async def ask(memory: AsyncMemory, question: Question[Reply]) -> Reply:
     """`Operator.ask`, awaited, and with the usual timeout."""
-    return await memory._connection.run(memory._operations.ask(question, arguments, kind))
+    return await memory._connection.run(memory._operations.ask(question))
 
 
 async def replay(memory: AsyncMemory, session: str, event: str, budget: int | None) -> Replay:

@@ -17,17 +17,18 @@ from memfold.engine.events import (
     SCOPE_SESSION,
     TIMEZONE,
     Event,
-    Record,
     Scope,
     Source,
     check_name,
     digest,
 )
+from memfold.engine.question import Question, Reply
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
 from memfold.engine.times import NEVER, When
 from memfold.engine.tokens import estimate
+from memfold.projections import questions
 from memfold.projections.context import sharing
 from memfold.projections.context.reader import Other
 from memfold.projections.context.window import LONGEST_QUERY
@@ -60,8 +61,8 @@ class ScopeOperations:
             self._number = keys.shard_of(self.scope, (yield from self.store.shards()))
         return self._number
 
-    def ask(self, name: str, arguments: Any, kind: Any, timeout: float | None = None) -> Op[Any]:
-        return (yield from self.store.ask((yield from self.number()), self.scope, name, arguments, kind, timeout))
+    def ask(self, question: Question[Reply], timeout: float | None = None) -> Op[Reply]:
+        return (yield from self.store.ask((yield from self.number()), self.scope, question, timeout))
 
     def others(self, also: Iterable[str]) -> Op[list[Other]]:
         found = []
@@ -126,8 +127,8 @@ class ScopeOperations:
         _, ends = yield from self._correctable(fact)
         return (yield from self._record(WITHDRAW, {"text": text, "ends": ends}))
 
-    def _correctable(self, fact: Fact | str) -> Op[tuple[Fact, list[str]]]:
-        return self.ask("correctable", {"id": validate.fact_id(fact)}, tuple[Fact, list[str]])
+    def _correctable(self, fact: Fact | str) -> Op[tuple[Fact, tuple[str, ...]]]:
+        return self.ask(questions.Correctable(validate.fact_id(fact)))
 
     def _record(self, kind: str, data: Any, at: int | None = None, meta: Meta = None) -> Op[Receipt]:
         log = yield from self.log(SCOPE_SESSION)
@@ -137,7 +138,7 @@ class ScopeOperations:
         """What a new session should know, in at most `budget` tokens: what holds, then the project's present state."""
         room = validate.whole("budget", budget, 1)
         while True:  # The worker has only the built-in estimate, and this client's counter may be stricter.
-            found: Summary = yield from self.ask("briefing", {"budget": room}, Summary)
+            found = yield from self.ask(questions.Briefing(room))
             if (tokens := self.store.count(found.text)) <= budget:
                 return found
             if not (room := min(room, estimate(found.text)) * budget // tokens):
@@ -147,13 +148,13 @@ class ScopeOperations:
         self, kind: str | None = None, as_of: When | None = None, *, key: str | None = None, history: bool = False
     ) -> Op[list[Fact]]:
         """The facts that hold now, or held at `as_of`, oldest first. `history` adds the ended and lapsed."""
-        arguments = {
-            "kind": None if kind is None else validate.choice("kind", kind, FACT_KINDS),
-            "key": None if key is None else check_name("a key", key).strip(),
-            "as_of": None if as_of is None else times.micros(as_of, end_of_day=True),
-            "history": bool(history),
-        }
-        return self.ask("facts", arguments, list[Fact])
+        question = questions.Facts(
+            kind=None if kind is None else validate.choice("kind", kind, FACT_KINDS),
+            key=None if key is None else check_name("a key", key).strip(),
+            as_of=None if as_of is None else times.micros(as_of, end_of_day=True),
+            history=bool(history),
+        )
+        return self.ask(question)
 
     def recall(
         self,
@@ -186,9 +187,9 @@ class ScopeOperations:
             where=metadata.check(where, "where"),
         )
         others = yield from self.others(also)
-        found = {self.scope.name: (yield from self.ask("recall", question, list[Hit]))}
+        found = {self.scope.name: (yield from self.ask(question))}
         for other in others:
-            found[other.scope.name] = yield from other.ask("recall", replace(question, peek=True), list[Hit])
+            found[other.scope.name] = yield from other.ask(replace(question, peek=True))
         return sharing.merged([replace(hit, scope=name) for hit in hits] for name, hits in found.items())[:limit]
 
     def summary(self, level: str = "project", on: date | str | None = None) -> Op[Summary | None]:
@@ -197,7 +198,7 @@ class ScopeOperations:
         `on` may also be one of a summary's `children`, which leads down to the level "chunk".
         """
         level = validate.choice("level", level, ("project", "week", "day", "chunk"))
-        key = "project" if level == "project" else on
+        key = "project" if level == "project" else None
         if level == "chunk":
             if not isinstance(on, str) or not on.rpartition("#")[2].isdigit():
                 raise InvalidInput("a chunk is named by one of a day's or a session's children, such as 'ticket-42#0'")
@@ -208,14 +209,12 @@ class ScopeOperations:
             if not isinstance(on, date):
                 raise InvalidInput(f"`on` must be a date, not {type(on).__name__}")
             key = (on.date() if isinstance(on, datetime) else on).isoformat()
-        return self.ask("summary", {"level": level, "key": key}, Summary | None)
+        return self.ask(questions.GetSummary(level, key))
 
     def event(self, source: Source) -> Op[Event]:
         """The event behind one of the `sources` of a summary, fact or hit."""
         session = source.session and check_name("a session", source.session)
-        record: Record = yield from self.ask(
-            "event", {"session": session, "id": check_name("an event id", source.id)}, Record
-        )
+        record = yield from self.ask(questions.Event(session, check_name("an event id", source.id)))
         return record.open()
 
     def scan(self, text: str) -> Op[list[Match]]:
@@ -223,11 +222,10 @@ class ScopeOperations:
         if not isinstance(text, str) or not _SHORTEST_SCAN <= len(text) <= LONGEST_QUERY:
             raise InvalidInput(f"the text to scan for must have {_SHORTEST_SCAN} to {LONGEST_QUERY:,} characters")
         found: list[Match] = []
-        needles, after = needle.needles(text), 0
+        needles = needle.needles(text)
+        after: int | None = 0
         while after is not None:
-            page, after = yield from self.ask(
-                "scan", {"needles": needles, "after": after}, tuple[list[Match], int | None], LONG
-            )
+            page, after = yield from self.ask(questions.Scan(needles, after), LONG)
             found += page
         return found
 
@@ -253,24 +251,22 @@ class ScopeOperations:
             raise InvalidInput(
                 "name one thing to forget: session=, session= with event=, fact=, scope=True or tenant=True"
             )
-        arguments = {
-            "session": session if session is None or (event and session == "") else check_name("a session", session),
-            "event": None if event is None else check_name("an event id", event),
-            "fact": None if fact is None else validate.fact_id(fact),
-            "dry_run": bool(dry_run),
-        }
+        question = questions.Forget(
+            session=session if session is None or (event and session == "") else check_name("a session", session),
+            event=None if event is None else check_name("an event id", event),
+            fact=None if fact is None else validate.fact_id(fact),
+            dry_run=bool(dry_run),
+        )
         if not tenant:
-            return (yield from self.ask("forget", arguments, Erasure, LONG))  # type: ignore[no-any-return]
+            return (yield from self.ask(question, LONG))
         return (yield from self._forget_tenant(bool(dry_run)))
 
     def _forget_tenant(self, dry_run: bool) -> Op[Erasure]:
         ask_all, tenant = self.store.ask_all, self.scope.tenant
-        receipt = Erasure.of_all(
-            list((yield from ask_all("erase_tenant", {"dry_run": dry_run}, Erasure, tenant)).values())
-        )
+        receipt = Erasure.of_all(list((yield from ask_all(questions.EraseTenant(dry_run), tenant)).values()))
         if dry_run:
             return receipt
-        found = yield from ask_all("finish_erasing", {}, list[str] | None, tenant)
+        found = yield from ask_all(questions.FinishErasing(), tenant)
         lists = [names for names in found.values() if names is not None]
         checked = [name for name in lists[0] if all(name in names for names in lists)] if lists else []
         return replace(receipt, checked=checked)
@@ -278,8 +274,8 @@ class ScopeOperations:
     def query(self, projection: str, /, **arguments: Any) -> Op[Any]:
         """Call `query(view, **arguments)` of one of your own projections, in the worker. Both ways it is JSON data."""
         *_, packed = accept(Draft("query", arguments), replace(self.store.settings, redact="off"))
-        question = {"name": check_name("a projection", projection), "arguments": packed}
-        return codec.unpack((yield from self.ask("query", question, bytes)))
+        question = questions.ProjectionQuery(check_name("a projection", projection), packed)
+        return codec.unpack((yield from self.ask(question)))
 
     def sync(self, timeout: float = 30) -> Op[None]:
         """Wait until what was appended so far is in every view, with this scope's model work for closed chunks."""
@@ -290,9 +286,7 @@ class ScopeOperations:
         for number in {own, *written}:
             written.discard(number)
             try:
-                yield from self.store.ask(
-                    number, self.scope, "sync", {"model_work": number == own}, type(None), timeout
-                )
+                yield from self.store.ask(number, self.scope, questions.Sync(model_work=number == own), timeout)
             except BaseException:
                 written.add(number)
                 raise
@@ -304,18 +298,18 @@ class ScopeOperations:
 
     def retry(self) -> Op[int]:
         """Ask the model again for the summaries that are degraded. Returns how many there are."""
-        return self.ask("retry", {}, int)
+        return self.ask(questions.Retry())
 
     def sessions(self) -> Op[list[SessionInfo]]:
         """This scope's sessions, oldest first."""
-        return self.ask("sessions", {}, list[SessionInfo])
+        return self.ask(questions.Sessions())
 
     def scopes(self) -> Op[list[str]]:
         """The names of this tenant's scopes."""
-        found = yield from self.store.ask_all("scopes", {}, list[str], self.scope.tenant)
+        found = yield from self.store.ask_all(questions.Scopes(), self.scope.tenant)
         return sorted(name for names in found.values() for name in names)
 
     def stats(self, history: bool = False) -> Op[dict[str, Any]]:
         """This scope's sizes and counts, and what its tenant has spent today. `history` adds samples over time."""
         yield from self.usage.report()
-        return (yield from self.ask("stats", {"history": bool(history)}, dict[str, Any]))  # type: ignore[no-any-return]
+        return (yield from self.ask(questions.Stats(bool(history))))

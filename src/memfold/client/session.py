@@ -29,6 +29,7 @@ from memfold.engine.formats.conversion import FORMS
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
 from memfold.engine.times import NEVER, When
+from memfold.projections import questions
 from memfold.projections.context.assembly import Context, Replay
 from memfold.projections.results import Summary
 
@@ -51,7 +52,7 @@ class SessionOperations:
         settings = self.of.store.settings
         marks = [(check_name("an event id", d.id), digest(d.kind, *accept(d, settings)[:2])) for d in drafts]
         try:
-            return (yield from self.of.ask("judge", {"session": self.id, "marks": marks}, list[str], LONG))  # type: ignore[no-any-return]
+            return (yield from self.of.ask(questions.Judge(self.id, marks), LONG))
         except Unavailable:
             return ["new"] * len(drafts)
 
@@ -164,8 +165,7 @@ class SessionOperations:
         last, start = None if last is None else validate.whole("last", last, 0), validate.whole("start", start, 0)
         limit = NEVER if limit is None else validate.whole("limit", limit, 0)
         while len(found) < limit:
-            arguments = {"session": self.id, "start": start, "last": last, "limit": limit - len(found)}
-            page, length = yield from self.of.ask("events", arguments, tuple[list[Record], int])
+            page, length = yield from self.of.ask(questions.Events(self.id, start, last, limit - len(found)))
             found += [record.open() for record in page if wanted(record.kind)]
             if not page or (start := page[-1].position + 1) >= length:
                 break
@@ -178,7 +178,7 @@ class SessionOperations:
 
     def summary(self) -> Op[Summary | None]:
         """None if nothing has happened in the session, or its summary has expired."""
-        return self.of.ask("summary", {"level": "session", "key": self.id}, Summary | None)
+        return self.of.ask(questions.GetSummary("session", self.id))
 
     def pop(self) -> Op[Event | None]:
         """Take the newest event out of the context and the views, and return it. The archive keeps it."""
@@ -194,6 +194,5 @@ class SessionOperations:
         """Take every event out of the context and the views. The archive keeps them; `forget` erases."""
         yield from self._retract(everything=True)
 
-    def _retract(self, everything: bool, **more: int) -> Op[Record | None]:
-        arguments = {"session": self.id, "token": urandom(8).hex(), "everything": everything, **more}
-        return self.of.ask("retract", arguments, Record | None, LONG)
+    def _retract(self, everything: bool, count: int = 1) -> Op[Record | None]:
+        return self.of.ask(questions.Retract(self.id, urandom(8).hex(), everything, count), LONG)

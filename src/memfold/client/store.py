@@ -6,7 +6,9 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, cast
+
+from msgspec.structs import astuple
 
 from memfold.embedded.client import Embedded
 from memfold.embedded.projects import is_user_store, user_settings
@@ -14,14 +16,14 @@ from memfold.engine import times
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.model import savings
-from memfold.engine.redis import keys, log, questions
+from memfold.engine.question import Question, Reply
+from memfold.engine.redis import asking, keys, log
 from memfold.engine.redis.connection import SCHEMES, AsyncConnection, Connection, Op, without_password
 from memfold.engine.settings import CLIENT_SETTINGS, Settings, merged
 from memfold.engine.tokens import Counter, estimate, with_flat_media
-from memfold.projections import settings
+from memfold.projections import questions, settings
 from memfold.projections.context.reader import Reader
-
-T = TypeVar("T")
+from memfold.projections.results import Query
 
 _READERS = 128
 LONG = 3600.0
@@ -86,16 +88,12 @@ class Store:
         self._shards = self._shards or (yield from log.open_store(self.settings.shards))
         return self._shards
 
-    def ask(
-        self, number: int, scope: Scope, name: str, arguments: Any, kind: type[T], timeout: float | None = None
-    ) -> Op[T]:
-        if name == "recall" and self.embedded and self.embedded.has_unasked_embedder:
-            name = "recall_by_text"
+    def ask(self, number: int, scope: Scope, question: Question[Reply], timeout: float | None = None) -> Op[Reply]:
+        if isinstance(question, Query) and self.embedded and self.embedded.has_unasked_embedder:
+            question = cast(Question[Reply], questions.RecallByText(*astuple(question)))
         # An embedded worker that is not there is on its way back.
-        patient = name == "sync" or self.embedded is not None
-        return questions.ask(
-            keys.ShardKeys(number), scope, name, arguments, kind, timeout or self.settings.timeout, patient
-        )
+        patient = isinstance(question, questions.Sync) or self.embedded is not None
+        return asking.ask(keys.ShardKeys(number), scope, question, timeout or self.settings.timeout, patient)
 
     def take_reader(self, number: int, scope: Scope, session: str) -> Reader:
         """It leaves the cache while in use, so two threads or tasks never share one."""
@@ -109,12 +107,12 @@ class Store:
                 self._readers.popitem(last=False)
 
     def ask_all(
-        self, name: str, arguments: Any, kind: Any, tenant: str = "", among: list[int] | None = None
-    ) -> Op[dict[int, Any]]:
+        self, question: Question[Reply], tenant: str = "", among: list[int] | None = None
+    ) -> Op[dict[int, Reply]]:
         answers = {}
         numbers = range((yield from self.shards())) if among is None else among
         for number in numbers:
-            answers[number] = yield from self.ask(number, Scope(tenant, ""), name, arguments, kind, LONG)
+            answers[number] = yield from self.ask(number, Scope(tenant, ""), question, LONG)
         return answers
 
     def status(self) -> Op[dict[str, Any]]:
@@ -129,7 +127,7 @@ class Store:
             row["backlog_seconds"] = max([0, *(time.time() - int(id.partition(b"-")[0]) / 1000 for id, _ in oldest)])
             row["contexts_today"] = yield from savings.today(number, times.now())
             try:
-                row |= (yield from self.ask(number, Scope("", ""), "status", {}, dict[str, Any])) if owner else {}
+                row |= (yield from self.ask(number, Scope("", ""), questions.Status())) if owner else {}
             except Unavailable:
                 row["worker"] = None
             found.append(row)

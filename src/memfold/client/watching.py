@@ -12,6 +12,7 @@ from memfold.engine.errors import Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys, waiting
 from memfold.engine.redis.connection import Op
+from memfold.projections import questions
 
 _LISTING_SECONDS = 5
 """A worker that hangs holds up the list of other shards' scopes for this long."""
@@ -54,7 +55,7 @@ def health(of: ScopeOperations) -> Op[Health]:
 def scopes(store: Store, number: int, tenant: str) -> Op[tuple[list[str], bool]]:
     """The tenant's scopes on one shard, and whether its worker answered. If not, they are those in its backlog."""
     try:
-        return (yield from store.ask(number, Scope(tenant, ""), "scopes", {}, list[str], _LISTING_SECONDS)), True
+        return (yield from store.ask(number, Scope(tenant, ""), questions.Scopes(), _LISTING_SECONDS)), True
     except Unavailable:
         found, _ = yield from waiting.by_scope(keys.ShardKeys(number))
         return [scope.name for scope in found if scope.tenant == tenant], False

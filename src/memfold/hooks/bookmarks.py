@@ -10,6 +10,7 @@ from memfold.client.operator import Operator
 from memfold.embedded.locks import Lock
 from memfold.engine.events import fingerprint
 from memfold.hooks import exclusions, files
+from memfold.projections import questions
 from memfold.replay.transcripts import following
 from memfold.replay.transcripts.found import Found, Place
 from memfold.replay.transcripts.importer import Importer
@@ -61,7 +62,7 @@ class Bookmark(Struct, frozen=True):
                 more = self.unread() > 0 and news.place != saved.place
                 saved = self._save(news.place, open=saved.open or importer.report.added > 0)
                 if news.more:  # Other hooks' questions wait for the views, so those must not fall far behind.
-                    Operator(memory).ask("sync", type(None), model_work=False)
+                    Operator(memory).ask(questions.Sync(model_work=False))
             if end and saved.open and saved.place and saved.place.session:
                 if (session := memory.session(saved.place.session)).events(last=1):  # Else it has been erased.
                     session.end()

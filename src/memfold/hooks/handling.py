@@ -12,6 +12,7 @@ from memfold.embedded import projects
 from memfold.engine.events import fingerprint
 from memfold.hooks import bookmarks, exclusions, files
 from memfold.hooks.bookmarks import Bookmark
+from memfold.projections import questions
 from memfold.projections.results import Told
 
 _SMALL_BACKLOG = 2_000_000
@@ -86,9 +87,8 @@ def _tell(memory: Memory, event: HookEvent, told: Told) -> tuple[str, Told]:
     if event.name not in ("SessionStart", "UserPromptSubmit"):
         return "", told
     occasion = "prompt" if event.name == "UserPromptSubmit" else "compact" if event.source == "compact" else "start"
-    before = msgspec.to_builtins(Told() if event.source == "clear" else told)
-    arguments = {"session": event.session_id, "before": before, "occasion": occasion, "prompt": event.prompt}
-    return Operator(memory).ask("tell", tuple[str, Told], **arguments)  # type: ignore[no-any-return]
+    before = Told() if event.source == "clear" else told
+    return Operator(memory).ask(questions.Tell(event.session_id, before, occasion, event.prompt))
 
 
 def _load(path: Path) -> _Session | None:

@@ -11,8 +11,6 @@ from os import urandom
 from threading import Lock
 from typing import Any
 
-import msgspec
-
 from memfold import Event, InvalidInput, Memory, NotFound, Unavailable
 from memfold.client.operator import Operator
 from memfold.client.validate import scope_names
@@ -22,6 +20,7 @@ from memfold.engine.formats.content import CLOSE, OPEN
 from memfold.engine.originals import Original
 from memfold.engine.redis.log import Draft
 from memfold.extras import require
+from memfold.projections import questions
 from memfold.projections.results import Told
 from memfold.replay.transcripts import following
 from memfold.replay.transcripts.found import Place, Row, part
@@ -111,11 +110,10 @@ class MemfoldSessionStore(SessionStore):
     def _tell(self, scopes: list[str], session: str, prompt: str) -> str:
         told, texts = self._told(session), []
         for scope in scopes:
-            before = msgspec.to_builtins(told.get(scope, Told()))
-            arguments = {"session": session, "before": before, "occasion": "prompt", "prompt": prompt}
+            question = questions.Tell(session, told.get(scope, Told()), "prompt", prompt)
             try:
                 operator = Operator(self._memory.scoped(scope))
-                text, told[scope] = operator.ask("tell", tuple[str, Told], patient=False, **arguments)
+                text, told[scope] = operator.ask(question, patient=False)
             except Unavailable:
                 logger.warning("the worker did not answer, so a prompt of session %r goes without %r", session, scope)
                 continue

@@ -11,7 +11,7 @@ from memfold.client import operator
 from memfold.engine.events import MESSAGE, RETRACTED
 from memfold.engine.parking import PARKED
 from memfold.engine.tokens import estimate
-from memfold.projections import results
+from memfold.projections import questions, results
 from memfold.projections.summaries.fact_lines import held_text
 from memfold.server import arguments
 from memfold.server.api import Memories, read_events
@@ -65,7 +65,7 @@ async def context(memory: Memories, given: Annotated[arguments.GetReplay, Query(
 @router.get("/search")
 async def search(memory: Memories, given: Annotated[arguments.Search, Query()]) -> Response:
     query = results.Query(given.query, _HITS, given.kind, peek=True)
-    hits = await operator.ask(memory(given.scope), "recall", list[Hit], **msgspec.structs.asdict(query))
+    hits = await operator.ask(memory(given.scope), query)
     return reply([msgspec.structs.asdict(hit) | {"text": excerpt(_words(hit), _HIT, given.query)} for hit in hits])
 
 
@@ -77,7 +77,7 @@ def _words(hit: Hit) -> str:
 
 @router.get("/saying")
 async def saying(memory: Memories, given: Annotated[arguments.Saying, Query()]) -> Response:
-    found = await operator.ask(memory(given.scope), "sessions_saying", dict[str, int], words=given.words)
+    found = await operator.ask(memory(given.scope), questions.SessionsSaying(given.words))
     return reply(list(found.items()))
 
 

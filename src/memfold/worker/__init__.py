@@ -20,10 +20,11 @@ from memfold.engine.runtime.process import Blueprint, Worker
 from memfold.engine.settings import Settings
 from memfold.projections import built_in
 from memfold.projections.context.digests import Digests
+from memfold.projections.results import Query
 from memfold.worker import bookmarking, changes, endpoint, erasing, privacy, reads, replays, shards, stats
 from memfold.worker.quotas import Quotas
 from memfold.worker.recalls import Recalls
-from memfold.worker.request import answer
+from memfold.worker.request import Handler, answer
 from memfold.worker.retention import Retention
 from memfold.worker.schedule import in_turn
 from memfold.worker.vectors import Vectors, drop_unused
@@ -46,7 +47,6 @@ def make_worker(
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
     registry = CollectorRegistry()
     measured = Recalls(registry)
-    # The measured `recall` takes the place of the plain one.
     handlers = [
         *reads.HANDLERS,
         *changes.HANDLERS,
@@ -55,9 +55,9 @@ def make_worker(
         *shards.HANDLERS,
         *stats.HANDLERS,
         *replays.HANDLERS,
-        measured.recall,
+        Handler(Query, measured.recall),
     ]
-    answers = partial(answer, {handler.__name__: handler for handler in handlers}, vectors)
+    answers = partial(answer, {handler.kind.topic: handler for handler in handlers}, vectors)
     slow = in_turn(Retention().keep, stats.Sampler().keep, bookmarking.Bookmarking().keep)
     chores = [in_turn(Quotas().keep, measured.keep), slow]
     chores += [vectors.catch_up] if vectors else []

@@ -1,6 +1,7 @@
 """The questions that change a scope in a way that an append cannot, short of erasing."""
 
 from contextlib import suppress
+from typing import Any
 
 from memfold.engine import codec
 from memfold.engine.archive import erasure
@@ -8,6 +9,7 @@ from memfold.engine.archive.intake import Arrival
 from memfold.engine.archive.interface import Archive, StoredSession
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import INTERNAL, RETAINED, RETRACT, RETRACTED, TICK, Record, Source, digest
+from memfold.projections import questions
 from memfold.projections.context import history
 from memfold.projections.facts import removal, statements
 from memfold.projections.line import Line
@@ -20,18 +22,18 @@ _READ_BACK = 50
 """Events at a time, in looking for the newest."""
 
 
-def retract(request: Request, session: str, token: str, everything: bool, count: int = 1) -> Record | None:
-    """Take back a session's newest `count` events and return the first, or all. `token` makes it safe to repeat."""
+def retract(request: Request, question: questions.Retract) -> Record | None:
+    session, everything = question.session, question.everything
     scope_id, shard, archive = request.archived(), request.shard, request.archive
     with request.owned.publisher.lock, archive.writing():
         if not (stored := archive.session(scope_id, session)):
             return None
-        if marker := archive.find(scope_id, Source(session, token)):
+        if marker := archive.find(scope_id, Source(session, question.token)):
             taken = _unwrapped(archive.at(scope_id, session, marker.open().data["position"]))
-        elif records := _all(archive, stored) if everything else _newest(archive, stored, count):
+        elif records := _all(archive, stored) if everything else _newest(archive, stored, question.count):
             taken, data, now = records[0], {"position": records[0].position}, request.worker.clock()
             # Its log time is the session's own, so that it keeps no work state alive and starts no visit.
-            marker = Record(token, RETRACT, codec.pack(data), records[-1].logged, records[-1].logged, session)
+            marker = Record(question.token, RETRACT, codec.pack(data), records[-1].logged, records[-1].logged, session)
             shard.ingest([Arrival(request.scope, marker, digest(RETRACT, data))])
             _keep_endings(request, scope_id, session, taken.position)
             erasure.retract(archive, archive.scope(scope_id), session, records)
@@ -83,8 +85,7 @@ def _unwrapped(record: Record | None) -> Record | None:
     return Record(record.id, inner["kind"], codec.pack(inner["data"], meta), record.time, record.logged, record.session)
 
 
-def retry(request: Request) -> int:
-    """Returns how many summaries are tried again."""
+def retry(request: Request, _: questions.Retry) -> int:
     with request.reading() as fold:
         count = outline.statuses(fold).get("degraded", 0)
     with (archive := request.archive).writing():
@@ -96,4 +97,4 @@ def retry(request: Request) -> int:
     return count
 
 
-HANDLERS: list[Handler] = [retract, retry]
+HANDLERS: list[Handler[Any]] = [Handler(questions.Retract, retract), Handler(questions.Retry, retry)]

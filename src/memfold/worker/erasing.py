@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +18,7 @@ from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.engine.redis.log import decode_entry
 from memfold.engine.times import NEVER
+from memfold.projections import questions
 from memfold.projections.facts import endings, naming, removal, statements, table
 from memfold.projections.facts.statements import Stored
 from memfold.projections.reading.statement import FORGET_FACT, INHERIT, WITHDRAW, WITHDRAWN
@@ -45,11 +47,16 @@ class _Target(Struct):
     """Tells a fact that was forgotten from one that never was, when the question is asked again."""
 
 
-def forget(request: Request, session: str | None, event: str | None, fact: str | None, dry_run: bool) -> Erasure:
+def forget(request: Request, question: questions.Forget) -> Erasure:
+    session = question.session
     with request.reading(quick=False) as fold:
-        target = _of_fact(fold, fact) if fact else _Target(session, None if event is None else [event])
+        target = (
+            _of_fact(fold, question.fact)
+            if question.fact
+            else _Target(session, None if question.event is None else [question.event])
+        )
         planned, before = _plan(fold, target), _counts(fold)
-        if dry_run:
+        if question.dry_run:
             return planned
         if target.events is None:
             below = [] if session is None else [session]
@@ -62,13 +69,12 @@ def forget(request: Request, session: str | None, event: str | None, fact: str |
     return msgspec.structs.replace(planned, removed=planned.removed | removed, checked=checked)
 
 
-def erase_tenant(request: Request, dry_run: bool) -> Erasure:
-    """The first half of it. `finish_erasing` follows once every shard is this far, to share Redis's rewrite."""
+def erase_tenant(request: Request, question: questions.EraseTenant) -> Erasure:
     request.wait(request.asked.unarchived)
     receipts = [Erasure(dict.fromkeys(_COUNTED, 0), [], [])]
     if not (shard := request.owned.shard):
         return receipts[0]
-    if not dry_run:
+    if not question.dry_run:
         erasure.note_time(shard.archive, request.scope.tenant)
     for stored in [each for each in shard.archive.scopes() if each.tenant == request.scope.tenant]:
         request.folded(shard.main, stored.id)
@@ -76,14 +82,13 @@ def erase_tenant(request: Request, dry_run: bool) -> Erasure:
             fold.now, target = request.worker.clock(), _Target(None)
             planned = _plan(fold, target)
             receipts.append(msgspec.structs.replace(planned, removed=planned.removed | _counts(fold)))
-            if not dry_run:
+            if not question.dry_run:
                 _erase(request, fold, target)
     request.worker.removals[request.owned].follow()
     return Erasure.of_all(receipts)
 
 
-def finish_erasing(request: Request) -> list[str] | None:
-    """None if the shard has no files."""
+def finish_erasing(request: Request, _: questions.FinishErasing) -> list[str] | None:
     if not request.owned.shard:
         return None
     if request.scope.tenant in request.archive.stored_by_tenant():
@@ -91,9 +96,8 @@ def finish_erasing(request: Request) -> list[str] | None:
     return _complete(request, [])
 
 
-def erased_rows(request: Request, session: str, rows: list[object], by_hook: bool) -> list[bool]:
-    found = msgspec.convert(rows, list[erasure.TranscriptRow])
-    return erasure.erased_rows(request.archive, request.scope, session, found, by_hook)
+def erased_rows(request: Request, question: questions.ErasedRows) -> list[bool]:
+    return erasure.erased_rows(request.archive, request.scope, question.session, question.rows, question.by_hook)
 
 
 def _of_fact(fold: Fold, id: str) -> _Target:
@@ -264,4 +268,9 @@ def _in_redis(request: Request, target: _Target) -> bool:
     return False
 
 
-HANDLERS: list[Handler] = [forget, erase_tenant, finish_erasing, erased_rows]
+HANDLERS: list[Handler[Any]] = [
+    Handler(questions.Forget, forget),
+    Handler(questions.EraseTenant, erase_tenant),
+    Handler(questions.FinishErasing, finish_erasing),
+    Handler(questions.ErasedRows, erased_rows),
+]

@@ -2,21 +2,23 @@
 
 from typing import Any
 
-from memfold.projections.results import Hit
+from memfold.projections import questions
+from memfold.projections.results import Hit, Query
 from memfold.worker import reads
 from memfold.worker.request import Handler, Request
 
 
-def redact_patterns(request: Request) -> tuple[str, ...]:
-    """What is masked in the scope, whichever client or worker asked for it."""
+def redact_patterns(request: Request, _: questions.RedactPatterns) -> tuple[str, ...]:
     with request.reading() as fold:
         return (*fold.policy.redact_patterns, *request.worker.settings.redact_patterns)
 
 
-def recall_by_text(request: Request, **arguments: Any) -> list[Hit]:
-    """`recall`, with its query sent to no embedding model."""
+def recall_by_text(request: Request, query: Query) -> list[Hit]:
     request.vectors = None
-    return reads.recall(request, **arguments)
+    return reads.recall(request, query)
 
 
-HANDLERS: list[Handler] = [redact_patterns, recall_by_text]
+HANDLERS: list[Handler[Any]] = [
+    Handler(questions.RedactPatterns, redact_patterns),
+    Handler(questions.RecallByText, recall_by_text),
+]

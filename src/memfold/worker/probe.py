@@ -8,6 +8,7 @@ from memfold.engine.model.choice import open_model
 from memfold.engine.model.request import Adjusted, Failed, ModelError
 from memfold.engine.model.request import Request as ModelRequest
 from memfold.engine.settings import Settings
+from memfold.projections import questions
 from memfold.projections.summaries import trial
 from memfold.worker.request import Request
 
@@ -16,8 +17,7 @@ _SECONDS = 60
 _QUOTED = 300
 
 
-def probe(request: Request) -> dict[str, str]:
-    """For each model why it failed, or "" if it works."""
+def probe(request: Request, _: questions.Probe) -> dict[str, str]:
     settings = request.worker.settings
     found = _summary(settings) if settings.model else {}
     if vectors := request.vectors:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from memfold.engine import batches, codec, needle, secrets, times
 from memfold.engine.archive import intake
 from memfold.engine.errors import InvalidInput, MemfoldError, NotFound
@@ -13,6 +11,7 @@ from memfold.engine.fold.projection import Fold
 from memfold.engine.parking import PARKED
 from memfold.engine.settings import MIB
 from memfold.engine.tokens import estimate
+from memfold.projections import questions
 from memfold.projections.context import briefing as briefings
 from memfold.projections.context import past as pasts
 from memfold.projections.context import unasked
@@ -29,7 +28,8 @@ _PAGE_BYTES = 4 * MIB
 _COUNTED_AS_USED = 10
 
 
-def sync(request: Request, model_work: bool) -> None:
+def sync(request: Request, question: questions.Sync) -> None:
+    model_work = question.model_work
     request.wait(request.asked.unarchived)
     shard, tenant, vectors = request.shard, request.scope.tenant, request.vectors
     head, scope_id = shard.archive.head, shard.archive.scope_id(request.scope)
@@ -64,8 +64,8 @@ def _page(records: Iterable[Record]) -> list[Record]:
     return page
 
 
-def events(request: Request, session: str, start: int, last: int | None, limit: int) -> tuple[list[Record], int]:
-    """A page of events from position `start` on, or from the `last` few; and the session's length."""
+def events(request: Request, question: questions.Events) -> tuple[list[Record], int]:
+    session, start, last = question.session, question.start, question.last
     scope_id, archive = request.archived(), request.archive
     length = stored.length if (stored := archive.session(scope_id, session)) else 0
     if last is not None:
@@ -73,73 +73,73 @@ def events(request: Request, session: str, start: int, last: int | None, limit: 
         while last > 0 and start:
             stop, start = start, max(start - last, 0)
             last -= sum(not r.kind.startswith(INTERNAL) for r in archive.read(scope_id, session, start, stop))
-    return _page(archive.read(scope_id, session, start, min(start + limit, length))), length
+    return _page(archive.read(scope_id, session, start, min(start + question.limit, length))), length
 
 
-def history(request: Request, after: int) -> tuple[list[Record], int | None]:
-    """A page of the scope's log in its order, and where the next one starts."""
+def history(request: Request, question: questions.History) -> tuple[list[Record], int | None]:
     scope_id = request.archived()
-    records, reached = request.archive.read_scope(scope_id, after, batches.BATCH)
+    records, reached = request.archive.read_scope(scope_id, question.after, batches.BATCH)
     if len(page := _page(records)) < len(records):
         reached = page[-1].seq
     return page, reached if reached < request.archive.scope(scope_id).head else None
 
 
-def scan(request: Request, needles: list[Any], after: int) -> tuple[list[Match], int | None]:
-    """Like `history`, but only the events that hold a text."""
-    page, reached = history(request, after)
-    wanted, found = msgspec.convert(needles, list[needle.Needle]), []
+def scan(request: Request, question: questions.Scan) -> tuple[list[Match], int | None]:
+    page, reached = history(request, questions.History(question.after))
+    found = []
     for record in page:
         event, wrapped = record.open(), record.kind in (RETRACTED, PARKED)
         kind, data = (event.data["kind"], event.data["data"]) if wrapped else (event.kind, event.data)
         users_own = kind in (REMEMBER, WITHDRAW, ORIGINAL) or not kind.startswith(INTERNAL)
-        if users_own and needle.holds([event.id, data, event.meta], wanted):
+        if users_own and needle.holds([event.id, data, event.meta], question.needles):
             found.append(Match(event.session, event.id, event.at, kind.removeprefix(INTERNAL), wrapped))
     return found, reached
 
 
-def event(request: Request, session: str, id: str) -> Record:
-    if not (record := request.archive.find(request.archived(), Source(session, id))):
-        raise NotFound(f"session {session!r} has no event {id!r}")
+def event(request: Request, question: questions.Event) -> Record:
+    if not (record := request.archive.find(request.archived(), Source(question.session, question.id))):
+        raise NotFound(f"session {question.session!r} has no event {question.id!r}")
     return record
 
 
-def payload(request: Request, session: str, id: str) -> bytes | None:
-    record = request.archive.find(request.archive.scope_id(request.scope), Source(session, id))
+def payload(request: Request, question: questions.Payload) -> bytes | None:
+    record = request.archive.find(request.archive.scope_id(request.scope), Source(question.session, question.id))
     return codec.squeeze(record.payload) if record else None
 
 
-def judge(request: Request, session: str, marks: list[tuple[str, bytes]]) -> list[str]:
+def judge(request: Request, question: questions.Judge) -> list[str]:
     request.archived()
-    return list(intake.judge(request.archive, request.scope, session, marks))
+    return list(intake.judge(request.archive, request.scope, question.session, question.marks))
 
 
-def restore(request: Request, session: str | None) -> None:
+def restore(request: Request, question: questions.Restore) -> None:
     with request.reading() as fold:
         scope_id = fold.scope_id
-    request.owned.publisher.restore(request.scope, scope_id, session)
+    request.owned.publisher.restore(request.scope, scope_id, question.session)
 
 
-def past(request: Request, session: str, id: str) -> Past:
-    target = event(request, session, id)
+def past(request: Request, question: questions.GetPast) -> Past:
+    target = event(request, questions.Event(question.session, question.id))
     with request.reading() as fold:
         return pasts.after(fold, target)
 
 
-def summary(request: Request, level: str, key: str | None) -> Summary | None:
-    """The key of a day or week is a date in it, and None is today."""
+def summary(request: Request, question: questions.GetSummary) -> Summary | None:
+    key = question.key
     with request.reading() as fold:
         key = key or times.local_day(fold.now, fold.policy.timezone).isoformat()
-        return outline.read(fold, level, tree.week_of(key) if level == "week" and "W" not in key else key, fold.now)
+        return outline.read(
+            fold, question.level, tree.week_of(key) if question.level == "week" and "W" not in key else key, fold.now
+        )
 
 
-def facts(request: Request, kind: str | None, key: str | None, as_of: int | None, history: bool) -> list[Fact]:
+def facts(request: Request, question: questions.Facts) -> list[Fact]:
     with request.reading() as fold:
-        return table.listed(fold, kind, key, as_of, history)
+        return table.listed(fold, question.kind, question.key, question.as_of, question.history)
 
 
-def correctable(request: Request, id: str) -> tuple[Fact, tuple[str, ...]]:
-    """A fact that has not ended, and the statements that a correction of it must end."""
+def correctable(request: Request, question: questions.Correctable) -> tuple[Fact, tuple[str, ...]]:
+    id = question.id
     with request.reading() as fold:
         named = naming.statement_named(fold, id)
         if not (row := named and table.of_statement(fold, named)):
@@ -152,18 +152,18 @@ def correctable(request: Request, id: str) -> tuple[Fact, tuple[str, ...]]:
         return row.fact(), naming.statement_ids(fold, row)
 
 
-def briefing(request: Request, budget: int) -> Summary:
+def briefing(request: Request, question: questions.Briefing) -> Summary:
     with request.reading() as fold:
-        return briefings.of_scope(fold, budget, estimate)
+        return briefings.of_scope(fold, question.budget, estimate)
 
 
-def tell(request: Request, session: str, before: Any, occasion: str, prompt: str) -> tuple[str, Told]:
+def tell(request: Request, question: questions.Tell) -> tuple[str, Told]:
     with request.reading() as fold:
-        return unasked.tell(fold, session, msgspec.convert(before, Told), occasion, prompt)
+        return unasked.tell(fold, question.session, question.before, question.occasion, question.prompt)
 
 
-def recall(request: Request, **arguments: Any) -> list[Hit]:
-    query, vectors = msgspec.convert(arguments, Query), request.vectors
+def recall(request: Request, query: Query) -> list[Hit]:
+    vectors = request.vectors
     masked = secrets.masker(request.worker.settings).text(query.query)
     vector = vectors.of_query(request.worker, request.scope.tenant, masked) if vectors else None
     with request.reading() as fold:
@@ -178,10 +178,9 @@ def recall(request: Request, **arguments: Any) -> list[Hit]:
     return hits
 
 
-def reopen(request: Request, references: list[str]) -> list[Hit | None]:
-    """Hits that a context has shown, or None for one that is gone."""
+def reopen(request: Request, question: questions.Reopen) -> list[Hit | None]:
     with request.reading() as fold:
-        return [opening.reopen(fold, reference) for reference in references]
+        return [opening.reopen(fold, reference) for reference in question.references]
 
 
 def _long_unused(fold: Fold, found: Matches) -> set[str]:
@@ -190,8 +189,8 @@ def _long_unused(fold: Fold, found: Matches) -> set[str]:
     return {row.id for row in rows if (row.last_used or 0) < fold.now - times.HOUR and row.expires > fold.now}
 
 
-def query(request: Request, name: str, arguments: bytes) -> bytes:
-    """A user's projection reads its own view."""
+def query(request: Request, question: questions.ProjectionQuery) -> bytes:
+    name = question.name
     view = request.shard.live.views.get(f"view-{name}")
     if not view or not (method := getattr(view.projections[0], "query", None)):
         cause = "has no `query` method" if view else "is not among the worker's `projections`"
@@ -199,7 +198,7 @@ def query(request: Request, name: str, arguments: bytes) -> bytes:
     with request.reading(view, quick=False) as fold:
         fold.owner = name
         try:
-            result = method(fold, **codec.unpack(arguments))
+            result = method(fold, **codec.unpack(question.arguments))
             codec.check(result, request.worker.settings.event_depth, request.worker.settings.event_values)
         except InvalidInput as error:
             raise InvalidInput(f"the query of {name!r}: {error}") from None
@@ -211,7 +210,7 @@ def query(request: Request, name: str, arguments: bytes) -> bytes:
         return codec.pack(result)
 
 
-def sessions(request: Request) -> list[SessionInfo]:
+def sessions(request: Request, _: questions.Sessions) -> list[SessionInfo]:
     found = sorted(request.archive.sessions(request.archived()), key=lambda each: each.first_time)
     return [
         SessionInfo(s.name, s.events, s.bytes, times.moment(s.first_time), times.moment(s.last_time), bool(s.ended))
@@ -220,12 +219,28 @@ def sessions(request: Request) -> list[SessionInfo]:
     ]
 
 
-def sessions_saying(request: Request, words: str) -> dict[str, int]:
+def sessions_saying(request: Request, question: questions.SessionsSaying) -> dict[str, int]:
     with request.reading() as fold:
-        return mentions.by_session(fold, words)
+        return mentions.by_session(fold, question.words)
 
 
-HANDLERS: list[Handler] = [
-    sync, events, history, scan, event, payload, judge, restore, past, summary, facts, correctable, briefing,
-    tell, recall, reopen, query, sessions, sessions_saying,
-]  # fmt: skip
+HANDLERS: list[Handler[Any]] = [
+    Handler(questions.Sync, sync),
+    Handler(questions.Events, events),
+    Handler(questions.History, history),
+    Handler(questions.Scan, scan),
+    Handler(questions.Event, event),
+    Handler(questions.Payload, payload),
+    Handler(questions.Judge, judge),
+    Handler(questions.Restore, restore),
+    Handler(questions.GetPast, past),
+    Handler(questions.GetSummary, summary),
+    Handler(questions.Facts, facts),
+    Handler(questions.Correctable, correctable),
+    Handler(questions.Briefing, briefing),
+    Handler(questions.Tell, tell),
+    Handler(questions.Reopen, reopen),
+    Handler(questions.ProjectionQuery, query),
+    Handler(questions.Sessions, sessions),
+    Handler(questions.SessionsSaying, sessions_saying),
+]

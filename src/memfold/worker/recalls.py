@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
-from typing import Any
 
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, Histogram
@@ -14,7 +13,7 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.model import spending
 from memfold.engine.runtime.owned import OwnedShard
 from memfold.engine.runtime.process import Worker
-from memfold.projections.results import Hit
+from memfold.projections.results import Hit, Query
 from memfold.projections.text.terms import terms
 from memfold.worker import reads
 from memfold.worker.request import Request
@@ -55,20 +54,20 @@ class Recalls:
         self._counts_of: dict[str, Counter[str]] = defaultdict(Counter)
         self._watches: OrderedDict[Scope, _Watch] = OrderedDict()
 
-    def recall(self, request: Request, **arguments: Any) -> list[Hit]:
+    def recall(self, request: Request, query: Query) -> list[Hit]:
         started = time.monotonic()
-        hits = reads.recall(request, **arguments)
-        if arguments["peek"]:
+        hits = reads.recall(request, query)
+        if query.peek:
             return hits
         self._seconds.observe(took := time.monotonic() - started)
         counts = {"recall_candidates": request.candidates, "recall_hits": int(bool(hits))}
         self._count(request.scope.tenant, recalls=1, recall_microseconds=round(took * 1e6), **counts)
         if hits:
-            texts, query = [hit.text[:_CHARACTERS] for hit in hits[:_HITS]], arguments["query"][: 5 * _CHARACTERS]
+            texts, words = [hit.text[:_CHARACTERS] for hit in hits[:_HITS]], query.query[: 5 * _CHARACTERS]
             with self._lock:
                 # One a scope at a time, so under load this is a sample.
                 if len(self._watches) < _WATCHED:
-                    watch = _Watch(request.owned, request.shard.archive.head, started + _REPLY_WITHIN, query, texts)
+                    watch = _Watch(request.owned, request.shard.archive.head, started + _REPLY_WITHIN, words, texts)
                     self._watches.setdefault(request.scope, watch)
         return hits
 

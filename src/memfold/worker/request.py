@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, Generic
 
 import msgspec
+from msgspec import Struct
 
 from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import Unavailable
@@ -13,13 +14,12 @@ from memfold.engine.fold import precedence
 from memfold.engine.fold.projection import Fold
 from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
+from memfold.engine.question import Question, Reply
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.engine.runtime.listener import Asked
 from memfold.engine.runtime.process import Worker
 from memfold.worker.vectors import Vectors
-
-Handler = Callable[..., Any]
 
 
 class Request:
@@ -27,7 +27,7 @@ class Request:
         self.asked, self.vectors = asked, vectors
         self.candidates = 0
         """How many documents a recall scored, for the metrics."""
-        self.worker, self.owned, self.scope = worker, asked.owned, asked.question.scope
+        self.worker, self.owned, self.scope = worker, asked.owned, asked.envelope.scope
 
     @property
     def shard(self) -> Shard:
@@ -83,7 +83,19 @@ class Request:
             self.wait(lambda: "a removal" if view.removal < self.archive.last_removal() else None)
 
 
-def answer(handlers: Mapping[str, Handler], vectors: Vectors | None, worker: Worker, asked: Asked) -> Any:
-    if not (handler := handlers.get(asked.question.name)):
-        raise Unavailable(f"the worker does not know {asked.question.name!r}; upgrade it")
-    return handler(Request(worker, asked, vectors), **msgspec.msgpack.decode(asked.question.arguments))
+class Handler(Struct, Generic[Reply], frozen=True):
+    """A kind of question, and the function that answers it. The type checker holds that to the question's reply."""
+
+    kind: type[Question[Reply]]
+    reply: Callable[[Request, Any], Reply]
+
+
+def answer(handlers: Mapping[str, Handler[Any]], vectors: Vectors | None, worker: Worker, asked: Asked) -> Any:
+    topic = asked.envelope.topic
+    if not (handler := handlers.get(topic)):
+        raise Unavailable(f"the worker does not know {topic!r}; upgrade it")
+    try:
+        question = msgspec.msgpack.decode(asked.envelope.arguments, type=handler.kind)
+    except msgspec.ValidationError as error:
+        raise Unavailable(f"the worker cannot read {topic!r} ({error}); give it and its clients one release") from None
+    return handler.reply(Request(worker, asked, vectors), question)

@@ -9,7 +9,8 @@ from memfold.engine import times
 from memfold.engine.errors import Fenced, InvalidInput, Unavailable
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
-from memfold.replay import rebuild
+from memfold.projections import questions
+from memfold.replay import rebuild, rebuild_questions
 from memfold.replay.rebuild import Progress
 from memfold.worker import footprint, health, quotas, stats
 from memfold.worker.probe import probe
@@ -18,7 +19,7 @@ from memfold.worker.request import Handler, Request
 _LISTED = 20
 
 
-def status(request: Request) -> dict[str, Any]:
+def status(request: Request, _: questions.Status) -> dict[str, Any]:
     if not (tenure := request.owned.tenure) or not (sharing := request.worker.sharing):
         return _contents(request)
     found = {
@@ -107,23 +108,20 @@ def _unfolded(request: Request) -> str | None:
     return "the views" if request.owned.shard and request.owned.shard.live.lag else None
 
 
-def location(request: Request) -> tuple[str, bytes] | None:
-    """The machine and the folder of the shard, once it has all that was appended. A remote one has neither."""
+def location(request: Request, _: questions.Location) -> tuple[str, bytes] | None:
     if not _has_files(request):
         return None
     return ("", b"") if request.archive.remote else (os.uname().nodename, os.fsencode(request.shard.folder.resolve()))
 
 
-def database(request: Request) -> dict[str, object]:
-    """What the worker can learn of the Postgres that has its archive."""
+def database(request: Request, _: questions.Database) -> dict[str, object]:
     from memfold.engine.archive.postgres import checks
 
     assert request.worker.sharing
     return checks.figures(request.worker.sharing.database)
 
 
-def scopes(request: Request) -> list[str]:
-    """The names of the asking tenant's scopes."""
+def scopes(request: Request, _: questions.Scopes) -> list[str]:
     if not _has_files(request):
         return []
     return [stored.name for stored in request.archive.scopes() if stored.tenant == request.scope.tenant]
@@ -134,10 +132,9 @@ def _has_files(request: Request) -> bool:
     return request.owned.shard is not None
 
 
-def rebuild_start(request: Request, name: str, new_settings: bool) -> bool:
-    """False if the shard has nothing to rebuild."""
+def rebuild_start(request: Request, question: rebuild_questions.RebuildStart) -> bool:
     if found := _has_files(request):
-        rebuild.start(request.shard, _folder_name(name), new_settings=new_settings)
+        rebuild.start(request.shard, _folder_name(question.name), new_settings=question.new_settings)
     return found
 
 
@@ -147,33 +144,34 @@ def _folder_name(name: str) -> str:
     return name
 
 
-def rebuild_step(request: Request, name: str, follow: bool) -> Progress:
-    progress = rebuild.step(request.shard, name, follow=follow)
+def rebuild_step(request: Request, question: rebuild_questions.RebuildStep) -> Progress:
+    progress = rebuild.step(request.shard, question.name, follow=question.follow)
     request.worker.announce()
     return progress
 
 
-def rebuild_compare(request: Request, name: str) -> dict[str, int]:
-    return rebuild.compare(request.shard, name, request.worker.clock)
+def rebuild_compare(request: Request, question: rebuild_questions.RebuildCompare) -> dict[str, int]:
+    return rebuild.compare(request.shard, question.name, request.worker.clock)
 
 
-def rebuild_finish(request: Request, name: str, promote: bool) -> None:
+def rebuild_finish(request: Request, question: rebuild_questions.RebuildFinish) -> None:
+    name = question.name
     if not (shard := request.owned.shard):
         return
-    if promote and name in shard.aside:
+    if question.promote and name in shard.aside:
         shard.promote(name)
         request.owned.publisher.republish()
     shard.discard(name)
 
 
-HANDLERS: list[Handler] = [
-    status,
-    location,
-    database,
-    probe,
-    scopes,
-    rebuild_start,
-    rebuild_step,
-    rebuild_compare,
-    rebuild_finish,
+HANDLERS: list[Handler[Any]] = [
+    Handler(questions.Status, status),
+    Handler(questions.Location, location),
+    Handler(questions.Database, database),
+    Handler(questions.Probe, probe),
+    Handler(questions.Scopes, scopes),
+    Handler(rebuild_questions.RebuildStart, rebuild_start),
+    Handler(rebuild_questions.RebuildStep, rebuild_step),
+    Handler(rebuild_questions.RebuildCompare, rebuild_compare),
+    Handler(rebuild_questions.RebuildFinish, rebuild_finish),
 ]

@@ -15,6 +15,7 @@ from memfold.engine.redis import keys
 from memfold.engine.redis.connection import command
 from memfold.engine.runtime.owned import OwnedShard, Peak
 from memfold.engine.runtime.process import Worker
+from memfold.projections import questions
 from memfold.projections.facts import table
 from memfold.projections.summaries import outline
 from memfold.worker import footprint, health, quotas
@@ -187,8 +188,7 @@ def _incidents(archive: Archive, scope_id: int) -> list[dict[str, str]]:
     ][:_INCIDENTS]
 
 
-def stats(request: Request, history: bool) -> dict[str, Any]:
-    """It reports a backlog, and so does not wait long for one."""
+def stats(request: Request, question: questions.Stats) -> dict[str, Any]:
     shard, tenant = request.shard, request.scope.tenant
 
     def behind() -> str | None:
@@ -226,7 +226,7 @@ def stats(request: Request, history: bool) -> dict[str, Any]:
         "cost_today": spending.cost(spent, request.worker.settings),
         "quotas": _quotas(request, spent),
     }
-    if history:
+    if question.history:
         found["history"] = [
             {"at": times.moment(item.seq).isoformat(), **asdict(_decode(item.data))}
             for item in shard.archive.items("samples", scope_id)
@@ -234,4 +234,4 @@ def stats(request: Request, history: bool) -> dict[str, Any]:
     return found
 
 
-HANDLERS: list[Handler] = [stats]
+HANDLERS: list[Handler[Any]] = [Handler(questions.Stats, stats)]

@@ -1,0 +1,234 @@
+"""What a client can ask a worker: a struct for each question, which names the type of its reply.
+
+A recall's question is `results.Query`. The handlers are in `memfold.worker`.
+"""
+
+from typing import Any
+
+from memfold.engine.archive.erasure import TranscriptRow
+from memfold.engine.events import Record
+from memfold.engine.needle import Needle
+from memfold.engine.question import Question
+from memfold.engine.settings import Policy
+from memfold.projections.results import Erasure, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
+
+
+class Sync(Question[None], frozen=True):
+    topic = "sync"
+    model_work: bool
+
+
+class Events(Question[tuple[list[Record], int]], frozen=True):
+    """A page of events from position `start` on, or from the `last` few; and the session's length."""
+
+    topic = "events"
+    session: str
+    start: int
+    last: int | None
+    limit: int
+
+
+class History(Question[tuple[list[Record], int | None]], frozen=True):
+    """A page of the scope's log in its order, and where the next one starts."""
+
+    topic = "history"
+    after: int
+
+
+class Scan(Question[tuple[list[Match], int | None]], frozen=True):
+    """Like `history`, but only the events that hold a text."""
+
+    topic = "scan"
+    needles: list[Needle]
+    after: int
+
+
+class Event(Question[Record], frozen=True):
+    topic = "event"
+    session: str
+    id: str
+
+
+class Payload(Question[bytes | None], frozen=True):
+    topic = "payload"
+    session: str
+    id: str
+
+
+class Judge(Question[list[str]], frozen=True):
+    topic = "judge"
+    session: str
+    marks: list[tuple[str, bytes]]
+
+
+class Restore(Question[None], frozen=True):
+    topic = "restore"
+    session: str | None
+
+
+class GetPast(Question[Past], frozen=True):
+    topic = "past"
+    session: str
+    id: str
+
+
+class GetSummary(Question[Summary | None], frozen=True):
+    """The key of a day or week is a date in it, and None is today."""
+
+    topic = "summary"
+    level: str
+    key: str | None
+
+
+class Facts(Question[list[Fact]], frozen=True):
+    topic = "facts"
+    kind: str | None
+    key: str | None
+    as_of: int | None
+    history: bool
+
+
+class Correctable(Question[tuple[Fact, tuple[str, ...]]], frozen=True):
+    """A fact that has not ended, and the statements that a correction of it must end."""
+
+    topic = "correctable"
+    id: str
+
+
+class Briefing(Question[Summary], frozen=True):
+    topic = "briefing"
+    budget: int
+
+
+class Tell(Question[tuple[str, Told]], frozen=True):
+    topic = "tell"
+    session: str
+    before: Told
+    occasion: str
+    prompt: str
+
+
+class RecallByText(Query, frozen=True):
+    """A recall whose query is sent to no embedding model."""
+
+    topic = "recall_by_text"
+
+
+class Reopen(Question[list[Hit | None]], frozen=True):
+    """Hits that a context has shown, or None for one that is gone."""
+
+    topic = "reopen"
+    references: list[str]
+
+
+class ProjectionQuery(Question[bytes], frozen=True):
+    """A user's projection reads its own view."""
+
+    topic = "query"
+    name: str
+    arguments: bytes
+
+
+class Sessions(Question[list[SessionInfo]], frozen=True):
+    topic = "sessions"
+
+
+class SessionsSaying(Question[dict[str, int]], frozen=True):
+    topic = "sessions_saying"
+    words: str
+
+
+class Retract(Question[Record | None], frozen=True):
+    """Take back a session's newest `count` events and return the first, or all. `token` makes it safe to repeat."""
+
+    topic = "retract"
+    session: str
+    token: str
+    everything: bool
+    count: int = 1
+
+
+class Retry(Question[int], frozen=True):
+    """Returns how many summaries are tried again."""
+
+    topic = "retry"
+
+
+class Forget(Question[Erasure], frozen=True):
+    topic = "forget"
+    session: str | None
+    event: str | None
+    fact: str | None
+    dry_run: bool
+
+
+class EraseTenant(Question[Erasure], frozen=True):
+    """The first half of it. `finish_erasing` follows once every shard is this far, to share Redis's rewrite."""
+
+    topic = "erase_tenant"
+    dry_run: bool
+
+
+class FinishErasing(Question[list[str] | None], frozen=True):
+    """None if the shard has no files."""
+
+    topic = "finish_erasing"
+
+
+class ErasedRows(Question[list[bool]], frozen=True):
+    topic = "erased_rows"
+    session: str
+    rows: list[TranscriptRow]
+    by_hook: bool
+
+
+class RedactPatterns(Question[tuple[str, ...]], frozen=True):
+    """What is masked in the scope, whichever client or worker asked for it."""
+
+    topic = "redact_patterns"
+
+
+class Status(Question[dict[str, Any]], frozen=True):
+    topic = "status"
+
+
+class Location(Question[tuple[str, bytes] | None], frozen=True):
+    """The machine and the folder of the shard, once it has all that was appended. A remote one has neither."""
+
+    topic = "location"
+
+
+class Database(Question[dict[str, object]], frozen=True):
+    """What the worker can learn of the Postgres that has its archive."""
+
+    topic = "database"
+
+
+class Scopes(Question[list[str]], frozen=True):
+    """The names of the asking tenant's scopes."""
+
+    topic = "scopes"
+
+
+class Stats(Question[dict[str, Any]], frozen=True):
+    """It reports a backlog, and so does not wait long for one."""
+
+    topic = "stats"
+    history: bool
+
+
+class FixtureSettings(Question[tuple[Policy, tuple[str, ...]]], frozen=True):
+    """The scope's policy, and the users' projections that the worker runs."""
+
+    topic = "fixture_settings"
+
+
+class RecordedAnswer(Question[dict[str, Any] | None], frozen=True):
+    topic = "recorded_answer"
+    key: str
+
+
+class Probe(Question[dict[str, str]], frozen=True):
+    """For each model why it failed, or "" if it works."""
+
+    topic = "probe"
