@@ -20,7 +20,7 @@ import tiktoken
 
 from memfold.engine.formats.messages import cost
 from memfold.engine.tokens import estimate
-from memfold.projections.summaries.format_1 import tokens as format_1
+from memfold.migrations.format_1 import tokens as format_1
 
 LOCALES = Path("/usr/share/locale")
 LANGUAGES = "ko ru hi pl fi de fr es it nl tr cs uk el ar he th ta vi ja zh_CN zh_TW"

@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from msgspec import Struct, field, structs
+from msgspec import Struct
 
 from memfold.engine.events import Source
 from memfold.engine.question import Question
@@ -151,11 +151,9 @@ class History(Struct, frozen=True, array_like=True):
 
 
 class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
-    """Format 1 had a `front` and `rules` in place of the rest."""
+    """What a context needs to know of the whole scope."""
 
-    front: Front = field(default_factory=Front)
-    rules: tuple[str, ...] = ()
-    history: History | None = None
+    history: History = History()
     holds: tuple[Line, ...] = ()
     more_rules: int = 0
     ended: tuple[Published, ...] = ()
@@ -183,9 +181,6 @@ class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
 
     def front_of(self, session: str, own: Front | None, visit: int | None, time: int) -> Front:
         """What held at `time`, and the summaries as they were when the session began or resumed, at `visit`."""
-        if self.history is None:
-            rules = tuple(Line("constraints", rule, (Source("", ""),)) for rule in self.rules)
-            return structs.replace(own or self.front, holds=rules + self.holds)
         if (key := (session, id(own), visit, time)) in self._fronts:
             return self._fronts[key]
         # A note will tell of these, so the front stays as it was sent.

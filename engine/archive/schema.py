@@ -10,10 +10,10 @@ from memfold.engine.archive import segments
 from memfold.engine.archive.interface import Shelf
 from memfold.engine.events import RETRACT
 
-FORMAT = 2
+FORMAT = 3
 SHELVES: tuple[Shelf, ...] = get_args(Shelf)
 UPGRADING = "upgrading"
-"""The note that names the format which the archive had, until projections have converted their own items."""
+"""The note that names the format which the archive had, until `memfold.migrations` has converted its items."""
 
 migrations = sqlite_utils.Migrations("archive")
 
@@ -116,6 +116,12 @@ def format_2(db: sqlite_utils.Database) -> None:
 @migrations()
 def checkpoints(db: sqlite_utils.Database) -> None:
     _run(db, f"ALTER TABLE scopes ADD bookmarks BLOB; {_SHELF.format('checkpoints')}")
+
+
+@migrations()
+def format_3(db: sqlite_utils.Database) -> None:
+    """The tables stay. Earlier releases must refuse what `memfold.migrations` makes of the rows."""
+    db.execute("REPLACE INTO _meta VALUES ('format', '3')")
 
 
 def _go_through_segments(db: sqlite_utils.Database) -> None:

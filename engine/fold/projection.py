@@ -116,9 +116,6 @@ class Projection:
         """For tables whose rows depend on how they came about: the values that `verify` compares in their place."""
         return {}
 
-    def upgrade(self, archive: Archive, scope_id: int, old_format: int) -> None:
-        """Convert what an older release recorded for this projection. It runs once, before any view opens."""
-
 
 class Fold:
     """One scope of a view, for the length of one transaction."""

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from memfold.engine import private
-from memfold.engine.archive import intake, schema
+from memfold.engine.archive import intake
 from memfold.engine.archive.intake import Arrival, own_event
 from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import Unavailable
@@ -62,7 +62,6 @@ class Shard:
         self.changed: Callable[[], None] = lambda: None
         """Called when the worker has logged an event of its own."""
         self._staging = threading.RLock()
-        self._upgrade()
         rebase = msgspec.convert(archive.note("rebase"), Rebase | None)
         self.live = Generation(folder, layout, archive, rebase, cached=archive.remote)
         self.live.following = True
@@ -75,15 +74,6 @@ class Shard:
         for unfinished in folder.glob(f"*/{MAIN}.db"):
             if unfinished.parent.name not in self.aside:
                 shutil.rmtree(unfinished.parent)
-
-    def _upgrade(self) -> None:
-        if old_format := self.archive.note(schema.UPGRADING):
-            with self.archive.writing():
-                for stored in self.archive.scopes():
-                    for projection in self.layout[MAIN]:
-                        projection.upgrade(self.archive, stored.id, old_format)
-                self.archive.set_note(schema.UPGRADING, None)
-                self.archive.set_note("republish", True)
 
     @property
     def main(self) -> View:

@@ -32,7 +32,7 @@ from memfold.engine.times import NEVER
 
 logger = structlog.get_logger()
 
-_FORMAT = 2
+_FORMAT = 3
 """Of the tables that every view has."""
 _SHORTEST_TURN = 0.005
 """In seconds. A scope gives up its turn to one that is waited for, but not so soon that commits take all the time."""

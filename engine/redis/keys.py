@@ -6,7 +6,6 @@ from memfold.engine.events import Scope, fingerprint
 
 STORE = "memfold:store"
 USAGE = "memfold:usage"
-SEEN_BITS = 2**19
 ROSTER_BUCKETS = 1024
 """Each costs Redis about 80 bytes, and a look-up reads one: 9 KB of a roster of a million sessions."""
 
@@ -41,12 +40,6 @@ def roster_place(prefix: str) -> tuple[int, str]:
     return int.from_bytes(hash[:2]) % ROSTER_BUCKETS, b64encode(hash[2:]).decode() + " "
 
 
-def seen_bits(prefix: str) -> list[int]:
-    """Where a session or scope sits in its shard's Bloom filter, which serves clients and workers with no roster."""
-    number = int.from_bytes(fingerprint(prefix))
-    return [(number >> shift) % SEEN_BITS for shift in (0, 20, 40)]
-
-
 class ShardKeys:
     """All of a shard's keys share one Cluster hash tag."""
 
@@ -56,7 +49,6 @@ class ShardKeys:
         self.feed = self.prefix + "feed"
         self.archived = self.prefix + "archived"
         self.state = self.prefix + "state"
-        self.seen = self.prefix + "seen"
         self.roster = self.prefix + "roster"
         self.owner = self.prefix + "owner"
         self.asks = self.prefix + "asks"

@@ -28,7 +28,7 @@ class Remembered(Struct, frozen=True):
     head: bytes | None
     rival: bytes | None
     republish: bytes | None
-    roster_head: bytes | None
+    roster: bytes | None
     went_back: bytes | None
 
 

@@ -16,7 +16,8 @@ from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import Op, script
 from memfold.engine.settings import Policy, Settings
 
-FORMAT = 1
+FORMAT = 2
+"""Of the keys. settle.lua and publish.lua stamp digests with it, and read.lua takes no others."""
 
 
 class Receipt(Struct, frozen=True):
@@ -102,8 +103,9 @@ class Log:
     def __init__(self, settings: Settings, shard: keys.ShardKeys, scope: Scope, session: str) -> None:
         prefix = shard.session(scope, session)
         self._settings, self._scope = settings, scope
-        self._keys = [key.encode() for key in (*keys.session_keys(prefix), shard.feed, shard.state, shard.seen)]
-        header = [keys.tenant_tag(scope.tenant), settings.backlog_bytes, settings.dedup_window, keys.seen_bits(prefix)]
+        self._keys = [key.encode() for key in (*keys.session_keys(prefix), shard.feed, shard.state, shard.roster)]
+        place = keys.roster_place(prefix)
+        header = [keys.tenant_tag(scope.tenant), settings.backlog_bytes, settings.dedup_window, *place]
         self._headers = [msgspec.json.encode([*header, generated]) for generated in (False, True)]
         self._names = encode((scope, session))
 

@@ -180,7 +180,7 @@ class Publisher:
             if hot.instructed >= 0 and (each.restore or hot.instructed >= each.since):
                 quoted = filter(None, (archive.at(scope_id, session, position) for position in hot.quoted))
                 payloads = [(record.position, codec.squeeze(record.payload)) for record in quoted]
-                system = encode((hot.instructed, hot.instructions, payloads))
+                system = encode((hot.instructions, payloads))
             if plan["restore"]:
                 known = archive.marks(scope_id, session, start=stored.length - settings.dedup_window)
                 marks = b"".join(mark.hash + mark.digest for mark in known)
@@ -229,8 +229,8 @@ class Publisher:
             self._park(error, "the scope's briefing and rules are left out of contexts", fold.scope, SCOPE_SESSION)
             digest = b""
         prefix, ttl = self._keys.scope(fold.scope), int(self._settings.stream_ttl * 1000)
-        arguments = (digest, ttl, *keys.roster_place(prefix), *keys.seen_bits(prefix))
-        names = (self._keys.state, prefix, self._keys.seen, self._keys.roster)
+        arguments = (digest, ttl, *keys.roster_place(prefix))
+        names = (self._keys.state, prefix, self._keys.roster)
         self._lease.fenced(script(lua.PUBLISH, names, self._lease.token, *arguments))
         self.stale_scopes.discard(fold.scope_id)
 

@@ -1,7 +1,7 @@
 """The roster: Redis's list of the sessions and scopes in a shard's archive. It tells an expired one from a new one.
 
-A name joins it in the script that first gives its keys a TTL. Readers trust it while the shard's `roster_head` equals
-its `head`. A worker of a release with no roster moves only `head`, and readers then go by the Bloom filter.
+A name joins it in the script that first gives its keys a TTL. Readers trust it once the shard's state says that it
+is whole.
 """
 
 from memfold.engine.archive.interface import Archive
@@ -36,12 +36,12 @@ class Roster:
             number, mark = keys.roster_place(prefix)
             buckets[number] += mark.encode()
 
-        for prefix in prefixes(self._keys, archive):
+        for prefix in _prefixes(self._keys, archive):
             add(prefix)
         return buckets
 
 
-def prefixes(shard: keys.ShardKeys, archive: Archive) -> list[str]:
+def _prefixes(shard: keys.ShardKeys, archive: Archive) -> list[str]:
     """The key of each scope and session in the archive."""
     sessions, scopes = archive.sessions(), {stored.id: stored.scope for stored in archive.scopes()}
     named = [shard.session(scopes[each.scope_id], each.name) for each in sessions if each.scope_id in scopes]

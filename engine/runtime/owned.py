@@ -19,11 +19,11 @@ from memfold.engine.errors import Fenced, MemfoldError, WentBack
 from memfold.engine.events import Scope
 from memfold.engine.fold.shard import MAIN, Layout, Shard
 from memfold.engine.redis import feed, keys, lua, waiting
-from memfold.engine.redis.connection import Connection, command, script
+from memfold.engine.redis.connection import Connection, Op, command, script
 from memfold.engine.redis.lease import Lease, Remembered
 from memfold.engine.redis.publisher import Digests, Publisher
 from memfold.engine.runtime import leaving
-from memfold.engine.settings import Settings
+from memfold.engine.settings import Policy, Settings
 
 logger = structlog.get_logger()
 
@@ -54,6 +54,9 @@ class Projections(Struct, frozen=True):
     layout: Layout
     digests: Digests
     after_removal: Callable[[Shard, int], None]
+    migrate_archive: Callable[[Archive, Policy], None]
+    migrate_redis: Callable[[int], Op[None]]
+    """It is given the number of shards."""
     figures: leaving.Figures = lambda _: {}
 
 
@@ -109,6 +112,7 @@ class OwnedShard:
     def _open_files(self) -> Shard:
         private.own_folder(self.folder)
         archive = self.tenure.archive if self.tenure else sqlite.SqliteArchive(self.folder / sqlite.FILE)
+        self.projections.migrate_archive(archive, self.settings.policy)
         shard = Shard(self.folder, archive, self.projections.layout, self.settings.policy)
         shard.changed = self.notify
         return shard

@@ -1,16 +1,14 @@
 """Noticing that Redis and a shard's archive have parted ways: the operator is told, and Redis is set right."""
 
-import json
 import threading
 
 from memfold.engine import times
 from memfold.engine.errors import StoreError
-from memfold.engine.redis import keys, log, lua, roster
+from memfold.engine.redis import log, lua
 from memfold.engine.redis.connection import command, script
 from memfold.engine.redis.lease import Remembered
 from memfold.engine.runtime.owned import OwnedShard
 
-_KEYS_A_CALL = 1000
 _UNFINISHED, _LOST, _RESTORE = b"1", b"lost", b"restore"
 """Why to republish: the last worker did not finish, Redis may have lost something, or it may hold too much."""
 
@@ -74,7 +72,7 @@ class Recovery:
             found = owned.claim()
             if not found.rival:  # With no archive there is nothing to compare, and nothing to publish.
                 self._check_shards()
-                self._introduce([], "server", found.server, *(() if found.head else ("head", 0)))
+                self._introduce("server", found.server, "roster", "whole", *(() if found.head else ("head", 0)))
                 owned.redis.run(command("HDEL", owned.keys.state, "republish"))
                 return None
             shard = owned.open()
@@ -88,30 +86,27 @@ class Recovery:
                     owned.report("second_worker", "a second worker asked for this shard, and was refused")
                     self._rival_reported = owned.clock()
                 owned.redis.run(command("HDEL", owned.keys.state, "rival"))
-            if archive.note("republish"):  # Redis holds what an older release published.
-                self._introduce([], "republish", _RESTORE)
+            if archive.note("republish"):  # A migration has changed the archive.
+                self._introduce("republish", _RESTORE)
                 archive.set_note("republish", None)
                 found = owned.claim()
             if not (incident := self._parted(found, owned.acknowledged)):
-                if owned.tenure and found.roster_head == found.head:  # Writing it would read every session's name.
+                if owned.tenure and found.roster:  # Writing it would read every session's name.
                     owned.publisher.roster.written = True
                 return found.republish
             self._check_shards()
             owned.publisher.roster.write(archive)
-            state: list[object] = ["server", found.server, "head", archive.head, "roster_head", archive.head]
+            state: list[object] = ["server", found.server, "head", archive.head]
             republish = found.republish
             # A server that was stopped together with its worker is not remembered, and has lost nothing.
             if incident[0] != "redis_changed" or found.last_server:
                 if archive.head or incident[0] != "redis_lost":
                     owned.report(*incident)
-                known = roster.prefixes(owned.keys, archive)
-                for first in range(0, len(known), _KEYS_A_CALL):
-                    self._introduce(known[first : first + _KEYS_A_CALL])
                 # What was erased may have come back, and counting a session's events would not show it.
                 anew = republish == _RESTORE or incident[0] == "archive_behind" or archive.last_removal()
                 republish = _RESTORE if anew else _LOST
                 state += ("republish", republish)
-            self._introduce([], *state)
+            self._introduce(*state)
             if found.went_back:
                 owned.redis.run(command("HDEL", owned.keys.state, "went_back"))
             owned.acknowledged = archive.head
@@ -123,11 +118,10 @@ class Recovery:
         )
         self._owned.redis.run(command("HDEL", self._owned.keys.state, "republish"))
 
-    def _introduce(self, prefixes: list[str], *state: object) -> None:
-        """Add sessions and scopes to the Bloom filter, and set fields of the shard's state."""
-        bits, shard = [bit for prefix in prefixes for bit in keys.seen_bits(prefix)], self._owned.keys
+    def _introduce(self, *state: object) -> None:
+        """Set fields of the shard's state."""
         lease = self._owned.lease
-        lease.fenced(script(lua.INTRODUCE, (shard.state, shard.seen), lease.token, json.dumps(bits), *state))
+        lease.fenced(script(lua.INTRODUCE, (self._owned.keys.state,), lease.token, *state))
 
     def _check_shards(self) -> None:
         redis, own = self._owned.redis, self._owned.settings.shards

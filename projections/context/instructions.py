@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from memfold.engine import codec, secrets
 from memfold.engine.formats.conversion import convert
-from memfold.engine.formats.instructions import is_developer, unmarked
+from memfold.engine.formats.instructions import unmarked
 from memfold.engine.formats.messages import Item, cost
 from memfold.engine.tokens import Counter
 from memfold.projections.context.slots import Slot
-from memfold.projections.work_state.instructions import Arrival, Instruction, Instructions
+from memfold.projections.work_state.instructions import Arrival, Instructions
 
 _LATER_SHARE = 3
 """Later instructions, but for the newest, may take this part of what the system prompt leaves."""
@@ -70,13 +70,8 @@ class InForce:
 
     def read(self, published: bytes) -> None:
         """Take the digest that Redis has."""
-        newest, *rest = msgspec.msgpack.decode(published)
-        if len(rest) == 2:
-            self.offer(codec.thaw(rest[0], Instructions), rest[1])
-        else:  # Format 1 has one message.
-            payload = codec.expand(rest[0])
-            only = Instruction(newest, zlib.crc32(payload), len(payload), is_developer(codec.unpack(payload)))
-            self.offer(Instructions((only,), newest=newest, run=newest), [(newest, payload)])
+        state, payloads = msgspec.msgpack.decode(published)
+        self.offer(codec.thaw(state, Instructions), payloads)
 
     def offer(self, state: Instructions, payloads: Sequence[tuple[int, bytes]]) -> None:
         if state.newest >= self._state.newest and state != self._state:

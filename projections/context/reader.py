@@ -53,10 +53,10 @@ class Reader:
 
     def __init__(self, shard: keys.ShardKeys, scope: Scope, session: str, policy: Policy, count: Counter) -> None:
         prefix, self._session, self._policy, self._count = shard.session(scope, session), session, policy, count
-        names = (*keys.session_keys(prefix), shard.scope(scope), shard.seen, shard.owner, shard.state, shard.roster)
+        names = (*keys.session_keys(prefix), shard.scope(scope), shard.owner, shard.state, shard.roster)
         names += (keys.session_keys(shard.session(scope, SCOPE_SESSION))[1],)
         self._keys = [name.encode() for name in names]
-        places = [(*keys.roster_place(each), keys.seen_bits(each)) for each in (prefix, shard.scope(scope))]
+        places = [keys.roster_place(each) for each in (prefix, shard.scope(scope))]
         self._places = json.dumps(places).encode()
         self._known = [b""] * 4
         self._form: str | None = None

@@ -11,6 +11,7 @@ from memfold.engine.secrets import MASK
 from memfold.projections.facts.statements import Placed
 from memfold.projections.reading.event import Reading
 from memfold.projections.reading.extraction import is_vital
+from memfold.projections.reading.quotes import Sentence
 from memfold.projections.reading.statement import ENDING, REJECTION, VITAL, Statement
 from memfold.projections.reading.topics import topics
 
@@ -44,10 +45,10 @@ def judged(fold: Fold, answer: Answered, read: list[Placed]) -> list[Placed]:
             ranks, own = zip(*by_source[source], strict=True)
             for rank, statement in zip(ranks, _grounded(event, own, read), strict=True):
                 found.append(Placed(event.seq, rank, event.logged, position, answer.start, statement, event.meta))
-    return without_rejections(found)
+    return _without_rejections(found)
 
 
-def without_rejections(found: list[Placed]) -> list[Placed]:
+def _without_rejections(found: list[Placed]) -> list[Placed]:
     """A rejection becomes a mark on the statements that it names."""
     rejected = {id for each in found if each.statement.kind == REJECTION for id in each.statement.ends}
     return [
@@ -57,17 +58,18 @@ def without_rejections(found: list[Placed]) -> list[Placed]:
     ]
 
 
+def sentence_of(statement: Statement, sentences: list[Sentence]) -> str:
+    """The id of the sentence on which a model's statement rests, if one does."""
+    own = topics(statement.text)
+    best = max(sentences, key=lambda each: len(own & topics(each.text)), default=None)
+    states = statement.kind not in (ENDING, REJECTION)
+    return best.id if states and best and len(own & topics(best.text)) >= _RESTS_ON * len(own) > 0 else ""
+
+
 def _grounded(event: Event, found: tuple[Statement, ...], read: list[Placed]) -> list[Statement]:
     """Each with the sentence that it rests on. If that is a statement, and only one rests on it, the two are one."""
     sentences, said = Reading(event).sentences, {each.statement.id: each.statement.text for each in read}
-
-    def sentence_of(statement: Statement) -> str:
-        own = topics(statement.text)
-        best = max(sentences, key=lambda each: len(own & topics(each.text)), default=None)
-        states = statement.kind not in (ENDING, REJECTION)
-        return best.id if states and best and len(own & topics(best.text)) >= _RESTS_ON * len(own) > 0 else ""
-
-    ids = [sentence_of(statement) for statement in found]
+    ids = [sentence_of(statement, sentences) for statement in found]
     return [
         replace(
             statement,

@@ -51,7 +51,7 @@ class Facts(Projection):
         event = reading.event
         if event.kind == RETAINED:
             kept = (fold.kept(event, KeptStatements) or KeptStatements([])).statements
-            found = answers.without_rejections([replace(each, position=event.position) for each in kept])
+            found = [replace(each, position=event.position) for each in kept]
         else:
             found = [
                 Placed(event.seq, rank, event.logged, event.position, None, each, event.meta)

@@ -10,13 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from memfold.engine import codec
-from memfold.engine.archive.interface import Archive, Removal
+from memfold.engine.archive.interface import Removal
 from memfold.engine.events import END, OUTCOME, RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Job, Projection, Stretch, Work, job_key
 from memfold.projections.facts.answers import ANSWERED, Answered
 from memfold.projections.line import Line
 from memfold.projections.settings import tuning
-from memfold.projections.summaries import chunks, format_1, jobs, lines, rollups, summariser, tree
+from memfold.projections.summaries import chunks, jobs, lines, rollups, summariser, tree
 from memfold.projections.summaries import status as line_status
 from memfold.projections.summaries.chunks import Open
 from memfold.projections.summaries.jobs import ChunkJob, KeptChunk, RollupJob, Summarised
@@ -291,9 +291,6 @@ class Summaries(Projection):
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         return {"idle_chunks": ()}  # A recorded boundary ends a chunk before it can fall idle.
-
-    def upgrade(self, archive: Archive, scope_id: int, old_format: int) -> None:
-        format_1.upgrade(archive, scope_id)
 
 
 def _changes(fold: Fold) -> _Changes:

@@ -31,8 +31,6 @@ class Snapshot(Struct, array_like=True):
 
     mark: BlockStart = field(default_factory=BlockStart)
     state: WorkState = field(default_factory=WorkState)
-    system: int | None = None
-    """Not used. Format 1 has a position here."""
     policy: Policy | None = None
     timeline: "Timeline | None" = None
     instructions: Instructions = Instructions()

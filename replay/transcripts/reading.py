@@ -6,7 +6,13 @@ from shutil import copyfileobj
 from tempfile import TemporaryFile
 from typing import IO, Any, Protocol
 
+from msgspec.structs import replace
+
+from memfold.engine import codec
 from memfold.engine.errors import InvalidInput
+from memfold.engine.events import Record
+from memfold.migrations import forgetting
+from memfold.projections.reading.statement import FORGET_FACT
 from memfold.replay.transcripts.formats import (
     chat,
     chatgpt,
@@ -22,7 +28,7 @@ from memfold.replay.transcripts.formats import (
     sharegpt,
     swe_agent,
 )
-from memfold.replay.transcripts.found import Found, Place, Problem, Read, Rewound, Row, is_message
+from memfold.replay.transcripts.found import Earlier, Found, Place, Problem, Read, Rewound, Row, is_message
 from memfold.replay.transcripts.rows import rows
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
@@ -68,9 +74,30 @@ def read(file: IO[str], name: str, path: str = "") -> Iterator[Found | Problem]:
             yield from read(copy, name)
         return
     rewound = _rewound(file, Place(name, path))
+    forgotten = _forgotten(file, name)
     for each in _read(file, Place(name, path)):
-        if isinstance(each, Problem) or (isinstance(each, Found) and (each.session, each.count) not in rewound):
+        if isinstance(each, Found) and not each.session and each.draft.id in forgotten:
+            yield replace(each, draft=replace(each.draft, data=forgotten[each.draft.id]), earlier=Earlier(each.draft))
+        elif isinstance(each, Problem) or (isinstance(each, Found) and (each.session, each.count) not in rewound):
             yield each
+
+
+def _forgotten(file: IO[str], name: str) -> dict[str, list[str]]:
+    """Today's data for the events by which an export forgets facts, where it has them in an earlier form."""
+    has_any = any(FORGET_FACT in start for start in iter(lambda: file.readline(2**20), ""))
+    found = forgetting.ids_by_event(lambda: _exported(file, Place(name))) if has_any else {}
+    file.seek(0)
+    return found
+
+
+def _exported(file: IO[str], place: Place) -> Iterator[Record]:
+    """The file's events from its start, if it is memfold's own export."""
+    file.seek(0)
+    for each in _read(file, place):
+        if isinstance(each, Found):
+            if not each.exported:
+                return
+            yield Record(each.draft.id or "", each.draft.kind, codec.pack(each.draft.data), 0, 0, each.session)
 
 
 def _rewound(file: IO[str], place: Place) -> set[tuple[str, int]]:

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 from memfold.engine.tokens import estimate
-from memfold.projections.summaries.format_1 import tokens as format_1
+from memfold.migrations.format_1 import tokens as format_1
 
 SAMPLES = [json.loads(line) for line in (ROOT / "tests/engine/token_samples.jsonl").read_text("utf-8").splitlines()]
 

@@ -108,11 +108,6 @@ def expire_all(client):
     client.delete(*client.keys("*:[sc]:*"))
 
 
-def saturate_the_bloom_filter(client):
-    """As millions of sessions would."""
-    client.set(SHARD.seen, b"\xff" * (keys.SEEN_BITS // 8))
-
-
 def taken_for_expired(url, name):
     """By a client that has never read the session. No worker may be running."""
     with Memory(url) as fresh:
@@ -130,7 +125,6 @@ def test_new_sessions_have_contexts_with_no_worker_however_many_came_before(memo
     memory.sync()
     memory.worker.stop()
     expire_all(client)
-    saturate_the_bloom_filter(client)
     for session in map(memory.session, (f"new{number}" for number in range(300))):
         assert session.context().messages == []
         session.append(user("hello"))
@@ -156,27 +150,21 @@ def test_an_erased_session_is_new_again(memory, client, url, what, expired):
     assert taken_for_expired(url, "kept") == ("session" in what)
 
 
-@pytest.mark.parametrize("had_a_roster", [True, False])
-def test_what_a_worker_with_no_roster_archived_is_not_taken_for_new(memory, start_worker, client, url, had_a_roster):
-    memory.session("first").append(user("hello"))
-    memory.sync()
-    roster, roster_head = client.hgetall(SHARD.roster), client.hget(SHARD.state, "roster_head")
+def test_until_the_roster_is_whole_no_session_is_taken_for_new(memory, start_worker, client, url):
     write(memory, 0, 3)
     memory.sync()
     memory.worker.stop()
     expire_all(client)
     client.delete(SHARD.roster)
-    client.hdel(SHARD.state, "roster_head")
-    if had_a_roster:
-        client.hset(SHARD.roster, mapping=roster)
-        client.hset(SHARD.state, "roster_head", roster_head)
-    assert [taken_for_expired(url, name) for name in ("first", "s", "new")] == [True, True, False]
+    client.hdel(SHARD.state, "roster")
+    memory.session("s").append(user("back again"))
+    assert [taken_for_expired(url, name) for name in ("s", "new")] == [True, True]
 
-    saturate_the_bloom_filter(client)
     worker = start_worker()
     memory.sync()
     worker.stop()
-    assert [taken_for_expired(url, name) for name in ("first", "s", "new")] == [True, True, False]
+    expire_all(client)
+    assert [taken_for_expired(url, name) for name in ("s", "new")] == [True, False]
 
 
 def test_appending_to_an_expired_session_goes_on_from_its_past(memory, client):

@@ -11,7 +11,7 @@ from support import eventually, run, text_of, user
 from support.model import bag_of_words
 from support.released_stores import Copy
 
-from memfold import Conflict, Memory
+from memfold import Conflict, Memory, Unavailable
 from memfold.engine import codec
 from released import FIRST, LATEST, RELEASES, contents, load, outcomes
 
@@ -160,20 +160,29 @@ def test_an_erased_event_is_still_refused(store, url):
 
 
 @of_each_release("unarchived")
-def test_contexts_are_read_from_released_keys_before_a_worker_starts_and_after(store, url):
+def test_released_digests_are_not_read_and_a_worker_writes_them_anew(store, url):
     expected = store.expected
     with Memory(url, "acme", "depot") as memory:
-        for name, released in expected["contexts"].items():
-            context = memory.session(name).context(8000, peek=True)  # Its record would be one more event to trim by.
-            assert [message for message in context.messages if message in released["messages"]] == released["messages"]
-            assert context.lag == released["lag"]
-            assert [words for words in expected["work state"].get(name, ()) if words not in text_of(context)] == []
+        for name in expected["work state"]:
+            with pytest.raises(Unavailable, match="memfold worker"):
+                memory.session(name).context(8000, peek=True)
         assert "Is anybody there?" in text_of(memory.scoped("support", "globex").session("first").context())
 
         store.open()
         for name, released in expected["contexts"].items():
-            eventually(lambda name=name: memory.session(name).context(8000).lag == 0, 10)
-            assert released["messages"][-1] in memory.session(name).context(8000).messages
+            context = memory.session(name).context(8000, peek=True)  # Its record would be one more event to trim by.
+            assert released["messages"][-1] in context.messages
+            system = [each for each in released["messages"] if each.get("role") == "system"]
+            assert [each for each in context.messages if each in system] == system
+            assert [words for words in expected["work state"].get(name, ()) if words not in text_of(context)] == []
+
+
+@of_each_release("unarchived")
+def test_a_worker_raises_the_format_so_that_released_clients_ask_for_an_upgrade(store, client):
+    assert json.loads(client.get("memfold:store"))["format"] == 1
+    store.open()
+    assert json.loads(client.get("memfold:store"))["format"] == 2
+    assert client.keys("*:seen") == []
 
 
 @pytest.mark.parametrize("source", [FIRST / "unarchived"], ids=["unarchived"])
@@ -198,9 +207,9 @@ def test_appends_join_released_keys_before_a_worker_starts(store, url):
         with pytest.raises(Conflict):
             fresh.append(user("Read something else."), id="ask")
         fresh.append(user("Thank you."), id="thanks")
-        assert fresh.context().messages[-1] == user("Thank you.")
 
         store.open()
+        assert fresh.context().messages[-1] == user("Thank you.")
         assert [event.id for event in fresh.events()] == ["ask", "call", "manifest", "reply", "thanks"]
 
 

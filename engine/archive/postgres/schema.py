@@ -81,7 +81,10 @@ BEGIN
 END $$
 """
 
-MIGRATIONS = [_FORMAT_1]
+_FORMAT_2 = "SELECT"
+"""The tables stay. Earlier releases must refuse what `memfold.migrations` makes of the rows."""
+
+MIGRATIONS = [_FORMAT_1, _FORMAT_2]
 SIZE = """
 SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
 WHERE relnamespace = 'memfold'::regnamespace AND relkind = 'r'"""

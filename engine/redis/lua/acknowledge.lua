@@ -5,14 +5,10 @@
 --       id and log time of each span's last entry, then id, pointer pairs
 -- Returns nil to a worker that no longer has the shard.
 local feed, state = unpack(KEYS)
-local worker, head, roster_head = unpack(redis.call('HMGET', state, 'worker', 'head', 'roster_head'))
+local worker, head = unpack(redis.call('HMGET', state, 'worker', 'head'))
 if worker ~= ARGV[1] then return false end
 -- A head that has gone back stays as it is, for the worker to find.
-if head and tonumber(head) >= tonumber(ARGV[2]) then
-  redis.call('HSET', state, 'head', ARGV[3])
-  -- The batch's sessions join the roster before they get a TTL, so one that was whole still is.
-  if head == (roster_head or '0') then redis.call('HSET', state, 'roster_head', ARGV[3]) end
-end
+if head and tonumber(head) >= tonumber(ARGV[2]) then redis.call('HSET', state, 'head', ARGV[3]) end
 
 for i, seen in ipairs(cjson.decode(ARGV[5])) do
   local session, stream, id, logged = KEYS[2 * i + 1], KEYS[2 * i + 2], seen[1], seen[2]

@@ -1,9 +1,9 @@
 #!lua
 -- Appends events to a session. Lua does not roll back, so every check comes before the first write.
--- KEYS: session, stream, ids, bodies, feed, shard state, seen
+-- KEYS: session, stream, ids, bodies, feed, shard state, roster
 -- ARGV: header (JSON), names, then three for each event: mark (8 bytes of id hash, 4 of digest), entry, body
-local session, stream, ids, bodies, feed, state, seen = unpack(KEYS)
-local tenant, backlog_limit, window, bits, generated = unpack(cjson.decode(ARGV[1]))
+local session, stream, ids, bodies, feed, state, roster = unpack(KEYS)
+local tenant, backlog_limit, window, bucket, own_mark, generated = unpack(cjson.decode(ARGV[1]))
 
 -- Reading the whole window is most of an append's cost. Ids that the client has just generated come twice only if
 -- this very call is sent again, so the newest marks are enough for them, and the archive would catch the rest.
@@ -44,11 +44,12 @@ local time = redis.call('TIME')
 local logged = time[1] .. string.format('%06d', time[2])
 local epoch, last, archived, length = unpack(redis.call('HMGET', session, 'epoch', 'last', 'archived', 'length'))
 if not epoch then
-  local old = 1
-  for _, bit in ipairs(bits) do old = old * redis.call('SETBIT', seen, bit, 1) end
+  -- A session is cold if the archive may have earlier events of it.
+  local head, whole = unpack(redis.call('HMGET', state, 'head', 'roster'))
+  local cold = (head and not whole) or string.find(redis.call('HGET', roster, bucket) or '', own_mark, 1, true)
   epoch, last, length = logged, 0, 0
   redis.call('DEL', stream, bodies)
-  redis.call('HSET', session, 'epoch', epoch, 'archived', 0, 'version', epoch, 'floor', 0, 'cold', old)
+  redis.call('HSET', session, 'epoch', epoch, 'archived', 0, 'version', epoch, 'floor', 0, 'cold', cold and 1 or 0)
 end
 
 local first, added = last + 1, {}

@@ -49,5 +49,5 @@ keep_groups(feed, {ARGV[6]})
 keep_groups(archived, {unpack(ARGV, 7)})
 local info = redis.pcall('INFO', 'server')  -- An ACL may deny it.
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
-local remembered = redis.call('HMGET', state, 'server', 'head', 'rival', 'republish', 'roster_head', 'went_back')
+local remembered = redis.call('HMGET', state, 'server', 'head', 'rival', 'republish', 'roster', 'went_back')
 return {'ok', server, unpack(remembered)}

@@ -1,28 +1,26 @@
 #!lua flags=allow-oom
 -- Reads what a context needs, less what the caller already has, and renews the session's TTL.
--- KEYS: session, stream, ids, bodies, scope, seen, owner, shard state, roster, the scope's own stream
+-- KEYS: session, stream, ids, bodies, scope, owner, shard state, roster, the scope's own stream
 -- ARGV: the version, last stream id, its log time and the digest stamps that the caller has; then as JSON, for the
---       session and for the scope: bucket and mark in the roster, and Bloom bits; then how many tokens
+--       session and for the scope: bucket and mark in the roster; then how many tokens
 --       before the newest recent base a caller that starts anew wants to start
 -- Returns nil if the session must be restored, and only the count of unarchived events if nothing is new.
-local session, stream, ids, bodies, scope, seen, owner, state, roster, unfolded = unpack(KEYS)
+local session, stream, ids, bodies, scope, owner, state, roster, unfolded = unpack(KEYS)
 local version, length, cold, last, archived, ttl, deadline, stamp = unpack(redis.call('HMGET', session,
   'version', 'length', 'cold', 'last', 'archived', 'ttl', 'deadline', 'stamp'))
 
 local function was_seen(which)
-  local bucket, mark, bits = unpack(cjson.decode(ARGV[5])[which])
-  local head, roster_head = unpack(redis.call('HMGET', state, 'head', 'roster_head'))
-  if (head or '0') == (roster_head or '0') then
-    return string.find(redis.call('HGET', roster, bucket) or '', mark, 1, true) ~= nil
-  end
-  -- Something was archived that the roster may lack. The Bloom filter lacks nothing, but has false positives.
-  for _, bit in ipairs(bits) do
-    if redis.call('GETBIT', seen, bit) == 0 then return false end
-  end
-  return true
+  local bucket, mark = unpack(cjson.decode(ARGV[5])[which])
+  local head, whole = unpack(redis.call('HMGET', state, 'head', 'roster'))
+  if head and not whole then return true end  -- Until the roster is whole, only the worker can tell.
+  return string.find(redis.call('HGET', roster, bucket) or '', mark, 1, true) ~= nil
 end
 
--- An append marks a session cold by the Bloom filter alone.
+local function of_another_format(key, digest)
+  return redis.call('HGET', key, 'format') ~= '2' and redis.call('HEXISTS', key, digest) == 1
+end
+
+if of_another_format(session, 'base') or of_another_format(scope, 'digest') then return false end
 if cold == '1' and was_seen(1) then return false end
 if version and tonumber(length) ~= redis.pcall('XLEN', stream) then return false end
 -- An emptied Redis has lost its roster too, but a caller that has read the session knows better.

@@ -4,10 +4,9 @@
 -- ARGV: the worker's token, "1" if these are the last buckets, then each bucket's number and marks ("" for none)
 -- Returns nil to a worker that no longer has the shard.
 local state, roster = unpack(KEYS)
-local worker, head = unpack(redis.call('HMGET', state, 'worker', 'head'))
-if worker ~= ARGV[1] then return false end
+if redis.call('HGET', state, 'worker') ~= ARGV[1] then return false end
 for i = 3, #ARGV, 2 do
   if ARGV[i + 1] == '' then redis.call('HDEL', roster, ARGV[i]) else redis.call('HSET', roster, ARGV[i], ARGV[i + 1]) end
 end
-if ARGV[2] == '1' then redis.call('HSET', state, 'roster_head', head or 0) end
+if ARGV[2] == '1' then redis.call('HSET', state, 'roster', 'whole') end
 return 1

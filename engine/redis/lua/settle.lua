@@ -47,7 +47,8 @@ local function settle(plan, at, session, stream, ids, bodies)
     local parted = held ~= tonumber(length) or floor + held - waiting ~= plan.count or plan.floor < tonumber(floor)
     -- If it was last settled with no digests, its readers must start again to get them.
     local settled, old_base = redis.call('HEXISTS', session, 'ttl'), redis.call('HEXISTS', session, 'base')
-    if parted or (settled == 1 and old_base == 0) then
+    local of_another_format = old_base == 1 and redis.call('HGET', session, 'format') ~= '2'
+    if parted or of_another_format or (settled == 1 and old_base == 0) then
       -- After a crash the archive may already hold what is waiting. The pointer to it settles the session.
       return waiting > 0 and not plan.in_step and 'moved' or 'stale'
     end
@@ -84,7 +85,7 @@ local function settle(plan, at, session, stream, ids, bodies)
 
   local deadline = plan.restore and now + plan.max_age or plan.oldest + plan.max_age
   redis.call('HSET', session, 'archived', archived, 'length', redis.call('XLEN', stream), 'ttl', plan.ttl,
-    'deadline', string.format('%d', deadline))
+    'deadline', string.format('%d', deadline), 'format', 2)
   if waiting == 0 then
     local ttl = math.max(1, math.min(plan.ttl, deadline - now))
     for _, key in ipairs({session, stream, ids}) do redis.call('PEXPIRE', key, ttl) end

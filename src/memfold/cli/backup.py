@@ -56,8 +56,6 @@ def _tell(target: str, held: dict[str, int], as_json: bool) -> None:
 )
 @click.option("--archive", metavar="URL", help="Copy from this Postgres, and with no --store ask no Redis.")
 @store_option
-@click.option("--tenant", hidden=True, expose_value=False)
-@click.option("--scope", hidden=True, expose_value=False)
 @json_option
 def backup(target: Path, data: Path | None, archive: str | None, store: str | None, as_json: bool) -> None:
     """Copy the archives into the new folder TARGET, while the store runs.

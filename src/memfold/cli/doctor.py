@@ -12,8 +12,6 @@ from memfold.hooks import doctor as hooks
 
 @click.command()
 @store_option
-@click.option("--tenant", hidden=True, expose_value=False)
-@click.option("--scope", hidden=True, expose_value=False)
 @json_option
 def doctor(store: str | None, as_json: bool) -> None:
     """Check Redis, Postgres, the workers, their disks, the model and the hooks, and say how to mend what is wrong.

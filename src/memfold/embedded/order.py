@@ -17,7 +17,6 @@ from memfold.engine import errors, private
 from memfold.engine.errors import StoreError
 from memfold.engine.redis.connection import without_password
 from memfold.engine.settings import Settings
-from memfold.projections.settings import parse
 
 LOG = "worker.log"
 
@@ -54,11 +53,8 @@ def _own_endpoint() -> str:
 def last_order(folder: Path) -> Order | None:
     """That of the daemon which runs in the folder, or which last did."""
     try:
-        text = (folder / RUNNING).read_bytes()
-        if "settings" in json.loads(text):
-            return msgspec.json.decode(text, type=Order)
-        return Order(parse(json.loads(text)), endpoint=_own_endpoint())  # An older memfold's.
-    except (FileNotFoundError, ValueError):
+        return msgspec.json.decode((folder / RUNNING).read_bytes(), type=Order)
+    except (FileNotFoundError, msgspec.DecodeError):
         return None
 
 

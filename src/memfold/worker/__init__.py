@@ -13,7 +13,7 @@ import anyio.abc
 import structlog
 from prometheus_client import CollectorRegistry
 
-from memfold import extras
+from memfold import extras, migrations
 from memfold.engine import times
 from memfold.engine.runtime.owned import Projections
 from memfold.engine.runtime.process import Blueprint, Worker
@@ -61,7 +61,10 @@ def make_worker(
     slow = in_turn(Retention().keep, stats.Sampler().keep, bookmarking.Bookmarking().keep)
     chores = [in_turn(Quotas().keep, measured.keep), slow]
     chores += [vectors.catch_up] if vectors else []
-    projections = Projections(built_in.layout(settings.projections), Digests(), drop_unused, bookmarking.figures)
+    layout = built_in.layout(settings.projections)
+    projections = Projections(
+        layout, Digests(), drop_unused, migrations.migrate_archive, migrations.migrate_redis, bookmarking.figures
+    )
     blueprint = Blueprint(projections, answers, chores)
     worker = ShippedWorker(settings, data, blueprint, numbers, clock)
     worker.registry, worker.vectors = registry, vectors

@@ -27,10 +27,10 @@ from memfold.engine.events import (
 from memfold.engine.fold.delivery import Rebase
 from memfold.engine.fold.projection import kept_key
 from memfold.engine.settings import Policy
+from memfold.migrations.format_1 import tokens
 from memfold.projections.line import Line
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import chunks
-from memfold.projections.summaries.format_1 import tokens
 from memfold.projections.summaries.jobs import KeptChunk
 from memfold.projections.summaries.tree import Span
 

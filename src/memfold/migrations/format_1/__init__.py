@@ -5,10 +5,20 @@ So each is placed by the events that it cites. One that cannot be placed is dele
 """
 
 from memfold.engine.archive.interface import Archive
-from memfold.projections.summaries.format_1 import answers, cutting, periods, retained, snapshot
+from memfold.engine.archive.schema import UPGRADING
+from memfold.engine.settings import Policy
+from memfold.migrations.format_1 import answers, cutting, periods, retained, snapshot
 
 
-def upgrade(archive: Archive, scope_id: int) -> None:
+def migrate(archive: Archive, _: Policy) -> None:
+    if archive.note(UPGRADING):
+        with archive.writing():
+            for stored in archive.scopes():
+                _convert(archive, stored.id)
+            archive.set_note(UPGRADING, None)
+
+
+def _convert(archive: Archive, scope_id: int) -> None:
     old_keys, old = archive.keys("answers", scope_id), answers.load(archive, scope_id)
     horizon = snapshot.take_out(archive, scope_id)
     retained.convert(archive, scope_id, horizon, old)

@@ -15,13 +15,13 @@ from memfold.engine import codec
 from memfold.engine.archive.interface import Archive, Item
 from memfold.engine.events import ERASED, RETAINED, Record, Source
 from memfold.engine.fold.projection import kept_key
+from memfold.migrations.format_1.answers import Answer
+from memfold.migrations.format_1.cutting import OWNER
+from memfold.migrations.format_1.snapshot import Horizon, OldNode
 from memfold.projections.facts.projection import Facts, KeptStatements
 from memfold.projections.facts.statements import Placed
 from memfold.projections.line import Line
 from memfold.projections.reading.statement import Statement
-from memfold.projections.summaries.format_1.answers import Answer
-from memfold.projections.summaries.format_1.cutting import OWNER
-from memfold.projections.summaries.format_1.snapshot import Horizon, OldNode
 from memfold.projections.summaries.jobs import KeptChunk
 from memfold.projections.summaries.tree import Span, Story
 from memfold.projections.work_state.projection import Kept, WorkStates

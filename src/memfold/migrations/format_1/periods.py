@@ -9,10 +9,10 @@ from memfold.engine.events import OUTCOME, TICK, Event
 from memfold.engine.fold.projection import job_key
 from memfold.engine.settings import Policy
 from memfold.engine.times import HOUR, NEVER
+from memfold.migrations.format_1.answers import Answer
+from memfold.migrations.format_1.cutting import OWNER, Chunk, History
+from memfold.migrations.format_1.snapshot import Horizon
 from memfold.projections.summaries import jobs, lines, tree
-from memfold.projections.summaries.format_1.answers import Answer
-from memfold.projections.summaries.format_1.cutting import OWNER, Chunk, History
-from memfold.projections.summaries.format_1.snapshot import Horizon
 from memfold.projections.summaries.jobs import Summarised
 
 Period = tuple[str, str]

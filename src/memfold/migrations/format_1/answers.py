@@ -10,8 +10,8 @@ from memfold.engine import codec
 from memfold.engine.archive.interface import Archive, Item
 from memfold.engine.events import OUTCOME, Source
 from memfold.engine.fold.projection import Boundary, job_key
+from memfold.migrations.format_1.cutting import OWNER, Chunk, History
 from memfold.projections.summaries import jobs
-from memfold.projections.summaries.format_1.cutting import OWNER, Chunk, History
 from memfold.projections.summaries.jobs import Summarised
 
 
