@@ -100,7 +100,8 @@ class _Search:
     def _read(self, record: Record) -> None:
         event = secrets.masked(record, self._policy)
         reading, lately = Reading(event, self._questions.get(event.session, "")), self._lately[event.session]
-        self._questions[event.session] = reading.closing_question
+        if event.message.role != "system":
+            self._questions[event.session] = reading.closing_question
         said = [(text, each.id) for each in reading.statements for text in (each.text, each.words)]
         for each in self._answered.get(event.source, ()):
             said += [(each.text, each.id), (each.text, sentence_of(each, reading.sentences))]
