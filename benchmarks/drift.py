@@ -22,10 +22,10 @@ from memfold.projections.text.terms import terms
 from memfold.replay.drift import check as drift
 from memfold.replay.drift import comparison, detector
 from memfold.replay.drift.answers import Recorded
-from memfold.replay.drift.baseline import SUPERSEDED, Said
+from memfold.replay.drift.baseline import SUPERSEDED, BaselineLine
 from memfold.replay.drift.playback import Recording, play
 from memfold.replay.transcripts import reading as transcripts
-from memfold.replay.transcripts.found import Found
+from memfold.replay.transcripts.found import TranscriptEvent
 from memfold.replay.transcripts.rows import open_text
 
 STORIES = runpy.run_path(str(Path(__file__).parents[1] / "fixtures/regenerate.py"))["stories"]()
@@ -89,7 +89,7 @@ def stale(lines, rng):
                 if old.key == note.key and old.time < note.time and all(old.text != each.text for each in lines):
                     source = next(Source(r.session, r.id) for r in story.records if r.time == old.time)
                     kept = lines if rng.random() < 0.5 else [each for each in lines if each != line]
-                    return [*kept, Said(line.kind, old.text, (source,))]
+                    return [*kept, BaselineLine(line.kind, old.text, (source,))]
 
 
 def cut(text, rng):
@@ -99,7 +99,7 @@ def cut(text, rng):
 def joined(lines, rng):
     index = rng.randrange(len(lines))
     if len(two := lines[index : index + 2]) == 2 and two[0].kind == two[1].kind:
-        both = Said(two[0].kind, f"{two[0].text.rstrip('.')}; {two[1].text}", two[0].sources + two[1].sources)
+        both = BaselineLine(two[0].kind, f"{two[0].text.rstrip('.')}; {two[1].text}", two[0].sources + two[1].sources)
         return [*lines[:index], both, *lines[index + 2 :]]
 
 
@@ -145,7 +145,7 @@ def public_logs(data):
         for path in sorted((data / name).glob("*.jsonl"))[:most]:
             with open_text(path) as file:
                 for found in transcripts.read(file, path.stem):
-                    if isinstance(found, Found) and found.draft.kind == MESSAGE:
+                    if isinstance(found, TranscriptEvent) and found.draft.kind == MESSAGE:
                         sessions[found.session].append(found.draft.data)
         records, start = [], times.micros("2026-01-05")
         for day, (session, messages) in enumerate(list(sessions.items())[:most]):
@@ -192,7 +192,7 @@ def outside(data):
     for path in sorted((data / "pairs").glob("*.jsonl")):
         results = defaultdict(list)
         for row in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
-            before, after = ([Said("facts", row[side], (Source("s", "1"),))] for side in "ab")
+            before, after = ([BaselineLine("facts", row[side], (Source("s", "1"),))] for side in "ab")
             results[row["label"]].append(bool(flagged(before, after, detector.Background(lambda _: ""))))
         print(f"| {path.stem} | {share(results['merge'])} | {share(results['keep'])} |")
 

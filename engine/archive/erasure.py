@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from memfold.engine import codec, originals, times
 from memfold.engine.archive.intake import tombstone
-from memfold.engine.archive.interface import Archive, Mark, Removal, StoredScope
+from memfold.engine.archive.interface import Archive, KnownEvent, Removal, StoredScope
 from memfold.engine.events import ERASED, ORIGINAL, RETAINED, RETRACTED, SCOPE_SESSION, Record, Scope, fingerprint
 
 _NOTHING = codec.pack(None)
@@ -24,7 +24,7 @@ def _placeholder(kind: str = ERASED) -> Record:
     return Record("", kind, _NOTHING, 0, 0)
 
 
-def _bury(archive: Archive, stored: StoredScope, session: str, marks: Collection[Mark]) -> None:
+def _bury(archive: Archive, stored: StoredScope, session: str, marks: Collection[KnownEvent]) -> None:
     archive.bury(tombstone(stored.scope, session, mark.hash, digest) for mark in marks for digest in (mark.digest, b""))
     archive.bury(_in_any_session(stored.scope, mark.hash) for mark in marks)
 
@@ -80,7 +80,7 @@ def announce(archive: Archive, removal: Removal) -> None:
         archive.add_removal(removal)
 
 
-def erase_events(archive: Archive, stored: StoredScope, session: str, marks: Collection[Mark]) -> None:
+def erase_events(archive: Archive, stored: StoredScope, session: str, marks: Collection[KnownEvent]) -> None:
     positions = sorted(mark.position for mark in marks)
     with archive.writing():
         _bury(archive, stored, session, marks)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from memfold.engine import codec
-from memfold.engine.archive.interface import Archive, Incident, Mark
+from memfold.engine.archive.interface import Archive, Incident, KnownEvent
 from memfold.engine.events import POLICY, SCOPE_SESSION, TAKEN, WORKERS_OWN, Record, Scope, Verdict, fingerprint
 from memfold.engine.settings import Policy
 
@@ -48,7 +48,7 @@ def _judge_all(archive: Archive, spans: Mapping[_Names, list[tuple[str, bytes]]]
 
 
 def _verdicts(
-    scope: Scope, session: str, hashed: list[tuple[bytes, bytes]], marks: list[Mark], graves: set[bytes]
+    scope: Scope, session: str, hashed: list[tuple[bytes, bytes]], marks: list[KnownEvent], graves: set[bytes]
 ) -> list[Verdict]:
     known = {mark.hash: mark.digest for mark in marks}
     verdicts: list[Verdict] = []

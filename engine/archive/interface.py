@@ -63,7 +63,7 @@ class StoredSession(Struct, frozen=True):
     ended: int
 
 
-class Mark(Struct, frozen=True):
+class KnownEvent(Struct, frozen=True):
     """What the archive knows of an event's id. It outlives retention."""
 
     hash: bytes
@@ -162,7 +162,9 @@ class Archive(ABC):
         """Append records that have their `seq`, and give them their positions. One with no digest has no mark."""
 
     @abstractmethod
-    def marks(self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0) -> list[Mark]:
+    def marks(
+        self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
+    ) -> list[KnownEvent]:
         """Those of the ids with these `hashes`, or all from position `start` on, in order."""
 
     @abstractmethod
@@ -258,7 +260,9 @@ class Archive(ABC):
     def item(self, shelf: Shelf, scope_id: int, key: str) -> Item | None:
         return self.get(shelf, scope_id, [key]).get(key)
 
-    def marks_among(self, wanted: Mapping[tuple[int, str], Collection[bytes]]) -> dict[tuple[int, str], list[Mark]]:
+    def marks_among(
+        self, wanted: Mapping[tuple[int, str], Collection[bytes]]
+    ) -> dict[tuple[int, str], list[KnownEvent]]:
         """`marks` for several sessions, each named with its scope's id. A remote archive asks for all at once."""
         return {names: self.marks(*names, hashes) for names, hashes in wanted.items()}
 

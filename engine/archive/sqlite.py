@@ -17,7 +17,7 @@ from memfold.engine.archive.interface import (
     KEPT_INCIDENTS,
     Incident,
     Item,
-    Mark,
+    KnownEvent,
     Removal,
     Shelf,
     StoredScope,
@@ -159,13 +159,15 @@ class SqliteArchive(SegmentedArchive):
     def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
         self._db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", [(session_id, *mark) for mark in marks])
 
-    def marks(self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0) -> list[Mark]:
+    def marks(
+        self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
+    ) -> list[KnownEvent]:
         if not (stored := self.session(scope_id, session)):
             return []
         sql = "SELECT hash, digest, position FROM ids WHERE session_id = ? AND position >= ?"
         if hashes is None:
-            return [Mark(*row) for row in self._rows(f"{sql} ORDER BY position", stored.id, start)]
-        found = [Mark(*row) for row in self._among(f"{sql} AND hash IN", hashes, stored.id, start)]
+            return [KnownEvent(*row) for row in self._rows(f"{sql} ORDER BY position", stored.id, start)]
+        found = [KnownEvent(*row) for row in self._among(f"{sql} AND hash IN", hashes, stored.id, start)]
         return sorted(found, key=lambda mark: mark.position)
 
     def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:

@@ -25,7 +25,7 @@ from memfold.engine.fold.bookmarks import Bookmarks
 from memfold.engine.fold.delivery import Delivery, Rebase
 from memfold.engine.fold.file import ViewFile, tables
 from memfold.engine.fold.projection import Fold, Projection
-from memfold.engine.fold.turn import Turn
+from memfold.engine.fold.time_slice import TimeSlice
 from memfold.engine.sqlite import database
 from memfold.engine.sqlite.database import Writer
 from memfold.engine.times import NEVER
@@ -222,13 +222,13 @@ class View:
         return self.db.value("SELECT position FROM _scopes WHERE scope_id = ?", scope_id) or 0
 
     def _delivery(self, scope_id: int, **options: object) -> Delivery:
-        turn, wanted = Turn(_SHORTEST_TURN), self.backlog.wanted
+        time_slice, wanted = TimeSlice(_SHORTEST_TURN), self.backlog.wanted
 
         def enough() -> bool:
             precedence.give_way()
             if self._holders:  # The lock outlasts this step, so short ones would let nobody else in.
                 return False
-            return len(wanted) > (scope_id in wanted) and turn.over
+            return len(wanted) > (scope_id in wanted) and time_slice.over
 
         open_fold = partial(Fold, self.db, self.archive, scope_id)
         return Delivery(self.projections, open_fold, enough, rebase=self.rebase, **options)  # type: ignore[arg-type]

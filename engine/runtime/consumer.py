@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from memfold.engine.errors import Unavailable
 from memfold.engine.fold.shard import MAIN, Shard
-from memfold.engine.fold.turn import Turn
+from memfold.engine.fold.time_slice import TimeSlice
 from memfold.engine.fold.view import View
 from memfold.engine.redis import feed
 from memfold.engine.redis.connection import command
@@ -46,10 +46,10 @@ class Consumer:
     def _fold(self, views: list[View]) -> bool:
         """Returns whether there is more to do. A rebuild that follows the live view may be discarded meanwhile."""
         live, *aside = views
-        turn = Turn(_STEPS_FOR)
+        time_slice = TimeSlice(_STEPS_FOR)
         while (busy := live.advance() is not None) and not self._stopping.is_set():
             self._announce()
-            if turn.over:
+            if time_slice.over:
                 break
         for view in aside:
             with suppress(Unavailable):

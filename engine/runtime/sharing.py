@@ -35,7 +35,7 @@ _LEAVING_PATIENCE = 20
 """In seconds. Container runtimes commonly wait for 30."""
 
 
-class _Claim(Struct):
+class _ShardClaim(Struct):
     """What becomes of one shard, from before this worker takes it until it may do so again."""
 
     owned: OwnedShard | None = None
@@ -57,7 +57,7 @@ class Sharing(ExitStack):
         """When a round last ended."""
         self.trouble = ""
         """Why Postgres did not answer in that round, if it did not."""
-        self._claims: dict[int, _Claim] = {}
+        self._claims: dict[int, _ShardClaim] = {}
         self._failures: Counter[int] = Counter()
         self._offered: set[int] = set()
         self._renewed = self._patient_until = -math.inf
@@ -134,7 +134,7 @@ class Sharing(ExitStack):
                 continue
             elif plan.get(number) == name and number not in claims:
                 if (row.owner == name or row.owner not in census.live) and not worker.stopping.is_set():
-                    self._claims[number] = _Claim()
+                    self._claims[number] = _ShardClaim()
                     worker.spawn(partial(self._hold, number, row))
             elif row.owner == name:  # Postgres was away when this worker let go.
                 self._leases.release(number, row.epoch)
@@ -192,7 +192,7 @@ class Sharing(ExitStack):
         self._changed("taken_over" if taken_over else "taken", owned)
         return owned
 
-    def _let_go(self, claim: _Claim, owned: OwnedShard) -> None:
+    def _let_go(self, claim: _ShardClaim, owned: OwnedShard) -> None:
         served, claim.owned = claim.owned, None
         self._worker.remove(owned)
         if served:
@@ -210,7 +210,7 @@ class Sharing(ExitStack):
             with suppress(OSError):
                 logger.info(f"shard {how.replace('_', ' ')}", **fields)
 
-    def _rest(self, number: int, claim: _Claim) -> None:
+    def _rest(self, number: int, claim: _ShardClaim) -> None:
         """After a failure the shard is left to others for a while, and until Redis answers for it again."""
         if failures := self._failures[number]:
             claim.resting = True

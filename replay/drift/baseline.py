@@ -20,7 +20,7 @@ FACTS = "facts"
 SUPERSEDED = "superseded facts"
 
 
-class Said(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class BaselineLine(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A summary's line or a fact. `kind` is the line's section or the fact's kind."""
 
     kind: str
@@ -31,7 +31,7 @@ class Said(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 class Place(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One summary, or the fact table."""
 
-    lines: list[Said]
+    lines: list[BaselineLine]
     tokens: int = 0
     status: str = ""
 
@@ -66,7 +66,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def of_node(node: Node) -> Place:
-    said = [Said(line.section, line.text, line.sources) for line in lines.in_reading_order(node.lines)]
+    said = [BaselineLine(line.section, line.text, line.sources) for line in lines.in_reading_order(node.lines)]
     return Place(said, estimate(lines.render(node.lines, dated=node.level in ("week", "project"))), node.status)
 
 
@@ -76,7 +76,7 @@ def stored_nodes(fold: Fold) -> list[bytes]:
 
 def of_facts(fold: Fold, *, current: bool = True) -> Place:
     found = facts.rows(fold, "expires > ? AND (valid_to IS NULL) = ? ORDER BY valid_from, text", fold.now, current)
-    said = [Said(row.kind, row.text, tuple(row.fact().sources)) for row in found]
+    said = [BaselineLine(row.kind, row.text, tuple(row.fact().sources)) for row in found]
     return Place(said, sum(estimate(each.text) for each in said))
 
 
@@ -95,7 +95,7 @@ def _places(fold: Fold) -> dict[str, Place]:
     places = {FACTS: of_facts(fold), SUPERSEDED: of_facts(fold, current=False)}
     for level, key in keys:
         if summary := outline.read(fold, level, key, now):
-            said = [Said(line.section, line.text, tuple(line.sources)) for line in summary.lines]
+            said = [BaselineLine(line.section, line.text, tuple(line.sources)) for line in summary.lines]
             places[name_of(level, key)] = Place(said, estimate(summary.text), summary.status)
     return {name: places[name] for name in in_order(places)}
 

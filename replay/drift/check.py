@@ -92,13 +92,13 @@ def _of_upgrade(case: Fixture, baseline: Baseline) -> list[Finding]:
 
 
 def _check(case: Fixture, log: Recording, options: Options, report: Report) -> None:
-    budget, sights = options.budget, case.expectations.sights if case.expectations else []
+    budget, checks = options.budget, case.expectations.checks if case.expectations else []
     count = options.runs if budget and not options.update else 1
     if budget and (needed := count * len(case.exchanges)) > budget.most - budget.calls:
         left = budget.most - budget.calls
         raise MemfoldError(f"this needs about {needed:,} model calls, and {left:,} are left; raise --max-calls")
     sources: list[Answers] = [Live(budget.ask) if budget else Recorded(case.exchanges) for _ in range(count)]
-    runs = [play(log, answers, sights) for answers in sources]
+    runs = [play(log, answers, checks) for answers in sources]
     baseline = case.baseline or baseline_of(log, runs[0])
     expected = case.expectations or expectations.propose(runs[0].final, log.policy)
     event, found = events_of(log), []
@@ -112,8 +112,8 @@ def _check(case: Fixture, log: Recording, options: Options, report: Report) -> N
             for change in changes:
                 change.weight = "accepted"
         unmet, retention = expectations.check(expected, baseline, run)
-        for sight, seen in zip(sights, run.seen, strict=True):
-            unmet += expectations.check_seen(sight, seen)
+        for context_check, seen in zip(checks, run.seen, strict=True):
+            unmet += expectations.check_seen(context_check, seen)
         found.append(unmet + changes)
         report.retention.append(retention)
     report.findings = _vote(found)

@@ -9,8 +9,8 @@ from memfold.engine.events import Event, Source
 from memfold.engine.formats.messages import flatten
 from memfold.replay.drift import detector
 from memfold.replay.drift.baseline import FACTS, SUPERSEDED, Place, Snapshot, in_order, level_of
+from memfold.replay.drift.context_checks import Seen
 from memfold.replay.drift.detector import Background, Finding
-from memfold.replay.drift.sights import Seen
 
 _GROWTH, _GROWTH_TOKENS = 2, 100
 _EVIDENCE = 20_000

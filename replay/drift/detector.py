@@ -12,7 +12,7 @@ from msgspec import Struct
 from memfold.engine.events import Source
 from memfold.projections.text.prose import sentences
 from memfold.replay.drift import meanings
-from memfold.replay.drift.baseline import Said
+from memfold.replay.drift.baseline import BaselineLine
 from memfold.replay.drift.meanings import Meaning
 
 _PAIRED = 0.51
@@ -25,7 +25,7 @@ _SAME_MATTER, _SAYS, _SAME_CLAIM, _STILL_SAID = 0.4, 0.6, 0.7, 0.8
 """Shares of words in common, for ever stronger conclusions. The last excuses a lost line, so it asks the most."""
 _SUPPORTED = 0.3
 _PASSING = ("done", "failures", "questions")
-_Group = tuple[list[Said], list[Said]]
+_Group = tuple[list[BaselineLine], list[BaselineLine]]
 
 
 class Finding(Struct, omit_defaults=True):
@@ -49,14 +49,14 @@ class Background(Struct, frozen=True):
     """`event` gives the text of an event. `earlier` holds all that the baseline said anywhere, oldest first."""
 
     event: Callable[[Source], str]
-    earlier: Sequence[Said] = ()
+    earlier: Sequence[BaselineLine] = ()
 
 
 def _share(part: frozenset[str], whole: frozenset[str]) -> float:
     return len(part & whole) / len(part) if part else 0
 
 
-def _closeness(one: Said, other: Said) -> float:
+def _closeness(one: BaselineLine, other: BaselineLine) -> float:
     """How much of `one` is in `other`, from 0 to about 2."""
     if one.text == other.text:
         return 2 + (one.kind == other.kind)
@@ -67,7 +67,9 @@ def _closeness(one: Said, other: Said) -> float:
     return wording + cited * (_SAME_EVENT + _SAME_EVENT_AND_KIND * agreed) + _SAME_KIND * agreed
 
 
-def _groups(before: Sequence[Said], after: Sequence[Said]) -> tuple[list[_Group], list[Said], list[Said]]:
+def _groups(
+    before: Sequence[BaselineLine], after: Sequence[BaselineLine]
+) -> tuple[list[_Group], list[BaselineLine], list[BaselineLine]]:
     """The groups of lines that say one thing, and the lines of each side that are in none."""
     scores = sorted(
         (-max(_closeness(old, new), _closeness(new, old)) - min(_closeness(old, new), _closeness(new, old)) / 2, i, j)
@@ -91,7 +93,7 @@ def _first(pair: tuple[float, object]) -> float:
     return pair[0]
 
 
-def _fit(line: Said, beside: list[Said], opposite: list[Said]) -> float:
+def _fit(line: BaselineLine, beside: list[BaselineLine], opposite: list[BaselineLine]) -> float:
     """How well the other side of a group says what `line` would add to its own side."""
     meaning, own, other = meanings.of(line.text), _meaning(beside), _meaning(opposite)
     if not (adds := meaning.words - own.words):
@@ -100,15 +102,15 @@ def _fit(line: Said, beside: list[Said], opposite: list[Said]) -> float:
     return _share(adds, other.words) + _SAME_EVENT * bool(cited)
 
 
-def _meaning(lines: Iterable[Said]) -> Meaning:
+def _meaning(lines: Iterable[BaselineLine]) -> Meaning:
     return meanings.joined(line.text for line in lines)
 
 
-def _sources(lines: Iterable[Said]) -> set[Source]:
+def _sources(lines: Iterable[BaselineLine]) -> set[Source]:
     return {source for line in lines for source in line.sources}
 
 
-def _text(lines: Iterable[Said]) -> str:
+def _text(lines: Iterable[BaselineLine]) -> str:
     return " | ".join(line.text for line in lines)
 
 
@@ -116,7 +118,7 @@ def _listed(values: Iterable[str]) -> str:
     return ", ".join(sorted(values))
 
 
-def compare(before: Sequence[Said], after: Sequence[Said], background: Background) -> list[Finding]:
+def compare(before: Sequence[BaselineLine], after: Sequence[BaselineLine], background: Background) -> list[Finding]:
     """What `after` has lost, changed or made up. The order and the wording of lines do not count."""
     same = set(before) & set(after)
     old, new = ([line for line in side if line not in same] for side in (before, after))
@@ -136,19 +138,19 @@ def compare(before: Sequence[Said], after: Sequence[Said], background: Backgroun
 
 
 class _Judge:
-    def __init__(self, before: Sequence[Said], after: Sequence[Said], background: Background) -> None:
+    def __init__(self, before: Sequence[BaselineLine], after: Sequence[BaselineLine], background: Background) -> None:
         self._before, self._after, self._background = before, after, background
         self._was, self._now = _meaning(before), _meaning(after)
 
-    def _evidence(self, lines: list[Said]) -> Meaning:
+    def _evidence(self, lines: list[BaselineLine]) -> Meaning:
         return meanings.joined(map(self._background.event, sorted(_sources(lines))))
 
-    def _made_up(self, lines: list[Said]) -> set[str]:
+    def _made_up(self, lines: list[BaselineLine]) -> set[str]:
         values = meanings.absent(_meaning(lines).values, self._was)
         values = values and meanings.absent(values, self._evidence(lines))
         return values and meanings.absent(values, _meaning(self._background.earlier))
 
-    def group(self, olds: list[Said], news: list[Said]) -> Iterator[Finding]:
+    def group(self, olds: list[BaselineLine], news: list[BaselineLine]) -> Iterator[Finding]:
         def finding(kind: str, detail: str) -> Finding:
             return Finding(kind, before=_text(olds), after=_text(news), detail=detail)
 
@@ -174,13 +176,13 @@ class _Judge:
         elif lost := meanings.absent(missing, self._now) or _shortened(old, new) - self._now.stems:
             yield finding("lost", _listed(lost))
 
-    def _breaks_off(self, olds: list[Said], news: list[Said]) -> bool:
+    def _breaks_off(self, olds: list[BaselineLine], news: list[BaselineLine]) -> bool:
         """A line that says less than it did, and alone among its neighbours does not end as a sentence does."""
         others = [line for line in self._after if line not in news]
         ended = bool(others) and all(map(_ends, [*olds, *others])) and not any(map(_ends, news))
         return ended and bool(_meaning(olds).words - _meaning(news).words)
 
-    def added(self, line: Said) -> Iterator[Finding]:
+    def added(self, line: BaselineLine) -> Iterator[Finding]:
         meaning = meanings.of(line.text)
         if stale := self._revived(line, []):
             yield Finding("stale", after=line.text, detail=f"superseded: {stale.text}")
@@ -195,7 +197,7 @@ class _Judge:
         else:
             yield Finding("added", after=line.text, weight="minor")
 
-    def _revived(self, line: Said, olds: list[Said]) -> Said | None:
+    def _revived(self, line: BaselineLine, olds: list[BaselineLine]) -> BaselineLine | None:
         """The earlier line that `line` brings back, if the baseline had put another on that matter in its place."""
         meaning, earlier = meanings.of(line.text), self._background.earlier
         for index, past in enumerate(earlier):
@@ -216,13 +218,13 @@ class _Judge:
         return None
 
 
-def _turned(olds: list[Said], news: list[Said]) -> bool:
+def _turned(olds: list[BaselineLine], news: list[BaselineLine]) -> bool:
     """A sentence that was only added, or only removed, does not turn round those that stayed."""
     was, now = ({part for line in side for part in sentences(line.text)} for side in (olds, news))
     return not (was & now and (was <= now or now <= was)) and meanings.turned(_meaning(olds), _meaning(news))
 
 
-def _ends(line: Said) -> bool:
+def _ends(line: BaselineLine) -> bool:
     return line.text.rstrip("\"'`*)”").endswith((".", "!", "?", "。"))
 
 
@@ -237,7 +239,7 @@ def _shortened(old: Meaning, new: Meaning) -> set[str]:
     return set() if new.words - old.words else set(old.names - new.stems)
 
 
-def _cut_off(olds: list[Said], news: list[Said]) -> bool:
+def _cut_off(olds: list[BaselineLine], news: list[BaselineLine]) -> bool:
     rest = _meaning(news)
     for new in (meanings.of(line.text) for line in news):
         if new.unfinished and not any(meanings.of(line.text).unfinished for line in olds):
@@ -249,7 +251,7 @@ def _cut_off(olds: list[Said], news: list[Said]) -> bool:
     return False
 
 
-def holds(wanted: Said, lines: Sequence[Said], least: float = _SAYS) -> bool:
+def holds(wanted: BaselineLine, lines: Sequence[BaselineLine], least: float = _SAYS) -> bool:
     """Whether some line says `wanted`. With sources, a line that cites the same event needs fewer of its words."""
     meaning = meanings.of(wanted.text)
     for line in lines:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from memfold.engine.settings import Policy
 from memfold.projections.summaries import tree
 from memfold.projections.text.prose import sentences
-from memfold.replay.drift.baseline import FACTS, LEVELS, SUPERSEDED, Place, Said, Snapshot, level_of
+from memfold.replay.drift.baseline import FACTS, LEVELS, SUPERSEDED, BaselineLine, Place, Snapshot, level_of
 from memfold.replay.drift.comparison import NOWHERE, Retention, Trace
+from memfold.replay.drift.context_checks import Check, Seen
 from memfold.replay.drift.detector import Finding, holds
 from memfold.replay.drift.fixture import Expectation, Expectations
-from memfold.replay.drift.playback import Run, Step
-from memfold.replay.drift.sights import Seen, Sight
+from memfold.replay.drift.playback import Compaction, Run
 
 _KEPT = ("constraints", "rule", "preferences", "preference", "decisions", "decision", "goal")
 _MOST_PROPOSED = 40
@@ -23,7 +23,7 @@ def _named(places: Mapping[str, Place], where: str) -> dict[str, Place]:
     return {name: place for name, place in places.items() if where in (name, level_of(name))}
 
 
-def _lines(places: Mapping[str, Place], where: str) -> list[Said]:
+def _lines(places: Mapping[str, Place], where: str) -> list[BaselineLine]:
     return [line for place in _named(places, where).values() for line in place.lines]
 
 
@@ -34,25 +34,25 @@ def propose(final: Snapshot, policy: Policy) -> Expectations:
     standing = [(line, n) for n in ("project", "session") for line in _lines(final.places, n) if line.kind in _KEPT]
     ranked = standing + [(line, FACTS) for line in current]
     for line, name in sorted(ranked, key=lambda pair: (*_KEPT, pair[0].kind).index(pair[0].kind)):
-        if holds(line, [line]) and not holds(Said("", line.text), superseded, _SAID_AGAIN):
+        if holds(line, [line]) and not holds(BaselineLine("", line.text), superseded, _SAID_AGAIN):
             found.setdefault(line.text, []).append(name)
     keep = [
         Expectation(text, tuple(dict.fromkeys(names))) for text, names in found.items() if any(map(str.isalnum, text))
     ]
-    ended = dict.fromkeys(s.text for s in superseded if not holds(Said("", s.text), current, _SAID_AGAIN))
+    ended = dict.fromkeys(s.text for s in superseded if not holds(BaselineLine("", s.text), current, _SAID_AGAIN))
     never = [Expectation(text, (FACTS,)) for text in ended if any(map(str.isalnum, text))]
     return Expectations(keep[:_MOST_PROPOSED], never[:_MOST_PROPOSED], {n: tree.ceiling(policy, n) for n in LEVELS})
 
 
-def _wanted(text: str, where: str, baseline: Snapshot) -> Said:
+def _wanted(text: str, where: str, baseline: Snapshot) -> BaselineLine:
     """The baseline's line that says it lends its sources, by which a free rewording is recognised."""
-    plain = Said("", text)
+    plain = BaselineLine("", text)
     saying = [line for line in _lines(baseline.places, where) if holds(plain, [line], _SAID_AGAIN)]
     line = min(saying, key=lambda line: abs(len(line.text) - len(text)), default=plain)
-    return Said(line.kind, text, line.sources)
+    return BaselineLine(line.kind, text, line.sources)
 
 
-def trace(wanted: Said, where: str, run: Run) -> Trace:
+def trace(wanted: BaselineLine, where: str, run: Run) -> Trace:
     held: list[bool | None] = []
     holding: dict[str, bool] = {}
     met = False
@@ -87,27 +87,27 @@ def check(expected: Expectations, baseline: Snapshot, run: Run) -> tuple[list[Fi
 
 
 def unmet_by(baseline: Snapshot, expected: Expectations) -> list[Finding]:
-    return check(expected, baseline, Run(baseline, [Step("the baseline", baseline.places)]))[0]
+    return check(expected, baseline, Run(baseline, [Compaction("the baseline", baseline.places)]))[0]
 
 
-def check_seen(sight: Sight, seen: Seen) -> Iterator[Finding]:
+def check_seen(check: Check, seen: Seen) -> Iterator[Finding]:
     if seen.error:
         yield Finding("unreadable", seen.place, detail=seen.error)
         return
     rows = [row.removeprefix("- ") for row in seen.text.splitlines()]
-    lines = [Said("", part) for row in rows for part in (sentences(row) if len(row) > _LONGEST_LINE else [row])]
-    for text in sight.keep:
-        if not holds(Said("", text), lines) and not _quoted_across(text, rows, lines):
+    lines = [BaselineLine("", part) for row in rows for part in (sentences(row) if len(row) > _LONGEST_LINE else [row])]
+    for text in check.keep:
+        if not holds(BaselineLine("", text), lines) and not _quoted_across(text, rows, lines):
             yield Finding("not kept", seen.place, text)
-    for text in sight.never:
-        said = [line.text for line in lines if holds(Said("", text), [line], _SAID_AGAIN)]
+    for text in check.never:
+        said = [line.text for line in lines if holds(BaselineLine("", text), [line], _SAID_AGAIN)]
         if not said and _quoted_across(text, rows, lines):
             said = [text]
         for line in said:
             yield Finding("forbidden", seen.place, after=line, detail=f"must not say: {text}")
 
 
-def _quoted_across(text: str, rows: list[str], lines: list[Said]) -> bool:
+def _quoted_across(text: str, rows: list[str], lines: list[BaselineLine]) -> bool:
     """Whether it stands word for word, but in no one line or sentence."""
     return " ".join(text.split()) in " ".join(" ".join(rows).split()) and not any(text in line.text for line in lines)
 
@@ -116,7 +116,7 @@ def _excesses(expected: Expectations, places: Mapping[str, Place]) -> Iterator[F
     for each in expected.never:
         for name in (name for where in each.places for name in _named(places, where)):
             for line in places.get(name, NOWHERE).lines:
-                if holds(Said("", each.text), [line], _SAID_AGAIN):
+                if holds(BaselineLine("", each.text), [line], _SAID_AGAIN):
                     yield Finding("forbidden", name, after=line.text, detail=f"must not say: {each.text}")
     for level, most in expected.ceilings.items():
         for name, place in _named(places, level).items():

@@ -18,8 +18,8 @@ from memfold.projections import built_in, settings
 from memfold.projections.summaries.jobs import Summarised
 from memfold.replay.drift.answers import Exchange
 from memfold.replay.drift.baseline import FACTS, LEVELS, Snapshot, level_of
+from memfold.replay.drift.context_checks import BriefingCheck, Check, ContextCheck, RecallCheck, Words
 from memfold.replay.drift.playback import Recording
-from memfold.replay.drift.sights import BriefingSight, ContextSight, RecallSight, Sight, Words
 from memfold.replay.transcripts import reading
 from memfold.replay.transcripts.formats.export import export_line
 from memfold.replay.transcripts.found import Problem
@@ -55,12 +55,12 @@ class Expectations(Struct, frozen=True, forbid_unknown_fields=True):
     keep: list[Expectation] = []
     never: list[Expectation] = []
     ceilings: dict[str, Annotated[int, Meta(ge=0)]] = {}
-    context: list[ContextSight] = []
-    briefing: list[BriefingSight] = []
-    recall: list[RecallSight] = []
+    context: list[ContextCheck] = []
+    briefing: list[BriefingCheck] = []
+    recall: list[RecallCheck] = []
 
     @property
-    def sights(self) -> list[Sight]:
+    def checks(self) -> list[Check]:
         return [*self.context, *self.briefing, *self.recall]
 
     def __post_init__(self) -> None:

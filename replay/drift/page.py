@@ -6,8 +6,8 @@ from html import escape
 from memfold.replay.drift import terminal
 from memfold.replay.drift.baseline import Place
 from memfold.replay.drift.comparison import Pair, Report, Retention
+from memfold.replay.drift.context_checks import Seen
 from memfold.replay.drift.detector import Finding
-from memfold.replay.drift.sights import Seen
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>memfold drift</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">

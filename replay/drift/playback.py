@@ -25,7 +25,7 @@ from memfold.projections.summaries.tree import Node
 from memfold.replay.drift import baseline
 from memfold.replay.drift.answers import Answers
 from memfold.replay.drift.baseline import FACTS, Place, Snapshot
-from memfold.replay.drift.sights import Seen, Sight, look
+from memfold.replay.drift.context_checks import Check, Seen, look
 
 _SCOPE = Scope("default", "default")
 
@@ -39,7 +39,7 @@ class Recording(Struct, frozen=True):
     until: int | None = None
 
 
-class Step(Struct, frozen=True):
+class Compaction(Struct, frozen=True):
     """One compaction: a chunk was summarised or a period condensed. `changed` holds the places that it changed."""
 
     label: str
@@ -50,7 +50,7 @@ class Run(Struct, frozen=True):
     """In `final`, a summary that expired during the replay stands as it last was."""
 
     final: Snapshot
-    steps: list[Step]
+    steps: list[Compaction]
     seen: list[Seen] = []
 
 
@@ -59,7 +59,7 @@ def settled(log: Recording) -> int:
     return max(record.logged for record in log.records) + int(tuning(log.policy).chunk_idle * times.SECOND) + times.DAY
 
 
-def play(log: Recording, answers: Answers, sights: Sequence[Sight] = ()) -> Run:
+def play(log: Recording, answers: Answers, checks: Sequence[Check] = ()) -> Run:
     layout = built_in.layout(log.projections)
     with (
         tempfile.TemporaryDirectory(prefix="memfold-replay-") as folder,
@@ -73,13 +73,13 @@ def play(log: Recording, answers: Answers, sights: Sequence[Sight] = ()) -> Run:
             )
             player.work()
         player.wait_until(log.until or settled(log))
-        return player.result(sights)
+        return player.result(checks)
 
 
 class _Player:
     def __init__(self, shard: Shard, answers: Answers) -> None:
         self._shard, self._answers, self._now = shard, answers, -times.NEVER
-        self._steps: list[Step] = []
+        self._steps: list[Compaction] = []
         self._places: dict[str, Place] = {}
         self._stored: set[bytes] = set()
 
@@ -123,9 +123,9 @@ class _Player:
     def _step(self, label: str, found: dict[str, Place]) -> None:
         if changed := {name: place for name, place in found.items() if self._places.get(name) != place}:
             self._places |= changed
-            self._steps.append(Step(label, changed))
+            self._steps.append(Compaction(label, changed))
 
-    def result(self, sights: Sequence[Sight]) -> Run:
+    def result(self, checks: Sequence[Check]) -> Run:
         scope_id = self._shard.archive.scope_id(_SCOPE)
         last = baseline.take(self._shard.live, scope_id, self._now)
         self._step("the end of the log", _shown(last))
@@ -133,7 +133,7 @@ class _Player:
         final = Snapshot({name: places[name] for name in baseline.in_order(places)}, last.tables)
         with self._shard.main.reading(scope_id) as fold:
             fold.now = self._now
-            return Run(final, self._steps, look(fold, sights))
+            return Run(final, self._steps, look(fold, checks))
 
 
 def _shown(last: Snapshot) -> dict[str, Place]:

@@ -5,11 +5,11 @@ from typing import Literal
 
 from memfold.replay.transcripts.found import Place, Rewound
 
-Step = Literal["prompt", "reply", "aside"]
+RowKind = Literal["prompt", "reply", "aside"]
 """A reply is a model's or a tool's. An aside is the client's own row."""
 
 
-def follow(place: Place, id: object, parent: object, step: Step) -> Iterator[Rewound]:
+def follow(place: Place, id: object, parent: object, step: RowKind) -> Iterator[Rewound]:
     """A prompt that follows the same row as an earlier one replaces it. Parallel calls, which branch too, do not."""
     id, parent = str(id), str(parent or "")
     if step == "reply":

@@ -13,7 +13,7 @@ from memfold.engine.errors import InvalidInput
 from memfold.engine.events import fingerprint
 from memfold.replay.transcripts import reading, rows
 from memfold.replay.transcripts.formats import claude_code
-from memfold.replay.transcripts.found import Found, Place, Problem, Read, Rewound
+from memfold.replay.transcripts.found import Place, Problem, Read, Rewound, TranscriptEvent
 
 _TAIL_BYTES = 65_536
 
@@ -21,9 +21,9 @@ _TAIL_BYTES = 65_536
 class News(Struct):
     place: Place
     """Save it once `found` is logged, and pass it next time."""
-    found: list[Found] = []
+    found: list[TranscriptEvent] = []
     problems: list[Problem] = []
-    rewound: list[Found] = []
+    rewound: list[TranscriptEvent] = []
     """What earlier calls found, and the user has now taken back."""
     undone: list[str] = []
     """From `read_entries`: the ids of the earlier calls' prompts that were taken back, with all that followed."""
@@ -84,7 +84,7 @@ def _furthest(place: Place) -> tuple[int, int | None]:
     return place.read_before or (place.count, place.time)
 
 
-def _read_before(found: Found, place: Place) -> bool:
+def _read_before(found: TranscriptEvent, place: Place) -> bool:
     """A row that is named by its number, and has changed since, would be taken for one of another log."""
     if not (found.numbered and place.read_before):
         return False
@@ -102,7 +102,7 @@ def _text(line: bytes) -> str:
     return line.decode("utf-8-sig", "surrogateescape").strip()
 
 
-def _kept(found: list[Found], taken_back: set[tuple[str, int]]) -> list[Found]:
+def _kept(found: list[TranscriptEvent], taken_back: set[tuple[str, int]]) -> list[TranscriptEvent]:
     return [each for each in found if (each.session, each.count) not in taken_back]
 
 
@@ -136,7 +136,7 @@ def _gather(entries: Iterable[Any], news: News) -> set[tuple[str, int]]:
         for each in read:
             if isinstance(each, Rewound):
                 taken_back.update((each.session, count) for count in each.counts)
-            elif isinstance(each, Found):
+            elif isinstance(each, TranscriptEvent):
                 news.found.append(each)
             else:
                 news.problems.append(each)

@@ -26,7 +26,7 @@ class Earlier(Struct, frozen=True):
     session: str = ""
 
 
-class Found(Struct, frozen=True):
+class TranscriptEvent(Struct, frozen=True):
     """With `numbered`, the log gave no id, so the event is named by its place. `exported` ones say when they end.
 
     `count` is its row's number. If the log says, `folder` is where its session was started, and `owner` whose it is.
@@ -57,10 +57,10 @@ class Rewound(Struct, frozen=True):
     counts: range
 
 
-Read = Found | Problem | Rewound
+Read = TranscriptEvent | Problem | Rewound
 
 
-class Turn(Struct, array_like=True):
+class Prompt(Struct, array_like=True):
     """A prompt that can be rewound. `after` has the ids of the rows that a prompt in its stead would follow."""
 
     count: int
@@ -88,7 +88,7 @@ class Place(Struct, omit_defaults=True):
     folder: str = ""
     cwd: str = ""
     branch: str = ""
-    turns: list[Turn] = []
+    turns: list[Prompt] = []
     own_calls: list[str] = []
     """Calls to memfold that await their results."""
     kept: dict[str, Any] = {}
@@ -107,7 +107,7 @@ class Place(Struct, omit_defaults=True):
 
     def begin(self, id: str = "", after: str | None = None) -> None:
         """This row is a prompt."""
-        self.turns = [*self.turns[1 - _MOST_TURNS :], Turn(self.count, id, [] if after is None else [after])]
+        self.turns = [*self.turns[1 - _MOST_TURNS :], Prompt(self.count, id, [] if after is None else [after])]
 
     def rewind(self, index: int) -> Rewound:
         """Take back that turn, and all since."""
@@ -129,10 +129,10 @@ class Place(Struct, omit_defaults=True):
 
     def found(
         self, message: Row, id: object, *, numbered: bool = False, session: str = "", earlier: Earlier | None = None
-    ) -> Found:
+    ) -> TranscriptEvent:
         """A message of this row, at the time last seen."""
         meta = {key: value for key, value in (("cwd", self.cwd), ("branch", self.branch)) if value}
-        return Found(
+        return TranscriptEvent(
             session or self.session or self.name,
             Draft(MESSAGE, message, str(id), self.time, meta or None),
             self.line,

@@ -15,7 +15,7 @@ from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, Unavailab
 from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerprint
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.replay.transcripts import reading
-from memfold.replay.transcripts.found import Found, Problem
+from memfold.replay.transcripts.found import Problem, TranscriptEvent
 from memfold.replay.transcripts.rows import open_text
 
 _BATCH_EVENTS, _BATCH_BYTES = 500, 2_000_000
@@ -102,7 +102,7 @@ class Importer:
         self._undated = False
         self._owners: set[str] = set()
 
-    def add(self, path: Path, found: list[Found]) -> None:
+    def add(self, path: Path, found: list[TranscriptEvent]) -> None:
         """Log what `following` found in a transcript, less what the store has or has erased. Its session stays open."""
         self._open(path, by_hook=True)
         for _, run in groupby(found, lambda each: each.session):
@@ -111,7 +111,7 @@ class Importer:
 
     def file(self, path: Path, name: str) -> None:
         self._open(path)
-        batch: list[Found] = []
+        batch: list[TranscriptEvent] = []
         try:
             with open_text(path) as file:
                 offset, item = 0, None
@@ -154,7 +154,7 @@ class Importer:
     def _problem(self, line: int, cause: str) -> None:
         self.report.problems.append(f"{self._path}{f':{line}' if line else ''}: {cause}")
 
-    def _flush(self, batch: list[Found]) -> None:
+    def _flush(self, batch: list[TranscriptEvent]) -> None:
         if not batch or (target := self._route(batch[-1].folder)) is None:
             return
         self.folders.add(batch[-1].folder)
@@ -202,7 +202,7 @@ class Importer:
             last = added[-1].draft
             self._ends[session] = target, Draft(END, None, f"end-{fingerprint(last.id or '').hex()}", last.time)
 
-    def _place(self, batch: list[Found]) -> tuple[str, list[str]]:
+    def _place(self, batch: list[TranscriptEvent]) -> tuple[str, list[str]]:
         """Logs that name their messages by number may share a name. The second to arrive gets a suffix."""
         name, drafts = batch[0].session, [found.draft for found in batch]
         if name != SCOPE_SESSION or not batch[0].exported:
@@ -222,7 +222,7 @@ class Importer:
         self._namesake[name] = number
         return session, verdicts
 
-    def _judge(self, session: str, batch: list[Found]) -> list[str]:
+    def _judge(self, session: str, batch: list[TranscriptEvent]) -> list[str]:
         """A row that the store has, or has erased, in the form that the first release gave it is not new."""
         verdicts = self._target.judge(session, [found.draft for found in batch])
         doubts: dict[str, dict[int, Draft]] = defaultdict(dict)
@@ -240,7 +240,7 @@ class Importer:
             return ["erased"] * len(batch)  # With the session go the messages that the first release overlooked.
         return verdicts
 
-    def _erased_rows(self, session: str, batch: list[Found], verdicts: list[str]) -> list[int]:
+    def _erased_rows(self, session: str, batch: list[TranscriptEvent], verdicts: list[str]) -> list[int]:
         """The places of a coding agent's rows that an erasure covers. Only Claude Code's forks keep their rows' ids."""
         rows = {
             index: TranscriptRow(str(found.draft.id), found.draft.time, unique=found.client == "claude_code")

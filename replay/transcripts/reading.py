@@ -28,7 +28,7 @@ from memfold.replay.transcripts.formats import (
     sharegpt,
     swe_agent,
 )
-from memfold.replay.transcripts.found import Earlier, Found, Place, Problem, Read, Rewound, Row, is_message
+from memfold.replay.transcripts.found import Earlier, Place, Problem, Read, Rewound, Row, TranscriptEvent, is_message
 from memfold.replay.transcripts.rows import rows
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
@@ -62,7 +62,7 @@ _FOREIGN = "it is not a chat or Responses log, an agent's transcript in a form t
 _MOST_UNREAD = 1000
 
 
-def read(file: IO[str], name: str, path: str = "") -> Iterator[Found | Problem]:
+def read(file: IO[str], name: str, path: str = "") -> Iterator[TranscriptEvent | Problem]:
     """What a whole log holds, less what was rewound. Open `file` with `rows.open_text`.
 
     `name` is for a session that the log does not name. `path` is where to look for the log that it was forked from.
@@ -76,9 +76,11 @@ def read(file: IO[str], name: str, path: str = "") -> Iterator[Found | Problem]:
     rewound = _rewound(file, Place(name, path))
     forgotten = _forgotten(file, name)
     for each in _read(file, Place(name, path)):
-        if isinstance(each, Found) and not each.session and each.draft.id in forgotten:
+        if isinstance(each, TranscriptEvent) and not each.session and each.draft.id in forgotten:
             yield replace(each, draft=replace(each.draft, data=forgotten[each.draft.id]), earlier=Earlier(each.draft))
-        elif isinstance(each, Problem) or (isinstance(each, Found) and (each.session, each.count) not in rewound):
+        elif isinstance(each, Problem) or (
+            isinstance(each, TranscriptEvent) and (each.session, each.count) not in rewound
+        ):
             yield each
 
 
@@ -94,7 +96,7 @@ def _exported(file: IO[str], place: Place) -> Iterator[Record]:
     """The file's events from its start, if it is memfold's own export."""
     file.seek(0)
     for each in _read(file, place):
-        if isinstance(each, Found):
+        if isinstance(each, TranscriptEvent):
             if not each.exported:
                 return
             yield Record(each.draft.id or "", each.draft.kind, codec.pack(each.draft.data), 0, 0, each.session)
@@ -106,7 +108,7 @@ def _rewound(file: IO[str], place: Place) -> set[tuple[str, int]]:
     for each in _read(file, place):
         if isinstance(each, Rewound):
             rewound.update((each.session, count) for count in each.counts)
-        elif isinstance(each, Found) and not place.format:
+        elif isinstance(each, TranscriptEvent) and not place.format:
             break
     file.seek(0)
     return rewound

@@ -13,7 +13,7 @@ from support import ROOT
 
 from memfold.engine import batches, codec
 from memfold.engine.archive import erasure
-from memfold.engine.archive.interface import Incident, Item, Mark, Removal, StoredScope
+from memfold.engine.archive.interface import Incident, Item, KnownEvent, Removal, StoredScope
 from memfold.engine.archive.schema import SHELVES
 from memfold.engine.archive.sqlite import FILE, SqliteArchive
 from memfold.engine.events import END, ERASED, SCOPE_SESSION, TICK, Record, Scope, Source, fingerprint
@@ -177,7 +177,7 @@ def test_some_sessions_are_spread_over_the_scope(archive, scope):
 
 def test_marks_and_finding_by_id(archive, scope):
     records = add(archive, scope, "s", [f"e{number}" for number in range(1200)])
-    marks = [Mark(fingerprint(record.id), record.id.encode(), record.position) for record in records]
+    marks = [KnownEvent(fingerprint(record.id), record.id.encode(), record.position) for record in records]
     add(archive, scope, "s", [""], kind=TICK)
     assert archive.marks(scope, "s") == archive.marks(scope, "s", [mark.hash for mark in reversed(marks)]) == marks
     assert archive.marks(scope, "s", start=1198) == marks[1198:]

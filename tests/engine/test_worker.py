@@ -17,7 +17,7 @@ from support.processes import WorkerProcess
 
 from memfold import Memory, StoreError, Unavailable
 from memfold.engine.events import Scope
-from memfold.engine.fold.turn import Turn
+from memfold.engine.fold.time_slice import TimeSlice
 from memfold.engine.redis import keys
 from memfold.engine.runtime import answering, listener
 
@@ -302,9 +302,9 @@ def test_a_wait_for_the_view_is_woken_by_its_scope_and_polls_no_archive(memory, 
 
 def test_a_turn_of_folding_is_used_up_by_work_and_hardly_by_waiting(monkeypatch):
     clocks = SimpleNamespace(thread_time=lambda: worked, monotonic=lambda: passed)
-    monkeypatch.setattr("memfold.engine.fold.turn.time", clocks)
+    monkeypatch.setattr("memfold.engine.fold.time_slice.time", clocks)
     worked = passed = 0
-    running = Turn(0.005)
+    running = TimeSlice(0.005)
     for worked, passed, over in [(0.001, 0.2, False), (0.006, 0.006, True), (0.001, 1, True)]:
         assert running.over is over, (worked, passed)
 

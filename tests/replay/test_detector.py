@@ -1,12 +1,12 @@
 import pytest
 
 from memfold import Source
-from memfold.replay.drift.baseline import Said
+from memfold.replay.drift.baseline import BaselineLine
 from memfold.replay.drift.detector import Background, compare
 
 
 def said(text, event="1"):
-    return Said("decisions", text, (Source("s", event),))
+    return BaselineLine("decisions", text, (Source("s", event),))
 
 
 def kinds(before, after):
@@ -55,6 +55,6 @@ def test_rewording_passes(before, after):
 
 def test_a_report_of_work_does_not_stand_in_for_a_lost_rule():
     rule = said("Never push to main.")
-    report = Said("done", "Told the team never to push to main.", (Source("s", "2"),))
+    report = BaselineLine("done", "Told the team never to push to main.", (Source("s", "2"),))
     found = compare([rule, report], [report], Background(lambda source: "", []))
     assert [finding.kind for finding in found] == ["lost"]

@@ -10,7 +10,7 @@ from support.transcripts import AT, CLAUDE, CODEX, claude, said, whole, write
 from memfold.embedded.projects import exclusion_list, project_scope
 from memfold.engine import times
 from memfold.engine.formats.messages import parse
-from memfold.replay.transcripts.found import Found
+from memfold.replay.transcripts.found import TranscriptEvent
 
 ASK, ANSWER, ARGS = "Find a ferry.", "One sails at nine.", {"to": "Tallinn"}
 CALL = {"id": "c", "name": "search", "args": ARGS}
@@ -185,7 +185,7 @@ def test_a_field_of_the_wrong_type_breaks_no_reader(tmp_path):
     rng = random.Random(0)
     for rows in [*LOGS.values(), *NO_RESULTS.values(), CLAUDE, CODEX, MEMORIES] * 100:
         for each in whole(write(tmp_path / "t.jsonl", [damaged(row, rng) for row in rows])):
-            assert isinstance(each.draft.id if isinstance(each, Found) else each.cause, str)
+            assert isinstance(each.draft.id if isinstance(each, TranscriptEvent) else each.cause, str)
 
 
 def test_each_project_gets_its_scope_and_a_merge_is_announced(memory, url, tmp_path, monkeypatch):

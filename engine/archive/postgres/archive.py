@@ -15,7 +15,7 @@ from memfold.engine.archive.interface import (
     KEPT_INCIDENTS,
     Incident,
     Item,
-    Mark,
+    KnownEvent,
     Removal,
     Shelf,
     StoredScope,
@@ -50,7 +50,7 @@ SELECT session_id, hash, digest, position FROM (SELECT %s) own (number), {given(
     WHERE shard = number AND session_id = given.session_id AND hash = given.hash LIMIT 1) found ORDER BY position"""
 
 
-class _Turn:
+class _CatchingUpLock:
     """A lock, whose holder first catches up after a write that failed."""
 
     def __init__(self, catch_up: Callable[[], None]) -> None:
@@ -81,7 +81,7 @@ class PostgresArchive(SegmentedArchive):
         self._shelves = Shelves(writer, self._catalogue, memory // 4)
         self.identity, self.head = writer.identity, writer.head
         self._writing = self._loaded = self._closed = False
-        super().__init__(_Turn(self._load), self._tables)
+        super().__init__(_CatchingUpLock(self._load), self._tables)
         self._load()
 
     @property
@@ -211,7 +211,9 @@ class PostgresArchive(SegmentedArchive):
         for mark in marks:
             self._writer.later(_MARK, (session_id, mark[1]), (session_id, *mark))
 
-    def marks(self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0) -> list[Mark]:
+    def marks(
+        self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
+    ) -> list[KnownEvent]:
         if hashes is not None:
             (found,) = self.marks_among({(scope_id, session): hashes}).values()
             return [mark for mark in found if mark.position >= start]
@@ -221,17 +223,17 @@ class PostgresArchive(SegmentedArchive):
             sql = (
                 "SELECT hash, digest, position FROM memfold.ids WHERE shard = %s AND session_id = %s AND position >= %s"
             )
-            return [Mark(*row) for row in self._writer.read(f"{sql} ORDER BY position", known.id, start)]
+            return [KnownEvent(*row) for row in self._writer.read(f"{sql} ORDER BY position", known.id, start)]
 
-    def marks_among(self, wanted: Mapping[Names, Collection[bytes]]) -> dict[Names, list[Mark]]:
-        found: dict[Names, list[Mark]] = {names: [] for names in wanted}
+    def marks_among(self, wanted: Mapping[Names, Collection[bytes]]) -> dict[Names, list[KnownEvent]]:
+        found: dict[Names, list[KnownEvent]] = {names: [] for names in wanted}
         with self._lock:
             sessions = self._catalogue.named(wanted)
             self._tables.list_all(sessions.values())  # Whoever asks is about to read them, or to add to them.
             names = {session.id: names for names, session in sessions.items()}
             if keys := [(id, hash) for id in names for hash in set(wanted[names[id]])]:
                 for id, *mark in self._writer.read(_GIVEN_MARKS, *arrays(keys)):
-                    found[names[id]].append(Mark(*mark))
+                    found[names[id]].append(KnownEvent(*mark))
         return found
 
     def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:

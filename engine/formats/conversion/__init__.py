@@ -6,7 +6,7 @@ from typing import Any
 from memfold.engine.formats import messages
 from memfold.engine.formats.content import Item, kind_of, role_of
 from memfold.engine.formats.conversion import anthropic, chat, responses
-from memfold.engine.formats.conversion.neutral import Answer, Part, Said, words
+from memfold.engine.formats.conversion.neutral import Answer, NeutralMessage, Part, words
 from memfold.engine.formats.instructions import is_developer
 
 _FORMS = {"chat": chat, "responses": responses, "anthropic": anthropic}
@@ -39,14 +39,14 @@ def apart(items: list[Item], form: str | None) -> tuple[str, list[Item]]:
     return "\n\n".join(filter(None, texts)), rest
 
 
-def _read(item: Item) -> Said:
+def _read(item: Item) -> NeutralMessage:
     if not role_of(item):
         return responses.read(item, _parts)
     message, parts = messages.parse(item), _parts(item.get("content") or item.get("refusal"))
     if role_of(item) == "tool":
-        return Said("tool", answers=(Answer(message.results[0].id, _parts(item.get("content"))),))
+        return NeutralMessage("tool", answers=(Answer(message.results[0].id, _parts(item.get("content"))),))
     role = "developer" if is_developer(item) else message.role
-    return Said(role, parts, message.calls if role == "assistant" else (), anthropic.answers(item, _parts))
+    return NeutralMessage(role, parts, message.calls if role == "assistant" else (), anthropic.answers(item, _parts))
 
 
 def _parts(content: Any) -> list[Part]:

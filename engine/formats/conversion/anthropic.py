@@ -4,7 +4,16 @@ from itertools import groupby
 
 from memfold.engine.formats.content import Item, dicts, kind_of
 from memfold.engine.formats.conversion import neutral
-from memfold.engine.formats.conversion.neutral import Answer, CallIds, Medium, Part, PartReader, Said, has_media, words
+from memfold.engine.formats.conversion.neutral import (
+    Answer,
+    CallIds,
+    Medium,
+    NeutralMessage,
+    Part,
+    PartReader,
+    has_media,
+    words,
+)
 
 OPENING = {"role": "user", "content": "…"}
 """Put before a history that starts with the assistant."""
@@ -52,7 +61,7 @@ def _is_block(block: Item) -> bool:
     return kind_of(block) not in _FOREIGN
 
 
-def write(said: Said) -> list[Item]:
+def write(said: NeutralMessage) -> list[Item]:
     if said.role in ("system", "developer"):  # The context takes it apart, once it has placed it.
         return [{"role": said.role, "content": words(said.parts)}]
     replying = said.role == "assistant"

@@ -5,7 +5,7 @@ from itertools import groupby
 from memfold.engine.formats import chat
 from memfold.engine.formats.content import Item, dicts, kind_of
 from memfold.engine.formats.conversion import neutral
-from memfold.engine.formats.conversion.neutral import CallIds, Medium, Part, Said, has_media, words
+from memfold.engine.formats.conversion.neutral import CallIds, Medium, NeutralMessage, Part, has_media, words
 
 _TEXT = {"text"}
 _PARTS = {
@@ -49,7 +49,7 @@ def _is_call(call: Item) -> bool:
     return isinstance(inner, dict) and isinstance(inner.get("arguments", inner.get("input")), str)
 
 
-def write(said: Said) -> list[Item]:
+def write(said: NeutralMessage) -> list[Item]:
     items: list[Item] = []
     shown: list[Part] = []
     for answer in said.answers:  # A tool message holds only text, so its images follow as the user's.

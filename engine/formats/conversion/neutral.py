@@ -42,7 +42,7 @@ class Answer(Struct, frozen=True):
     failed: bool = False
 
 
-class Said(Struct, frozen=True):
+class NeutralMessage(Struct, frozen=True):
     """`role` is system, developer, user, assistant or tool."""
 
     role: str

@@ -3,7 +3,16 @@
 from memfold.engine.formats import responses
 from memfold.engine.formats.content import Item, kind_of
 from memfold.engine.formats.conversion import neutral
-from memfold.engine.formats.conversion.neutral import Answer, CallIds, Medium, Part, PartReader, Said, has_media, words
+from memfold.engine.formats.conversion.neutral import (
+    Answer,
+    CallIds,
+    Medium,
+    NeutralMessage,
+    Part,
+    PartReader,
+    has_media,
+    words,
+)
 
 _INPUT = {"input_text", "input_image", "input_file"}
 _PARTS = {"assistant": {"output_text", "refusal"}, **dict.fromkeys(("user", "system", "developer"), _INPUT)}
@@ -11,11 +20,11 @@ _FIELDS = {"role", "content", "type", "id", "status", "phase"}
 _ID = r"(?s).{1,64}"
 
 
-def read(item: Item, parts_of: PartReader) -> Said:
+def read(item: Item, parts_of: PartReader) -> NeutralMessage:
     """An item that has no role."""
     message = responses.read(item)
     answers = tuple(Answer(result.id, parts_of(item.get("output"))) for result in message.results)
-    return Said(message.role, parts_of(message.text), message.calls, answers)
+    return NeutralMessage(message.role, parts_of(message.text), message.calls, answers)
 
 
 def read_part(part: Item) -> Part | None:
@@ -39,7 +48,7 @@ def is_own(item: Item) -> bool:
     return isinstance(content, str)
 
 
-def write(said: Said) -> list[Item]:
+def write(said: NeutralMessage) -> list[Item]:
     items: list[Item] = []
     for answer in said.answers:
         parts = ["Error:", *answer.parts] if answer.failed else answer.parts

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from memfold.replay.transcripts.formats import chat
-from memfold.replay.transcripts.found import Found, Place, Row, part
+from memfold.replay.transcripts.found import Place, Row, TranscriptEvent, part
 
 
 def claims(row: Row, place: Place) -> bool:
     return isinstance(row.get("mapping"), dict) and bool(row.keys() & {"current_node", "create_time", "title"})
 
 
-def read(row: Row, place: Place) -> Iterator[Found]:
+def read(row: Row, place: Place) -> Iterator[TranscriptEvent]:
     chat.start_run(row, place)
     for id, message in _branch(row["mapping"], row.get("current_node")):
         role, content = part(message, "author").get("role"), part(message, "content")

@@ -8,7 +8,7 @@ from memfold.engine.events import MESSAGE, fingerprint
 from memfold.engine.formats.content import dicts, text_of
 from memfold.engine.redis.log import Draft
 from memfold.replay.transcripts import branches, harness
-from memfold.replay.transcripts.found import Earlier, Found, Place, Read, Row, part
+from memfold.replay.transcripts.found import Earlier, Place, Read, Row, TranscriptEvent, part
 
 _NOT_SAID = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isApiErrorMessage")
 _RECAP = "This session is being continued from a previous conversation"
@@ -107,7 +107,7 @@ def _reason(content: Any) -> str:
     return next((harness.typed(text.partition(_REASON)[2]) for text in texts if text.startswith(_REFUSED)), "")
 
 
-def _step(kind: object, said: Any) -> branches.Step:
+def _step(kind: object, said: Any) -> branches.RowKind:
     if kind == "assistant" or _results(said):
         return "reply"
     return "prompt" if kind == "user" and said else "aside"
@@ -127,7 +127,7 @@ def _follow_queue(row: Row, place: Place) -> None:
             place.kept.setdefault("taken", []).append(first)
 
 
-def _unattached(place: Place) -> Iterator[Found]:
+def _unattached(place: Place) -> Iterator[TranscriptEvent]:
     """Older versions write no attachment for what was given to the turn, so only the queue has it."""
     for queued in place.kept.pop("taken", ()):
         if (text := _typed(queued["text"])) and not text.startswith(("/", "{")):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from memfold.engine.formats.content import dicts
 from memfold.replay.transcripts import blocks, harness
-from memfold.replay.transcripts.found import Found, Place, Row, part
+from memfold.replay.transcripts.found import Place, Row, TranscriptEvent, part
 
 _KINDS = ("session.start", "session.resume", "user.message", "assistant.message", "tool.execution_complete")
 
@@ -13,7 +13,7 @@ def claims(row: Row, place: Place) -> bool:
     return row.get("type") in _KINDS and isinstance(row.get("data"), dict)
 
 
-def read(row: Row, place: Place) -> Iterator[Found]:
+def read(row: Row, place: Place) -> Iterator[TranscriptEvent]:
     data = row["data"]
     if row["type"] == "session.start":
         place.enter(data.get("sessionId"))

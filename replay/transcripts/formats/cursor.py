@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from memfold.engine.formats.content import dicts
 from memfold.replay.transcripts import harness
-from memfold.replay.transcripts.found import Found, Place, Row, part
+from memfold.replay.transcripts.found import Place, Row, TranscriptEvent, part
 
 _QUERY = re.compile(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)")
 
@@ -14,7 +14,7 @@ def claims(row: Row, place: Place) -> bool:
     return row.get("role") in ("user", "assistant") and "content" in part(row, "message")
 
 
-def read(row: Row, place: Place) -> Iterator[Found]:
+def read(row: Row, place: Place) -> Iterator[TranscriptEvent]:
     content = harness.rewritten(row["message"]["content"], _typed if row["role"] == "user" else _said)
     for number, block in enumerate(dicts(content), 1):
         if block.get("type") == "tool_use" and "id" not in block:

@@ -10,7 +10,7 @@ from memfold.engine.events import END, INTERNAL, MESSAGE, ORIGINAL, TIMEZONE, Ev
 from memfold.engine.redis.log import Draft
 from memfold.projections.reading.statement import FORGET_FACT, INHERIT, REMEMBER, WITHDRAW
 from memfold.projections.results import FACT_KINDS
-from memfold.replay.transcripts.found import Found, Place, Row
+from memfold.replay.transcripts.found import Place, Row, TranscriptEvent
 
 EXPORT_FORMAT = 1
 EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT, INHERIT, ORIGINAL)
@@ -32,7 +32,7 @@ def claims(row: Row, place: Place) -> bool:
     return "memfold" in row
 
 
-def read(row: Row, place: Place) -> Iterator[Found]:
+def read(row: Row, place: Place) -> Iterator[TranscriptEvent]:
     if row["memfold"] != EXPORT_FORMAT:
         raise InvalidInput(f"it has export format {row['memfold']!r}; upgrade memfold to read it")
     kind, data = row.get("kind"), row.get("data")
@@ -41,7 +41,7 @@ def read(row: Row, place: Place) -> Iterator[Found]:
     if not exportable(str(kind)) or not _sound(str(kind), data, row["session"]):
         raise InvalidInput(f"its data does not suit the kind {kind!r}")
     draft = Draft(str(kind), data, row["id"], place.when(row), metadata.check(row.get("meta")))
-    yield Found(row["session"], draft, place.line, place.count, exported=True)
+    yield TranscriptEvent(row["session"], draft, place.line, place.count, exported=True)
 
 
 def _are_ids(data: Any) -> bool:

@@ -7,7 +7,7 @@ from memfold.engine.errors import InvalidInput
 from memfold.engine.events import SCOPE_SESSION, fingerprint
 from memfold.engine.redis.log import Draft
 from memfold.projections.reading.statement import REMEMBER, STATED_IMPORTANCE
-from memfold.replay.transcripts.found import Found, Place, Problem, Read, Row, part
+from memfold.replay.transcripts.found import Place, Problem, Read, Row, TranscriptEvent, part
 
 _LABELS = ("user_id", "agent_id", "app_id", "run_id", "actor_id", "categories")
 """That of `remember`."""
@@ -33,7 +33,9 @@ def read(row: Row, place: Place) -> Iterator[Read]:
                 raise InvalidInput('it has no text under "memory"')
             if item["memory"].strip():
                 owner = "" if item.get("user_id") is None else str(item["user_id"])
-                yield Found(SCOPE_SESSION, _draft(item, place), place.line, place.count, exported=True, owner=owner)
+                yield TranscriptEvent(
+                    SCOPE_SESSION, _draft(item, place), place.line, place.count, exported=True, owner=owner
+                )
         except InvalidInput as error:
             yield Problem(place.line, f"memory {number}: {error}")
 

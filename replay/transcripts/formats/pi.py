@@ -23,7 +23,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     given = part(row, "message")
     message = _message(given, place)
     if "parentId" in row:
-        step: branches.Step = "aside" if not message else "prompt" if given["role"] == "user" else "reply"
+        step: branches.RowKind = "aside" if not message else "prompt" if given["role"] == "user" else "reply"
         yield from branches.follow(place, row.get("id"), row["parentId"], step)
     if message:
         yield place.found(message, row.get("id") or place.count, numbered=not row.get("id"))

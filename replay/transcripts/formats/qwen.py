@@ -20,7 +20,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     words, subtype = gemini.text_of(parts), str(row.get("subtype") or "")
     # A user's row with a subtype is the client's own, such as a notification, unless it was typed in mid-turn.
     typed = harness.typed(words) if kind == "user" and (not subtype or subtype.endswith("user_message")) else ""
-    step: branches.Step = "reply" if kind in ("assistant", "tool_result") else "prompt" if typed else "aside"
+    step: branches.RowKind = "reply" if kind in ("assistant", "tool_result") else "prompt" if typed else "aside"
     yield from branches.follow(place, row["uuid"], row.get("parentUuid"), step)
     messages = [gemini.result(place, answer.get("id"), answer) for answer in gemini.responses(parts)]
     if typed:

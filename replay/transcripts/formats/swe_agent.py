@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from memfold.engine.formats.content import dicts, text_of
 from memfold.replay.transcripts import blocks
 from memfold.replay.transcripts.formats import chat
-from memfold.replay.transcripts.found import Found, Place, Row, is_message
+from memfold.replay.transcripts.found import Place, Row, TranscriptEvent, is_message
 
 
 def claims(row: Row, place: Place) -> bool:
     return any(map(is_message, dicts(row.get("history"))))
 
 
-def read(row: Row, place: Place) -> Iterator[Found]:
+def read(row: Row, place: Place) -> Iterator[TranscriptEvent]:
     chat.start_run(row, place)
     action = ""
     for number, step in enumerate(dicts(row["history"]), 1):

@@ -46,7 +46,7 @@ class Sample(Struct, frozen=True):
     context_tokens: int
 
 
-class Shown(Struct, frozen=True):
+class Tour(Struct, frozen=True):
     store: str
     samples: list[Sample]
     context: Context
@@ -99,7 +99,7 @@ def demo(store: str | None, as_json: bool) -> None:
     _heading(console, "See it in the dashboard", "needs the 'server' extra; open the address that it prints")
     console.print(f"  memfold serve --store {shlex.quote(str(folder))}", soft_wrap=True)
     if as_json:
-        shown = Shown(
+        shown = Tour(
             store=str(folder),
             samples=samples,
             context=context,

@@ -12,7 +12,7 @@ from memfold.engine.events import fingerprint
 from memfold.hooks import exclusions, files
 from memfold.projections import questions
 from memfold.replay.transcripts import following
-from memfold.replay.transcripts.found import Found, Place
+from memfold.replay.transcripts.found import Place, TranscriptEvent
 from memfold.replay.transcripts.importer import Importer
 
 _STEP = 500_000
@@ -83,13 +83,13 @@ def _load(path: Path) -> _Saved | None:
         return None
 
 
-def _not_excluded(found: list[Found], project: str) -> list[Found]:
+def _not_excluded(found: list[TranscriptEvent], project: str) -> list[TranscriptEvent]:
     """`project` stands in where a transcript does not say in which folder it began."""
     until = {folder: exclusions.until(folder or project) for folder in {each.folder for each in found}}
     return [each for each in found if not exclusions.covers(until[each.folder], each.draft.time)]
 
 
-def _take_back(memory: Memory, rewound: list[Found]) -> None:
+def _take_back(memory: Memory, rewound: list[TranscriptEvent]) -> None:
     """What the user has rewound is the end of its session."""
     gone = {(each.session, each.draft.id) for each in rewound}
     for session in map(memory.session, {each.session for each in rewound}):

@@ -51,7 +51,7 @@ class _Conversation:
 
     def __init__(self, memory: Memory, id: str, budget: int) -> None:
         self.memory, self.session, self._operator = memory, memory.session(id), Operator(memory)
-        self.recent: deque[steps.Step] = deque(maxlen=budget // _LEAST_TOKENS + 1)
+        self.recent: deque[steps.HistoryItem] = deque(maxlen=budget // _LEAST_TOKENS + 1)
         self._events: dict[str, str] = {}
         """The id of each logged step's event. It is the step's own, unless that was rewound."""
         self._whole: set[str] = set()
@@ -73,7 +73,7 @@ class _Conversation:
         self.log(history)
         self._prompts.append(prompt)
 
-    def _align(self, given: list[steps.Step]) -> None:
+    def _align(self, given: list[steps.HistoryItem]) -> None:
         known = self._shared(given)
         rest = given[known:]
         drafts = [Draft(MESSAGE, step.item, step.id) for step in rest]
@@ -81,7 +81,7 @@ class _Conversation:
         self._erased = {step.id for step, verdict in zip(rest, verdicts, strict=True) if verdict == "erased"}
         self._whole.update(step.id for step in given[:known])
 
-    def _shared(self, given: list[steps.Step]) -> int:
+    def _shared(self, given: list[steps.HistoryItem]) -> int:
         """How many of the steps the session has, once it is rewound to them."""
         for index in reversed(range(len(given))):
             with suppress(NotFound):
@@ -113,7 +113,7 @@ class _Conversation:
         self._whole |= whole
         self.recent.extend(new)
 
-    def _unlogged(self, messages: list[ModelMessage]) -> Iterator[tuple[ModelMessage, list[steps.Step]]]:
+    def _unlogged(self, messages: list[ModelMessage]) -> Iterator[tuple[ModelMessage, list[steps.HistoryItem]]]:
         """Newest first. Of two requests that were joined, only the later."""
         for message in reversed(messages):
             found = steps.of(message, self._prompts)

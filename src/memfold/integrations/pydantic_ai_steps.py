@@ -20,7 +20,7 @@ _RUN_ENDED = "Final result processed."
 
 
 @dataclass
-class Step:
+class HistoryItem:
     """One event: a whole response, or one part of a request with the parts beside it that have no words.
 
     Pydantic AI joins requests that follow each other, so a request as a whole has no lasting identity.
@@ -49,7 +49,7 @@ def prompts_in(history: list[ai.ModelMessage]) -> Iterator[Any]:
             yield last.content
 
 
-def of(message: ai.ModelMessage, prompts: Sequence[Any] = ()) -> list[Step]:
+def of(message: ai.ModelMessage, prompts: Sequence[Any] = ()) -> list[HistoryItem]:
     """The system prompt is no step: each run brings its own.
 
     A tool's `ToolReturn.content` comes as a user's prompt, and only its place after a tool's result tells it from one.
@@ -57,7 +57,7 @@ def of(message: ai.ModelMessage, prompts: Sequence[Any] = ()) -> list[Step]:
     """
     if isinstance(message, ai.ModelResponse):
         return [_step(message.timestamp.timestamp(), _reply(message), message)]
-    steps: list[Step] = []
+    steps: list[HistoryItem] = []
     waiting: list[Any] = []
     after_result = False
     for part in message.parts:
@@ -75,8 +75,8 @@ def of(message: ai.ModelMessage, prompts: Sequence[Any] = ()) -> list[Step]:
     return steps
 
 
-def _step(stamp: float, item: Item, message: ai.ModelMessage) -> Step:
-    return Step(fingerprint(json.dumps([stamp, item.get("tool_call_id") or item])).hex(), item, message, item)
+def _step(stamp: float, item: Item, message: ai.ModelMessage) -> HistoryItem:
+    return HistoryItem(fingerprint(json.dumps([stamp, item.get("tool_call_id") or item])).hex(), item, message, item)
 
 
 def _as_tool_content(text: str) -> str:
@@ -127,7 +127,7 @@ def _block(content: Any) -> Item | None:
     return {"type": "file", "file": {"file_id": content.url}} if isinstance(content, ai.FileUrl) else None
 
 
-def restored(items: list[Item], steps: Iterable[Step]) -> list[ai.ModelMessage]:
+def restored(items: list[Item], steps: Iterable[HistoryItem]) -> list[ai.ModelMessage]:
     """A step that the context shows unchanged is sent as it was, with what only its provider understands."""
     unchanged, replies = defaultdict(list), {}
     for step in steps:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from memfold.engine import codec
 from memfold.engine.archive import erasure
 from memfold.engine.archive.intake import Arrival, tombstone
-from memfold.engine.archive.interface import Mark, Removal, StoredScope
+from memfold.engine.archive.interface import KnownEvent, Removal, StoredScope
 from memfold.engine.errors import NotFound, Unavailable
 from memfold.engine.events import INTERNAL, RETRACTED, SCOPE_SESSION, TICK, Record, Source, fingerprint
 from memfold.engine.fold.projection import Fold
@@ -135,7 +135,7 @@ def _consequences(fold: Fold, going: list[Stored]) -> removal.Consequences:
     return removal.of_removing(fold, [row for row in going if not _has_a_reason(row)])
 
 
-def _marks(fold: Fold, target: _Target) -> list[Mark]:
+def _marks(fold: Fold, target: _Target) -> list[KnownEvent]:
     assert target.session is not None
     hashes = None if target.events is None else [fingerprint(id) for id in target.events]
     return fold.archive.marks(fold.scope_id, target.session, hashes)

@@ -31,14 +31,14 @@ _NEW_SESSION = "new"
 
 
 class Seen(Struct, frozen=True):
-    """The text that one sight came to, or the `error` that a caller would get."""
+    """The text that one check came to, or the `error` that a caller would get."""
 
     place: str
     text: str = ""
     error: str = ""
 
 
-class Sight(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class Check(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """A read, with what its result must and must not say."""
 
     keep: tuple[Words, ...] = ()
@@ -56,7 +56,7 @@ class Sight(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
         raise NotImplementedError
 
 
-class ContextSight(Sight, frozen=True, kw_only=True):
+class ContextCheck(Check, frozen=True, kw_only=True):
     """With no `session`, it is a new one's."""
 
     budget: Count = 4000
@@ -98,7 +98,7 @@ class ContextSight(Sight, frozen=True, kw_only=True):
             return "\n".join(map(_text, done.value.messages))
 
 
-class BriefingSight(Sight, frozen=True, kw_only=True):
+class BriefingCheck(Check, frozen=True, kw_only=True):
     budget: Count = 2000
 
     @property
@@ -109,7 +109,7 @@ class BriefingSight(Sight, frozen=True, kw_only=True):
         return briefing.of_scope(fold, self.budget, estimate).text
 
 
-class RecallSight(Sight, frozen=True, kw_only=True):
+class RecallCheck(Check, frozen=True, kw_only=True):
     query: Words
     limit: Count = 10
     kind: str | None = None
@@ -128,13 +128,13 @@ class RecallSight(Sight, frozen=True, kw_only=True):
         return "\n".join(hit.text for hit in _hits(fold, Query(self.query, self.limit, self.kind)))
 
 
-def look(fold: Fold, sights: Sequence[Sight]) -> list[Seen]:
+def look(fold: Fold, checks: Sequence[Check]) -> list[Seen]:
     seen = []
-    for sight in sights:
+    for check in checks:
         try:
-            seen.append(Seen(sight.place, sight.read(fold)))
+            seen.append(Seen(check.place, check.read(fold)))
         except (BudgetTooSmall, NotFound) as error:
-            seen.append(Seen(sight.place, error=str(error)))
+            seen.append(Seen(check.place, error=str(error)))
     return seen
 
 

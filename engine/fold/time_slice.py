@@ -6,7 +6,7 @@ _LONGEST = 0.5
 """In seconds by the clock, for work that mostly waits."""
 
 
-class Turn:
+class TimeSlice:
     """It lasts for `seconds` of this thread's own work.
 
     Among many busy threads, a turn that went by the clock would end before anything was done in it.
