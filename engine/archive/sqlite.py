@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from memfold.engine.sqlite.database import Writer, damaged
 from memfold.engine.times import NEVER
 
 FILE = "archive.db"
+MigrateTables = Callable[[Writer], None]
 
 _VALUES_A_QUERY = 500
 
@@ -41,14 +42,21 @@ _OF_A_SCOPE = ("segments", "sessions", "payloads", "payload_uses", "seen", "inci
 
 
 class SqliteArchive(SegmentedArchive):
-    def __init__(self, path: Path, *, durable: bool = True) -> None:
+    """`migrate` brings the tables of an earlier format up to date."""
+
+    def __init__(self, path: Path, *, durable: bool = True, migrate: MigrateTables | None = None) -> None:
         try:
             self._db = Writer(path, durable=durable)
-            if (found := self._db.get("format", schema.FORMAT)) > schema.FORMAT:
+            found = self._db.get("format", 0)
+            if found > schema.FORMAT or (0 < found < schema.FORMAT and not migrate):
                 self._db.close()
-                raise StoreError(f"{path} has format {found}; upgrade memfold to open it")
+                advice = "upgrade memfold to open it" if found > schema.FORMAT else "a worker must migrate it first"
+                raise StoreError(f"{path} has format {found}; {advice}")
             with self._db.transaction():
-                schema.migrations.apply(self._db)
+                if not self._db.get("format"):
+                    schema.create(self._db)
+                elif migrate and found < schema.FORMAT:
+                    migrate(self._db)
                 self.identity = self._db.get("identity") or os.urandom(12).hex()
                 self._db.put("identity", self.identity)
         except sqlite3.DatabaseError as error:

@@ -74,7 +74,7 @@ class ShardHost:
         for number in self._numbers or ():
             if not 0 <= number < count:
                 raise InvalidInput(f"there is no shard {number}; this store has 0 to {count - 1}")
-        self.redis.run(self.projections.migrate_redis(count))
+        self.redis.run(self.projections.migrations.migrate_redis(count))
         return range(count) if self._numbers is None else self._numbers
 
     def add(self, owned: OwnedShard, listener: Listener) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import structlog
 from msgspec import Struct
@@ -24,6 +24,7 @@ from memfold.engine.redis.lease import Lease, Remembered
 from memfold.engine.redis.publisher import Digests, Publisher
 from memfold.engine.runtime import leaving
 from memfold.engine.settings import Policy, Settings
+from memfold.engine.sqlite.database import Writer
 
 logger = structlog.get_logger()
 
@@ -48,15 +49,23 @@ class Peak(Struct, frozen=True, order=True):
     at: int
 
 
+class Migrations(Protocol):
+    """What converts all that an earlier release has stored."""
+
+    def migrate_tables(self, db: Writer) -> None: ...
+
+    def migrate_archive(self, archive: Archive, policy: Policy) -> None: ...
+
+    def migrate_redis(self, shards: int) -> Op[None]: ...
+
+
 class Projections(Struct, frozen=True):
     """What the engine is not to know. `after_removal` deletes what else a scope holds of removed events."""
 
     layout: Layout
     digests: Digests
     after_removal: Callable[[Shard, int], None]
-    migrate_archive: Callable[[Archive, Policy], None]
-    migrate_redis: Callable[[int], Op[None]]
-    """It is given the number of shards."""
+    migrations: Migrations
     figures: leaving.Figures = lambda _: {}
 
 
@@ -111,8 +120,9 @@ class OwnedShard:
 
     def _open_files(self) -> Shard:
         private.own_folder(self.folder)
-        archive = self.tenure.archive if self.tenure else sqlite.SqliteArchive(self.folder / sqlite.FILE)
-        self.projections.migrate_archive(archive, self.settings.policy)
+        migrations, file = self.projections.migrations, self.folder / sqlite.FILE
+        archive = self.tenure.archive if self.tenure else sqlite.SqliteArchive(file, migrate=migrations.migrate_tables)
+        migrations.migrate_archive(archive, self.settings.policy)
         shard = Shard(self.folder, archive, self.projections.layout, self.settings.policy)
         shard.changed = self.notify
         return shard

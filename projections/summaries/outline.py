@@ -1,7 +1,5 @@
 """Reading summaries. What is still open is added as extractive text at the time of reading."""
 
-from msgspec import structs
-
 from memfold.engine import times
 from memfold.engine.fold.projection import Fold
 from memfold.projections.line import BINDING, Line
@@ -27,15 +25,10 @@ def _open_chunks(fold: Fold, level: str, key: str, most: int) -> list[Node]:
     return found
 
 
-def _lines_of(node: Node) -> list[Line]:
-    """Answers of format 1 do not say which lines the model wrote."""
-    return [structs.replace(line, written=True) for line in node.lines] if node.status == "model" else node.lines
-
-
 def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
     if not opened:
-        return _lines_of(node)
-    merged, level = _lines_of(node) + [line for chunk in opened for line in chunk.lines], node.level
+        return node.lines
+    merged, level = node.lines + [line for chunk in opened for line in chunk.lines], node.level
     ceiling = tree.ceiling(fold.policy, level)
     return lines.select(merged, ceiling, standing=level in ("session", "chunk"), present=level == "project")
 
@@ -113,10 +106,10 @@ def briefing(fold: Fold, tokens: int, days: int) -> tuple[list[Line], list[Line]
     latest = [
         tree.load(fold, "day", key, fold.now) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()
     ]
-    recent = _holding(fold, [line for node in (*latest, *opened) if node for line in _lines_of(node)])
+    recent = _holding(fold, [line for node in (*latest, *opened) if node for line in node.lines])
     recent = lines.select(recent, tokens // 2)
     said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
-    older = [line for line in _lines_of(project) if line.text not in said] if project else []
+    older = [line for line in project.lines if line.text not in said] if project else []
     return lines.select(_holding(fold, older), tokens - lines.size(recent), present=True), recent
 
 

@@ -14,6 +14,7 @@ from support.released_stores import Copy
 
 from memfold.engine.archive.schema import SHELVES
 from memfold.engine.archive.sqlite import FILE, SqliteArchive
+from memfold.migrations import migrate_tables
 
 pytest.importorskip("psycopg", reason="the extra `postgres` is not installed")
 
@@ -46,7 +47,7 @@ def test_every_row_goes_in_and_comes_out(source, archive_url, pgbouncer, tmp_pat
     assert {file.name for file in tmp_path.glob("out/*/*")} == {FILE}
     for file in tmp_path.glob(f"in/*/{FILE}"):
         with (
-            closing(SqliteArchive(file)) as original,
+            closing(SqliteArchive(file, migrate=migrate_tables)) as original,
             closing(Database(url)) as database,
             closing(SqliteArchive(tmp_path / "out" / file.parent.name / FILE)) as returned,
         ):

@@ -1,6 +1,7 @@
 """The steps that the pinned stores alone do not show. The likenesses are those that release 9c5d73e computes."""
 
 import json
+import sqlite3
 from contextlib import closing
 from functools import partial
 
@@ -12,7 +13,7 @@ from memfold.engine import times
 from memfold.engine.archive import intake
 from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.events import POLICY, SCOPE_SESSION, Scope
-from memfold.migrations import migrate_archive
+from memfold.migrations import migrate_archive, migrate_tables
 from memfold.projections import settings
 from released import FIRST, LATEST
 
@@ -27,7 +28,7 @@ def copy(tmp_path, client, clock, open_memory, model):
 
 
 def archive_of(store):
-    return closing(SqliteArchive(store.data / "shard-01" / "archive.db"))
+    return closing(SqliteArchive(store.data / "shard-01" / "archive.db", migrate=migrate_tables))
 
 
 def logged_lifetimes(archive):
@@ -99,6 +100,18 @@ def test_only_lifetimes_that_were_defaults_are_lifted_in_the_log_and_in_a_rebase
         migrate_archive(archive, settings.parse({"lifetimes": chosen}).policy)
         assert logged_lifetimes(archive) == {(rule, None, 90)}
         assert archive.note("rebase")["policy"] == {"lifetimes": {"rule": rule, "message": 30}}
+
+
+@pytest.mark.parametrize("release", [FIRST, LATEST], ids=lambda folder: folder.name)
+def test_a_migrated_archive_has_the_tables_of_a_new_one(copy, release, tmp_path):
+    def definitions(file):
+        with closing(sqlite3.connect(file)) as db:
+            found = db.execute("SELECT sql FROM sqlite_schema WHERE tbl_name != '_sqlite_migrations' AND sql NOT NULL")
+            return {" ".join(sql.split()) for (sql,) in found}
+
+    store = copy(release / "model")
+    with archive_of(store), closing(SqliteArchive(tmp_path / "new.db")):
+        assert definitions(store.data / "shard-01" / "archive.db") == definitions(tmp_path / "new.db")
 
 
 def test_a_step_runs_once(copy):

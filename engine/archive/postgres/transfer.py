@@ -19,7 +19,7 @@ from memfold.engine.archive.postgres.database import Database, Link
 from memfold.engine.archive.postgres.shelves import PUT
 from memfold.engine.archive.postgres.tables import Bulk, stored, text
 from memfold.engine.archive.schema import SHELVES
-from memfold.engine.archive.sqlite import SqliteArchive
+from memfold.engine.archive.sqlite import MigrateTables, SqliteArchive
 from memfold.engine.errors import InvalidInput, StoreError
 
 PATIENCE = 600
@@ -97,7 +97,7 @@ def _as_text(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[
     return ([decode(value) if decode else value for decode, value in zip(decoders, row, strict=True)] for row in rows)
 
 
-def restore(folders: Sequence[Path], database: Database, default_shards: int) -> dict[str, int]:
+def restore(folders: Sequence[Path], database: Database, default_shards: int, migrate: MigrateTables) -> dict[str, int]:
     """Load backups into a database that has no archive, in one transaction. They are left as they are."""
     found = _shards_in(folders)
     counts = {backup.shard_count(folder) for folder in found.values()} - {None}
@@ -113,7 +113,7 @@ def restore(folders: Sequence[Path], database: Database, default_shards: int) ->
             raise InvalidInput(f"{database.name} already holds an archive; a restore never overwrites")
         schema.add_shards(link, [os.urandom(12).hex() for _ in range(count)])
         for number, folder in found.items():
-            events += _from_folder(folder, link, number)
+            events += _from_folder(folder, link, number, migrate)
         for table in ("segments", "payloads", "items", *_ALIKE):
             link.rows(f"ANALYZE memfold.{table}")
     return {"shards": len(found), "events": events, "bytes": database.rows(schema.SIZE)[0][0]}
@@ -133,13 +133,13 @@ def _shards_in(folders: Sequence[Path]) -> Mapping[int, Path]:
     return found
 
 
-def _from_folder(folder: Path, link: Link, shard: int) -> int:
+def _from_folder(folder: Path, link: Link, shard: int, migrate: MigrateTables) -> int:
     """Through a copy, in which an older format is migrated. Returns the number of events."""
     try:
         with tempfile.TemporaryDirectory(prefix="memfold-restore-") as scratch:
             backup.copy_file(folder / backup.ARCHIVE, file := Path(scratch, backup.ARCHIVE))
             events = backup.finish(file, folder)
-            with closing(SqliteArchive(file, durable=False)) as archive:
+            with closing(SqliteArchive(file, durable=False, migrate=migrate)) as archive:
                 sql = "UPDATE memfold.shards SET identity = %s, head = %s WHERE number = %s"
                 link.rows(sql, archive.identity, archive.head, shard)
             with closing(sqlite3.connect(file)) as db:

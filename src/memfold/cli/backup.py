@@ -12,6 +12,7 @@ from memfold.cli.common import count, json_option, print_json, say, store_option
 from memfold.client.operator import Operator
 from memfold.engine.archive.backup import ARCHIVE, copy
 from memfold.engine.redis.connection import SCHEMES
+from memfold.migrations import migrate_tables
 from memfold.projections import questions, settings
 
 
@@ -90,4 +91,4 @@ def restore(backups: tuple[Path, ...], archive: str | None, as_json: bool) -> No
     from memfold.engine.archive.postgres.database import Database
 
     with closing(Database(chosen.archive, timeout=transfer.PATIENCE)) as database:
-        _tell(database.name, transfer.restore(backups, database, chosen.shards), as_json)
+        _tell(database.name, transfer.restore(backups, database, chosen.shards, migrate_tables), as_json)

@@ -8,12 +8,13 @@ versions of the views too.
 from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import StoreError
 from memfold.engine.settings import Policy
-from memfold.migrations import forgetting, format_1, lifetimes, rejections
+from memfold.migrations import forgetting, format_1, lifetimes, model_lines, rejections
 from memfold.migrations.redis_keys import migrate as migrate_redis
+from memfold.migrations.sqlite_tables import migrate as migrate_tables
 
-__all__ = ["migrate_archive", "migrate_redis"]
+__all__ = ["migrate_archive", "migrate_redis", "migrate_tables"]
 
-_STEPS = (format_1.migrate, forgetting.migrate, lifetimes.migrate, rejections.migrate)
+_STEPS = (format_1.migrate, forgetting.migrate, lifetimes.migrate, rejections.migrate, model_lines.migrate)
 
 
 def migrate_archive(archive: Archive, policy: Policy) -> None:

@@ -62,9 +62,7 @@ def make_worker(
     chores = [in_turn(Quotas().keep, measured.keep), slow]
     chores += [vectors.catch_up] if vectors else []
     layout = built_in.layout(settings.projections)
-    projections = Projections(
-        layout, Digests(), drop_unused, migrations.migrate_archive, migrations.migrate_redis, bookmarking.figures
-    )
+    projections = Projections(layout, Digests(), drop_unused, migrations, bookmarking.figures)
     blueprint = Blueprint(projections, answers, chores)
     worker = ShippedWorker(settings, data, blueprint, numbers, clock)
     worker.registry, worker.vectors = registry, vectors

@@ -5,9 +5,9 @@ So each is placed by the events that it cites. One that cannot be placed is dele
 """
 
 from memfold.engine.archive.interface import Archive
-from memfold.engine.archive.schema import UPGRADING
 from memfold.engine.settings import Policy
 from memfold.migrations.format_1 import answers, cutting, periods, retained, snapshot
+from memfold.migrations.sqlite_tables import UPGRADING
 
 
 def migrate(archive: Archive, _: Policy) -> None:
