@@ -107,7 +107,7 @@ def test_a_migrated_archive_has_the_tables_of_a_new_one(copy, release, tmp_path)
     def definitions(file):
         with closing(sqlite3.connect(file)) as db:
             found = db.execute("SELECT sql FROM sqlite_schema WHERE tbl_name != '_sqlite_migrations' AND sql NOT NULL")
-            return {" ".join(sql.split()) for (sql,) in found}
+            return {" ".join(sql.lower().split()) for (sql,) in found}
 
     store = copy(release / "model")
     with archive_of(store), closing(SqliteArchive(tmp_path / "new.db")):

@@ -29,16 +29,16 @@ _RECORDS_A_READ = 1000
 def migrate(archive: Archive, _: Policy) -> None:
     for stored in archive.scopes():
         if old := [record for record in archive.read(stored.id, SCOPE_SESSION) if _likeness_in(record)]:
-            found = _Search(old, _answered(archive, stored.id), _kept(archive, stored.id))
-            ids = found.among(_in_order(archive, stored.id, old[-1].seq))
-            new = {record.position: replace(record, payload=codec.pack(ids[record.id])) for record in old}
+            search = _Search(old, _answered(archive, stored.id), _kept(archive, stored.id))
+            found = search.among(_in_order(archive, stored.id, old[-1].seq))
+            new = {record.position: replace(record, payload=codec.pack(ids)) for record, ids in found}
             archive.replace(stored.id, SCOPE_SESSION, new)
 
 
 def ids_by_event(export: Callable[[], Iterable[Record]]) -> dict[str, list[str]]:
     """For each such event of an export, by its id. `export` reads it from the start."""
     old = list(filter(_likeness_in, export()))
-    return _Search(old).among(export()) if old else {}
+    return {record.id: ids for record, ids in _Search(old).among(export())} if old else {}
 
 
 def _likeness_in(record: Record) -> str:
@@ -77,18 +77,16 @@ class _Search:
         self._lately: dict[str, list[list[str]]] = defaultdict(list)
         """By session, the texts that were found in each of its last events."""
 
-    def among(self, records: Iterable[Record]) -> dict[str, list[str]]:
-        found = {}
+    def among(self, records: Iterable[Record]) -> Iterator[tuple[Record, list[str]]]:
         for record in records:
             if named := _likeness_in(record):
                 kept = [each.statement for each, alike in self._kept if alike == named and each.seq < record.seq]
                 ids = chain(self._ids[named], *((each.id, each.sentence) for each in kept))
-                found[record.id] = sorted(set(ids) - {""})
+                yield record, sorted(set(ids) - {""})
             elif record.kind in (POLICY, PATTERNS):
                 self._change_masking(record)
             elif record.kind == REMEMBER or not record.kind.startswith(INTERNAL):
                 self._read(record)
-        return found
 
     def _change_masking(self, record: Record) -> None:
         """An id is of the masked text. A pattern is never dropped."""
