@@ -52,3 +52,13 @@ def ask(
         raise Unavailable(f"the worker did not answer {question.topic!r} within {timeout:g} s; see `memfold status`")
     where = "this scope's shard" if scope.name else f"shard {shard.number}"
     raise Unavailable(f"{question.topic!r} needs a worker, and none is running for {where}; start `memfold worker`")
+
+
+def pass_on(shard: keys.ShardKeys, entry: bytes) -> Op[None]:
+    """Put a question back for the shard's next owner."""
+    yield from script(lua.PASS_ON, [shard.asks], entry)
+
+
+def send_reply(shard: keys.ShardKeys, token: str, packed: bytes, worker: str) -> Op[None]:
+    """Answer the question that has this `token`, unless `worker` no longer has the shard."""
+    yield from script(lua.REPLY, (shard.reply(token), shard.state), packed, worker)

@@ -1,5 +1,6 @@
 """A shard's feed: the pointers that wait for the archive, and the events that they name."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -183,3 +184,16 @@ def _expand(scope: Scope, session: str, packed: _Packed) -> Arrival | None:
         return None
     time = logged if entry.time is None else entry.time
     return Arrival(scope, Record(entry.id, entry.kind, payload, time, logged, session), entry.digest)
+
+
+def acknowledge(keys: ShardKeys, worker: str, group: str, delivery: Delivery, heads: tuple[int, int]) -> Op[object]:
+    """Mark a delivery as archived. `heads` are the archive's at the last call and now. Run it fenced."""
+    named = [span for span in delivery.spans if span.names]
+    seen = [(id, logged.decode() if logged.isdigit() else "") for id, logged in (span.seen for span in named)]
+    names = [keys.feed, keys.state, *(span.prefix + end for span in named for end in ("", ":log"))]
+    return script(lua.ACKNOWLEDGE, names, worker, *heads, group, json.dumps(seen), *delivery.ids_and_texts)
+
+
+def notify(keys: ShardKeys, head: int) -> Op[None]:
+    """Tell the views' consumers that the archive has reached `head`."""
+    yield from script(lua.NOTIFY, [keys.archived], head)

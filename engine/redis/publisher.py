@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import msgspec
@@ -258,10 +258,20 @@ class Publisher:
                 if archive.session(scope_id, removal.session):
                     self.expect(scope_id, removal.session, Settling(restore=True))
                 else:
-                    self._lease.fenced(script(lua.STRIP, [self._keys.state, *names], self._lease.token))
+                    self._strip(names)
 
     def drop_session(self, scope: Scope, session: str) -> None:
         self._drop(keys.session_keys(self._keys.session(scope, session)))
+
+    def _strip(self, names: list[str]) -> None:
+        self._lease.fenced(script(lua.STRIP, [self._keys.state, *names], self._lease.token))
+
+    def _hot_pages(self) -> Iterator[list[tuple[bytes, bytes | None]]]:
+        """The state key of each session in Redis with its packed names, and that of each scope with none."""
+        cursor = None
+        while cursor != b"0":
+            cursor, hot = self._redis.run(script(lua.SCAN, [self._keys.state], cursor or 0, self._keys.hot_pattern))
+            yield self._redis.run(script(lua.NAMES, hot)) if hot else []
 
     def _drop(self, names: list[str]) -> None:
         arguments = (self._lease.token, *keys.roster_place(names[0]))
@@ -272,11 +282,9 @@ class Publisher:
 
         Scopes that are `cold` were published by an earlier owner, so only a Redis that has lost something needs them.
         """
-        view, cursor, scope_ids = self._shard().main, None, dict[bytes, int]()
+        view, scope_ids = self._shard().main, dict[bytes, int]()
         archive = view.archive
-        while cursor != b"0":
-            cursor, hot = self._redis.run(script(lua.SCAN, [self._keys.state], cursor or 0, self._keys.hot_pattern))
-            found = self._redis.run(script(lua.NAMES, hot)) if hot else []
+        for found in self._hot_pages():
             with self.lock:
                 if stopping():
                     raise InterruptedError

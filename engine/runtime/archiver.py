@@ -1,6 +1,5 @@
 """The archive's consumer: it takes a shard's feed into the archive, and tells the views."""
 
-import json
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +8,7 @@ from memfold.engine import faults, parking
 from memfold.engine.archive.intake import Arrival
 from memfold.engine.events import Scope
 from memfold.engine.fold.shard import Shard
-from memfold.engine.redis import feed, lua
-from memfold.engine.redis.connection import script
+from memfold.engine.redis import feed
 from memfold.engine.redis.publisher import Settling
 from memfold.engine.runtime.owned import ARCHIVE_GROUP, BLOCK, QUIET, OwnedShard
 
@@ -75,14 +73,11 @@ class Archiver:
                 owned.report(
                     "gap", f"{span.lost} events are lost: they were missing or unreadable in Redis", span.names
                 )
-        named = [span for span in delivery.spans if span.names]
-        seen = [(id, logged.decode() if logged.isdigit() else "") for id, logged in (span.seen for span in named)]
-        names = [owned.keys.feed, owned.keys.state, *(span.prefix + end for span in named for end in ("", ":log"))]
         with shard.archive.writing():  # So that the head is one that has been committed.
             head = shard.archive.head
-        arguments = (owned.lease.token, owned.acknowledged, head, ARCHIVE_GROUP, json.dumps(seen))
         try:
-            owned.lease.fenced(script(lua.ACKNOWLEDGE, names, *arguments, *delivery.ids_and_texts))
+            heads = (owned.acknowledged, head)
+            owned.lease.fenced(feed.acknowledge(owned.keys, owned.lease.token, ARCHIVE_GROUP, delivery, heads))
             owned.acknowledged, owned.publisher.in_step = head, True
         finally:  # It may have landed although it raised, and then the pointers are gone.
             self._expect(shard, delivery.spans, refused)

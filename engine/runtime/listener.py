@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from memfold.engine import faults
 from memfold.engine.errors import Fenced, MemfoldError, StoreError, Unavailable
-from memfold.engine.redis import asking, log, lua
-from memfold.engine.redis.connection import command, script
+from memfold.engine.redis import asking, log
+from memfold.engine.redis.connection import command
 from memfold.engine.runtime.answering import LONGEST_REST, Answering
 from memfold.engine.runtime.owned import BLOCK, OwnedShard
 from memfold.engine.runtime.recovery import Recovery
@@ -110,7 +110,7 @@ class Listener:
             self.renew()
         elif popped := owned.redis.run(command("BLPOP", owned.keys.asks, round(left, 2))):
             if owned.stopping.is_set():
-                owned.redis.run(script(lua.PASS_ON, [owned.keys.asks], popped[1]))
+                owned.redis.run(asking.pass_on(owned.keys, popped[1]))
             else:
                 self._take(popped[1])
 
@@ -151,9 +151,8 @@ class Listener:
     def _answer(self, asked: Asked) -> None:
         owned, token = self._owned, asked.envelope.token
         if not owned.stopping.is_set() and not asked.abandoned and (reply := self._reply(asked)):
-            names = (owned.keys.reply(token), owned.keys.state)
             with suppress(MemfoldError):
-                owned.redis.run(script(lua.REPLY, names, reply, owned.lease.token))
+                owned.redis.run(asking.send_reply(owned.keys, token, reply, owned.lease.token))
                 self._answered[token] = time.monotonic()
         self.answering.discard(token)
 

@@ -18,8 +18,8 @@ from memfold.engine.archive.interface import Archive, Incident
 from memfold.engine.errors import Fenced, MemfoldError, WentBack
 from memfold.engine.events import Scope
 from memfold.engine.fold.shard import MAIN, Layout, Shard
-from memfold.engine.redis import feed, keys, lua, waiting
-from memfold.engine.redis.connection import Connection, Op, command, script
+from memfold.engine.redis import feed, keys, waiting
+from memfold.engine.redis.connection import Connection, Op, command
 from memfold.engine.redis.lease import Lease, Remembered
 from memfold.engine.redis.publisher import Digests, Publisher
 from memfold.engine.runtime import leaving
@@ -169,7 +169,7 @@ class OwnedShard:
     def notify(self) -> None:
         """Wake the views' consumers. While Redis is away they look by themselves."""
         with suppress(MemfoldError):
-            self.redis.run(script(lua.NOTIFY, [self.keys.archived], self.open().archive.head))
+            self.redis.run(feed.notify(self.keys, self.open().archive.head))
 
     def report(self, kind: str, detail: str, names: tuple[Scope, str] | None = None) -> None:
         """Tell the operator, in `status` and in the log."""

@@ -1,17 +1,16 @@
 """Reading a session's context from Redis, with help from the worker only for what Redis does not hold."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
 from memfold.engine import codec
 from memfold.engine.errors import Unavailable
-from memfold.engine.events import SCOPE_SESSION, SHOWN, Scope, fingerprint
-from memfold.engine.redis import keys, lua
-from memfold.engine.redis.connection import Op, script
+from memfold.engine.events import SHOWN, Scope, fingerprint
+from memfold.engine.redis import keys
+from memfold.engine.redis.changes import Cursor, HotSession
+from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft
 from memfold.engine.settings import Policy
 from memfold.engine.times import NEVER
@@ -52,13 +51,8 @@ class Reader:
     """One session's. It keeps what it has read, and only one caller may use it at a time."""
 
     def __init__(self, shard: keys.ShardKeys, scope: Scope, session: str, policy: Policy, count: Counter) -> None:
-        prefix, self._session, self._policy, self._count = shard.session(scope, session), session, policy, count
-        names = (*keys.session_keys(prefix), shard.scope(scope), shard.owner, shard.state, shard.roster)
-        names += (keys.session_keys(shard.session(scope, SCOPE_SESSION))[1],)
-        self._keys = [name.encode() for name in names]
-        places = [keys.roster_place(each) for each in (prefix, shard.scope(scope))]
-        self._places = json.dumps(places).encode()
-        self._known = [b""] * 4
+        self._session, self._policy, self._count = session, policy, count
+        self._hot, self._cursor = HotSession(shard, scope, session), Cursor()
         self._form: str | None = None
         self._window = Window(session, Snapshot(), policy, count)
         self._scope = ScopeDigest()
@@ -75,7 +69,7 @@ class Reader:
     def use_form(self, form: str | None) -> None:
         """Turns are priced in the form that they are sent in, so for another form the stream is read anew."""
         if form != self._form:
-            self._form, self._known[1] = form, b""
+            self._form, self._cursor.last_id = form, b""
 
     def share(self, others: Sequence[Other]) -> Op[bool]:
         """Read the scopes that the next context also draws on. False if one is left out for want of a worker."""
@@ -126,7 +120,7 @@ class Reader:
                 context = made.context(self._window.own_among(lag))
             except OutOfReach:
                 reach *= _FURTHER
-                self._known[1] = b""  # With no last entry, the stream is read anew.
+                self._cursor.last_id = b""
             else:
                 return msgspec.structs.replace(context, incomplete=missing + context.incomplete), self._draft(
                     made.shown
@@ -206,7 +200,7 @@ class Reader:
     def _fill(self, window: Window, ask: Asker, budget: int) -> Op[None]:
         """Fetch the bodies of large events: from Redis while they are hot, and then from the archive."""
         for slot in window.lacking(budget):
-            body = yield ("HGET", self._keys[3], slot.stream_id)
+            body = yield ("HGET", self._hot.bodies_key, slot.stream_id)
             if body is None:
                 try:
                     body = yield from ask(questions.Payload(self._session, slot.shown.id))
@@ -217,47 +211,36 @@ class Reader:
                 window.fill(slot, body)
 
     def _refresh(self, ask: Asker, reach: int, restored: int = 0) -> Op[int]:
-        reply = yield from script(lua.READ, self._keys, *self._known, self._places, reach)
-        if isinstance(reply, int):
-            return reply
-        if reply is None or (not restored and _scope_has_expired(reply)):
+        changes = yield from self._hot.changes(self._cursor, reach)
+        if changes is None or (not restored and changes.digests and changes.digests.scope_expired):
             try:
                 if restored == 3:
                     raise Unavailable("it keeps expiring; raise stream_ttl")
-                yield from ask(questions.Restore(self._session if reply is None else None))
+                yield from ask(questions.Restore(self._session if changes is None else None))
             except Unavailable as error:
-                if reply is None:
+                if changes is None:
                     raise Unavailable(
                         f"session {self._session!r} has left Redis and is in the archive: {error}"
                     ) from None
-            if reply is None:
-                self._known = [b""] * 4  # The session may have been erased.
+            if changes is None:
+                self._cursor = Cursor()  # The session may have been erased.
             return (yield from self._refresh(ask, reach, restored + 1))
-        lag, version, stamps, whole, digests, entries, recent, start = reply
-        if digests:
-            floor, base, system, front, scope, _, remembered = digests
-            if whole:
-                at_floor = codec.thaw(base, Snapshot) if base else Snapshot(BlockStart(position=int(floor or 0)))
+        if digests := changes.digests:
+            if changes.whole:
+                floor, recent, start = int(digests.floor or 0), changes.recent, changes.start
+                at_floor = codec.thaw(digests.base, Snapshot) if digests.base else Snapshot(BlockStart(position=floor))
                 self._window = Window(self._session, at_floor, self._policy, self._count, recent, start, self._form)
-            if system:
-                self._window.instructions.read(system)
-            erasures, self._scope = self._scope.erasures, codec.thaw(scope, ScopeDigest) if scope else ScopeDigest()
-            self._scope = unfolded.added(self._scope, remembered, self._window.policy) if remembered else self._scope
-            if whole or not scope or erasures != self._scope.erasures:
+            if digests.system:
+                self._window.instructions.read(digests.system)
+            erasures = self._scope.erasures
+            self._scope = codec.thaw(digests.scope, ScopeDigest) if digests.scope else ScopeDigest()
+            if digests.remembered:
+                self._scope = unfolded.added(self._scope, digests.remembered, self._window.policy)
+            if changes.whole or not digests.scope or erasures != self._scope.erasures:
                 self._opened = {}
                 self._window.notes.clear()
-            self._front = codec.thaw(front, Front) if front else None
-        last = [b"", b""] if whole else self._known[1:3]
-        for *last, packed in entries:
-            self._window.add(packed, last[1], last[0])
-        self._known = [version, *last, stamps]
-        return lag  # type: ignore[no-any-return]
-
-
-def _scope_has_expired(reply: list[Any]) -> bool:
-    """Whether read.lua found that the scope's digest has left Redis, and that a worker could bring it back."""
-    _lag, _version, _stamps, _whole, digests, *_ = reply
-    if not digests:
-        return False
-    *_, expired, _remembered = digests
-    return bool(expired)
+            self._front = codec.thaw(digests.front, Front) if digests.front else None
+        for stream_id, logged, packed in changes.entries:
+            self._window.add(packed, logged, stream_id)
+        self._cursor = changes.cursor
+        return changes.lag

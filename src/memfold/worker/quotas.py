@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 import msgspec
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec import Struct
 from memfold.engine import batches
 from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import keys, lua
-from memfold.engine.redis.connection import command, script
+from memfold.engine.redis.connection import Op, command, script
 from memfold.engine.runtime.owned import OwnedShard
 from memfold.engine.runtime.process import Worker
 from memfold.engine.settings import Settings
@@ -48,10 +49,15 @@ def publish(owned: OwnedShard, shard: Shard) -> None:
         _publish(owned, shard)
 
 
+def _set_fields(key: str, fields: Mapping[str, bytes | int]) -> Op[None]:
+    """HSET, which also works while Redis is at `maxmemory`."""
+    yield from script(lua.SET_FIELDS, [key], *(word for pair in fields.items() for word in pair))
+
+
 def _publish(owned: OwnedShard, shard: Shard) -> None:
     parts = (bytes_by_tenant(shard), facts_by_tenant(shard, owned.clock()))
     usage = Usage(*({keys.tenant_tag(tenant): amount for tenant, amount in part.items()} for part in parts))
-    owned.redis.run(script(lua.SET_FIELDS, [keys.USAGE], owned.number, msgspec.msgpack.encode(usage)))
+    owned.redis.run(_set_fields(keys.USAGE, {str(owned.number): msgspec.msgpack.encode(usage)}))
 
 
 def published(worker: Worker) -> dict[int, Usage]:
@@ -98,8 +104,8 @@ def gate(worker: Worker) -> None:
         state = {name.decode(): value for name, value in worker.redis.run(command("HGETALL", owned.keys.state)).items()}
         if lifted := [name for name in state.keys() - wanted if name.startswith(("limit", "full:"))]:
             worker.redis.run(command("HDEL", owned.keys.state, *lifted))
-        if changed := [word for pair in wanted.items() if state.get(pair[0]) != b"%d" % pair[1] for word in pair]:
-            worker.redis.run(script(lua.SET_FIELDS, [owned.keys.state], *changed))
+        if changed := {name: value for name, value in wanted.items() if state.get(name) != b"%d" % value}:
+            worker.redis.run(_set_fields(owned.keys.state, changed))
 
 
 class Quotas:
