@@ -1,6 +1,8 @@
+import itertools
 import json
 import sqlite3
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -12,8 +14,10 @@ from support.model import faithful
 
 from memfold import InvalidInput, Memory, NotFound, Projection, Unavailable
 from memfold.engine.fold import view
+from memfold.engine.fold.delivery import Delivery
 from memfold.engine.runtime.removals import Removals
 from memfold.engine.sqlite.database import Writer
+from memfold.projections.facts import removal
 from memfold.replay import rebuild
 
 
@@ -162,6 +166,40 @@ def test_an_interrupted_erasure_is_finished_by_the_next_worker(memory, start_wor
     memory.worker = start_worker()
     eventually(lambda: not traces(memory, client))
     verify(url)
+
+
+@pytest.mark.parametrize("step", ["working out what goes", "folding the session again"])
+def test_another_tenant_appends_and_recalls_while_an_erasure_goes_on(open_memory, monkeypatch, step):
+    memory = open_memory(shards=1)
+    bystander = memory.scoped("default", "another tenant")
+    memory.session("long").append(user("I prefer green tea."), id="first")
+    memory.session("long").extend([user(f"Line {number}.") for number in range(300)])
+    memory.sync()
+    begun, served = threading.Event(), threading.Event()
+    if step == "working out what goes":
+        place, name, seconds = removal, "of_removing", 60
+    else:
+        place, name, seconds = Delivery, "_apply", 0.1
+    work, calls = getattr(place, name), itertools.count()
+
+    def slowly(*arguments):
+        # The first look at the facts is for the receipt.
+        if next(calls) and (place is removal or arguments[2].session == "long"):
+            begun.set()
+            served.wait(seconds)
+        return work(*arguments)
+
+    monkeypatch.setattr(place, name, slowly)
+    with ThreadPoolExecutor() as pool:
+        erasure = pool.submit(memory.forget, session="long", event="first")
+        try:
+            assert begun.wait(30)
+            bystander.session("s").append(user("The heron nests by the weir."))
+            assert any("heron" in hit.text for hit in bystander.recall("heron"))
+            assert not erasure.done()
+        finally:
+            served.set()
+        assert erasure.result().removed["events"] == 1
 
 
 def test_a_reader_of_the_files_delays_the_wipe_and_the_receipt_says_so(memory, client):

@@ -183,6 +183,9 @@ def _counts(fold: Fold) -> dict[str, int]:
 
 def _erase(request: Request, fold: Fold, target: _Target) -> None:
     archive, shard, session = request.archive, request.shard, target.session
+    # Every tenant of the shard waits for the archive's lock, so what the view alone can tell is worked out first.
+    going = [] if session is None else _going(fold, target)
+    inherited = _consequences(fold, going).inherited
     with request.owned.publisher.lock, archive.writing():
         if not (stored := archive.scope(fold.scope_id)).name:
             return
@@ -193,7 +196,7 @@ def _erase(request: Request, fold: Fold, target: _Target) -> None:
             return
         archive.update_scope(stored.id, erasures=stored.erasures + 1)
         forgotten = Forgotten(fold, target.said)
-        _keep_endings(request, fold, _going(fold, target))
+        _keep_endings(request, fold, going, inherited)
         if Echoes(fold, session, target.events).remove() | forgotten.remove_from_archive():
             shard.log(stored.scope, RETRY, None, fold.now)
         if whole:
@@ -205,9 +208,8 @@ def _erase(request: Request, fold: Fold, target: _Target) -> None:
         shard.log(stored.scope, TICK, None, fold.now)  # Timers that the fold sets again fire at once.
 
 
-def _keep_endings(request: Request, fold: Fold, going: list[Stored]) -> None:
+def _keep_endings(request: Request, fold: Fold, going: list[Stored], inherited: dict[str, list[str]]) -> None:
     """What was withdrawn stays so without its reason, and what an ended version had replaced stays replaced."""
-    inherited = _consequences(fold, going).inherited
     for row in filter(_has_a_reason, going):
         ends = [*endings.named_by(fold, row.statement), *inherited.pop(row.statement.id, ())]
         record = Record("", WITHDRAW, codec.pack({"text": WITHDRAWN, "ends": ends}), row.statement.time, fold.now)
