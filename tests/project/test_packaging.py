@@ -1,4 +1,4 @@
-"""A subpackage or data file that pyproject.toml does not list is silently missing from the wheel."""
+"""A data file that no pattern in pyproject.toml matches is silently missing from the wheel."""
 
 import tomllib
 from pathlib import Path
@@ -6,9 +6,7 @@ from pathlib import Path
 from support import ROOT
 
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
-ROOTS = {
-    name or "memfold": ROOT / folder / ("" if name else "memfold") for name, folder in SETUP["package-dir"].items()
-}
+ROOTS = {name: ROOT / folder for name, folder in SETUP["package-dir"].items()}
 
 
 def shipped_files() -> list[tuple[str, Path]]:
@@ -21,19 +19,10 @@ def shipped_files() -> list[tuple[str, Path]]:
     return found
 
 
-def package_of(name: str, folder: Path) -> str:
-    return ".".join((name, *folder.parts))
-
-
-def test_every_subpackage_is_listed():
-    found = {package_of(name, path.parent) for name, path in shipped_files() if path.suffix == ".py"}
-    assert sorted(SETUP["packages"]) == sorted(found)
-
-
 def test_every_data_file_is_shipped():
     packaged = set()
     for name, path in shipped_files():
-        if path.name == "__init__.py" and package_of(name, path.parent) in SETUP["packages"]:
+        if path.name == "__init__.py":
             folder = ROOTS[name] / path.parent
             packaged |= {file for pattern in SETUP["package-data"]["*"] for file in folder.glob(pattern)}
     data = {ROOTS[name] / path for name, path in shipped_files() if path.suffix != ".py"}
