@@ -29,6 +29,8 @@ RETRACTED = "memfold.retracted"
 ERASED = "memfold.erased"
 RETAINED = "memfold.retained"
 SHOWN = "memfold.shown"
+TASK = "memfold.task"
+"""Says which `task` a session works on from here on, and which session is its `parent`."""
 ORIGINAL = "memfold.original"
 
 WORKERS_OWN = "memfold-"

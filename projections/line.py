@@ -15,6 +15,9 @@ BINDING = ("constraints", "preferences")
 """The sections whose lines bind the agent."""
 VITAL_FACTS, DOUBTFUL = "vital", "doubtful"
 """Sections that only facts have."""
+FINDINGS = "findings"
+ADDED = "added"
+"""The section of a line that a projection adds to the briefing."""
 FOREMOST = (VITAL_FACTS, *BINDING)
 """These come first in a context, and nothing else takes their room."""
 

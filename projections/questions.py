@@ -10,7 +10,7 @@ from memfold.engine.events import Record
 from memfold.engine.needle import Needle
 from memfold.engine.question import Question
 from memfold.engine.settings import Policy
-from memfold.projections.results import Erasure, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
+from memfold.projections.results import Block, Erasure, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
 
 
 class Sync(Question[None], frozen=True):
@@ -98,6 +98,16 @@ class Correctable(Question[tuple[Fact, tuple[str, ...]]], frozen=True):
 class Briefing(Question[Summary], frozen=True):
     topic = "briefing"
     budget: int
+    task: str | None = None
+
+
+class TaskState(Question[tuple[Block, ...] | None], frozen=True):
+    """Where a task, or that of the session `parent`, stood at the log time `visit`."""
+
+    topic = "task"
+    task: str | None
+    parent: str | None
+    visit: int | None
 
 
 class Tell(Question[tuple[str, Told]], frozen=True):

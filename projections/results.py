@@ -1,15 +1,17 @@
 """What passes between a worker and its readers. An agent's process loads these, and none of the projections."""
 
+from collections import defaultdict
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from memfold.engine.events import Source
 from memfold.engine.question import Question
 from memfold.engine.times import NEVER
-from memfold.projections.line import FOREMOST, Line, without
+from memfold.projections.line import ADDED, FOREMOST, Line, without
 
 FACT_KINDS = ("fact", "preference", "rule", "decision", "artifact")
 ROLES = ("user", "assistant", "tool", "record")
@@ -118,9 +120,18 @@ class Summary(Struct, frozen=True):
         return self.text
 
 
+class Block(Struct, frozen=True, array_like=True):
+    """A list in the briefing."""
+
+    heading: str
+    lines: tuple[Line, ...]
+
+
 class Front(Struct, frozen=True, array_like=True):
-    project: tuple[Line, ...] = ()
-    days: tuple[Line, ...] = ()
+    sections: tuple[Block, ...] = ()
+    """Those that projections add."""
+    task: tuple[Block, ...] | None = None
+    """Where the session's task stands. A session's own digest leaves that to the scope's."""
     summary: tuple[Line, ...] = ()
     holds: tuple[Line, ...] = ()
     more_rules: int = 0
@@ -130,7 +141,7 @@ class Front(Struct, frozen=True, array_like=True):
 
 
 class Published(Struct, frozen=True, array_like=True):
-    """A line of the scope's briefing, in the `place` "holds", "project" or "days", between two log times."""
+    """A line of the scope's briefing, under the heading `place`, between two log times."""
 
     place: str
     line: Line
@@ -144,10 +155,13 @@ class History(Struct, frozen=True, array_like=True):
     entries: tuple[Published, ...] = ()
     start: int = -NEVER
 
-    def at(self, time: int | None, place: str) -> tuple[Line, ...]:
+    def at(self, time: int | None) -> list[Block]:
         """As it was just before that time, or as it is now."""
-        time = NEVER if time is None else max(time, self.start)
-        return tuple(each.line for each in self.entries if each.place == place and each.since < time <= each.until)
+        time, blocks = NEVER if time is None else max(time, self.start), defaultdict[str, list[Line]](list)
+        for each in self.entries:
+            if each.since < time <= each.until:
+                blocks[each.place].append(each.line)
+        return [Block(heading, tuple(lines)) for heading, lines in blocks.items()]
 
 
 class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
@@ -180,15 +194,19 @@ class ScopeDigest(Struct, frozen=True, array_like=True, dict=True):
         )
 
     def front_of(self, session: str, own: Front | None, visit: int | None, time: int) -> Front:
-        """What held at `time`, and the summaries as they were when the session began or resumed, at `visit`."""
+        """What held at `time`, and the rest of the briefing as it was when the session began or resumed, at `visit`."""
         if (key := (session, id(own), visit, time)) in self._fronts:
             return self._fronts[key]
         # A note will tell of these, so the front stays as it was sent.
         later = {each.until for each in self.ended if each.until > time}
         gone = {id: at for id, at in (*self.ended_ids, *(own.ended if own else ())) if at not in later}
-        project, days = (tuple(without(self.history.at(visit, place), gone)) for place in ("project", "days"))
-        summary = tuple(without(own.summary if own else (), gone))
-        self._fronts[key] = Front(project, days, summary, self.holding(time), self.more_rules, tuple(gone.items()))
+        published = [replace(block, lines=tuple(without(block.lines, gone))) for block in self.history.at(visit)]
+        sections = tuple(block for block in published if block.lines and block.lines[0].section == ADDED)
+        task = [block for block in published if block not in sections]
+        if own and own.task is not None:
+            task = [replace(block, lines=tuple(without(block.lines, gone))) for block in own.task]
+        summary, holds = tuple(without(own.summary if own else (), gone)), self.holding(time)
+        self._fronts[key] = Front(sections, tuple(task), summary, holds, self.more_rules, tuple(gone.items()))
         return self._fronts[key]
 
 

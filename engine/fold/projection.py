@@ -1,7 +1,7 @@
 """The interface between the engine and a projection."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import msgspec
@@ -77,6 +77,13 @@ class Stretch(Struct, frozen=True):
     last: bool
 
 
+class Section(Struct, frozen=True):
+    """A list for the briefing. Each of its `lines` is a text with the events that it rests on, the weightiest first."""
+
+    heading: str
+    lines: Sequence[tuple[str, Sequence[Source]]]
+
+
 class Projection:
     """Folds a scope's events into rows.
 
@@ -96,6 +103,10 @@ class Projection:
 
     def after_flush(self, fold: "Fold") -> None:
         """Write what depends on the rows of later projections, now that all have flushed. It emits nothing."""
+
+    def briefing(self, fold: "Fold") -> list[Section]:
+        """What every new session of the scope should be told. It is asked after each change, and only reads."""
+        return []
 
     def prepare(self, fold: "Fold", job: Job) -> Work:
         """Gather what a job of this projection needs. The model is called later, outside any transaction."""

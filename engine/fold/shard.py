@@ -16,7 +16,7 @@ from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import TICK, Scope
 from memfold.engine.fold.delivery import Rebase
-from memfold.engine.fold.projection import Projection
+from memfold.engine.fold.projection import Fold, Projection, Section
 from memfold.engine.fold.view import REBUILDS, View
 from memfold.engine.settings import Policy
 from memfold.engine.sqlite import database
@@ -99,6 +99,15 @@ class Shard:
             if self.archive.scope_id(scope):
                 self.ingest([own_event(scope, kind, data, now)])
         self.changed()
+
+    def sections(self, main: Fold) -> list[Section]:
+        """What all projections add to the briefing of a scope whose main view is being read."""
+        found = self.main.sections(main)
+        for view in [view for view in self.live.views.values() if view.briefs and view is not self.main]:
+            with view.reading(main.scope_id) as fold:
+                fold.now = main.now
+                found += view.sections(fold) if view.steady(fold) else []
+        return found
 
     def catch_up(self) -> None:
         """In this thread, for where no worker runs."""

@@ -18,13 +18,13 @@ import structlog
 from memfold.engine import batches, faults
 from memfold.engine.archive.interface import Archive, Removal
 from memfold.engine.errors import Unavailable
-from memfold.engine.events import Record, fingerprint
+from memfold.engine.events import SCOPE_SESSION, Record, fingerprint
 from memfold.engine.fold import checkpoint, precedence, snapshot
 from memfold.engine.fold.backlog import Backlog
 from memfold.engine.fold.bookmarks import Bookmarks
 from memfold.engine.fold.delivery import Delivery, Rebase
 from memfold.engine.fold.file import ViewFile, tables
-from memfold.engine.fold.projection import Fold, Projection
+from memfold.engine.fold.projection import Fold, Projection, Section
 from memfold.engine.fold.time_slice import TimeSlice
 from memfold.engine.sqlite import database
 from memfold.engine.sqlite.database import Writer
@@ -58,6 +58,7 @@ class View:
         self.name = path.stem.removeprefix("view-")
         self.by_session = all(type(each).on_removal is not Projection.on_removal for each in projections)
         """Whether it takes events out by itself. If not, the scope is folded again."""
+        self.briefs = any(type(each).briefing is not Projection.briefing for each in projections)
         self.lock = threading.RLock()
         self._holders = 0
         self._swap = threading.RLock()
@@ -142,6 +143,19 @@ class View:
         replaying = fold.db.value("SELECT 1 FROM _replays WHERE scope_id = ?", fold.scope_id)
         return not replaying and all(removal.scope_id != fold.scope_id for removal in pending)
 
+    def sections(self, fold: Fold) -> list[Section]:
+        """What its projections add to the briefing. One that raises adds nothing."""
+        found = []
+        for projection in self.projections:
+            fold.owner = projection.name
+            try:
+                found += [Section(str(each.heading), list(each.lines)) for each in projection.briefing(fold)]
+            except Exception as error:
+                if faults.of_surroundings(error):
+                    raise
+                logger.error("briefing failed", projection=projection.name, error=faults.describe(error))
+        return found
+
     @property
     def lag(self) -> int:
         """At most this many events are not folded."""
@@ -216,6 +230,8 @@ class View:
             self.backlog.gone(scope_id)
         else:
             replaying = self.db.value("SELECT 1 FROM _replays WHERE scope_id = ?", scope_id)
+            if self.briefs:
+                self.touched.add((scope_id, SCOPE_SESSION))
             self.backlog.moved(scope_id, 0 if replaying else position, stored.head)
 
     def _position(self, scope_id: int) -> int:

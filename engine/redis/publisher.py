@@ -11,7 +11,7 @@ from msgspec import Struct
 from memfold.engine import codec, parking
 from memfold.engine.archive.interface import Removal
 from memfold.engine.events import SCOPE_SESSION, Record, Scope
-from memfold.engine.fold.projection import Fold
+from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import feed, keys, lua
 from memfold.engine.redis.connection import Connection, command, script
@@ -43,7 +43,7 @@ class Hot(Struct, frozen=True):
 class Digests(Protocol):
     def session(self, fold: Fold, session: str) -> Hot: ...
 
-    def scope(self, fold: Fold, steady: Callable[[], bool]) -> bytes:
+    def scope(self, fold: Fold, sections: list[Section], steady: Callable[[], bool]) -> bytes:
         """It may write to the archive, in a transaction in which `steady` is still true."""
 
 
@@ -102,6 +102,9 @@ class Publisher:
         with self.lock:
             if not self.roster.written:
                 self.roster.write(view.archive)
+            for other in self._shard().live.views.values():
+                while other is not view and other.touched:
+                    self.stale_scopes.add(other.touched.pop()[0])
             while view.touched:
                 scope_id, session = view.touched.pop()
                 self.stale_scopes.add(scope_id)
@@ -224,7 +227,7 @@ class Publisher:
     def _publish(self, fold: Fold) -> None:
         fold.now, view = self._clock(), self._shard().main
         try:
-            digest = self._digests.scope(fold, lambda: view.steady(fold))
+            digest = self._digests.scope(fold, self._shard().sections(fold), lambda: view.steady(fold))
         except Exception as error:
             self._park(error, "the scope's briefing and rules are left out of contexts", fold.scope, SCOPE_SESSION)
             digest = b""

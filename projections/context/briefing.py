@@ -1,21 +1,28 @@
-"""The text that a context starts with: what holds, and then the summaries."""
+"""The card that a context starts with: what holds, what projections add, and where the task stands."""
 
 from collections.abc import Sequence
 
-from memfold.engine.fold.projection import Fold
+from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
+from memfold.projections.context import handover
 from memfold.projections.facts import table
-from memfold.projections.line import BINDING, DOUBTFUL, FOREMOST, VITAL_FACTS, Line
-from memfold.projections.results import Front, Summary, SummaryLine
-from memfold.projections.summaries import holds, lines, outline
+from memfold.projections.line import ADDED, BINDING, DOUBTFUL, FINDINGS, FOREMOST, VITAL_FACTS, Line
+from memfold.projections.results import Block, Front, Summary, SummaryLine
+from memfold.projections.summaries import holds, lines, status
+from memfold.projections.text.prose import one_line
 
 _VITAL = "## Most important facts"
 _RULES = "## Standing rules and preferences"
 _FACTS = "## Current facts and decisions"
 _DOUBTFUL = "## Said in passing, and perhaps no longer true"
 _LEFT_OUT = "- ({} more left out for lack of room)"
-_RECENT_DAYS = 2
+_LABELS = {"goal": "Goal: ", "request": "Last request: ", "done": "Last outcome: ", "questions": "Last question: "}
+_ORDER = (*_LABELS, "constraints", "todos", "decisions", FINDINGS, "failures", "tasks")
+"""Of a task's blocks, by the section of their lines."""
+_LATEST_FIRST = ("decisions", FINDINGS, "failures", "tasks")
+"""Where room is short, the latest of these stay."""
+_LONGEST_ADDED, _MOST_ADDED = 400, 50
 _DOUBTFUL_SHARE = 3
 """Doubtful words take at most this part of the room that is left for them."""
 
@@ -23,8 +30,8 @@ _DOUBTFUL_SHARE = 3
 def _row(line: Line) -> str:
     if line.section == DOUBTFUL:
         return f"- Said on {line.day}: “{line.text}”"
-    text = f"To do: {line.text}" if line.section == "todos" else line.text
-    return f"- {text} ({line.day})" if line.day else f"- {text}"
+    text = _LABELS.get(line.section, "") + line.text
+    return f"- {text} ({line.day})" if line.day and line.section != "todos" else f"- {text}"
 
 
 class _Card:
@@ -42,20 +49,34 @@ class _Card:
             self.lines += found
             self.room -= price
 
-    def add_list(self, heading: str, found: Sequence[Line], most: int = NEVER, more: int = 0) -> None:
+    def add_lists(self, blocks: Sequence[Block]) -> None:
+        """Each gets an even share of the room, and what one does not need goes to the others."""
+        blocks = [block for block in blocks if block.lines]
+        needs = [self._count(each.heading) + 3 + sum(self._count(_row(x)) + 1 for x in each.lines) for each in blocks]
+        room, shares = self.room, {}
+        for done, index in enumerate(sorted(range(len(blocks)), key=needs.__getitem__)):
+            shares[index] = min(needs[index], room // (len(blocks) - done))
+            room -= shares[index]
+        spare = 0
+        for index, block in enumerate(blocks):
+            before = self.room
+            self.add_list(block, shares[index] + spare)
+            spare += shares[index] - (before - self.room)
+
+    def add_list(self, block: Block, most: int = NEVER, more: int = 0) -> None:
         """In at most `most` tokens. If it is cut, or there are `more` that are not at hand, it says how many."""
         shown = set(map(id, self.lines))
-        found = [line for line in found if id(line) not in shown]
-        room = min(self.room, most) - self._count(heading) - 2
+        found = [line for line in block.lines if id(line) not in shown]
+        room = min(self.room, most) - self._count(block.heading) - 2
         kept, note = self._fitting(found, room, shown), []
         if more or not set(map(id, found)) <= set(map(id, kept)):
             kept = self._fitting(found, room - self._count(_LEFT_OUT.format(len(found) + more)) - 1, shown)
             note = [_LEFT_OUT.format(len(set(map(id, found)) - set(map(id, kept))) + more)]
-        if kept or (note and most == NEVER):
-            self.add("\n".join([heading, *map(_row, kept), *note]), kept)
+        if kept or (note and room > self._count(note[0])):
+            self.add("\n".join([block.heading, *map(_row, kept), *note]), kept)
 
     def _fitting(self, found: Sequence[Line], room: int, shown: set[int]) -> list[Line]:
-        """They are taken in the order given, and shown newest first, so that of two that differ the later leads.
+        """They are taken in the order given. Facts are shown newest first, so the later of two leads.
 
         What may have replaced a line is taken with it, and stands just above it.
         """
@@ -71,7 +92,9 @@ class _Card:
                 groups.append(sorted(group, key=lambda each: -each.time))
                 taken.update(map(id, group))
                 room -= price
-        return [line for group in sorted(groups, key=lambda group: -group[0].time) for line in group]
+        return [
+            line for group in sorted(groups, key=lambda group: -group[0].time * bool(group[0].origin)) for line in group
+        ]
 
 
 def _doubts(later: Line, earlier: Line) -> bool:
@@ -81,25 +104,41 @@ def _doubts(later: Line, earlier: Line) -> bool:
 def write(front: Front, room: int, count: Counter, compacted: bool, rest: int = NEVER) -> tuple[str, list[Line]]:
     """The text, and the lines in it. Vital facts and rules may take all the room, and what follows at most `rest`."""
 
-    def among(*sections: str) -> list[Line]:
-        return [line for line in front.holds if line.section in sections]
+    def among(heading: str, *sections: str) -> Block:
+        return Block(heading, tuple(line for line in front.holds if line.section in sections))
 
-    card = _Card(front.holds, room, count)
-    card.add_list(_VITAL, among(VITAL_FACTS), room * 2 // 3 if among(*BINDING) else NEVER)
-    card.add_list(_RULES, among(*BINDING), more=front.more_rules)
+    card, rules = _Card(front.holds, room, count), among(_RULES, *BINDING)
+    card.add_list(among(_VITAL, VITAL_FACTS), room * 2 // 3 if rules.lines else NEVER)
+    card.add_list(rules, more=front.more_rules)
     card.room = min(card.room, rest)
-    parts = [("This session so far", front.summary if compacted else ()), ("Project", front.project)]
-    parts = [(title, found) for title, found in [*parts, ("Recent days", front.days)] if found]
-    share = card.room // 3 * (1 if compacted else 2) if parts else card.room
-    card.add_list(_FACTS, among("facts", "decisions", "todos"), share)
-    card.add_list(_DOUBTFUL, among(DOUBTFUL), card.room // _DOUBTFUL_SHARE)
-    said = {line.text for line in card.lines}
-    for index, (title, found) in enumerate(parts):
-        share, period = card.room // min(len(parts) - index, 2), found is not front.summary
-        new = [line for line in found if line.text not in said]
-        kept = lines.select(new, share - 6, count, standing=not period, present=found is front.project)
-        card.add(f"## {title}\n{lines.render(kept, period=period, dated=period)}" if kept else "", kept)
+    if compacted and front.summary:
+        told = lines.select(front.summary, card.room // 2 - 6, count, standing=True)
+        card.add(f"## This session so far\n{lines.render(told)}" if told else "", told)
+    said = {line.text for line in front.holds}
+    task = sorted(filter(None, (_to_show(block, said) for block in front.task or ())), key=_rank)
+    card.add_lists([among(_FACTS, "facts", "decisions"), *front.sections, *task])
+    card.add_list(among(_DOUBTFUL, DOUBTFUL), card.room // _DOUBTFUL_SHARE)
     return "\n".join(card.blocks), card.lines
+
+
+def _to_show(block: Block, said: set[str]) -> Block | None:
+    """Less what the card says elsewhere, with the lines that matter most first."""
+    found = tuple(line for line in block.lines if line.text not in said)
+    return Block(block.heading, found[::-1] if found[0].section in _LATEST_FIRST else found) if found else None
+
+
+def _rank(block: Block) -> int:
+    return _ORDER.index(section) if (section := block.lines[0].section) in _ORDER else len(_ORDER)
+
+
+def added(fold: Fold, sections: list[Section]) -> list[Block]:
+    """The sections that projections add. A line that names no event is left out, as no erasure would reach it."""
+    blocks = []
+    for section in sections:
+        texts = [(one_line(text, _LONGEST_ADDED), sources) for text, sources in section.lines if sources]
+        found = [Line.of(ADDED, text, sources, 0, "", rank) for rank, (text, sources) in enumerate(texts[:_MOST_ADDED])]
+        blocks.append(Block(f"## {one_line(section.heading, _LONGEST_ADDED)}", tuple(status.unforgotten(fold, found))))
+    return blocks
 
 
 def rules_beyond(fold: Fold, held: Sequence[Line], known_by: int) -> int:
@@ -108,10 +147,10 @@ def rules_beyond(fold: Fold, held: Sequence[Line], known_by: int) -> int:
     return table.count_binding(fold, known_by) - binding if held and binding == len(held) else 0
 
 
-def of_scope(fold: Fold, budget: int, count: Counter) -> Summary:
-    """What a new session is told, for any caller."""
-    held, (project, days) = holds.current(fold), outline.briefing(fold, budget, _RECENT_DAYS)
-    front = Front(tuple(project), tuple(days), (), tuple(held), rules_beyond(fold, held, NEVER))
+def of_scope(fold: Fold, sections: list[Section], task: str | None, budget: int, count: Counter) -> Summary:
+    """What a new session of that task is told, for any caller."""
+    held, blocks = holds.current(fold), (tuple(added(fold, sections)), tuple(handover.blocks(fold, task)))
+    front = Front(*blocks, holds=tuple(held), more_rules=rules_beyond(fold, held, NEVER))
     text, shown = write(front, budget, count, compacted=False)
     sources = list(dict.fromkeys(source for line in shown for source in line.sources))
     found = [SummaryLine(line.section, line.text, line.sources) for line in shown]

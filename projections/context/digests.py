@@ -7,20 +7,19 @@ from msgspec.structs import replace
 
 from memfold.engine import codec, times
 from memfold.engine.events import Source
-from memfold.engine.fold.projection import Fold
+from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.redis.publisher import Hot
-from memfold.projections.context import briefing, history
+from memfold.projections.context import briefing, handover, history
 from memfold.projections.facts import status as facts
 from memfold.projections.line import Line
-from memfold.projections.results import Front, History, ScopeDigest
-from memfold.projections.summaries import holds, outline, status
+from memfold.projections.results import Block, Front, History, ScopeDigest
+from memfold.projections.summaries import holds, status
 from memfold.projections.summaries.projection import told_by_model
 from memfold.projections.work_state import projection as work_state
+from memfold.projections.work_state import tasks
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Snapshot
 
-_BRIEFING_TOKENS = 900
-_RECENT_DAYS = 2
 _MOST_FORGOTTEN = 200
 
 
@@ -33,6 +32,14 @@ def front_at(fold: Fold, session: str, base: Snapshot, seq: int = times.NEVER) -
     return Front(summary=tuple(map(history.bare, told)), ended=tuple(sorted(ended.items())))
 
 
+def task_at(fold: Fold, task: str | None, parent: str | None, visit: int | None) -> tuple[Block, ...] | None:
+    """Where a session's task stood when the session began or resumed. None if it has none but itself."""
+    if not (name := task or (parent and tasks.of_session(fold, parent))):
+        return None
+    found = handover.blocks(fold, name, times.NEVER if visit is None else visit)
+    return tuple(replace(block, lines=tuple(map(history.bare, block.lines))) for block in found)
+
+
 def _as_lines(session: str, state: WorkState) -> Iterator[Line]:
     for note in filter(None, [state.goal, state.request, *chain.from_iterable(state.notes.values())]):
         sources = tuple(Source(session, id) for id in (note.event, note.request) if id)
@@ -43,6 +50,7 @@ def _as_lines(session: str, state: WorkState) -> Iterator[Line]:
 def scope_at(fold: Fold, published: History, known_by: int = times.NEVER) -> ScopeDigest:
     held, ended = holds.current(fold, known_by), holds.lately_ended(fold)
     ids = status.ended(fold, [*(entry.line for entry in published.entries), *holds.listed_todos(fold)])
+    ids |= facts.ended(fold, [each.line.origin.partition(" ")[0] for each in ended])
     ids |= dict.fromkeys(facts.forgotten(fold, _MOST_FORGOTTEN), facts.FORGOTTEN)
     return ScopeDigest(
         history=history.for_readers(published),
@@ -82,7 +90,6 @@ class Digests:
             quoted=progress.instructions.positions,
         )
 
-    def scope(self, fold: Fold, steady: Callable[[], bool]) -> bytes:
-        project, days = outline.briefing(fold, _BRIEFING_TOKENS, _RECENT_DAYS)
-        published = history.update(fold, {"project": project, "days": days}, steady)
+    def scope(self, fold: Fold, sections: list[Section], steady: Callable[[], bool]) -> bytes:
+        published = history.update(fold, briefing.added(fold, sections) + handover.blocks(fold, None), steady)
         return codec.freeze(scope_at(fold, published))

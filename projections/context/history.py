@@ -4,7 +4,7 @@ A reader takes from it the briefing as it was when its session began. So every p
 keys quote another session, and a removal has one key to change.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -14,7 +14,7 @@ from memfold.engine.events import Source, fingerprint
 from memfold.engine.fold.projection import Fold
 from memfold.engine.times import NEVER
 from memfold.projections.line import Line
-from memfold.projections.results import History, Published
+from memfold.projections.results import Block, History, Published
 
 _MOST_ENDED = 200
 """With more, the older half leaves Redis, and a session that began before it gets a later briefing."""
@@ -49,16 +49,16 @@ def _entries(archive: Archive, scope_id: int, since: int) -> list[Published]:
 
 
 def for_readers(published: History) -> History:
-    ordered = sorted(published.entries, key=lambda entry: (entry.since, entry.line.time, entry.line.text))
+    ordered = sorted(published.entries, key=lambda entry: (entry.line.time, entry.line.weight, entry.line.text))
     return History(tuple(msgspec.structs.replace(entry, line=bare(entry.line)) for entry in ordered), published.start)
 
 
-def update(fold: Fold, current: Mapping[str, Sequence[Line]], steady: Callable[[], bool]) -> History:
+def update(fold: Fold, current: Sequence[Block], steady: Callable[[], bool]) -> History:
     """Note what has come and gone. Times are those of Redis's log, so the worker's own clock has no say."""
     archive, now = fold.archive, times.now()
     stored = archive.item("published", fold.scope_id, _STATE)
     state = codec.thaw(stored.data, _State) if stored else _State()
-    wanted = {_name(place, line): (place, line) for place, found in current.items() for line in found}
+    wanted = {_name(block.heading, line): (block.heading, line) for block in current for line in block.lines}
     entries, changed = _entries(archive, fold.scope_id, state.start), []
     for index, entry in enumerate(entries):
         if entry.until == NEVER and not wanted.pop(_name(entry.place, entry.line), None):

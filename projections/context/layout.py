@@ -12,7 +12,7 @@ from memfold.engine.times import NEVER
 from memfold.projections.context import briefing
 from memfold.projections.context.turns import Priced, Turn, joined
 from memfold.projections.context.window import Window
-from memfold.projections.line import FOREMOST
+from memfold.projections.line import FINDINGS, FOREMOST, Line
 from memfold.projections.results import Front
 from memfold.projections.work_state import rendering as state_text
 
@@ -126,11 +126,16 @@ def _allowance(room: int) -> int:
     return min(state_text.CEILING, max(room * 2 // 5, min(room // 2, 500))) if room >= 2 * _LEAST_FRONT else 0
 
 
+def _tells(front: Front) -> bool:
+    """Whether it has anything beside what holds."""
+    return bool(front.summary or any(block.lines for block in (*front.sections, *(front.task or ()))))
+
+
 def _briefing_allowance(room: int, front: Front, compacted: bool) -> int:
-    told = bool(front.summary or front.project or front.days)
+    told = _tells(front)
     if compacted:
-        return room // 8 * (bool(front.holds) + (told and room >= 3000))
-    return room * 2 // 3 if front.holds else room // 4 * told
+        return room // 8 * (bool(front.holds) + (told and room >= 2000))
+    return room * 3 // 4 if front.holds or told else 0
 
 
 def _front(
@@ -138,21 +143,23 @@ def _front(
 ) -> tuple[list[Item], dict[str, int]]:
     """What stands in for all before the turn `cut`, or with None for all that has left Redis."""
     position = window.floor if cut is None else window.turns[cut].position
-    key = (position, with_request, len(front.holds), bool(front.summary or front.project or front.days))
+    key = (position, with_request, len(front.holds), _tells(front))
     if key in window.memo:
         return window.memo[key]  # type: ignore[no-any-return]
     count, allowance = window.count, _briefing_allowance(room, front, position > 0)
     frame = cost(as_memory(_NOTICE), count) + 8
     # What this session said in the turns that follow is in view already. To repeat it would cost the prompt cache.
     since = window.turns[cut or 0].said[0].shown.time if position and window.turns else -NEVER
-    held = tuple(
-        line
-        for line in front.holds
-        if line.sources[0].session != window.session or (line.time < since and line.section != "todos")
-    )
+    held = tuple(line for line in front.holds if line.sources[0].session != window.session or line.time < since)
+
+    def of_others(line: Line) -> bool:
+        """The work state has the rest of what this session did, but no findings."""
+        return line.sources[0].session != window.session or (line.section == FINDINGS and line.time < since)
+
+    task = tuple(replace(block, lines=tuple(filter(of_others, block.lines))) for block in front.task or ())
     # A query says what matters, so recall has the first claim on what the rules leave.
     rest = min(allowance // 2, max(room - RECALL_TOKENS, room // _LEAST_BESIDE_RECALL)) if asked else NEVER
-    opening, shown = briefing.write(replace(front, holds=held), allowance - frame, count, position > 0, rest)
+    opening, shown = briefing.write(replace(front, holds=held, task=task), allowance - frame, count, position > 0, rest)
     state = ""
     if position and _allowance(room):
         holding = window.state_at(position).without(window.session, dict(front.ended))

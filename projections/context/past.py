@@ -1,6 +1,9 @@
 """What Redis held of a session just after one event, made anew from the archive and the views."""
 
+import copy
 from itertools import takewhile
+
+from msgspec.structs import replace
 
 from memfold.engine import times
 from memfold.engine.events import SHOWN, Record
@@ -9,6 +12,7 @@ from memfold.engine.redis.log import encode, entry_of
 from memfold.projections.context import digests, history
 from memfold.projections.results import Past
 from memfold.projections.work_state import projection as work_state
+from memfold.projections.work_state.timeline import Timeline, hot_form
 
 
 def after(fold: Fold, target: Record) -> Past:
@@ -26,5 +30,9 @@ def after(fold: Fold, target: Record) -> Past:
     following = archive.at(fold.scope_id, session, last.position + 1)
     fold.now, since = last.logged, (base.timeline and base.timeline.visit) or entries[0][0]
     front = digests.front_at(fold, session, base, following.seq if following else times.NEVER)
+    timeline = copy.deepcopy(base.timeline or Timeline())
+    for event in fold.read(session, base.mark.position, last.position + 1):
+        timeline.add(hot_form(event, fold.policy), fold.policy)
+    front = replace(front, task=digests.task_at(fold, timeline.task, timeline.parent, timeline.visit))
     scope = digests.scope_at(fold, history.since(archive, fold.scope_id, since), last.logged)
     return Past(digests.with_policy(fold, base), entries, instructions, front, scope, (target.seq, target.logged))

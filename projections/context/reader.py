@@ -22,7 +22,7 @@ from memfold.projections.context.sharing import Asker
 from memfold.projections.context.shown import MOST_RECORDS, Shown
 from memfold.projections.context.turns import OutOfReach
 from memfold.projections.context.window import Window
-from memfold.projections.results import Front, Hit, Past, Query, ScopeDigest
+from memfold.projections.results import Block, Front, Hit, Past, Query, ScopeDigest
 from memfold.projections.work_state.timeline import BlockStart, Snapshot
 
 RECALLED = 60
@@ -57,6 +57,8 @@ class Reader:
         self._window = Window(session, Snapshot(), policy, count)
         self._scope = ScopeDigest()
         self._front: Front | None = None
+        self._task: tuple[questions.TaskState, int, tuple[Block, ...] | None] | None = None
+        """What was last asked about the session's task, after how many erasures, and the answer."""
         self._opened: dict[str, Hit | None] = {}
         self._others: dict[str, tuple[Reader, Asker]] = {}
         self._shared: dict[str, ScopeDigest] = {}
@@ -65,6 +67,11 @@ class Reader:
     def history_tokens(self) -> int:
         """About what the whole session would cost."""
         return self._window.timeline.end.offset
+
+    @property
+    def membership(self) -> tuple[str | None, str | None]:
+        """The session's task and parent, as its log has them."""
+        return self._window.timeline.task, self._window.timeline.parent
 
     def use_form(self, form: str | None) -> None:
         """Turns are priced in the form that they are sent in, so for another form the stream is read anew."""
@@ -92,9 +99,18 @@ class Reader:
         return len(shared) == len(others)
 
     def context(
-        self, ask: Asker, budget: int, query: str | None, recall: bool = False, peek: bool = False
+        self,
+        ask: Asker,
+        budget: int,
+        query: str | None,
+        recall: bool = False,
+        peek: bool = False,
+        task: str | None = None,
     ) -> Op[tuple[Context, Draft | None]]:
-        """With the event to log if the context is sent to a model. `recall` finds a query in the user's turn."""
+        """With the event to log if the context is sent to a model. `recall` finds a query in the user's turn.
+
+        `task` stands in for that which the log names.
+        """
         reach, missing = max(int(budget * _FIRST_REACH), 1), list[str]()
         recalled: Recalled | None = None
         while True:
@@ -113,6 +129,8 @@ class Reader:
                         missing.append("recall")
                 if not (yield from self._reopen(self._window, None if missing else ask, budget)):
                     missing = ["recall"]
+                if not (yield from self._read_task(None if missing else ask, task)):
+                    missing = [*missing, "task"]
                 yield from self._fill(self._window, ask, budget)
                 made = Assembly(
                     self._window, budget, Known(self._scope, self._front, self._opened, self._shared), recalled
@@ -125,6 +143,21 @@ class Reader:
                 return msgspec.structs.replace(context, incomplete=missing + context.incomplete), self._draft(
                     made.shown
                 )
+
+    def _read_task(self, ask: Asker | None, task: str | None) -> Op[bool]:
+        """Once a visit, since Redis has only the scope's latest task. False if the worker did not answer."""
+        timeline, erasures = self._window.timeline, self._scope.erasures
+        question = questions.TaskState(task or timeline.task, timeline.parent, timeline.visit)
+        if not (question.task or question.parent):
+            return True
+        if ask and (question, erasures) != (self._task or ())[:2]:
+            with suppress(Unavailable):
+                self._task = (question, erasures, (yield from ask(question)))
+        known = self._task and self._task[:2] == (question, erasures)
+        blocks = self._task[2] if self._task and known else ()
+        if not self._front or self._front.task is not blocks:
+            self._front = msgspec.structs.replace(self._front or Front(), task=blocks)
+        return bool(known)
 
     def _draft(self, shown: Shown | None) -> Draft | None:
         if not shown or len((turn := self._window.turns[-1]).records) >= MOST_RECORDS:

@@ -46,7 +46,7 @@ def borrowed(scope: str, hit: Hit) -> Hit:
 def opening(digests: Mapping[str, ScopeDigest], time: int, room: int, count: Counter) -> Priced:
     """A message for each scope, of what held there at that log time. Room that one leaves goes to the next."""
     items, left = [], room // _SHARE
-    held = {name: tuple(x for x in each.holding(time) if x.section != "todos") for name, each in digests.items()}
+    held = {name: each.holding(time) for name, each in digests.items()}
     names = sorted(filter(held.get, held), key=lambda name: sum(line.tokens for line in held[name]))
     for index, name in enumerate(names):
         notice, front = _NOTICE.format(name), Front(holds=held[name], more_rules=digests[name].more_rules)

@@ -2,7 +2,7 @@
 
 from memfold.engine import times
 from memfold.engine.events import fingerprint
-from memfold.engine.fold.projection import Fold
+from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.formats.messages import as_memory
 from memfold.engine.tokens import estimate
 from memfold.projections.context import briefing, digests, notes
@@ -12,7 +12,7 @@ from memfold.projections.search import relevance
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import holds
 from memfold.projections.work_state import projection as work_state
-from memfold.projections.work_state import rendering
+from memfold.projections.work_state import rendering, tasks
 
 # In tokens. Any two stay under the size at which Claude Code or Codex puts a hook's text in a file.
 BRIEFING = 1200
@@ -28,17 +28,19 @@ _CANDIDATES, _MOST_HITS = 30, 3
 _MOST_SHOWN = 500
 
 
-def tell(fold: Fold, session: str, before: Told, occasion: str, prompt: str) -> tuple[str, Told]:
+def tell(
+    fold: Fold, sections: list[Section], session: str, before: Told, occasion: str, prompt: str
+) -> tuple[str, Told]:
     """The text to add, and what the agent has been told once it has that. `occasion` is start, compact or prompt."""
-    held = [line for line in holds.current(fold) if line.section != "todos"]  # Another session's are its own to do.
-    scope = ScopeDigest(holds=tuple(held), ended=tuple(holds.lately_ended(fold)))
+    scope = ScopeDigest(holds=tuple(holds.current(fold)), ended=tuple(holds.lately_ended(fold)))
     changes, price = notes.changed(scope, session, before.known, scope.changed, estimate)
     texts = [item["content"] for item in changes] if before.briefed and price <= CHANGES else []
     shown, compacted = list(before.shown), before.compacted
     if occasion == "compact":
         shown, compacted = [], fold.archive.scope(fold.scope_id).head
     if occasion != "prompt" or not before.briefed or price > CHANGES:
-        opening = briefing.of_scope(fold, BRIEFING, estimate)
+        task = tasks.of_session(fold, session)
+        opening = briefing.of_scope(fold, sections, None if task == session else task, BRIEFING, estimate)
         state = _work_state(fold, session, {line.text for line in opening.lines}) if occasion == "compact" else ""
         if opening.text or state:
             texts.append(as_memory("\n".join(filter(None, [_NOTICE, opening.text, state])))["content"])

@@ -36,8 +36,10 @@ _UNREAL = _any(
 )
 _LIMITED = _any(
     r"\b(?:still|for now|for the moment|this (?:time|once|week|month|one)|(?<!from )today|tonight|tomorrow|until"
-    r"|except|only|temporarily|just for|during|while|for (?:a|the|two|three|\d+) (?:few )?(?:day|week|month|summer|winter|while))"
+    r"|except|only|temporarily"
+    r"|just for|during|while|for (?:a|the|two|three|\d+) (?:few )?(?:day|week|month|summer|winter|while))"
 )
+_PASSING = _any(r"\b(?:yet|for now|right now|for the moment|this (?:time|once|one)|(?<!from )today|tonight)\b")
 _CLAUSE_END = re.compile(r"[,;:!.] | [-–—] |[，；]| (?:but|so|because|since|and(?= (?:i|we|now|bought|got)\b)) ", re.I)
 _CONDITION = re.compile(r"(?i)\W*(?:for(?! the record)|in|on(?! second)|at|with|when|whenever|as for|about)\b")
 _REASON = re.compile(r"(?i)[.,]? (?:\(reason:|because|(?:the |our |my )?(?:main )?reason (?:is|was))")
@@ -101,6 +103,11 @@ def labels(text: str) -> set[str]:
     """Two texts that share none of these have no effect on each other."""
     found = set(topics(_without_reason(text)) - _TOO_COMMON)
     return found | attribute_labels(text) | ({"=diet"} if _EATS.search(text) or _DIET.match(text) else set())
+
+
+def is_passing(text: str) -> bool:
+    """Whether it was said for the moment only."""
+    return bool(_PASSING.search(text))
 
 
 def attribute_labels(text: str) -> set[str]:

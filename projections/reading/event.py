@@ -35,8 +35,9 @@ class Reading:
     Each part is worked out when it is first asked for.
     """
 
-    def __init__(self, event: Event, question: str = "") -> None:
-        self.event, self._question = event, question
+    def __init__(self, event: Event, question: str = "", delegated: bool = False) -> None:
+        """In a `delegated` session the user is another agent."""
+        self.event, self._question, self._delegated = event, question, delegated
 
     @cached_property
     def words(self) -> str:
@@ -108,8 +109,8 @@ class Reading:
         return statement_id(self.event.source, self._named(text))
 
     def _said(self, found: extraction.Extracted) -> Statement:
-        # Words that came with a tool's results may be the harness's, so they bind no other session.
-        reach = found.reach if self.event.message.role == "user" else "task"
+        # Words that came with a tool's results may be the harness's. Like an agent's, they bind no other session.
+        reach = found.reach if self.event.message.role == "user" and not self._delegated else "task"
         more = {"speaker": self.speaker, "change": found.change, "reach": reach, "uncertain": found.uncertain}
         return self._statement(self._named(found.text), found.kind, None, found.importance, "pattern", **more)
 

@@ -8,14 +8,11 @@ from memfold.projections.facts import table
 from memfold.projections.line import Line
 from memfold.projections.results import Published
 from memfold.projections.settings import tuning
-from memfold.projections.summaries import lines, status, tree
+from memfold.projections.summaries import lines, tree
 from memfold.projections.summaries.fact_lines import handles, held_line
 from memfold.projections.work_state import todos
 
 _MOST_ENDED = 50
-_MOST_OPEN = 10
-_TODO_WEIGHT = 0.4
-"""Below that of a fact, so that a long plan does not crowd the facts out."""
 
 
 def _line(fold: Fold, row: table.Row) -> Line:
@@ -32,15 +29,12 @@ def _line(fold: Fold, row: table.Row) -> Line:
 
 
 def current(fold: Fold, known_by: int = times.NEVER) -> list[Line]:
-    """The most binding first, and to-dos last."""
+    """The most binding first."""
     rows = table.holding(fold, known_by)
     ids, subjects = {row.id for row in rows}, {row.subject for row in rows}
     later = [row for row in table.doubting(fold) if not subjects.isdisjoint(row.doubts.split())]
     rows += [row for row in later if row.id not in ids and row.created <= known_by]
-    still_open = dict[str, Line]()
-    for line in status.holding(fold, listed_todos(fold, known_by)):
-        still_open.setdefault(line.text, line)
-    return [_line(fold, row) for row in rows] + list(still_open.values())[:_MOST_OPEN]
+    return [_line(fold, row) for row in rows]
 
 
 def lately_ended(fold: Fold) -> list[Published]:
@@ -54,9 +48,7 @@ def listed_todos(fold: Fold, known_by: int = times.NEVER) -> list[Line]:
     found = []
     for todo in todos.listed(fold, fold.now - int(tuning(fold.policy).lifetimes.decision * times.DAY), known_by):
         day = times.local_day(todo.time, fold.policy.timezone).isoformat()
-        found += lines.logged_at(
-            [Line.of("todos", todo.text, [todo.source], todo.time, day, _TODO_WEIGHT)], todo.logged
-        )
+        found += lines.logged_at([Line.of("todos", todo.text, [todo.source], todo.time, day, 0)], todo.logged)
     cited = {line.sources[0] for line in found}
     if project := tree.load(fold, "project", "project"):
         written = [line for line in project.lines if line.section == "todos" and line.written]

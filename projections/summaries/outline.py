@@ -1,6 +1,6 @@
 """Reading summaries. What is still open is added as extractive text at the time of reading."""
 
-from memfold.engine import times
+
 from memfold.engine.fold.projection import Fold
 from memfold.projections.line import BINDING, Line
 from memfold.projections.results import Summary, SummaryLine
@@ -96,21 +96,6 @@ def _children(fold: Fold, level: str, key: str, opened: list[Node], now: int) ->
         return sorted(keys)
     split = [child.rpartition("#") for child in keys]
     return ["".join(p) for p in sorted(split, key=lambda p: (p[0], int(p[2]))) if level == "day" or p[0] == key]
-
-
-def briefing(fold: Fold, tokens: int, days: int) -> tuple[list[Line], list[Line]]:
-    """The best lines of the project, and of its latest days."""
-    opened = _open_chunks(fold, "project", "project", 2)
-    sql = "SELECT key FROM summaries WHERE scope_id = ? AND level = 'day' AND key <= ? ORDER BY key DESC LIMIT ?"
-    today = times.local_day(fold.now + times.SKEW, fold.policy.timezone).isoformat()
-    latest = [
-        tree.load(fold, "day", key, fold.now) for (key,) in fold.db.run(sql, (fold.scope_id, today, days)).fetchall()
-    ]
-    recent = _holding(fold, [line for node in (*latest, *opened) if node for line in node.lines])
-    recent = lines.select(recent, tokens // 2)
-    said, project = {line.text for line in recent}, tree.load(fold, "project", "project")
-    older = [line for line in project.lines if line.text not in said] if project else []
-    return lines.select(_holding(fold, older), tokens - lines.size(recent), present=True), recent
 
 
 def statuses(fold: Fold) -> dict[str, int]:

@@ -19,6 +19,7 @@ from memfold.projections.summaries.jobs import ChunkJob, RollupJob, Summarised
 from memfold.projections.summaries.model_statements import MOST_FACTS, Ending, Fact, ModelStatements
 from memfold.projections.summaries.numbered import Numbered
 from memfold.projections.summaries.tree import Node, Span
+from memfold.projections.work_state import projection as work_state
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -85,6 +86,8 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     span, limit = node.span, tuning(fold.policy).chunk_tokens
     events = list(filter(chunks.belongs, fold.read(span.session, span.start, span.stop)))
     new = [each for event in events if (each := numbered.of_event(fold, event, span.day, limit)).text]
+    if work_state.progress_of(fold, span.session).timeline.parent:  # Its "user" is an agent, whose words bind nobody.
+        new = [msgspec.structs.replace(each, role="parent agent") if each.role == "user" else each for each in new]
     before = status.holding(fold, _before(fold, span))
     own, carried = {event.source for event in events}, {line.text for line in before}
     project = tree.load(fold, "project", "project") or Node("project", "project")

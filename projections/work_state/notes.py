@@ -1,18 +1,21 @@
 """What is worth noting in an event, found with no model. The work state and extractive summaries are made of these."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from memfold.engine.events import Source
 from memfold.engine.formats.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
 from memfold.projections.reading import changes, quotes
 from memfold.projections.reading.event import Reading
 from memfold.projections.reading.quotes import Quote
 from memfold.projections.reading.records import places
-from memfold.projections.reading.statement import Statement
+from memfold.projections.reading.statement import Statement, statement_id
 from memfold.projections.text.prose import Cues, lowered, one_line, sentences, substantial
 from memfold.projections.text.terms import terms
 from memfold.projections.work_state import excerpts
@@ -83,6 +86,12 @@ class Note(Struct, array_like=True):
 
     def __post_init__(self) -> None:
         self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
+
+    def without(self, session: str, gone: Container[str]) -> "Note | None":
+        """Less the quotes with those ids. None if that leaves none."""
+        named = self.quotes or (quotes.whole(self.text, statement_id(Source(session, self.event), self.text)),)
+        text, named = quotes.without(self.text, named, gone)
+        return self if text is self.text else replace(self, text=text, quotes=named) if named else None
 
 
 class Attempt(Struct, array_like=True):

@@ -1,9 +1,10 @@
 """The work-state projection: each session's state now, and at the start of each block of its events."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from memfold.engine import codec, times
 from memfold.engine.archive.interface import Removal
@@ -12,11 +13,12 @@ from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.projections.facts import status
 from memfold.projections.reading.event import READ
 from memfold.projections.settings import tuning
-from memfold.projections.work_state import todos
+from memfold.projections.work_state import tasks, todos
 from memfold.projections.work_state.instructions import Instructions
 from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.recent import RecentSnapshots, may_start_at
 from memfold.projections.work_state.state import WorkState
+from memfold.projections.work_state.tasks import TaskNote
 from memfold.projections.work_state.timeline import Snapshot, Timeline, hot_form
 
 NOTED = "memfold.noted"
@@ -32,10 +34,15 @@ class Noted(Struct):
 
 
 class Kept(Struct):
-    """What retention keeps: the state after the last event that it has dropped."""
+    """What retention keeps: what the task needs of a chunk, and with the last chunk the state after it."""
 
-    state: WorkState
+    state: WorkState | None
     version: int = 1
+    notes: list[TaskNote] = []
+
+    def without(self, session: str, gone: Container[str]) -> "Kept":
+        left = [replace(each, note=note) for each in self.notes if (note := each.note.without(session, gone))]
+        return Kept(self.state and self.state.without(session, gone), notes=left)
 
 
 class Progress(Struct, array_like=True):
@@ -50,13 +57,13 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 10
+    version = 11
     schema = f"""
         CREATE TABLE snapshots (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
             UNIQUE (scope_id, session, position));
         CREATE TABLE recent_snapshots (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session));
-        {todos.SCHEMA}
+        {todos.SCHEMA}; {tasks.SCHEMA}
     """
 
     def apply(self, fold: Fold, event: Event) -> None:
@@ -85,12 +92,14 @@ class WorkStates(Projection):
         timeline.add(hot, fold.policy)
         listed = [(todo.text, todo.event) for todo in progress.state.todos]
         if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
-            progress.state = kept.state
+            progress.state = kept.state or progress.state
+            tasks.add(fold, event, timeline, kept.notes)
         progress.expires = event.logged + int(tuning(fold.policy).lifetimes.session * times.DAY)
         fold.cache.setdefault("progress", {})[event.session] = progress
         reading = progress.state.read(event)
         noted = progress.state.update(reading if hot is event else progress.state.read(hot))
         todos.track(fold, reading, listed, progress.state.todos)
+        tasks.track(fold, reading, noted, timeline)
         fold.emit(READ, reading)
         fold.emit(NOTED, Noted(event, noted, progress.state))
 
@@ -105,14 +114,15 @@ class WorkStates(Projection):
 
     def _expire(self, fold: Fold, session: str, progress: Progress) -> None:
         """The events stay as they are. Only the marks of the hot blocks are left, to find them by."""
-        progress.state, progress.fresh_from, progress.expires = WorkState(), progress.timeline.end.position, times.NEVER
+        progress.state = WorkState(delegated=progress.state.delegated)
+        progress.fresh_from, progress.expires = progress.timeline.end.position, times.NEVER
         key, run = (fold.scope_id, session), fold.db.run
         sql = "SELECT position, data FROM snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
         hot = run(sql, (*key, progress.timeline.floor.position)).fetchall()
         run("DELETE FROM snapshots WHERE scope_id = ? AND session = ?", key)
         for position, stored in hot:
             snapshot = codec.thaw(stored, Snapshot)
-            snapshot.state = WorkState()
+            snapshot.state = WorkState(delegated=snapshot.state.delegated)
             run(
                 "INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)",
                 (*key, position, progress.fresh_from, codec.freeze(snapshot)),
@@ -128,6 +138,7 @@ class WorkStates(Projection):
         fold.db.run(sql, (fold.scope_id, session, snapshot.mark.position))
         _drop_recent(fold, session, snapshot.mark.position)
         todos.undo(fold, session, snapshot.mark.position)
+        tasks.undo(fold, session, snapshot.mark.position)
         fold.cancel_timer(session)
         if snapshot.timeline:
             fold.replace(
@@ -138,21 +149,28 @@ class WorkStates(Projection):
         return snapshot.mark.position
 
     def to_keep(self, fold: Fold, stretch: Stretch) -> Kept | None:
-        progress = progress_of(fold, stretch.session)
-        if not stretch.last or progress.fresh_from >= stretch.stop:
-            return None
-        snapshot, fresh_from = _checkpoint(fold, stretch.session, stretch.stop)
-        state, start = snapshot.state, snapshot.mark.position
-        if fresh_from < progress.fresh_from:
-            state, start = WorkState(), progress.fresh_from
-        for event in fold.read(stretch.session, start, stretch.stop):
-            if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
-                state = kept.state
-            state.update(state.read(hot_form(event, fold.policy)))
-        return Kept(state.without(stretch.session, set(status.forgotten(fold, -1))))
+        since = fold.now - int(tuning(fold.policy).lifetimes.decision * times.DAY)
+        notes = tasks.between(fold, stretch.session, stretch.start, stretch.stop, since)
+        kept = Kept(_state_after(fold, stretch) if stretch.last else None, notes=notes)
+        return kept.without(stretch.session, set(status.forgotten(fold, -1))) if kept.state or notes else None
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         return {"recent_snapshots": ()}  # Which of them are left depends on what was removed, and when.
+
+
+def _state_after(fold: Fold, stretch: Stretch) -> WorkState | None:
+    progress = progress_of(fold, stretch.session)
+    if progress.fresh_from >= stretch.stop:
+        return None
+    snapshot, fresh_from = _checkpoint(fold, stretch.session, stretch.stop)
+    state, start = snapshot.state, snapshot.mark.position
+    if fresh_from < progress.fresh_from:
+        state, start = WorkState(delegated=progress.state.delegated), progress.fresh_from
+    for event in fold.read(stretch.session, start, stretch.stop):
+        if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
+            state = kept.state or state
+        state.update(state.read(hot_form(event, fold.policy)))
+    return state
 
 
 def _stored_recent(fold: Fold, session: str) -> bytes | None:

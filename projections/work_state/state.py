@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from memfold.engine.events import Event, Source
+from memfold.engine.events import TASK, Event, Source
 from memfold.engine.formats.messages import Call, Message, flatten
 from memfold.engine.identifiers import identifiers
 from memfold.engine.times import NEVER
@@ -33,7 +33,7 @@ _DECLARED, _ARTIFACT, _FINISHED, _OBSERVED, _OTHER_RECORD = 0.9, 0.8, 0.6, 0.5, 
 """The weights of what a program records, on the scale of those in `notes`."""
 _FIRST_GOAL = 0.9
 """Less than the 1 of a recorded goal, which replaces it whatever their times."""
-_TODOS, _PENDING, _USED, _SHOWN = 30, 32, 100, 120
+_TODOS, _PENDING, _USED, _SHOWN = 100, 32, 100, 120
 _LISTED = 100
 """The most identifiers that one listing adds."""
 _CORRECTED = 3
@@ -74,24 +74,22 @@ class WorkState(Struct, array_like=True):
     """The event of the latest request that said something, after those that it corrects. "Go on" is not one."""
     question: str = ""
     """With which the assistant closed the latest turn, if it did."""
+    delegated: bool = False
+    """It is a sub-agent's session."""
 
     def read(self, event: Event) -> Reading:
         """The next event."""
-        return Reading(event, self.question)
+        return Reading(event, self.question, self.delegated)
 
     def without(self, session: str, gone: Container[str]) -> "WorkState":
         """Less the sentences, notes and to-dos with those ids."""
-
-        def left(note: Note | None) -> Note | None:
-            if not note:
-                return None
-            named = note.quotes or (quotes.whole(note.text, statement_id(Source(session, note.event), note.text)),)
-            text, named = quotes.without(note.text, named, gone)
-            return note if text is note.text else structs.replace(note, text=text, quotes=named) if named else None
-
-        kept = {section: list(filter(None, map(left, found))) for section, found in self.notes.items()}
+        goal, request = (note and note.without(session, gone) for note in (self.goal, self.request))
+        kept = {
+            section: [left for note in found if (left := note.without(session, gone))]
+            for section, found in self.notes.items()
+        }
         todos = [todo for todo in self.todos if statement_id(Source(session, todo.event), todo.text) not in gone]
-        return structs.replace(self, goal=left(self.goal), request=left(self.request), notes=kept, todos=todos)
+        return structs.replace(self, goal=goal, request=request, notes=kept, todos=todos)
 
     def time_of(self, event: Event) -> int:
         """What decides whether an event is newer than another. A postdated one counts as the newest so far."""
@@ -102,6 +100,8 @@ class WorkState(Struct, array_like=True):
     def update(self, reading: Reading) -> list[Note]:
         """Returns what was noted."""
         event = reading.event
+        if event.kind == TASK:
+            self.delegated |= bool(event.data["parent"])
         if event.postdated:
             event = structs.replace(event, time=self.time_of(event))
         elif event.message.role and (self.latest is None or event.time > self.latest):

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from memfold.engine import codec
-from memfold.engine.events import MESSAGE, RETAINED, SHOWN, Event
+from memfold.engine.events import MESSAGE, RETAINED, SHOWN, TASK, Event
 from memfold.engine.formats import messages, previews
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
@@ -49,6 +49,8 @@ class Timeline(Struct, array_like=True):
     """How many of the events say what a context showed."""
     begun: bool = False
     """Somebody has spoken."""
+    task: str | None = None
+    parent: str | None = None
 
     @property
     def arrival(self) -> Arrival:
@@ -83,6 +85,8 @@ class Timeline(Struct, array_like=True):
                 self.visit = event.logged
             self.logged, self.last_role = event.logged, role
             self.begun |= role in ("user", "assistant", "tool") or event.kind == RETAINED
+        if event.kind == TASK:
+            self.task, self.parent = event.data["task"] or self.task, event.data["parent"] or self.parent
         large = event.size > policy.inline_bytes
         end.position = event.position + 1
         end.size += (len(codec.pack(event.data)) if large else event.size) + len(event.id) + _ENTRY_OVERHEAD

@@ -1,4 +1,4 @@
-"""The to-dos of a whole scope. A session's list puts them here, and any session can finish one."""
+"""The to-dos of a whole scope. A session's list puts them here, and another can finish one."""
 
 from msgspec import Struct
 
@@ -9,6 +9,7 @@ from memfold.projections.reading.event import Reading
 from memfold.projections.reading.topics import topics
 from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
+from memfold.projections.work_state import tasks
 from memfold.projections.work_state.state import TODO_CHARACTERS, TODO_TOOL, Todo
 
 SCHEMA = """
@@ -23,7 +24,7 @@ SCHEMA = """
     CREATE INDEX finishes_by_place ON finishes (scope_id, session, position)
 """
 
-_MOST_LISTED = 60
+_MOST_LISTED = 300
 _NAMED = 0.6
 """The share of a to-do's topics that a user's report must have to finish it."""
 
@@ -79,12 +80,20 @@ def listed(fold: Fold, after: int, known_by: int) -> list[Listed]:
 
 
 def finished(fold: Fold, words: str, source: Source, time: int) -> bool:
-    """Whether any session has since closed an item with its words, or a user has reported it done."""
+    """Whether an item with its words has since been closed, or a user has reported it done."""
     sql = "SELECT max(time) FROM todos WHERE scope_id = ? AND session = ? AND text = ? AND event = ?"
     since = fold.db.value(sql, fold.scope_id, source.session, words, source.id) or time
-    sql = "SELECT text FROM finishes WHERE scope_id = ? AND label = ? AND time >= ?"
-    if fold.db.run(f"{sql} LIMIT 1", (fold.scope_id, dedup.exact(words), since)).fetchall():
+    sql = "SELECT session, text FROM finishes WHERE scope_id = ? AND label = ? AND time >= ?"
+    about, closers = topics(words), {row[0] for row in fold.db.run(sql, (fold.scope_id, dedup.exact(words), since))}
+    for session, text in {row for topic in about for row in fold.db.run(sql, (fold.scope_id, topic, since))}:
+        if len(about & topics(text)) >= max(_NAMED * len(about), 2):
+            closers.add(session)
+    return any(_may_finish(fold, closer, source.session, words) for closer in closers)
+
+
+def _may_finish(fold: Fold, session: str, owner: str, words: str) -> bool:
+    """A session of the same task may. So may one with no task, unless it had a to-do of its own in those words."""
+    if (task := tasks.of_session(fold, session)) == tasks.of_session(fold, owner):
         return True
-    about = topics(words)
-    reports = {text for topic in about for (text,) in fold.db.run(sql, (fold.scope_id, topic, since))}
-    return any(len(about & topics(text)) >= max(_NAMED * len(about), 2) for text in reports)
+    sql = "SELECT 1 FROM todos WHERE scope_id = ? AND session = ? AND text = ?"
+    return task == session and not fold.db.value(sql, fold.scope_id, session, words)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from memfold.engine import codec
 from memfold.engine.errors import BudgetTooSmall, NotFound
 from memfold.engine.events import Scope, Source, check_name
-from memfold.engine.fold.projection import Fold
+from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.formats import messages
 from memfold.engine.question import Question
 from memfold.engine.redis.connection import Op
@@ -52,7 +52,7 @@ class Check(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
     def place(self) -> str:
         raise NotImplementedError
 
-    def read(self, fold: Fold) -> str:
+    def read(self, fold: Fold, sections: list[Section]) -> str:
         raise NotImplementedError
 
 
@@ -74,13 +74,13 @@ class ContextCheck(Check, frozen=True, kw_only=True):
         asked = f' for "{self.query}"' if self.query else ""
         return f"the context of {whose} at {self.budget:,} tokens{asked}"
 
-    def read(self, fold: Fold) -> str:
+    def read(self, fold: Fold, sections: list[Section]) -> str:
         session = self.session or _NEW_SESSION
 
         def ask(question: Question[Any]) -> Op[Any]:
             yield from ()
             if isinstance(question, questions.GetPast):
-                return _present(fold, self.session)
+                return _present(fold, sections, self.session)
             if isinstance(question, Query):
                 return _hits(fold, question)
             if isinstance(question, questions.Reopen):
@@ -105,8 +105,8 @@ class BriefingCheck(Check, frozen=True, kw_only=True):
     def place(self) -> str:
         return f"the briefing at {self.budget:,} tokens"
 
-    def read(self, fold: Fold) -> str:
-        return briefing.of_scope(fold, self.budget, estimate).text
+    def read(self, fold: Fold, sections: list[Section]) -> str:
+        return briefing.of_scope(fold, sections, None, self.budget, estimate).text
 
 
 class RecallCheck(Check, frozen=True, kw_only=True):
@@ -124,15 +124,15 @@ class RecallCheck(Check, frozen=True, kw_only=True):
         kind = f" of kind {self.kind}" if self.kind else ""
         return f'the top {self.limit:,} for "{self.query}"{kind}'
 
-    def read(self, fold: Fold) -> str:
+    def read(self, fold: Fold, sections: list[Section]) -> str:
         return "\n".join(hit.text for hit in _hits(fold, Query(self.query, self.limit, self.kind)))
 
 
-def look(fold: Fold, checks: Sequence[Check]) -> list[Seen]:
+def look(fold: Fold, sections: list[Section], checks: Sequence[Check]) -> list[Seen]:
     seen = []
     for check in checks:
         try:
-            seen.append(Seen(check.place, check.read(fold)))
+            seen.append(Seen(check.place, check.read(fold, sections)))
         except (BudgetTooSmall, NotFound) as error:
             seen.append(Seen(check.place, error=str(error)))
     return seen
@@ -143,9 +143,9 @@ def _hits(fold: Fold, query: Query) -> list[Hit]:
     return Recall(fold, query, {}).hits()
 
 
-def _present(fold: Fold, session: str | None) -> Past:
+def _present(fold: Fold, sections: list[Section], session: str | None) -> Past:
     """What a worker would now have published for the session."""
-    scope = codec.thaw(digests.Digests().scope(fold, lambda: True), ScopeDigest)
+    scope = codec.thaw(digests.Digests().scope(fold, sections, lambda: True), ScopeDigest)
     if session is None:
         return Past(digests.with_policy(fold, Snapshot()), [], [], Front(), scope, (NEVER, NEVER))
     stored = fold.archive.session(fold.scope_id, session)
@@ -153,9 +153,8 @@ def _present(fold: Fold, session: str | None) -> Past:
         raise NotFound(f"there is no session {session!r}; leave `session` out for a new one")
     now, then = fold.now, past.after(fold, last)
     fold.now = now
-    return replace(
-        then, front=digests.front_at(fold, session, codec.thaw(then.base, Snapshot)), scope=scope, upto=(NEVER, NEVER)
-    )
+    front = replace(digests.front_at(fold, session, codec.thaw(then.base, Snapshot)), task=then.front.task)
+    return replace(then, front=front, scope=scope, upto=(NEVER, NEVER))
 
 
 def _text(item: messages.Item) -> str:

@@ -133,7 +133,7 @@ class _Player:
         final = Snapshot({name: places[name] for name in baseline.in_order(places)}, last.tables)
         with self._shard.main.reading(scope_id) as fold:
             fold.now = self._now
-            return Run(final, self._steps, look(fold, checks))
+            return Run(final, self._steps, look(fold, self._shard.sections(fold), checks))
 
 
 def _shown(last: Snapshot) -> dict[str, Place]:

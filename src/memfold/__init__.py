@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from memfold.engine.events import Event, Source
-    from memfold.engine.fold.projection import Fold, Job, Outcome, Projection, Stretch, Work
+    from memfold.engine.fold.projection import Fold, Job, Outcome, Projection, Section, Stretch, Work
     from memfold.engine.model.request import Rejected, Request
     from memfold.engine.redis.log import Receipt
     from memfold.projections.context.assembly import Context
@@ -49,6 +49,7 @@ __all__ = [
     "Rejected",
     "Removal",
     "Request",
+    "Section",
     "Session",
     "SessionInfo",
     "Source",

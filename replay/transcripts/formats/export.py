@@ -6,14 +6,14 @@ from typing import Any
 
 from memfold.engine import metadata, originals, times
 from memfold.engine.errors import InvalidInput
-from memfold.engine.events import END, INTERNAL, MESSAGE, ORIGINAL, TIMEZONE, Event
+from memfold.engine.events import END, INTERNAL, MESSAGE, ORIGINAL, TASK, TIMEZONE, Event
 from memfold.engine.redis.log import Draft
 from memfold.projections.reading.statement import FORGET_FACT, INHERIT, REMEMBER, WITHDRAW
 from memfold.projections.results import FACT_KINDS
 from memfold.replay.transcripts.found import Place, Row, TranscriptEvent
 
 EXPORT_FORMAT = 1
-EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT, INHERIT, ORIGINAL)
+EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT, INHERIT, ORIGINAL, TASK)
 """The engine's events that a user caused. The others are made anew by whichever worker reads the export."""
 
 
@@ -64,6 +64,9 @@ def _sound(kind: str, data: Any, session: str) -> bool:
     if kind == WITHDRAW:
         typed = isinstance(data, dict) and isinstance(data.get("text"), str) and bool(data.get("ends"))
         return typed and _sound_correction(data) and not session
+    if kind == TASK:
+        named = isinstance(data, dict) and all(isinstance(data.get(key, 0), str | None) for key in ("task", "parent"))
+        return named and bool(session)
     if kind == INHERIT:
         return isinstance(data, dict) and all(map(_are_ids, data.values())) and not session
     if kind == FORGET_FACT and _are_ids(data):

@@ -90,11 +90,12 @@ def withdraw(memory: Memory, fact: str, reason: str | None, as_json: bool) -> No
 
 @click.command()
 @click.option("--budget", type=click.IntRange(1), default=2000, show_default=True, help="In tokens.")
+@click.option("--task", help="Hand over this task, and not the latest.")
 @with_memory
 @json_option
-def briefing(memory: Memory, budget: int, as_json: bool) -> None:
+def briefing(memory: Memory, budget: int, task: str | None, as_json: bool) -> None:
     """Print what a new session should know."""
-    found = memory.briefing(budget)
+    found = memory.briefing(budget, task=task)
     if as_json:
         return print_json(found)
     say(found.text) if found.text else say("Nothing to tell within this budget.", err=True)

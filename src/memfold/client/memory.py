@@ -40,9 +40,9 @@ def _awaitable(
 
 
 class _Session:
-    def __init__(self, memory: "_Memory", id: str) -> None:
+    def __init__(self, memory: "_Memory", id: str, task: str | None = None, parent: str | None = None) -> None:
         self.id = check_name("a session", id)
-        self._operations, self._run = SessionOperations(memory._operations, id), memory._run
+        self._operations, self._run = SessionOperations(memory._operations, id, task, parent), memory._run
         self._store = memory._store
 
     def __repr__(self) -> str:
@@ -135,8 +135,12 @@ class Memory(_Memory):
             self.close()
             raise
 
-    def session(self, id: str) -> Session:
-        return Session(self, id)
+    def session(self, id: str, *, task: str | None = None, parent: str | None = None) -> Session:
+        """Sessions with one `task` share its goal, to-dos and findings. One with a `parent` session is a sub-agent's.
+
+        Both are logged, so later calls need not repeat them.
+        """
+        return Session(self, id, task, parent)
 
     remember = _blocking(ScopeOperations.remember)
     revise = _blocking(ScopeOperations.revise)
@@ -180,8 +184,8 @@ class AsyncMemory(_Memory):
         self._run = self._connection.run
         self._store.attach(self._connection)
 
-    def session(self, id: str) -> AsyncSession:
-        return AsyncSession(self, id)
+    def session(self, id: str, *, task: str | None = None, parent: str | None = None) -> AsyncSession:
+        return AsyncSession(self, id, task, parent)
 
     remember = _awaitable(ScopeOperations.remember)
     revise = _awaitable(ScopeOperations.revise)

@@ -134,11 +134,11 @@ class ScopeOperations:
         log = yield from self.log(SCOPE_SESSION)
         return (yield from self.write(log, [Draft(kind, data, None, at, meta)]))[0]
 
-    def briefing(self, budget: int = 2000) -> Op[Summary]:
-        """What a new session should know, in at most `budget` tokens: what holds, then the project's present state."""
-        room = validate.whole("budget", budget, 1)
+    def briefing(self, budget: int = 2000, *, task: str | None = None) -> Op[Summary]:
+        """What a new session should know, in at most `budget` tokens: what holds, and where its `task` stands."""
+        room, task = validate.whole("budget", budget, 1), None if task is None else check_name("a task", task)
         while True:  # The worker has only the built-in estimate, and this client's counter may be stricter.
-            found = yield from self.ask(questions.Briefing(room))
+            found = yield from self.ask(questions.Briefing(room, task))
             if (tokens := self.store.count(found.text)) <= budget:
                 return found
             if not (room := min(room, estimate(found.text)) * budget // tokens):

@@ -18,6 +18,7 @@ from memfold.engine.events import (
     END,
     INTERNAL,
     MESSAGE,
+    TASK,
     Event,
     Record,
     Source,
@@ -38,14 +39,35 @@ logger = logging.getLogger("memfold")
 
 
 class SessionOperations:
-    def __init__(self, scope: ScopeOperations, id: str) -> None:
+    def __init__(self, scope: ScopeOperations, id: str, task: str | None = None, parent: str | None = None) -> None:
+        if parent == id:
+            raise InvalidInput(f"the session {id!r} cannot be its own parent")
         self.of, self.id = scope, id
+        self._task = None if task is None else check_name("a task", task)
+        self._parent = None if parent is None else check_name("a parent", parent)
         self._log: Log | None = None
+        self._joined = not (task or parent)
 
     def write(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
+        """The first write also logs the session's task and parent, under an id that makes a repeat add nothing."""
         if self._log is None:
             self._log = yield from self.of.log(self.id)
-        return (yield from self.of.write(self._log, drafts))
+        if self._joined:
+            return (yield from self.of.write(self._log, drafts))
+        drafts, data = list(drafts), {"task": self._task, "parent": self._parent}
+        joining = Draft(TASK, data, f"task-{digest(TASK, data).hex()}", drafts[0].time if drafts else None)
+        _, *receipts = yield from self.of.write(self._log, [joining, *drafts])
+        self._joined = True
+        return receipts
+
+    def _rejoin(self, task: str | None, parent: str | None) -> Op[bool]:
+        """Log the task and parent if the log has others, as when a session goes back to an earlier task."""
+        wanted = (self._task or task, self._parent or parent)
+        if wanted != (task, parent):
+            self._joined = True
+            with suppress(BacklogFull, QuotaExceeded, ResponseError):
+                yield from self.write([Draft(TASK, {"task": wanted[0], "parent": wanted[1]})])
+        return wanted != (task, parent)
 
     def judge(self, drafts: list[Draft]) -> Op[list[str]]:
         """Whether the archive would take each draft. With no worker to ask, Redis and the archive decide later."""
@@ -118,7 +140,9 @@ class SessionOperations:
         reader.use_form(form)
         all_read = yield from reader.share(others)
         if as_of is None:
-            context, shown = yield from reader.context(of.ask, budget, query, recall, peek)
+            context, shown = yield from reader.context(of.ask, budget, query, recall, peek, self._task)
+            if not peek and (yield from self._rejoin(*reader.membership)):
+                context, shown = yield from reader.context(of.ask, budget, query, recall)
             if not peek and ("recall" in context.incomplete or not all_read):
                 yield from self._note_incomplete()
             if not peek:

@@ -90,7 +90,9 @@ def _gives(kind: Any) -> dict[int | str, dict[str, Any]]:
 async def append(memory: Memories, given: arguments.Append) -> Response:
     """Log messages: all of them, or none."""
     return reply(
-        await memory(given.scope).session(given.session).extend(given.messages, given.ids, given.at, meta=given.meta)
+        await memory(given.scope)
+        .session(given.session, task=given.task, parent=given.parent)
+        .extend(given.messages, given.ids, given.at, meta=given.meta)
     )
 
 
@@ -99,7 +101,7 @@ async def record(memory: Memories, given: arguments.Record) -> Response:
     """Log any other activity, such as a goal, plan, todo, constraint, decision, artifact or error."""
     return reply(
         await memory(given.scope)
-        .session(given.session)
+        .session(given.session, task=given.task, parent=given.parent)
         .record(given.kind, given.data, given.id, given.at, meta=given.meta)
     )
 
@@ -109,7 +111,7 @@ async def context(memory: Memories, given: arguments.GetContext, request: Reques
     """Messages to send to a model, in at most `budget` tokens."""
     return reply(
         await memory(given.scope)
-        .session(given.session)
+        .session(given.session, task=given.task, parent=given.parent)
         .context(
             given.budget,
             given.query,
@@ -222,7 +224,7 @@ async def event(memory: Memories, given: Annotated[arguments.OpenEvent, Query()]
 @router.get("/briefing", responses=_gives(Summary))
 async def briefing(memory: Memories, given: Annotated[arguments.GetBriefing, Query()]) -> Response:
     """What a new session should know, in at most `budget` tokens."""
-    return reply(await memory(given.scope).briefing(given.budget))
+    return reply(await memory(given.scope).briefing(given.budget, task=given.task))
 
 
 @router.get("/summary", responses=_gives(Summary | None))

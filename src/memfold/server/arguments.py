@@ -29,7 +29,12 @@ class InSession(InScope):
     session: Name = Field(examples=["ticket-42"])
 
 
-class Append(InSession):
+class OnTask(InSession):
+    task: Name | None = Field(None, description="A name that sessions share, such as a ticket or a branch.")
+    parent: Name | None = Field(None, description="The session whose sub-agent this one is.")
+
+
+class Append(OnTask):
     messages: list[dict[str, Any]] = Field(
         max_length=1000,  # They are appended in one step, during which Redis serves nobody else.
         description="OpenAI chat messages, Responses items or Anthropic messages.",
@@ -40,7 +45,7 @@ class Append(InSession):
     meta: Labels | None = None
 
 
-class Record(InSession):
+class Record(OnTask):
     kind: Name = Field(examples=["artifact"])
     data: Any = Field(examples=[{"path": "out.csv"}])
     id: Name | None = Field(None, description="A repeat of an id adds nothing.")
@@ -48,7 +53,7 @@ class Record(InSession):
     meta: Labels | None = None
 
 
-class GetContext(InSession):
+class GetContext(OnTask):
     budget: Budget = 4000
     query: str | None = Field(None, description="Adds standing rules, and what this recalls.")
     as_of: Name | None = Field(None, description="An event's id: the context just after that event.")
@@ -85,6 +90,7 @@ class Withdraw(InScope):
 
 class GetBriefing(InScope):
     budget: Budget = 2000
+    task: Name | None = None
 
 
 class Recall(InScope):

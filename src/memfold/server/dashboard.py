@@ -84,7 +84,7 @@ async def saying(memory: Memories, given: Annotated[arguments.Saying, Query()]) 
 @router.get("/briefing")
 async def briefing(memory: Memories, given: Annotated[arguments.GetBriefing, Query()]) -> Response:
     scope = memory(given.scope)
-    found, facts = await scope.briefing(given.budget), await scope.facts()
+    found, facts = await scope.briefing(given.budget, task=given.task), await scope.facts()
     return reply({"text": found.text, "tokens": estimate(found.text), "rows": _rows(found, facts)})
 
 

@@ -79,7 +79,7 @@ class Forgotten:
             new = KeptStatements([each for each in stated.statements if each.statement.id not in self.ids])
         elif item.owner == WorkStates.name:
             old = work = codec.thaw(item.data, Kept)
-            new = Kept(work.state.without(item.session, self.ids))
+            new = work.without(item.session, self.ids)
         else:
             return None
         return None if new == old else codec.freeze(new)

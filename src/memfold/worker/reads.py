@@ -13,11 +13,11 @@ from memfold.engine.settings import MIB
 from memfold.engine.tokens import estimate
 from memfold.projections import questions
 from memfold.projections.context import briefing as briefings
+from memfold.projections.context import digests, unasked
 from memfold.projections.context import past as pasts
-from memfold.projections.context import unasked
 from memfold.projections.facts import naming, table
 from memfold.projections.reading.statement import REMEMBER, USED, WITHDRAW
-from memfold.projections.results import Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
+from memfold.projections.results import Block, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
 from memfold.projections.search import mentions, opening
 from memfold.projections.search.candidates import Matches
 from memfold.projections.search.recall import Recall
@@ -154,12 +154,18 @@ def correctable(request: Request, question: questions.Correctable) -> tuple[Fact
 
 def briefing(request: Request, question: questions.Briefing) -> Summary:
     with request.reading() as fold:
-        return briefings.of_scope(fold, question.budget, estimate)
+        return briefings.of_scope(fold, request.shard.sections(fold), question.task, question.budget, estimate)
+
+
+def task_state(request: Request, question: questions.TaskState) -> tuple[Block, ...] | None:
+    with request.reading() as fold:
+        return digests.task_at(fold, question.task, question.parent, question.visit)
 
 
 def tell(request: Request, question: questions.Tell) -> tuple[str, Told]:
     with request.reading() as fold:
-        return unasked.tell(fold, question.session, question.before, question.occasion, question.prompt)
+        sections = request.shard.sections(fold)
+        return unasked.tell(fold, sections, question.session, question.before, question.occasion, question.prompt)
 
 
 def recall(request: Request, query: Query) -> list[Hit]:
@@ -238,6 +244,7 @@ HANDLERS: list[Handler[Any]] = [
     Handler(questions.Facts, facts),
     Handler(questions.Correctable, correctable),
     Handler(questions.Briefing, briefing),
+    Handler(questions.TaskState, task_state),
     Handler(questions.Tell, tell),
     Handler(questions.Reopen, reopen),
     Handler(questions.ProjectionQuery, query),

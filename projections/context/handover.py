@@ -1,0 +1,142 @@
+"""Where a task stands, as blocks of the briefing: what was asked, what is left to do, and what was found."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from memfold.engine import times
+from memfold.engine.events import Source
+from memfold.engine.fold.projection import Fold
+from memfold.projections.line import FINDINGS, Line
+from memfold.projections.reading import changes, findings
+from memfold.projections.results import Block
+from memfold.projections.settings import tuning
+from memfold.projections.summaries import holds, status
+from memfold.projections.text.prose import one_line
+from memfold.projections.work_state import tasks
+from memfold.projections.work_state.tasks import CHANGES, TaskNote
+
+_MOST = 200
+"""Of each list."""
+_MOST_DECISIONS = 8
+_OTHER_TASKS = 4
+_LOOKED_AT = 8
+"""Tasks, to find those that are open."""
+_LONGEST_NAME, _LONGEST_GOAL = 60, 100
+
+
+class _Task:
+    """As it stood before the log time `before`."""
+
+    def __init__(self, fold: Fold, name: str, before: int, todos: list[Line]) -> None:
+        self._fold, self.name, self._logged = fold, name, _recent(fold, before)
+        self.todos = list({line.text: line for line in reversed(todos)}.values())[::-1]
+        last = self._notes("goal", "done", "questions", most=3)
+        self.asked = next(iter(self._notes("goal", most=1)), None)
+        self.since_asked = [each for each in last if self.asked and each.note.time >= self.asked.note.time]
+
+    def _notes(self, *sections: str, most: int = _MOST, first: bool = False) -> list[TaskNote]:
+        return tasks.notes_of(self._fold, self.name, sections, self._logged, most, first)
+
+    def goal(self) -> TaskNote | None:
+        """A recorded one, or else the first request."""
+        recorded = [each for each in self._notes("goal") if each.note.key == "recorded"]
+        return next(iter(recorded[-1:] or self._notes("goal", most=1, first=True)), None)
+
+    def blocks(self, heading: str) -> list[Block]:
+        fold, goal, sessions = self._fold, self.goal(), tasks.sessions_of(self._fold, self.name)
+        story = [_line(fold, goal, "goal")] if goal else []
+        story += [_line(fold, self.asked, "request")] if self.asked and self.asked != goal else []
+        outcome = {each.note.section: each for each in self.since_asked if each.note.section != "goal"}
+        story += [_line(fold, each) for each in outcome.values()]
+        own = self._notes("constraints", "decisions", CHANGES) + self._notes(FINDINGS, "facts", "failures")
+        noted = sorted(own + tasks.of_subagents(fold, sessions, self._logged), key=lambda each: each.note.time)
+        name = _quoted(self.name)
+        lists = {
+            heading: story,
+            f"## Constraints of {name}": self._standing(noted, "constraints"),
+            f"## Still to do in {name}": self.todos,
+            f"## Decided in {name}": self._standing(noted, "decisions")[-_MOST_DECISIONS:],
+            f"## Found in {name}": _newest_findings(fold, noted),
+            f"## Dead ends of {name}": [_line(fold, each) for each in noted if each.note.section == "failures"],
+        }
+        return [_block(title, left) for title, found in lists.items() if (left := status.holding(fold, found))]
+
+    def _standing(self, noted: list[TaskNote], section: str) -> list[Line]:
+        """Less those that were only for the moment, or that a user has since changed their mind about."""
+        found: dict[str, TaskNote] = {}
+        for each in noted:
+            text = each.note.text
+            if each.note.section == CHANGES:
+                found = {old: kept for old, kept in found.items() if changes.effect(old, text, True) != "ends"}
+            elif each.note.section == section and not changes.is_passing(text):
+                found[text] = each
+        return [_line(self._fold, each) for each in found.values()]
+
+
+def _block(heading: str, lines: list[Line]) -> Block:
+    """Oldest first. The weights keep those of one time in their order when they are published one by one."""
+    ordered = sorted(lines, key=lambda line: line.time)
+    return Block(heading, tuple(replace(line, weight=float(rank)) for rank, line in enumerate(ordered)))
+
+
+def _recent(fold: Fold, before: int) -> range:
+    """A task's notes last as long as a decision."""
+    return range(min(fold.now, before) - int(tuning(fold.policy).lifetimes.decision * times.DAY), before)
+
+
+def _line(fold: Fold, each: TaskNote, section: str = "") -> Line:
+    note, section = each.note, section or each.note.section
+    sources = [Source(each.session, id) for id in (note.event, note.request, *note.also) if id]
+    text = f"{note.text} [{note.key}]" if section == FINDINGS else note.text
+    day = times.local_day(note.time, fold.policy.timezone).isoformat()
+    line = Line.of(FINDINGS if section == "facts" else section, text, sources, note.time, day, 0)
+    return replace(line, quotes=note.quotes, logged=each.logged)
+
+
+def _newest_findings(fold: Fold, noted: list[TaskNote]) -> list[Line]:
+    kept: list[TaskNote] = []
+    for each in noted:
+        if each.note.section in (FINDINGS, "facts"):
+            kept = [old for old in kept if not findings.replaces(each.note.text, old.note.text)] + [each]
+    return [_line(fold, each) for each in kept]
+
+
+def _open_todos(fold: Fold, before: int) -> dict[str, list[Line]]:
+    """By task, that with the latest to-do first."""
+    found, task_of = dict[str, list[Line]](), dict[str, str]()
+    for line in status.holding(fold, holds.listed_todos(fold, before - 1)):
+        if (session := line.sources[0].session) not in task_of:
+            task_of[session] = tasks.of_session(fold, session)
+        found.setdefault(task_of[session], []).append(line)
+    return found
+
+
+def blocks(fold: Fold, task: str | None, before: int = times.NEVER) -> list[Block]:
+    """With no `task`, the latest with open to-dos is handed over, or else the latest. Other open ones get a line."""
+    todos, latest = _open_todos(fold, before), tasks.latest(fold, _recent(fold, before))
+    names = dict.fromkeys([*latest[:_LOOKED_AT], *list(todos)[:_LOOKED_AT]])
+    found = [_Task(fold, name, before, todos.get(name, [])) for name in names if name != task]
+    if task:
+        own = _Task(fold, task, before, todos.get(task, []))
+        return own.blocks(f"## Where this task, {_quoted(task)}, stands") + _others(fold, found)
+    if not found:
+        return []
+    own = next((each for each in found if each.todos), found[0])
+    heading = f"## {'Unfinished' if own.todos else 'Last worked on'}: {_quoted(own.name)}"
+    return own.blocks(heading) + _others(fold, [each for each in found if each is not own])
+
+
+def _quoted(name: str) -> str:
+    return f"“{one_line(name, _LONGEST_NAME)}”"
+
+
+def _others(fold: Fold, found: Iterable[_Task]) -> list[Block]:
+    lines = []
+    for task in [each for each in found if each.todos][:_OTHER_TASKS]:
+        goal = status.holding(fold, [_line(fold, note)] if (note := task.goal()) else [])
+        about = one_line(goal[0].text if goal else task.todos[0].text, _LONGEST_GOAL)
+        first, text = (goal or task.todos)[0], f"{_quoted(task.name)}, {len(task.todos)} to do: {about}"
+        line = Line.of("tasks", text, first.sources, task.todos[0].time, task.todos[0].day, 0)
+        lines.append(replace(line, logged=task.todos[0].logged))
+    return [_block("## Other open tasks", lines)] if lines else []

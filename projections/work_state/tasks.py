@@ -1,0 +1,163 @@
+"""What the sessions of a task have noted. A session with no task is its own, and a sub-agent's is its parent's."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from memfold.engine.events import TASK, Event
+from memfold.engine.fold.projection import Fold
+from memfold.engine.formats.messages import flatten
+from memfold.projections.line import FINDINGS
+from memfold.projections.reading import findings, quotes
+from memfold.projections.reading.event import Reading
+from memfold.projections.text.prose import one_line
+from memfold.projections.work_state import notes
+from memfold.projections.work_state.notes import Note
+from memfold.projections.work_state.timeline import Timeline
+
+SCHEMA = """
+    CREATE TABLE task_notes (
+        scope_id INTEGER, session TEXT, position INTEGER, rank INTEGER, task TEXT, parent TEXT, section TEXT,
+        time INTEGER, logged INTEGER, data BLOB, PRIMARY KEY (scope_id, session, position, rank)) WITHOUT ROWID;
+    CREATE INDEX notes_by_task ON task_notes (scope_id, task, section, time);
+    CREATE INDEX notes_by_parent ON task_notes (scope_id, parent) WHERE parent NOT NULL;
+    CREATE INDEX notes_by_time ON task_notes (scope_id, time) WHERE task NOT NULL
+"""
+
+JOINED, CHANGES = "joined", "changes"
+"""Sections beside those of the work state: a session's joining the task, and a user's changes of mind."""
+_RESULTS_WITHIN = 12
+"""How many events before a finding its result may be."""
+_LONGEST_PLACE = 120
+_DECODER = msgspec.msgpack.Decoder(Note)
+_LOOKED_THROUGH = 400
+"""Notes, to find the latest tasks."""
+
+
+class TaskNote(Struct, array_like=True):
+    """Retention keeps these, so the fields only grow."""
+
+    session: str
+    logged: int
+    note: Note
+
+
+def track(fold: Fold, reading: Reading, noted: list[Note], timeline: Timeline) -> None:
+    event = reading.event
+    found = [note for note in noted if _outlasts_its_session(note, event, bool(timeline.parent))]
+    if event.kind == TASK:
+        found.append(Note(JOINED, "", 0))
+    elif event.message.role == "assistant":
+        found += _findings(fold, reading)
+    elif not timeline.parent:
+        found += [Note(CHANGES, each.words, 0) for each in reading.statements if each.change]
+    stamped = (replace(note, event=event.id, time=min(event.time, event.logged)) for note in found)
+    add(fold, event, timeline, [TaskNote(event.session, event.logged, note) for note in stamped])
+
+
+def _outlasts_its_session(note: Note, event: Event, delegated: bool) -> bool:
+    """What a user says of the whole scope is a fact, and a sub-agent's brief binds nobody else."""
+    if note.section == "facts":
+        return event.kind.lower() in ("observation", "fact")
+    if note.section in ("constraints", "decisions"):
+        return not delegated and (note.for_task or (event.message.role == "record" and note.section == "constraints"))
+    if note.section == "failures":
+        return event.message.role == "record"
+    return not delegated and (note.section in ("goal", "questions") or note.final)
+
+
+def _findings(fold: Fold, reading: Reading) -> Iterator[Note]:
+    if not (sentences := findings.candidates(reading.sentences)):
+        return
+    event, places, results = reading.event, dict[str, str](), list[findings.Result]()
+    for earlier in fold.read(event.session, max(event.position - _RESULTS_WITHIN, 0), event.position):
+        for call in earlier.message.calls:
+            values = call.arguments.values() if isinstance(call.arguments, dict) else [call.arguments]
+            first = one_line(flatten(next(iter(values), "")), _LONGEST_PLACE)
+            places[call.id] = first if "://" in first else f"{call.name[:60]}({first})"
+        worked = [result for result in earlier.message.results if not notes.failed(result)]
+        results += [
+            findings.Result(earlier.id, places.get(each.id, f"event {earlier.id}"), each.text) for each in worked
+        ]
+    for sentence in sentences:
+        if result := findings.shown_by(sentence.text, results):
+            named = (quotes.whole(sentence.text, sentence.id),)
+            yield Note(FINDINGS, sentence.text, 0, result.place, also=[result.event], quotes=named)
+
+
+def add(fold: Fold, event: Event, timeline: Timeline, found: list[TaskNote]) -> None:
+    task = timeline.task or (None if timeline.parent else event.session)
+    place, owner = (fold.scope_id, event.session, event.position), (task, None if task else timeline.parent)
+    rows = [
+        (*place, rank, *owner, each.note.section, each.note.time, each.logged, msgspec.msgpack.encode(each.note))
+        for rank, each in enumerate(found)
+    ]
+    if rows:
+        fold.db.run_many("INSERT INTO task_notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+
+def undo(fold: Fold, session: str, start: int) -> None:
+    """As if the session's events from position `start` on had not come."""
+    sql = "DELETE FROM task_notes WHERE scope_id = ? AND session = ? AND position >= ?"
+    fold.db.run(sql, (fold.scope_id, session, start))
+
+
+def _select(fold: Fold, where: str, *parameters: object) -> list[TaskNote]:
+    found = fold.db.run(
+        f"SELECT session, logged, data FROM task_notes WHERE scope_id = ?1 AND {where}", (fold.scope_id, *parameters)
+    )
+    return [TaskNote(session, logged, _DECODER.decode(data)) for session, logged, data in found]
+
+
+def between(fold: Fold, session: str, start: int, stop: int, since: int) -> list[TaskNote]:
+    """Those of a session between two positions that were logged `since` then."""
+    where = f"session = ? AND position >= ? AND position < ? AND logged > ? AND section != '{JOINED}'"
+    return _select(fold, f"{where} ORDER BY position, rank", session, start, stop, since)
+
+
+def of_session(fold: Fold, session: str) -> str:
+    """Its task."""
+    sql = "SELECT task, parent FROM task_notes WHERE scope_id = ? AND session = ? ORDER BY position DESC LIMIT 1"
+    seen = set()
+    while session not in seen:  # Two sessions may name each other.
+        seen.add(session)
+        task, parent = fold.db.run(sql, (fold.scope_id, session)).fetchone() or (session, "")
+        if task:
+            return str(task)
+        session = parent
+    return session
+
+
+def sessions_of(fold: Fold, task: str) -> list[str]:
+    """With their sub-agents'."""
+    sql = """WITH RECURSIVE members(session) AS (
+        SELECT session FROM task_notes WHERE scope_id = ?1 AND task = ?2 AND section = ?3 UNION SELECT ?2 WHERE ?4
+        UNION SELECT n.session FROM members m JOIN task_notes n ON n.scope_id = ?1 AND n.parent = m.session)
+        SELECT session FROM members ORDER BY 1"""
+    return [name for (name,) in fold.db.run(sql, (fold.scope_id, task, JOINED, of_session(fold, task) == task))]
+
+
+def notes_of(
+    fold: Fold, task: str, sections: Iterable[str], logged: range, most: int, first: bool = False
+) -> list[TaskNote]:
+    """The latest in those sections that were `logged` in that time, or the `first`. The oldest leads."""
+    names, order = ", ".join(f"'{name}'" for name in sections), "" if first else " DESC"
+    where = f"task = ?2 AND section IN ({names}) AND logged >= ?3 AND logged < ?4"
+    where += f" ORDER BY time{order}, logged{order}, position{order}, rank{order} LIMIT ?5"
+    found = _select(fold, where, task, logged.start, logged.stop, most)
+    return found if first else found[::-1]
+
+
+def of_subagents(fold: Fold, sessions: list[str], logged: range) -> list[TaskNote]:
+    where = f"parent = ?2 AND section != '{JOINED}' AND logged >= ?3 AND logged < ?4 ORDER BY time, position, rank"
+    return [each for session in sessions for each in _select(fold, where, session, logged.start, logged.stop)]
+
+
+def latest(fold: Fold, logged: range) -> list[str]:
+    """The names of the tasks that were last worked on, the latest first."""
+    sql = f"""SELECT task FROM task_notes INDEXED BY notes_by_time WHERE scope_id = ? AND task NOT NULL
+        AND section != '{JOINED}' AND logged >= ? AND logged < ? ORDER BY time DESC, session LIMIT ?"""
+    found = fold.db.run(sql, (fold.scope_id, logged.start, logged.stop, _LOOKED_THROUGH))
+    return list(dict.fromkeys(task for (task,) in found))
