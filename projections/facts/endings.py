@@ -5,8 +5,10 @@ place at which it was, and ends others through its `reaches`.
 """
 
 import heapq
-from collections.abc import Container, Iterator
+import zlib
+from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -19,11 +21,13 @@ from memfold.projections.reading.topics import topics
 
 SCHEMA = """
     CREATE TABLE labels (
-        scope_id INTEGER, label TEXT, until BLOB, place BLOB, PRIMARY KEY (scope_id, label, until, place)
+        scope_id INTEGER, label TEXT, until BLOB, place BLOB, topics INTEGER,
+        PRIMARY KEY (scope_id, label, until, place)
     ) WITHOUT ROWID;
     CREATE INDEX labels_by_place ON labels (scope_id, place);
     CREATE TABLE reaches (
-        scope_id INTEGER, label TEXT, at BLOB, place BLOB, subject TEXT, PRIMARY KEY (scope_id, label, at, place)
+        scope_id INTEGER, label TEXT, at BLOB, place BLOB, topics INTEGER, spare INTEGER, subject TEXT,
+        PRIMARY KEY (scope_id, label, at, place, topics, spare)
     ) WITHOUT ROWID;
     CREATE INDEX reaches_by_place ON reaches (scope_id, place);
     CREATE TABLE endings (
@@ -35,6 +39,23 @@ NAMED, _SUBJECT, _KEY, _TOPIC = "#", "=", "@", "~"
 """How a label starts: with an id that a statement names, the subject of one so named, a key, or a topic."""
 REPLACES, CHANGES, DOUBTS = "replaces", "changes", "doubts"
 """Effects. A key or a name replaces. Words change or cast doubt, and a model's verdict makes a change a doubt."""
+_MOST_DOUBTS = 8
+"""After so many, words have no more effect on a statement. That keeps the pairs in proportion to the statements."""
+_NEAR = "iif({spare} = 0, {d}, iif({spare} = 1, {d} & ({d} - 1), ({d} & ({d} - 1)) & (({d} & ({d} - 1)) - 1))) = 0"
+"""Whether at most `spare` bits are set in `d`: those of a reach's topics that the earlier statement lacks."""
+
+
+class Reach(NamedTuple):
+    """It counts from the place `at` on. `topics` has a bit for each, of which an earlier statement may lack `spare`."""
+
+    label: str
+    at: bytes
+    topics: int = 0
+    spare: int = 0
+
+
+def _bits(labels: Iterable[str]) -> int:
+    return sum({1 << zlib.crc32(label.encode()) % 62 for label in labels})
 
 
 class Ending(Struct, frozen=True):
@@ -90,27 +111,27 @@ def named_by(fold: Fold, statement: Statement) -> list[str]:
     return [*ids, statement_id(*statement.line)] if statement.line else ids
 
 
-def _reaches(fold: Fold, row: Stored) -> set[tuple[str, bytes]]:
+def _reaches(fold: Fold, row: Stored) -> set[Reach]:
     said, placed = row.statement, row.placed
-    found = {(_KEY + row.key, row.place)} if row.key else set()
+    found = {Reach(_KEY + row.key, row.place)} if row.key else set()
     for id in named_by(fold, said):
-        found.add((NAMED + id, row.place))
+        found.add(Reach(NAMED + id, row.place))
         for old in statements.select(fold, "id = ? AND subject NOT NULL", id):
             # What is dated ahead can be withdrawn before it begins.
-            found.add(
-                (f"{_SUBJECT}{old.subject}", max(row.place, place_of(old.statement.time, placed.seq, placed.rank)))
-            )
+            at = max(row.place, place_of(old.statement.time, placed.seq, placed.rank))
+            found.add(Reach(f"{_SUBJECT}{old.subject}", at))
     if said.origin == "pattern" and row.subject:
-        reached = changes.labels(said.words) if said.change else changes.attribute_labels(said.words)
-        found |= {(_TOPIC + label, row.place) for label in reached}
+        for about, spare in changes.probes(said.words, bool(said.change)):
+            labels = [_TOPIC + label for label in about]
+            found |= {Reach(label, row.place, _bits(labels), spare) for label in labels}
     return found
 
 
 def _later(fold: Fold, labels: list[str], after: Stored, before: bytes) -> Iterator[tuple[bytes, bytes, str]]:
     """The reaches with those labels between two places, in order. A repeat in talk changes nothing, and is skipped."""
-    sql = """SELECT at, place, label FROM reaches WHERE scope_id = ? AND label = ? AND at > ? AND at < ?
-        AND subject IS NOT ? ORDER BY at, place"""
-    values = (after.place, before, after.subject or "")
+    sql = f"""SELECT at, place, label FROM reaches WHERE scope_id = ? AND label = ? AND at > ? AND at < ?
+        AND subject IS NOT ? AND {_NEAR.format(d="(topics & ~?6)", spare="spare")} ORDER BY at, place"""
+    values = (after.place, before, after.subject or "", _bits(labels))
     return heapq.merge(*(fold.db.run(sql, (fold.scope_id, label, *values)) for label in labels))
 
 
@@ -129,7 +150,7 @@ def endings_of(fold: Fold, old: Stored, but: Container[bytes] = ()) -> list[Endi
             and (effect := effect_of_words(old.statement, new.statement))
         ):
             found.append(Ending(at, new, CHANGES if effect == "ends" else DOUBTS))
-            if effect == "ends":
+            if effect == "ends" or sum(each.effect == DOUBTS for each in found) == _MOST_DOUBTS:
                 break
     return found
 
@@ -151,25 +172,25 @@ def naming(fold: Fold, id: str) -> list[bytes]:
     return [place for (place,) in fold.db.run(sql, (fold.scope_id, NAMED + id))]
 
 
-def save_reaches(fold: Fold, row: Stored) -> set[tuple[str, bytes]]:
+def save_reaches(fold: Fold, row: Stored) -> set[Reach]:
     reaches = _reaches(fold, row)
     subject = row.subject if row.statement.origin != "remember" else None
     fold.db.run("DELETE FROM reaches WHERE scope_id = ? AND place = ?", (fold.scope_id, row.place))
-    rows = [(fold.scope_id, label, at, row.place, subject) for label, at in reaches]
-    fold.db.run_many("INSERT INTO reaches VALUES (?, ?, ?, ?, ?)", rows)
+    rows = [(fold.scope_id, label, at, row.place, *rest, subject) for label, at, *rest in reaches]
+    fold.db.run_many("INSERT INTO reaches VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
     return reaches
 
 
-def reached_by(fold: Fold, new: Stored, reaches: set[tuple[str, bytes]], but: Container[bytes]) -> set[bytes]:
+def reached_by(fold: Fold, new: Stored, reaches: set[Reach], but: Container[bytes]) -> set[bytes]:
     """The places of the statements that still held at its place, and on which it has an effect. Not those `but`."""
-    sql = """SELECT l.place FROM labels l CROSS JOIN statements s USING (scope_id, place)
+    sql = f"""SELECT l.place FROM labels l CROSS JOIN statements s USING (scope_id, place)
         WHERE scope_id = ?1 AND label = ?2 AND until >= ?3 AND l.place < ?3
-        AND (s.text != ?4 OR s.subject IS NOT ?5 OR ?6)"""
+        AND {_NEAR.format(d="(?7 & ~topics)", spare="?8")} AND (s.text != ?4 OR s.subject IS NOT ?5 OR ?6)"""
     found, asked, now = set[bytes](), set[tuple[bytes, bool]](), new.statement
-    for label, at in reaches:
+    for label, at, *near in reaches:
         by_words = label.startswith(_TOPIC)
         for (place,) in fold.db.run(
-            sql, (fold.scope_id, label, at, now.text, new.subject, not label.startswith(_KEY))
+            sql, (fold.scope_id, label, at, now.text, new.subject, not label.startswith(_KEY), *near)
         ).fetchall():
             if place not in but and (place, by_words) not in asked and (old := statements.at(fold, place)):
                 if effect_of_words(old.statement, now) if by_words else _replaces(old, new, label):
@@ -182,9 +203,11 @@ def reached_by(fold: Fold, new: Stored, reaches: set[tuple[str, bytes]], but: Co
 def save(fold: Fold, old: Stored, found: list[Ending]) -> None:
     firm, worded = _labels(old)
     replaced = next((each.at for each in found if each.effect == REPLACES), OPEN)
-    changed = next((each.at for each in found if each.effect == CHANGES), replaced)
-    rows = [(label, replaced) for label in firm] + [(label, changed) for label in worded]
-    fold.db.run_many("INSERT INTO labels VALUES (?, ?, ?, ?)", [(fold.scope_id, *row, old.place) for row in rows])
+    by_words = [each for each in found if each.effect != REPLACES]
+    closed = by_words and (by_words[-1].effect == CHANGES or len(by_words) == _MOST_DOUBTS)
+    rows = [(label, replaced, old.place, 0) for label in firm]
+    rows += [(label, by_words[-1].at if closed else replaced, old.place, _bits(worded)) for label in worded]
+    fold.db.run_many("INSERT INTO labels VALUES (?, ?, ?, ?, ?)", [(fold.scope_id, *row) for row in rows])
     pairs = [(fold.scope_id, old.place, each.by.place, each.effect) for each in found]
     fold.db.run_many("INSERT INTO endings VALUES (?, ?, ?, ?)", pairs)
 

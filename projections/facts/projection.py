@@ -29,7 +29,7 @@ class KeptStatements(Struct):
 
 class Facts(Projection):
     name = "facts"
-    version = 8
+    version = 9
     schema = f"{table.SCHEMA};{statements.SCHEMA};{endings.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:

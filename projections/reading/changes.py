@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Literal
 
 from memfold.projections.reading import attributes
-from memfold.projections.reading.attributes import attribute_in
+from memfold.projections.reading.attributes import Attribute, attribute_in
 from memfold.projections.reading.extraction import is_vital
 from memfold.projections.reading.topics import topics, words
 
@@ -100,9 +100,20 @@ _TOO_COMMON = frozenset({"like"})
 
 
 def labels(text: str) -> set[str]:
-    """Two texts that share none of these have no effect on each other."""
-    found = set(topics(_without_reason(text)) - _TOO_COMMON)
-    return found | attribute_labels(text) | ({"=diet"} if _EATS.search(text) or _DIET.match(text) else set())
+    """The topics and attributes through which later words can have an effect on it."""
+    return set(topics(_without_reason(text)) - _TOO_COMMON) | _attribute_labels(text)
+
+
+def probes(text: str, changed: bool) -> set[tuple[frozenset[str], int]]:
+    """What it may have an effect on: sets of labels, each with how many of them an earlier text may lack."""
+    found = {(frozenset([label]), 0) for label in _attribute_labels(text)}
+    for _, clause in _clauses(_ASIDE.sub("", _plain(text))) if changed else ():
+        if value := _NEW_VALUE.search(clause):
+            kept = (value[name] or "" for name in ("about", "old", "gone", "unused", "subject"))
+            clause = " ".join([clause[: value.start()], *kept])
+        about = topics(_DISPOSAL.sub(" ", _RETRACTION.sub(" ", clause))) - _LIMIT_WORDS
+        found.add((about - _TOO_COMMON, min(max(len(about) - 2, 0), 2)))
+    return {(about, spare) for about, spare in found if about}
 
 
 def is_passing(text: str) -> bool:
@@ -110,10 +121,13 @@ def is_passing(text: str) -> bool:
     return bool(_PASSING.search(text))
 
 
-def attribute_labels(text: str) -> set[str]:
-    """The labels by which a text has an effect even if its words do not say that something changed."""
-    attribute = attribute_in(_plain(text))
-    return {"=" + attribute.name.replace("address", "home")} if attribute else set()
+def _attribute_labels(text: str) -> set[str]:
+    found = {"=diet"} if _EATS.search(text) or _DIET.match(text) else set()
+    return found | {_attribute_label(attribute)} if (attribute := attribute_in(_plain(text))) else found
+
+
+def _attribute_label(attribute: Attribute) -> str:
+    return "=" + attribute.name.replace("address", "home")
 
 
 @lru_cache(maxsize=16384)
@@ -144,7 +158,7 @@ def _without_reason(text: str) -> str:
 
 def _on_attribute(old: str, new: str, changed: bool) -> Effect:
     was, now = attribute_in(old), attribute_in(new)
-    if not was or not now or attribute_labels(old) != attribute_labels(new) or was.value == now.value:
+    if not was or not now or _attribute_label(was) != _attribute_label(now) or was.value == now.value:
         return None
     if was.name != now.name or not attributes.excludes(was, now, new):
         return "doubts" if changed else None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memfold.projections.reading.changes import effect
+from memfold.projections.reading.changes import effect, labels, probes
 
 
 def pairs(text):
@@ -124,6 +124,7 @@ We decided to use Heroku for hosting. | We're moving logging to Datadog.
 @pytest.mark.parametrize(("old", "new"), ENDED)
 def test_a_plain_change_of_mind_about_the_same_thing_ends_a_statement(old, new):
     assert effect(old, new, True) == "ends"
+    assert any(about & labels(old) and len(about - labels(old)) <= spare for about, spare in probes(new, True))
 
 
 @pytest.mark.parametrize(("old", "new"), STILL_TRUE)
