@@ -23,14 +23,14 @@ _ENDED = """s.ended_by != ?2 AND NOT EXISTS (SELECT 1 FROM facts f
     WHERE f.scope_id = s.scope_id AND f.subject = s.subject AND f.ended_by = ?2 AND f.text = s.text)"""
 """What has ended and was said again holds."""
 _LOOKUP = f"""
-    WITH ids(id) AS (SELECT value FROM json_each(?3))
-    SELECT ids.id, {_ENDED}, ended_by FROM ids CROSS JOIN statements s ON scope_id = ?1 AND s.id = ids.id
-    UNION ALL SELECT ids.id, {_ENDED}, ended_by FROM ids
-        CROSS JOIN statements s ON scope_id = ?1 AND sentence = ids.id AND sentence != ''
-    UNION ALL SELECT ids.id, 1, at FROM ids CROSS JOIN reaches ON scope_id = ?1 AND label = '{NAMED}' || ids.id
-        WHERE NOT EXISTS (SELECT 1 FROM statements s WHERE scope_id = ?1 AND s.id = ids.id AND subject NOT NULL)
-    UNION ALL SELECT ids.id, 1, NULL FROM ids
-        CROSS JOIN marks m ON scope_id = ?1 AND m.id = ids.id AND kind = '{FORGET_FACT}'
+    WITH asked(id) AS (SELECT value FROM json_each(?3))
+    SELECT asked.id, {_ENDED}, ended_by FROM asked CROSS JOIN statements s ON scope_id = ?1 AND s.id = asked.id
+    UNION ALL SELECT asked.id, {_ENDED}, ended_by FROM asked
+        CROSS JOIN statements s ON scope_id = ?1 AND sentence = asked.id AND sentence != ''
+    UNION ALL SELECT asked.id, 1, at FROM asked CROSS JOIN reaches ON scope_id = ?1 AND label = '{NAMED}' || asked.id
+        WHERE NOT EXISTS (SELECT 1 FROM statements s WHERE scope_id = ?1 AND s.id = asked.id AND subject NOT NULL)
+    UNION ALL SELECT asked.id, 1, NULL FROM asked
+        CROSS JOIN marks m ON scope_id = ?1 AND m.id = asked.id AND kind = '{FORGET_FACT}'
 """
 
 

@@ -1,6 +1,5 @@
 """Reading summaries. What is still open is added as extractive text at the time of reading."""
 
-
 from memfold.engine.fold.projection import Fold
 from memfold.projections.line import BINDING, Line
 from memfold.projections.results import Summary, SummaryLine

@@ -59,7 +59,7 @@ class WorkStates(Projection):
     name = "work_state"
     version = 11
     schema = f"""
-        CREATE TABLE snapshots (
+        CREATE TABLE work_snapshots (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
             UNIQUE (scope_id, session, position));
         CREATE TABLE recent_snapshots (scope_id INTEGER, session TEXT, data BLOB, UNIQUE (scope_id, session));
@@ -82,7 +82,7 @@ class WorkStates(Projection):
                 timeline.next_mark(hot), progress.state, timeline=timeline, instructions=progress.instructions
             )
             row = (fold.scope_id, event.session, snapshot.mark.position, progress.fresh_from, codec.freeze(snapshot))
-            fold.db.run("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)", row)
+            fold.db.run("INSERT INTO work_snapshots VALUES (?, ?, ?, ?, ?)", row)
         if may_start_at(hot, timeline) and (recent := _recent(fold, event.session)).due(timeline.end.offset):
             recent.add(Snapshot(timeline.next_mark(hot), progress.state, timeline=timeline), timeline.floor.position)
         if hot.message.role == "system":
@@ -117,14 +117,14 @@ class WorkStates(Projection):
         progress.state = WorkState(delegated=progress.state.delegated)
         progress.fresh_from, progress.expires = progress.timeline.end.position, times.NEVER
         key, run = (fold.scope_id, session), fold.db.run
-        sql = "SELECT position, data FROM snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
+        sql = "SELECT position, data FROM work_snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
         hot = run(sql, (*key, progress.timeline.floor.position)).fetchall()
-        run("DELETE FROM snapshots WHERE scope_id = ? AND session = ?", key)
+        run("DELETE FROM work_snapshots WHERE scope_id = ? AND session = ?", key)
         for position, stored in hot:
             snapshot = codec.thaw(stored, Snapshot)
             snapshot.state = WorkState(delegated=snapshot.state.delegated)
             run(
-                "INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)",
+                "INSERT INTO work_snapshots VALUES (?, ?, ?, ?, ?)",
                 (*key, position, progress.fresh_from, codec.freeze(snapshot)),
             )
         _drop_recent(fold, session, 0)
@@ -134,7 +134,7 @@ class WorkStates(Projection):
         if not (session := removal.session):
             return None
         snapshot, fresh_from = _checkpoint(fold, session, -1 if removal.positions is None else removal.start)
-        sql = "DELETE FROM snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
+        sql = "DELETE FROM work_snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
         fold.db.run(sql, (fold.scope_id, session, snapshot.mark.position))
         _drop_recent(fold, session, snapshot.mark.position)
         todos.undo(fold, session, snapshot.mark.position)
@@ -206,7 +206,7 @@ def recent_snapshots(fold: Fold, session: str, progress: Progress) -> bytes:
 
 def _checkpoint(fold: Fold, session: str, position: int) -> tuple[Snapshot, int]:
     """The newest snapshot from which the fold can go on to `position`, and the position from which it is fresh."""
-    sql = """SELECT data, fresh_from FROM snapshots WHERE scope_id = ? AND session = ? AND position <= ?
+    sql = """SELECT data, fresh_from FROM work_snapshots WHERE scope_id = ? AND session = ? AND position <= ?
         AND position >= fresh_from ORDER BY position DESC LIMIT 1"""
     for stored, fresh_from in fold.db.run(sql, (fold.scope_id, session, position)):
         # One at the very start of a fresh state is there only if the event after the pause still is.
@@ -225,8 +225,6 @@ def snapshot_at(fold: Fold, session: str, position: int) -> Snapshot:
     if position >= progress.timeline.end.position:
         timeline = progress.timeline
         return Snapshot(timeline.end, progress.state, timeline=timeline, instructions=progress.instructions)
-    sql = (
-        "SELECT data FROM snapshots WHERE scope_id = ? AND session = ? AND position <= ? ORDER BY position DESC LIMIT 1"
-    )
+    sql = "SELECT data FROM work_snapshots WHERE scope_id = ? AND session = ? AND position <= ? ORDER BY position DESC LIMIT 1"
     stored = fold.db.value(sql, fold.scope_id, session, position)
     return codec.thaw(stored, Snapshot) if stored else Snapshot()

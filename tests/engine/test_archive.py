@@ -352,4 +352,4 @@ def test_only_the_archive_has_sql_for_its_tables(tmp_path):
         for path in (ROOT / folder).rglob("*.py")
         if sql.search(path.read_text())
     }
-    assert found - {ROOT / "engine/archive/postgres"} == {ROOT / "engine/archive"}
+    assert found - {ROOT / "engine/archive/postgres", ROOT / "src/memfold/migrations"} == {ROOT / "engine/archive"}

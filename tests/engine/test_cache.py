@@ -156,7 +156,7 @@ def test_a_timer_of_a_scope_that_nobody_asks_for_fires(open_store, clock):
     assert store.shard.main.backlog.cold(store.id("a"))
     clock.skip(days=4000)
     store.shard.changed()
-    eventually(lambda: store.loaded() == {"a"} and not store.count("facts"))
+    eventually(lambda: store.loaded() == {"a"} and not store.count("_timers"))
 
 
 @on_both
