@@ -19,6 +19,7 @@ from memfold.projections.work_state.tasks import CHANGES, TaskNote
 _MOST = 200
 """Of each list."""
 _MOST_DECISIONS = 8
+_ONE_EFFORT = 7 * times.DAY
 _OTHER_TASKS = 4
 _LOOKED_AT = 8
 """Tasks, to find those that are open."""
@@ -45,22 +46,27 @@ class _Task:
 
     def blocks(self, heading: str) -> list[Block]:
         fold, goal, sessions = self._fold, self.goal(), tasks.sessions_of(self._fold, self.name)
-        story = [_line(fold, goal, "goal")] if goal else []
+        own = self._notes("constraints", "decisions", CHANGES) + self._notes(FINDINGS, "facts", "failures")
+        noted = sorted(own + tasks.of_subagents(fold, sessions, self._logged), key=lambda each: each.note.time)
+        found = _newest_findings(fold, noted)
+        story = [_line(fold, goal, "goal")] if goal and (self.todos or found or self._is_current(goal)) else []
         story += [_line(fold, self.asked, "request")] if self.asked and self.asked != goal else []
         outcome = {each.note.section: each for each in self.since_asked if each.note.section != "goal"}
         story += [_line(fold, each) for each in outcome.values()]
-        own = self._notes("constraints", "decisions", CHANGES) + self._notes(FINDINGS, "facts", "failures")
-        noted = sorted(own + tasks.of_subagents(fold, sessions, self._logged), key=lambda each: each.note.time)
         name = _quoted(self.name)
         lists = {
             heading: story,
             f"## Constraints of {name}": self._standing(noted, "constraints"),
             f"## Still to do in {name}": self.todos,
             f"## Decided in {name}": self._standing(noted, "decisions")[-_MOST_DECISIONS:],
-            f"## Found in {name}": _newest_findings(fold, noted),
+            f"## Found in {name}": found,
             f"## Dead ends of {name}": [_line(fold, each) for each in noted if each.note.section == "failures"],
         }
-        return [_block(title, left) for title, found in lists.items() if (left := status.holding(fold, found))]
+        return [_block(title, left) for title, lines in lists.items() if (left := status.holding(fold, lines))]
+
+    def _is_current(self, goal: TaskNote) -> bool:
+        """With nothing open, a request from long before the last was about something else, as on a main branch."""
+        return goal.note.key == "recorded" or not self.asked or self.asked.note.time - goal.note.time < _ONE_EFFORT
 
     def _standing(self, noted: list[TaskNote], section: str) -> list[Line]:
         """Less those that were only for the moment, or that a user has since changed their mind about."""
@@ -98,7 +104,9 @@ def _newest_findings(fold: Fold, noted: list[TaskNote]) -> list[Line]:
     kept: list[TaskNote] = []
     for each in noted:
         if each.note.section in (FINDINGS, "facts"):
-            kept = [old for old in kept if not findings.replaces(each.note.text, old.note.text)] + [each]
+            new = each.note
+            kept = [old for old in kept if not findings.replaces(new.text, old.note.text, new.key == old.note.key)]
+            kept.append(each)
     return [_line(fold, each) for each in kept]
 
 

@@ -24,22 +24,24 @@ _STATES = re.compile(
     r"(?i)\b(?:is|are|has|have|costs?|charges?|offers?|supports?|requires?|includes?|allows?|lists?|starts?|takes?"
     r"|needs?|returns?|limits?|caps?|employs?|ships?|sells?|opens?|closes?|expires?|ends?|does not|doesn't|only"
     r"|rose|fell|raised|lowered|dropped|went (?:up|down)|reported|reports|founded|released"
-    r"|priced|comes? to)\b|\w: | [–—] "
+    r"|priced|comes? to)\b"
 )
+_QUANTITY = re.compile(r"[$€£¥₩] ?\d|(?<![\w.:-])\d[\d.,]{0,20} ?(?:%|[$€£]|[^\W\d_]{2,20}\b)")
 _OF_OWN_WORK = re.compile(
-    r"(?i)\b(?:i|i'm|i'll|i've|we|let|let's|me|you|your|should|would|will|next|tests?|lint\w{0,3}|build|commit\w{0,3}"
-    r"|files?|lines?|changes?|errors?|issues?|fix\w{0,3}|pass\w{0,3})\b"
-    r"|`|\A(?:now|all|both|this|that|these|there|here|it)\b"
+    r"(?i)\b(?:let|let's|i'll|you|your|should|would|will|tests?|lint\w{0,3}|build|commit\w{0,3}|files?|lines?|changes?"
+    r"|errors?|issues?|fix\w{0,3}|pass\w{0,3})\b|`|\A(?:now|all|both|this|that|these|here|how|what)\b"
 )
 """How its own work stands is in the outcome of a request, and is soon out of date."""
+_OF_ITSELF = re.compile(r"(?i)\b(?:i|we|me)\b|\A(?:there|it)\b")
 _LEAD_IN = re.compile(
     r"(?i)\A(?:(?:i|we) (?:found|confirmed|verified|see|learn\w{1,2})(?: that)? |(?:finding|found|confirmed|correction"
-    r"|update|note|result)[:,] |according to [^,]{1,60}, |the (?:\w+ )?(?:page|site|docs?) (?:says|shows)(?: that)? )"
+    r"|update|note|result)[:,] |i (?:checked|looked at|read) "
+    r"|according to [^,]{1,60}, |the (?:\w+ )?(?:page|site|docs?) (?:says|shows)(?: that)? )"
 )
 _NAME = re.compile(r"\b(?!(?:The|An?|Its|Their|No|Each|Most|Some)\b)[^\W\da-z]\w")
 _MEASURING = topics(
     "cost price priced pricing charge list start per seat user month monthly year yearly annual rose fell raise lower"
-    " drop went down increase decrease earlier previously old offer support include come mo yr usd eur"
+    " drop went down increase decrease earlier previously old offer support include come mo yr usd eur page sell"
 )
 _PERIOD = re.compile(r"(?i)\b(?:(mo)(?:nth(?:ly)?)?|(y)(?:r|ear(?:ly)?)|(annual)(?:ly)?)\b")
 
@@ -50,15 +52,18 @@ class Result(Struct, frozen=True):
     event: str
     place: str
     text: str
+    local: bool = False
+    """It is of the agent's own files, which it can read again, and which change."""
 
 
 def candidates(sentences: Sequence[Sentence]) -> list[Sentence]:
-    """Those that state something of a named thing."""
+    """Those that give a quantity, or state something of a named thing."""
     found = []
     for sentence in sentences:
         text = _LEAD_IN.sub("", sentence.text)
         fits = _SHORTEST <= len(text) <= _LONGEST and text[-1] not in "?:？"
-        if fits and _STATES.search(text) and _NAME.search(text) and not _OF_OWN_WORK.search(text):
+        states = _STATES.search(text) and _NAME.search(text) and not _OF_ITSELF.search(text)
+        if fits and (states or _QUANTITY.search(text)) and not _OF_OWN_WORK.search(text):
             found.append(Sentence(text, sentence.id))
     return found[:_MOST]
 
@@ -70,7 +75,8 @@ def shown_by(text: str, results: Sequence[Result]) -> Result | None:
     def share(result: Result) -> float:
         words, shown = _contents(result)
         has_number = not numbers or not shown.isdisjoint(numbers)
-        return has_number * len(about & words) / (len(about) or 1)
+        counts = has_number and (not result.local or _QUANTITY.search(text))
+        return bool(counts) * len(about & words) / (len(about) or 1)
 
     best = max(reversed(results), key=share, default=None)
     return best if best and (share(best) > 0 if numbers else share(best) >= _GROUNDED and len(about) > 2) else None
@@ -83,8 +89,10 @@ def _contents(result: Result) -> tuple[set[str], set[str]]:
     return set(terms(text)), numbers | {number.removesuffix(".00").removesuffix(".0") for number in numbers}
 
 
-def replaces(new: str, old: str) -> bool:
+def replaces(new: str, old: str, same_place: bool) -> bool:
     """Whether the two are about the same thing in the same respect, so that only the later is worth telling."""
+    if not same_place and not _NAME.search(new):  # "The team plan costs $49" may be of any vendor.
+        return False
     (about, unit, period), (was_about, old_unit, old_period) = _subject(new), _subject(old)
     if not about or about != was_about or unit != old_unit or (period and old_period and period != old_period):
         return False

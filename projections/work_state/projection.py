@@ -225,6 +225,6 @@ def snapshot_at(fold: Fold, session: str, position: int) -> Snapshot:
     if position >= progress.timeline.end.position:
         timeline = progress.timeline
         return Snapshot(timeline.end, progress.state, timeline=timeline, instructions=progress.instructions)
-    sql = "SELECT data FROM work_snapshots WHERE scope_id = ? AND session = ? AND position <= ? ORDER BY position DESC LIMIT 1"
-    stored = fold.db.value(sql, fold.scope_id, session, position)
+    sql = "SELECT data FROM work_snapshots WHERE scope_id = ? AND session = ? AND position <= ?"
+    stored = fold.db.value(f"{sql} ORDER BY position DESC LIMIT 1", fold.scope_id, session, position)
     return codec.thaw(stored, Snapshot) if stored else Snapshot()

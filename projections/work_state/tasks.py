@@ -28,7 +28,7 @@ SCHEMA = """
 
 JOINED, CHANGES = "joined", "changes"
 """Sections beside those of the work state: a session's joining the task, and a user's changes of mind."""
-_RESULTS_WITHIN = 12
+_RESULTS_WITHIN = 24
 """How many events before a finding its result may be."""
 _LONGEST_PLACE = 120
 _DECODER = msgspec.msgpack.Decoder(Note)
@@ -74,13 +74,15 @@ def _findings(fold: Fold, reading: Reading) -> Iterator[Note]:
     event, places, results = reading.event, dict[str, str](), list[findings.Result]()
     for earlier in fold.read(event.session, max(event.position - _RESULTS_WITHIN, 0), event.position):
         for call in earlier.message.calls:
+            if (attempt := notes.attempt(call, earlier.id)).paths or attempt.changes:
+                results.clear()  # What it says after changing something is a report on that.
+                continue
             values = call.arguments.values() if isinstance(call.arguments, dict) else [call.arguments]
             first = one_line(flatten(next(iter(values), "")), _LONGEST_PLACE)
             places[call.id] = first if "://" in first else f"{call.name[:60]}({first})"
-        worked = [result for result in earlier.message.results if not notes.failed(result)]
-        results += [
-            findings.Result(earlier.id, places.get(each.id, f"event {earlier.id}"), each.text) for each in worked
-        ]
+        for result in earlier.message.results:
+            if (place := places.get(result.id)) and not notes.failed(result):
+                results.append(findings.Result(earlier.id, place, result.text, "/" in place and "://" not in place))
     for sentence in sentences:
         if result := findings.shown_by(sentence.text, results):
             named = (quotes.whole(sentence.text, sentence.id),)

@@ -73,11 +73,12 @@ def test_a_later_finding_replaces_the_earlier_and_erasing_it_brings_that_back(cr
         ("Alder's team plan costs $49.", "Birch's team plan costs $59.", False),
         ("Alder's team plan costs $49 a month.", "Alder's team plan costs $490 a year.", False),
         ("Alder's team plan costs $49.", "Alder's team plan includes 5 seats.", False),
+        ("The team plan costs $49.", "The team plan costs $59.", False),
         ("Model 3 costs $40,000.", "Model 4 costs $50,000.", False),
     ],
 )
 def test_only_a_finding_on_the_same_subject_replaces_one(old, new, replaced):
-    assert replaces(new, old) == replaced
+    assert replaces(new, old, same_place=False) == replaced
 
 
 def test_a_sub_agent_makes_no_rule_is_told_the_rules_and_finds_for_its_task(crawl, url):
