@@ -339,7 +339,7 @@ def test_the_fact_quota_counts_and_evicts_in_scopes_that_are_not_loaded(open_sto
     store.rest()
     store.take_over(quota={"facts": 1})
     new.remember("The launch is in March", importance=0.9)
-    eventually(lambda: store.loaded() == {"old", "new"} and store.count("facts") == 1)
+    eventually(lambda: store.loaded() == {"old", "new"} and not old.facts())
     assert (len(old.facts()), len(new.facts())) == (0, 1)
 
 

@@ -118,8 +118,8 @@ def test_an_open_todo_holds_after_other_work(memory):
     planned(memory, "first", "Renew the passport", "Book the ferry")
     for number in range(4):
         memory.session(f"other{number}").extend(conversation(10))
-    assert "- To do: Renew the passport" in told(memory)
-    assert "- To do: Book the ferry" in memory.briefing().text
+    assert "- Renew the passport" in told(memory)
+    assert "- Book the ferry" in memory.briefing().text
 
 
 @pytest.mark.parametrize(
@@ -145,14 +145,14 @@ def test_a_finished_todo_leaves(memory, finish):
 def test_other_talk_finishes_no_todo(memory, text):
     planned(memory, "first", "Renew the passport")
     say(memory, "second", text)
-    assert "To do: Renew the passport" in told(memory)
+    assert "- Renew the passport" in told(memory)
 
 
 def test_erasure_reaches_todos_and_their_finishes(memory):
     planned(memory, "first", "Renew the passport")
     say(memory, "second", "I've renewed my passport.")
     memory.forget(session="second")
-    assert "To do: Renew the passport" in memory.briefing().text
+    assert "- Renew the passport" in memory.briefing().text
     memory.forget(session="first")
     assert "passport" not in memory.briefing().text
 

@@ -365,18 +365,14 @@ def test_an_ending_has_the_project_condensed_again(open_memory, model, clock, ur
     assert (memory.summary(), len(model.requests)) == (before, calls + 1)
 
 
-def test_a_session_under_way_loses_a_line_that_has_ended_in_the_models_words(memory, model):
+def test_a_line_that_has_ended_in_the_models_words_is_marked_and_leaves_the_project(memory, model):
     rule = "Fridays: never deploy."
     model.script = [answering(claim("constraints", rule, 1), claim("done", "Agreed on a release plan.", 2))]
     summarised(memory, messages=[user("Never deploy on Fridays."), assistant("Agreed, that is the release plan.")])
-    session = memory.session("running")
-    session.append(user("Hello."))
-    memory.sync()
-    assert rule in text_of(session.context(4000))
+    assert rule in memory.summary().text
     memory.withdraw(*memory.facts())
-    memory.sync()
-    shown = text_of(session.context(4000))
-    assert "Agreed on a release plan." in shown and "Fridays" not in shown
+    assert "Agreed on a release plan." in memory.summary().text and "Fridays" not in memory.summary().text
+    assert f"{rule} (ended)" in memory.summary("day").text
 
 
 def test_users_can_replace_the_prompt(open_memory, model):

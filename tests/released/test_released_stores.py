@@ -191,7 +191,7 @@ def test_no_session_key_keeps_a_released_briefing(store, client):
 
     def briefings():
         fronts = [client.hget(key, "front") for key in client.scan_iter("memfold:*:s:*", _type="hash")]
-        return [line for front in fronts if front for part in codec.thaw(front, list)[:2] for line in part]
+        return [line for front in fronts if front for part in codec.thaw(front, list)[:2] for line in part or ()]
 
     assert briefings()
     store.open()

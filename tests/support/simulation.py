@@ -15,7 +15,7 @@ from memfold.engine.fold.shard import MAIN, Shard
 from memfold.engine.model import answers
 from memfold.engine.model.request import ModelError
 from memfold.engine.settings import Policy
-from memfold.projections import built_in
+from memfold.projections import built_in, questions
 from memfold.projections.facts import naming, table
 from memfold.projections.reading.statement import EVICT, REMEMBER, USED, WITHDRAW
 from memfold.replay import rebuild
@@ -195,11 +195,11 @@ class World:
             self.end_call()
 
     def retry(self):
-        changes.retry(self)
+        changes.retry(self, questions.Retry())
 
     def pop(self, everything=False):
         self.count += 1
-        changes.retract(self, self.rng.choice([*self.talks]), f"pop{self.count}", everything)
+        changes.retract(self, questions.Retract(self.rng.choice([*self.talks]), f"pop{self.count}", everything))
 
     def clear(self):
         self.pop(everything=True)
