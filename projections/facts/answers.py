@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import MASK
+from memfold.projections.facts.repeats import Verdicts, with_verdict
 from memfold.projections.facts.statements import Placed
 from memfold.projections.reading.event import Reading
 from memfold.projections.reading.extraction import is_vital
@@ -31,6 +32,7 @@ class Answered(Struct):
     start: int
     stop: int
     statements: list[Statement] | None
+    repeats: Verdicts = {}
 
 
 def judged(fold: Fold, answer: Answered, read: list[Placed]) -> list[Placed]:
@@ -45,7 +47,7 @@ def judged(fold: Fold, answer: Answered, read: list[Placed]) -> list[Placed]:
             ranks, own = zip(*by_source[source], strict=True)
             for rank, statement in zip(ranks, _grounded(event, own, read), strict=True):
                 found.append(Placed(event.seq, rank, event.logged, position, answer.start, statement, event.meta))
-    return _without_rejections(found)
+    return _without_rejections([with_verdict(each, answer.repeats) for each in found])
 
 
 def _without_rejections(found: list[Placed]) -> list[Placed]:

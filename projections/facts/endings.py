@@ -66,7 +66,7 @@ class Ending(Struct, frozen=True):
     effect: str
 
 
-def _replaces(old: Stored, new: Stored, label: str) -> bool:
+def _replaces(fold: Fold, old: Stored, new: Stored, label: str) -> bool:
     """By a key, or by naming it."""
     was, now = old.statement, new.statement
     if now.origin == "hearsay" and was.origin != "hearsay" and was.kind != "artifact":
@@ -75,10 +75,18 @@ def _replaces(old: Stored, new: Stored, label: str) -> bool:
         if now.origin in ("model", "hearsay") and (now.uncertain or not topics(was.text) & topics(now.text)):
             return False  # A key that a model chose may be an accident.
         reworded = was.origin == now.origin == "remember" and was.text.split() != now.text.split()
-        return old.subject != new.subject or reworded
+        corrects = old.placed.wording == new.placed.wording or bool(old.placed.own_key and new.placed.own_key)
+        return old.subject != new.subject or (reworded and corrects)
     if now.origin != "remember":
         return not was.pinned and old.subject != new.subject
-    return was.text != now.text or (was.pinned and not now.pinned)  # A revision that only pins ends nothing.
+    return (was.pinned and not now.pinned) or not (was.text == now.text or _only_pins(fold, old, new))
+
+
+def _only_pins(fold: Fold, old: Stored, new: Stored) -> bool:
+    """A revision that keeps the text of its fact ends none of that fact's other wordings."""
+    now = new.statement
+    named = (row for id in now.ends for row in statements.select(fold, "id = ?", id))
+    return old.subject == new.subject and any(row.statement.text == now.text for row in named)
 
 
 def effect_of_words(was: Statement, now: Statement) -> changes.Effect:
@@ -113,7 +121,7 @@ def named_by(fold: Fold, statement: Statement) -> list[str]:
 
 def _reaches(fold: Fold, row: Stored) -> set[Reach]:
     said, placed = row.statement, row.placed
-    found = {Reach(_KEY + row.key, row.place)} if row.key else set()
+    found = {Reach(_KEY + key, row.place) for key in (row.key, placed.own_key) if key and row.key}
     for id in named_by(fold, said):
         found.add(Reach(NAMED + id, row.place))
         for old in statements.select(fold, "id = ? AND subject NOT NULL", id):
@@ -140,7 +148,7 @@ def endings_of(fold: Fold, old: Stored, but: Container[bytes] = ()) -> list[Endi
     firm, worded = _labels(old)
     found: list[Ending] = []
     for at, place, label in _later(fold, firm, old, OPEN):
-        if place not in but and (new := statements.at(fold, place)) and _replaces(old, new, label):
+        if place not in but and (new := statements.at(fold, place)) and _replaces(fold, old, new, label):
             found.append(Ending(at, new, REPLACES))
             break
     for at, _ in groupby(_later(fold, worded, old, found[0].at if found else OPEN), lambda reach: reach[0]):
@@ -193,7 +201,7 @@ def reached_by(fold: Fold, new: Stored, reaches: set[Reach], but: Container[byte
             sql, (fold.scope_id, label, at, now.text, new.subject, not label.startswith(_KEY), *near)
         ).fetchall():
             if place not in but and (place, by_words) not in asked and (old := statements.at(fold, place)):
-                if effect_of_words(old.statement, now) if by_words else _replaces(old, new, label):
+                if effect_of_words(old.statement, now) if by_words else _replaces(fold, old, new, label):
                     found.add(place)
                 if by_words:
                     asked.add((place, True))

@@ -9,12 +9,13 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Stretch
 from memfold.engine.times import HOUR, NEVER
-from memfold.projections.facts import answers, endings, pruning, statements, table
+from memfold.projections.facts import answers, endings, pruning, repeats, statements, table
 from memfold.projections.facts.answers import ANSWERED, Answered
+from memfold.projections.facts.repeats import COMPARED
 from memfold.projections.facts.statements import Placed, Stored
 from memfold.projections.facts.update import Update
 from memfold.projections.reading.event import READ, Reading
-from memfold.projections.reading.statement import EVICT, FORGET_FACT, INHERIT, USED
+from memfold.projections.reading.statement import EVICT, FORGET_FACT, INHERIT, REMEMBER, USED
 
 FACTS_CHANGED = "memfold.facts_changed"
 """Emitted with a dict from ids to rows, or to None for a fact that is gone."""
@@ -37,6 +38,9 @@ class Facts(Projection):
             self._read(fold, event.data)
         elif event.kind == ANSWERED:
             self._answered(fold, event.data)
+        elif event.kind == COMPARED:
+            old = repeats.waiting(fold, event.data.batch)
+            _replace(fold, old, [repeats.with_verdict(row.placed, event.data.verdicts) for row in old])
         elif event.session != SCOPE_SESSION or not event.id:
             return
         elif event.kind == TIMER:  # A fact has lapsed, or one that was dated ahead has begun.
@@ -53,8 +57,10 @@ class Facts(Projection):
             kept = (fold.kept(event, KeptStatements) or KeptStatements([])).statements
             found = [replace(each, position=event.position) for each in kept]
         else:
+            waits = event.kind == REMEMBER and fold.policy_at(event.seq).model
+            batch = repeats.batch_of(event.logged) if waits else None
             found = [
-                Placed(event.seq, rank, event.logged, event.position, None, each, event.meta)
+                Placed(event.seq, rank, event.logged, event.position, None, each, event.meta, batch=batch)
                 for rank, each in enumerate(reading.statements)
                 if each.reach == "scope"
             ]
@@ -110,7 +116,9 @@ class Facts(Projection):
     def to_keep(self, fold: Fold, stretch: Stretch) -> KeptStatements | None:
         where = "session = ? AND position >= ? AND position < ? ORDER BY place"
         found = statements.select(fold, where, stretch.session, stretch.start, stretch.stop)
-        kept = [replace(each, position=0, chunk=None) for row in found if (each := pruning.to_keep(fold, row))]
+        kept = [
+            replace(each, position=0, chunk=None, batch=None) for row in found if (each := pruning.to_keep(fold, row))
+        ]
         return KeptStatements(kept) if kept else None
 
 

@@ -25,6 +25,8 @@ def of_removing(fold: Fold, going: list[Stored]) -> Consequences:
         while heir in by_place:
             heir = by_place[heir].ended_by
         successor = statements.at(fold, heir)
+        if successor and (others := [each for each in ended_through(fold, row) if each.place not in by_place]):
+            inherited[successor.statement.id] += [each.statement.id for each in others]
         for place in endings.paired_with(fold, row.place):
             if place in by_place or not (old := statements.at(fold, place)) or old.ended_by != row.place:
                 continue
@@ -41,3 +43,9 @@ def of_removing(fold: Fold, going: list[Stored]) -> Consequences:
     ]
     holding = [fact.id for fact in revived if fact and fact.expires > fold.now and fact.ended_by != OPEN]
     return Consequences(gone, list(dict.fromkeys(holding)), dict(inherited))
+
+
+def ended_through(fold: Fold, row: Stored) -> list[Stored]:
+    """Its fact's other statements, if they may owe their ending to its key or to a verdict about it."""
+    where = "subject = ? AND ended_by = ? AND (own_wording != ? OR ? AND own_key IS NOT key)"
+    return statements.select(fold, where, row.subject, row.ended_by, row.placed.wording, bool(row.placed.own_key))

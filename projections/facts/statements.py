@@ -15,13 +15,20 @@ SCHEMA = """
     CREATE TABLE statements (
         scope_id INTEGER, place BLOB, id TEXT, sentence TEXT, session TEXT, event TEXT, position INTEGER,
         chunk INTEGER, wording TEXT, own_key TEXT, hearsay INTEGER, weight REAL, text TEXT, data BLOB,
-        key TEXT, subject TEXT, ended_by BLOB, UNIQUE (scope_id, place));
+        key TEXT, subject TEXT, ended_by BLOB, own_wording TEXT, by_model INTEGER, batch INTEGER,
+        UNIQUE (scope_id, place));
     CREATE INDEX statements_by_id ON statements (scope_id, id);
     CREATE INDEX statements_by_sentence ON statements (scope_id, sentence) WHERE sentence != '';
     CREATE INDEX statements_by_event ON statements (scope_id, session, position);
     CREATE INDEX statements_that_ended ON statements (scope_id, event) WHERE ended_by != x'ff';
     CREATE INDEX statements_by_wording ON statements (scope_id, wording, place);
     CREATE INDEX statements_by_fact ON statements (scope_id, subject, ended_by, place, weight);
+    CREATE INDEX statements_by_own_wording ON statements (scope_id, own_wording, wording);
+    CREATE INDEX statements_by_batch ON statements (scope_id, batch) WHERE batch NOT NULL;
+    CREATE TABLE repeats (
+        scope_id INTEGER, place BLOB, id TEXT, wording TEXT, PRIMARY KEY (scope_id, place, id)) WITHOUT ROWID;
+    CREATE INDEX repeats_by_id ON repeats (scope_id, id, wording);
+    CREATE INDEX repeats_by_wording ON repeats (scope_id, wording, id);
     CREATE TABLE marks (
         scope_id INTEGER, id TEXT, kind TEXT, value, seq INTEGER, PRIMARY KEY (scope_id, id, kind, value)
     ) WITHOUT ROWID;
@@ -60,6 +67,10 @@ class Placed(Struct):
     judged: bool = False
     """A model has read its chunk, so what it ends is for the model to say."""
     rejected: bool = False
+    repeats: tuple[str, ...] = ()
+    """The ids of the statements that, by a model's verdict, it says again in other words."""
+    batch: int | None = None
+    """If `remember` stated it, the batch in which it waits for that verdict."""
 
     @property
     def place(self) -> bytes:
@@ -88,6 +99,7 @@ class Stored(Struct):
     placed: Placed
     place: bytes
     wording: str | None
+    """Its own, or the one that it shares with those that a model has judged to say the same."""
     key: str | None
     """Its own, or that under which its words were stated."""
     subject: str | None
@@ -116,33 +128,40 @@ def insert(fold: Fold, placed: Placed) -> Stored:
     said, row = placed.statement, Stored(placed, placed.place, placed.wording, None, None, OPEN)
     where = (said.source.session, said.source.id, placed.position, placed.chunk)
     what = (row.wording, placed.own_key, said.origin == "hearsay", said.importance + 2 * said.pinned, said.text)
-    values = (fold.scope_id, row.place, said.id, said.sentence, *where, *what, codec.freeze(placed), None, None, OPEN)
+    rest = (codec.freeze(placed), None, None, OPEN, row.wording, said.origin in ("model", "hearsay"), placed.batch)
+    values = (fold.scope_id, row.place, said.id, said.sentence, *where, *what, *rest)
     fold.db.run(f"INSERT INTO statements VALUES ({', '.join('?' * len(values))})", values)
+    for id in placed.repeats if row.wording else ():
+        fold.db.run("REPLACE INTO repeats VALUES (?, ?, ?, ?)", (fold.scope_id, row.place, id, row.wording))
     return row
 
 
 def delete(fold: Fold, place: bytes) -> None:
     fold.db.run("DELETE FROM statements WHERE scope_id = ? AND place = ?", (fold.scope_id, place))
+    fold.db.run("DELETE FROM repeats WHERE scope_id = ? AND place = ?", (fold.scope_id, place))
 
 
 def give_subjects(fold: Fold, wording: str) -> list[tuple[Stored, Stored]]:
     """Bring the statements with one wording up to date. Returns those that changed, as they were and as they are.
 
     One with no key takes that of the first that has one, so that it is replaced with it. Hearsay that repeats
-    something is most likely the agent saying what it was reminded of, and gets no subject.
+    something is most likely the agent saying what it was reminded of, and gets no subject. Among statements that
+    were judged to be one, the keys that a model chose give way: to a program's, or else to the first.
     """
     alike, scope = "FROM statements WHERE scope_id = ?1 AND wording = ?2", fold.scope_id
     first = fold.db.value(f"SELECT min(place) {alike}", scope, wording)
     counts = "(NOT hearsay OR place = ?3)"
-    shared = fold.db.value(
-        f"SELECT own_key {alike} AND own_key NOT NULL AND {counts} ORDER BY place", scope, wording, first
-    )
-    stale = f"wording = ?2 AND (subject NOT NULL != {counts} OR key IS NOT iif({counts}, coalesce(own_key, ?4), NULL))"
+    merged = bool(fold.db.value(f"SELECT 1 {alike} AND own_wording != ?2", scope, wording))
+    keyed = f"SELECT own_key {alike} AND own_key NOT NULL AND {counts} ORDER BY by_model AND ?4, place"
+    shared = fold.db.value(keyed, scope, wording, first, merged)
+    key = "iif(own_key IS NULL OR by_model AND ?5, ?4, own_key)"
+    stale = f"wording = ?2 AND (subject NOT NULL != {counts} OR key IS NOT iif({counts}, {key}, NULL))"
     changed = []
-    for old in select(fold, stale, wording, first, shared):
+    for old in select(fold, stale, wording, first, shared, merged):
         new = Stored(old.placed, old.place, wording, None, None, old.ended_by)
         if old.statement.origin != "hearsay" or old.place == first:
-            new.key = old.placed.own_key or shared
+            gives_way = merged and old.statement.origin in ("model", "hearsay")
+            new.key = shared if gives_way else old.placed.own_key or shared
             new.subject = fingerprint(new.key or "", wording).hex()
         sql = "UPDATE statements SET key = ?, subject = ? WHERE scope_id = ? AND place = ?"
         fold.db.run(sql, (new.key, new.subject, scope, new.place))

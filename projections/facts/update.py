@@ -2,7 +2,7 @@
 
 from memfold.engine.events import SCOPE_SESSION
 from memfold.engine.fold.projection import Fold
-from memfold.projections.facts import endings, fact, statements, table
+from memfold.projections.facts import endings, fact, repeats, statements, table
 from memfold.projections.facts.statements import OPEN, Placed, Stored
 
 
@@ -46,6 +46,14 @@ class Update:
         if row.statement.line:
             self._fold.touched.update((SCOPE_SESSION, row.statement.line[0].session))
 
+    def _moved(self, before: Stored) -> None:
+        """It has another subject now."""
+        self._wordings.update([before.wording] if before.wording else [])
+        self._ids.add(before.statement.id)
+        self._facts.add((before.subject, before.ended_by))
+        self._reaching.add(before.place)
+        self._endable.add(before.place)
+
     def _show_again(self, row: Stored) -> None:
         """Its session's digest says which of its statements have ended."""
         self._fold.touched.update((SCOPE_SESSION, row.statement.source.session))
@@ -53,12 +61,13 @@ class Update:
     def finish(self) -> set[str]:
         """Returns the ids of the facts that changed."""
         fold = self._fold
+        for before, wording in repeats.regroup(fold, sorted(self._wordings)):
+            self._wordings.add(wording)
+            self._moved(before)
         for wording in self._wordings:
             for before, row in statements.give_subjects(fold, wording):
-                self._facts |= {(before.subject, before.ended_by), (row.subject, row.ended_by)}
-                self._ids.add(row.statement.id)
-                self._reaching.add(row.place)
-                self._endable.add(row.place)
+                self._moved(before)
+                self._facts.add((row.subject, row.ended_by))
         self._reaching.update(place for id in self._ids for place in endings.naming(fold, id))
         reaching = [(row, endings.save_reaches(fold, row)) for row in self._rows(self._reaching)]
         self._endable.update(old for row, _ in reaching for old in endings.paired_with(fold, row.place))

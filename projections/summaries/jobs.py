@@ -34,12 +34,20 @@ class RollupJob(Struct, frozen=True, tag=True):
     mark: int
 
 
+class BatchJob(Struct, frozen=True, tag=True):
+    """For what `remember` stated in the batch that ends at this time. Its verdicts outlast a change of model."""
+
+    batch: int
+
+
 class Summarised(Struct):
     """An answer that has passed the guard."""
 
     lines: list[Line]
     session: list[Line] = []
     facts: list[Statement] = []
+    repeats: dict[str, list[str]] = {}
+    """From a new statement's id to the ids of those that it says again in other words."""
 
 
 class KeptChunk(Struct):

@@ -6,11 +6,12 @@ from typing import Literal
 from msgspec import Struct
 
 from memfold.projections.facts import table
+from memfold.projections.facts.repeats import Verdicts
 from memfold.projections.line import Line
 from memfold.projections.reading.statement import ENDING, REJECTION, Statement
 from memfold.projections.summaries import guard
 from memfold.projections.summaries.guard import overlap
-from memfold.projections.summaries.numbered import Numbered
+from memfold.projections.summaries.numbered import Numbered, can_repeat, repeated_ids
 from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
 
@@ -32,6 +33,7 @@ class Fact(Struct):
     quote: str
     key: str = ""
     replaces: list[int] = []
+    repeats: list[int] = []
     importance: float = 0.5
     uncertain: bool = False
     sensitive: bool = False
@@ -44,13 +46,14 @@ class Ending(Struct):
 
 
 class ModelStatements:
-    """The `statements` of one answer that pass the checks, and the numbers of what they have made `void`."""
+    """The `statements` of one answer that pass the checks, what each `repeats`, and the numbers that are now `void`."""
 
     def __init__(
         self, shown: Mapping[int, Numbered], facts: Sequence[Fact], endings: Sequence[Ending], rejected: Sequence[int]
     ) -> None:
         self._shown = shown
         self.statements: list[Statement] = []
+        self.repeats: Verdicts = {}
         self.void: set[int] = set()
         for number in rejected:
             self._reject(number)
@@ -129,7 +132,9 @@ class ModelStatements:
         # A key that the model chose may be an accident, so the two must have something to do with each other.
         related = [number for number in keyed if overlap(text, self._shown[number].text)]
         changed = [number for number in related if dedup.wording(self._shown[number].text) != dedup.wording(text)]
-        named = [number for number in fact.replaces if number in self._shown]
+        same = [n for n in fact.repeats if n in self._shown and can_repeat(text, fact.kind, self._shown[n])]
+        changed = [number for number in changed if number not in same]
+        named = [number for number in fact.replaces if number in self._shown and number not in same]
         old = [self._shown[number] for number in (*named, *changed)]
         found = guard.grounded(text, [event], self._shown)
         if isinstance(found, str) or (fact.kind in table.STANDING and event.role != "user"):
@@ -161,6 +166,8 @@ class ModelStatements:
                 ends=tuple(id for number in replaced for id in self._shown[number].statements),
             )
         )
+        if same and sure and not fact.uncertain:
+            self.repeats[self.statements[-1].id] = repeated_ids([self._shown[number] for number in same])
         for number in replaced:
             if self._shown[number].statements:
                 self.void.add(number)

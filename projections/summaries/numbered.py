@@ -10,13 +10,14 @@ from memfold.engine import times
 from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.formats import previews
+from memfold.engine.formats.content import Call
 from memfold.engine.formats.messages import Result, flatten
 from memfold.engine.tokens import estimate
 from memfold.projections.facts import naming, statements, status, table
 from memfold.projections.line import Line
 from memfold.projections.reading.event import Reading
-from memfold.projections.reading.statement import CHANGE, ENDING
-from memfold.projections.summaries import chunks, dates
+from memfold.projections.reading.statement import CHANGE, ENDING, Statement
+from memfold.projections.summaries import chunks, dates, decisions, sameness
 from memfold.projections.summaries.evidence import Evidence
 from memfold.projections.summaries.tree import Span
 from memfold.projections.text.prose import one_line
@@ -25,6 +26,8 @@ from memfold.projections.text.terms import terms
 _DUMP_LINES = 12
 _DUMP_TOKENS = 80
 """The start and end of a file or a log say what it was. What mattered in it is in the assistant's next words."""
+_DECISION_TOKENS = 2000
+_CALLS_BACK = 8
 _REMINDER = "system-reminder"
 """A harness adds this to the end of a result. Any other tag there may be the tool's own data."""
 _MOST_HOLDING, _MOST_ENDED, _MOST_TODOS, _MOST_CANDIDATES = 30, 10, 15, 20
@@ -79,12 +82,22 @@ def of_line(line: Line, part: Part = "session") -> Numbered:
     return Numbered(part, line.text, line.sources, line.time, line.day, kind=line.section, line=line)
 
 
-def of_event(fold: Fold, event: Event, day: str, chunk_tokens: int) -> Numbered:
+def of_events(fold: Fold, events: list[Event], span: Span, chunk_tokens: int) -> list[Numbered]:
+    """Those that say anything. A user may answer a call so late that the chunk has only its result."""
+    earlier = fold.read(span.session, max(span.start - _CALLS_BACK, 0), span.start)
+    calls, found = {call.id: call for event in earlier for call in event.message.calls}, []
+    for event in events:
+        calls |= {call.id: call for call in event.message.calls}
+        found.append(_of_event(fold, event, calls, span.day, chunk_tokens))
+    return [each for each in found if each.text]
+
+
+def _of_event(fold: Fold, event: Event, calls: dict[str, Call], day: str, chunk_tokens: int) -> Numbered:
     message = event.message
     said, _ = status.in_event(fold, event, Reading(event).words)
     parts = [_excerpt(said.strip(), chunk_tokens)]
     parts += [f"calls {call.name}({_traffic(flatten(call.arguments))})" for call in message.calls]
-    parts += map(_result, message.results)
+    parts += [_result(result, calls.get(result.id)) for result in message.results]
     # Continuation lines are indented, so that no text can pass for the next numbered event or for a heading.
     text = "\n".join(filter(None, parts)).replace("\n[", "\n [").replace("\n#", "\n #")
     speaker = one_line(message.name, _STATEMENT_CHARACTERS) if message.role != "tool" else ""
@@ -92,7 +105,9 @@ def of_event(fold: Fold, event: Event, day: str, chunk_tokens: int) -> Numbered:
     return Numbered("event", text, (event.source,), event.time, day, message.role, speaker)
 
 
-def _result(result: Result) -> str:
+def _result(result: Result, call: Call | None) -> str:
+    if call and (decision := decisions.decided(call, result)):
+        return _excerpt(decision, _DECISION_TOKENS)
     return f"failed: {_excerpt(result.text, chunks.EXCERPT_TOKENS)}" if result.failed else _traffic(result.text)
 
 
@@ -128,10 +143,10 @@ def known(fold: Fold, events: list[Event], about: str) -> list[Numbered]:
     left_out = {row.id for row in plain[_MOST_PLAIN:]}
     holding = [row for row in holding if row.id not in left_out][:_MOST_HOLDING]
     rows = {row.id: row for row in holding + earlier(related + ended)}
-    return [_of_fact(fold, row) for row in rows.values()]
+    return [of_fact(fold, row) for row in rows.values()]
 
 
-def _of_fact(fold: Fold, row: table.Row) -> Numbered:
+def of_fact(fold: Fold, row: table.Row) -> Numbered:
     return Numbered(
         "known",
         one_line(row.text, _STATEMENT_CHARACTERS),
@@ -142,6 +157,24 @@ def _of_fact(fold: Fold, row: table.Row) -> Numbered:
         key=row.key or "",
         statements=naming.statement_ids(fold, row),
     )
+
+
+def of_statement(said: Statement, day: str) -> Numbered:
+    return Numbered("candidate", said.text, (said.source,), said.time, day, kind=said.kind, statements=(said.id,))
+
+
+def can_repeat(text: str, kind: str, old: Numbered) -> bool:
+    """Whether a new statement can be one with what was shown. Of a text that was cut short, a value may be missing."""
+    return bool(old.statements) and not old.text.endswith("…") and sameness.can_be_one(text, kind, old.text, old.kind)
+
+
+def repeated_ids(named: list[Numbered]) -> list[str]:
+    """Of those that a new statement repeats, each that can also be one with all before it."""
+    agreed: list[Numbered] = []
+    for each in named:
+        if all(can_repeat(each.text, each.kind, other) for other in agreed):
+            agreed.append(each)
+    return list(dict.fromkeys(id for each in agreed for id in each.statements))
 
 
 def ended(fold: Fold, found: list[table.Row]) -> list[str]:
@@ -163,9 +196,7 @@ def candidates(fold: Fold, span: Span, standing: list[Line]) -> list[Numbered]:
     where = "session = ? AND position >= ? AND position < ? ORDER BY position, place"
     read = [row.statement for row in statements.select(fold, where, span.session, span.start, span.stop)]
     found = [
-        Numbered("candidate", each.text, (each.source,), each.time, span.day, kind=each.kind, statements=(each.id,))
-        for each in read
-        if each.origin == "pattern" and each.kind not in (ENDING, CHANGE)
+        of_statement(each, span.day) for each in read if each.origin == "pattern" and each.kind not in (ENDING, CHANGE)
     ]
     found = found[:_MOST_CANDIDATES]
     for line in standing:

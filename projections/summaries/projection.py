@@ -13,13 +13,15 @@ from memfold.engine import codec
 from memfold.engine.archive.interface import Removal
 from memfold.engine.events import END, OUTCOME, RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Job, Projection, Stretch, Work, job_key
+from memfold.projections.facts import repeats
 from memfold.projections.facts.answers import ANSWERED, Answered
 from memfold.projections.line import Line
+from memfold.projections.reading.statement import REMEMBER
 from memfold.projections.settings import tuning
-from memfold.projections.summaries import chunks, jobs, lines, rollups, summariser, tree
+from memfold.projections.summaries import batches, chunks, jobs, lines, rollups, summariser, tree
 from memfold.projections.summaries import status as line_status
 from memfold.projections.summaries.chunks import Open
-from memfold.projections.summaries.jobs import ChunkJob, KeptChunk, RollupJob, Summarised
+from memfold.projections.summaries.jobs import BatchJob, ChunkJob, KeptChunk, RollupJob, Summarised
 from memfold.projections.summaries.tree import OF_SESSION, Node, Story
 from memfold.projections.work_state.projection import NOTED, Noted
 
@@ -47,6 +49,7 @@ class _Changes(Struct):
     tracks: dict[str, Track] = {}
     sessions: set[str] = set()
     periods: set[tuple[str, str]] = set()
+    batches: set[int] = set()
 
 
 class Summaries(Projection):
@@ -64,13 +67,17 @@ class Summaries(Projection):
             self._follow(fold, event.data)
         elif event.session != SCOPE_SESSION:
             return
-        elif event.kind == TIMER:
+        elif event.kind == REMEMBER and fold.policy_at(event.seq).model:
+            _changes(fold).batches.add(repeats.batch_of(event.logged))
+        elif event.kind == TIMER and event.data != batches.TIMER:
             kind, _, key = event.data.partition(":")
             self._rest(fold, key) if kind == "idle" else _changes(fold).periods.add((kind, key))
         elif event.kind == OUTCOME:
-            job: ChunkJob | RollupJob = event.data.job.open(ChunkJob | RollupJob)
+            job: ChunkJob | RollupJob | BatchJob = event.data.job.open(ChunkJob | RollupJob | BatchJob)
             if isinstance(job, ChunkJob):
                 _changes(fold).sessions.add(job.session)
+            elif isinstance(job, BatchJob):
+                _changes(fold).batches.add(job.batch)
             else:
                 _changes(fold).periods.add((job.level, job.key))
         elif event.kind == RETRY:
@@ -141,7 +148,9 @@ class Summaries(Projection):
             return None
         if (answer := msgspec.convert(outcome.answer, Summarised | None)) and node.status != "model":
             node.lines = lines.logged_at(answer.lines, node.logged)
-            fold.emit(ANSWERED, Answered(node.span.session, node.span.start, node.span.stop, answer.facts))
+            fold.emit(
+                ANSWERED, Answered(node.span.session, node.span.start, node.span.stop, answer.facts, answer.repeats)
+            )
         node.status, node.reason, node.answered_at = "model" if answer else "degraded", outcome.reason, outcome.seq
         return answer
 
@@ -184,6 +193,8 @@ class Summaries(Projection):
             self._settle(fold, session)
         for session, track in changes.tracks.items():
             self._note_open(fold, session, track.open)
+        for batch in sorted(changes.batches):
+            batches.take_outcome(fold, batch)
         for level in ("day", "week"):
             for key in sorted(key for each, key in changes.periods if each == level):
                 rollups.update(fold, level, key)
@@ -194,6 +205,7 @@ class Summaries(Projection):
         """The project depends on which facts have ended, and a change of the facts touches the scope's session."""
         changed = ("project", "project") in _changes(fold).periods
         fold.cache.clear()
+        batches.request_next(fold)
         if changed or (SCOPE_SESSION in fold.touched and rollups.awaits_endings(fold)):
             rollups.update(fold, "project", "project")
             fold.touched.add(SCOPE_SESSION)
@@ -249,7 +261,7 @@ class Summaries(Projection):
         return None, story
 
     def prepare(self, fold: Fold, job: Job) -> Work:
-        return summariser.prepare(fold, job.open(ChunkJob | RollupJob))  # type: ignore[arg-type]
+        return summariser.prepare(fold, job.open(ChunkJob | RollupJob | BatchJob))  # type: ignore[arg-type]
 
     def on_removal(self, fold: Fold, removal: Removal) -> int | None:
         if not (session := removal.session):

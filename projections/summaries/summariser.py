@@ -13,9 +13,9 @@ from memfold.engine.model.request import Ask, Overflow, Rejected, Request, stric
 from memfold.projections.facts import table
 from memfold.projections.line import Line
 from memfold.projections.settings import tuning
-from memfold.projections.summaries import chunks, guard, lines, numbered, rollups, status, tree
+from memfold.projections.summaries import batches, chunks, guard, lines, numbered, rollups, status, tree
 from memfold.projections.summaries.guard import Claim
-from memfold.projections.summaries.jobs import ChunkJob, RollupJob, Summarised
+from memfold.projections.summaries.jobs import BatchJob, ChunkJob, RollupJob, Summarised
 from memfold.projections.summaries.model_statements import MOST_FACTS, Ending, Fact, ModelStatements
 from memfold.projections.summaries.numbered import Numbered
 from memfold.projections.summaries.tree import Node, Span
@@ -28,6 +28,7 @@ _REMAKE_EVERY = 6
 _REMAKE_FROM = 24
 _ATTEMPTS = 2
 _MOST_SPLITS = 5
+_QUESTIONS_A_CALL = 20
 
 
 class _Task(Struct, frozen=True):
@@ -60,8 +61,19 @@ def _built_in(name: str) -> str:
     return files("memfold.projections.summaries.prompts").joinpath(f"{name}.md").read_text(encoding="utf-8")
 
 
-def prepare(fold: Fold, job: ChunkJob | RollupJob) -> Work:
+def prepare(fold: Fold, job: ChunkJob | RollupJob | BatchJob) -> Work:
+    if isinstance(job, BatchJob):
+        return Work(partial(_compare, fold.policy.model or "", batches.questions(fold, job.batch)))
     return _prepare_chunk(fold, job) if isinstance(job, ChunkJob) else _prepare_period(fold, job)
+
+
+def _compare(model: str, questions: list[batches.Question], ask: Ask) -> dict[str, Any]:
+    answer, schema = Summarised([]), strict_schema(batches.Answer, {"same": _QUESTIONS_A_CALL, "repeats": 6})
+    for start in range(0, len(questions), _QUESTIONS_A_CALL):
+        asked = questions[start : start + _QUESTIONS_A_CALL]
+        request = _request(model, _built_in("batch"), "\n".join(batches.rows(asked)), schema, 1000)
+        answer.repeats |= _converse(ask, request, batches.Answer, partial(batches.verdicts, asked))
+    return _recordable(answer)
 
 
 def _prepare_period(fold: Fold, job: RollupJob) -> Work:
@@ -85,7 +97,7 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     fold.now = max(fold.clock, node.logged)  # What holds is shown as of the log, so that a replay shows the same.
     span, limit = node.span, tuning(fold.policy).chunk_tokens
     events = list(filter(chunks.belongs, fold.read(span.session, span.start, span.stop)))
-    new = [each for event in events if (each := numbered.of_event(fold, event, span.day, limit)).text]
+    new = numbered.of_events(fold, events, span, limit)
     if work_state.progress_of(fold, span.session).timeline.parent:  # Its "user" is an agent, whose words bind nobody.
         new = [msgspec.structs.replace(each, role="parent agent") if each.role == "user" else each for each in new]
     before = status.holding(fold, _before(fold, span))
@@ -139,7 +151,8 @@ def _summarise(task: _Task, before: list[Line], events: list[Numbered], ask: Ask
     limits = f"Limits: chunk {job.ceilings[0] // 3} words, session {job.ceilings[1] // 3} words."
     text, kind = "\n".join([limits, *numbered.rows(by_number, job.day)]), _LaterAnswer if before else _FirstAnswer
     try:
-        return _converse(ask, job, text, kind, 3 * sum(job.ceilings) + 2000, partial(_judge, job, before, by_number))
+        request = _for_summary(job, text, kind, 3 * sum(job.ceilings) + 2000)
+        return _converse(ask, request, kind, partial(_judge, job, before, by_number))
     except Overflow:
         if depth == _MOST_SPLITS or (len(events) == 1 and len(events[0].text) < 400):
             raise
@@ -151,7 +164,7 @@ def _summarise(task: _Task, before: list[Line], events: list[Numbered], ask: Ask
     first = _summarise(task, before, events[: len(events) // 2], ask, depth + 1)
     second = _summarise(task, first.session, events[len(events) // 2 :], ask, depth + 1)
     both = lines.select(first.lines + second.lines, job.ceilings[0], standing=True)
-    return Summarised(both, second.session, first.facts + second.facts)
+    return Summarised(both, second.session, first.facts + second.facts, first.repeats | second.repeats)
 
 
 def _judge(job: ChunkJob, before: list[Line], by_number: dict[int, Numbered], answer: _FirstAnswer) -> Summarised:
@@ -169,7 +182,7 @@ def _judge(job: ChunkJob, before: list[Line], by_number: dict[int, Numbered], an
         session = guarded(answer.session, lines.binding(before) + own, job.ceilings[1])
     else:
         session = lines.select(chunk, job.ceilings[1], standing=True)
-    return Summarised(chunk, session, findings.statements)
+    return Summarised(chunk, session, findings.statements, findings.repeats)
 
 
 def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ended: list[str], ask: Ask) -> list[Line]:
@@ -186,7 +199,9 @@ def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ended: list[s
         return lines.select(guard.with_standing(found, [line for line in rules if line in pool]), job.ceiling)
 
     try:
-        return _converse(ask, job, "\n".join(rows), _RollupAnswer, 3 * job.ceiling + 1000, judge)
+        return _converse(
+            ask, _for_summary(job, "\n".join(rows), _RollupAnswer, 3 * job.ceiling + 1000), _RollupAnswer, judge
+        )
     except Overflow:
         if len(pool) < 8:
             raise
@@ -195,20 +210,28 @@ def _condense(job: RollupJob, pool: list[Line], rules: list[Line], ended: list[s
     return lines.select(halves[0] + halves[1], job.ceiling)
 
 
-def _converse(
-    ask: Ask, job: ChunkJob | RollupJob, text: str, kind: type[T], max_tokens: int, judge: Callable[[T], R]
-) -> R:
-    """Ask, and after a rejection say what was wrong and ask once more."""
-    feedback, ceiling = "", max(job.ceilings) if isinstance(job, ChunkJob) else job.ceiling
-    most = dict.fromkeys(("chunk", "session", "lines"), ceiling // 20) | {"cites": 6, "replaces": 6}
+def _request(model: str, prompt: str, text: str, schema: dict[str, Any], max_tokens: int) -> Request:
+    return Request(
+        model, [{"role": "system", "content": prompt}, {"role": "user", "content": text}], schema, max_tokens
+    )
+
+
+def _for_summary(job: ChunkJob | RollupJob, text: str, kind: type, max_tokens: int) -> Request:
+    ceiling = max(job.ceilings) if isinstance(job, ChunkJob) else job.ceiling
+    most = dict.fromkeys(("chunk", "session", "lines"), ceiling // 20) | {"cites": 6, "replaces": 6, "repeats": 6}
     most |= dict.fromkeys(("text", "quote"), min(ceiling, 500)) | {"key": 60}
     most |= dict.fromkeys(("ended", "rejected", "facts"), min(MOST_FACTS, ceiling // 20))
     prompt = job.prompt or _built_in("chunk" if isinstance(job, ChunkJob) else "rollup")
-    schema_missed = False
+    return _request(job.model, prompt, text, strict_schema(kind, most), max_tokens)
+
+
+def _converse(ask: Ask, request: Request, kind: type[T], judge: Callable[[T], R]) -> R:
+    """Ask, and after a rejection say what was wrong and ask once more."""
+    (prompt, question), feedback, schema_missed = request.messages, "", False
     for attempt in range(1, _ATTEMPTS + 1):
-        messages = [{"role": "system", "content": prompt}, {"role": "user", "content": text + feedback}]
+        messages = [prompt, question | {"content": question["content"] + feedback}]
         try:
-            reply = ask(Request(job.model, messages, strict_schema(kind, most), max_tokens, schema_missed))
+            reply = ask(msgspec.structs.replace(request, messages=messages, schema_missed=schema_missed))
             try:
                 answer = msgspec.json.decode(reply.strip().removeprefix("```json").strip("`"), type=kind)
             except (ValueError, RecursionError) as error:

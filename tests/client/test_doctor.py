@@ -54,6 +54,26 @@ def test_it_finds_a_missing_worker_and_its_backlog(url, monkeypatch):
     assert findings(url, code=1).items() >= {"workers": "failure", "lag": "failure", "ttl": "ok"}.items()
 
 
+@pytest.mark.parametrize(("settings", "advice"), [({}, "name a model"), ({"model": "m"}, "a more capable one")])
+def test_it_says_what_to_do_when_many_sessions_gave_hardly_any_facts(open_memory, model, url, settings, advice):
+    def about_facts():
+        memory.sync()
+        report = json.loads(run("doctor", "--json", store=url).stdout)
+        return [each for each in report["findings"] if each["check"] == "facts"]
+
+    memory = open_memory(**settings)
+    for number in range(19):
+        memory.session(f"s{number}").append(user("Run the tests."))
+    assert about_facts() == []
+    memory.session("last").append(user("Run the tests."))
+    (finding,) = about_facts()
+    assert (finding["level"], finding["found"]) == ("warning", "20 sessions have given 0 facts")
+    assert advice in finding["mend"]
+    memory.remember("The database is on port 5433")
+    memory.remember("The wiki is private")
+    assert about_facts() == []
+
+
 def test_it_finds_a_full_disk(memory, url, monkeypatch):
     memory.remember("A fact.")
     usage = shutil.disk_usage(".")

@@ -42,6 +42,8 @@ def claim(section, text, *cites):
 
 def faithful(request):
     """A sound answer: earlier lines are kept, and some new events are quoted after "Noted:"."""
+    if "same" in request["response_format"]["json_schema"]["schema"]["properties"]:
+        return {"same": []}
     shown = numbered(request)
     events = [each for each in shown if each[1] in ("user", "assistant", "tool", "record")]
     old = [claim(section, text, n) for n, section, text in shown if (n, section, text) not in events]

@@ -229,3 +229,10 @@ def test_forgetting_a_fact_takes_its_lapsed_and_withdrawn_versions_and_their_rea
     assert memory.scan(CANARY) == memory.facts(history=True) == []
     assert not traces(memory, client)
     verify(url)
+
+
+def test_an_earlier_time_that_it_held_goes_too_though_it_was_spelt_otherwise(memory):
+    memory.remember("My code word is wombat", key="word")
+    memory.remember("My code word is otter", key="word")
+    memory.forget(fact=memory.remember("my code word is wombat.", key="word").id)
+    assert (memory.scan("wombat"), [fact.text for fact in memory.facts()]) == ([], ["My code word is otter"])

@@ -29,6 +29,15 @@ _RECENT = timedelta(days=1)
 """For so long a takeover or a loss is worth a warning. `memfold status` lists them for longer."""
 _LOSSES = ("archive_behind", "gap")
 """The incidents in which something was certainly lost."""
+_MANY_SESSIONS, _SESSIONS_A_FACT = 20, 10
+_NAME_A_MODEL = (
+    'name a model, which finds the facts and decisions that come up during work: model = "claude-code" or "codex" in '
+    "memfold.toml needs no key; see docs/models.md. Or state facts with `memfold remember`"
+)
+_STATE_FACTS = (
+    "a model reads only what was logged since it was named; if that is much, try a more capable one. "
+    "Or state facts with `memfold remember`"
+)
 _PROBE_SECONDS = 130
 """A worker gives its model up to two minutes, and then tries its embedder."""
 _ADDRESS = "check OPENAI_BASE_URL, OPENAI_API_KEY and the model's name where the worker runs"
@@ -75,12 +84,22 @@ def examine(store: Store, redis: Connection) -> Iterator[Finding]:
         yield from _of_owners(shared)
         yield from _ask_about_database(store, redis, shared)
     # Each worker has its own settings and keys, so each is asked.
+    tried: list[str] = []
     for number in {shard["worker"]: shard["shard"] for shard in status["shards"] if shard["worker"]}.values():
         try:
             asked = store.ask(number, Scope("", ""), questions.Probe(), _PROBE_SECONDS)
-            yield from _of_models(redis.run(asked))
+            tried += (failures := redis.run(asked))
+            yield from _of_models(failures)
         except Unavailable as error:
             yield Finding("model", "failure", str(error), "see the worker's log")
+    yield from _of_facts(status["shards"], with_model=any(name.startswith("model ") for name in tried))
+
+
+def _of_facts(shards: list[dict[str, Any]], *, with_model: bool) -> Iterator[Finding]:
+    sessions, facts = (sum(shard.get(name, 0) for shard in shards) for name in ("sessions", "facts"))
+    if sessions >= _MANY_SESSIONS and facts * _SESSIONS_A_FACT < sessions:
+        found = f"{sessions:,} sessions have given {facts:,} {'fact' if facts == 1 else 'facts'}"
+        yield Finding("facts", "warning", found, _STATE_FACTS if with_model else _NAME_A_MODEL)
 
 
 def of_server(info: dict[str, Any], *, embedded: bool = False) -> Iterator[Finding]:

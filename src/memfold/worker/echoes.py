@@ -169,7 +169,7 @@ class Echoes:
             return None
         if (story := self._clean(answer.session, among)) == answer.session:
             return item.data
-        return codec.freeze(msgspec.to_builtins(Summarised(answer.lines, story, answer.facts)))
+        return codec.freeze(msgspec.to_builtins(msgspec.structs.replace(answer, session=story)))
 
     def _kept(self, item: Item) -> bytes | None:
         """It cannot be made again, so only its lines go. The events that could vouch for a word are gone too."""

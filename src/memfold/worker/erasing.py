@@ -108,7 +108,9 @@ def _of_fact(fold: Fold, id: str) -> _Target:
             raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
         return _Target(SCOPE_SESSION, [id], [], grave)
     # The same words may have held before, and a withdrawal's reason may repeat them.
-    versions = table.rows(fold, "subject = ? AND text = ?", fact.subject, fact.text)
+    versions = table.rows(fold, "subject = ?", fact.subject)
+    if any((new := table.successor(fold, each)) and new.subject == fact.subject for each in versions):
+        versions = [each for each in versions if each.text == fact.text]  # A small correction is another fact.
     found = [row for each in versions for row in statements.of_fact(fold, each.subject, each.ended_by)]
     enders = filter(None, (statements.at(fold, each.ended_by) for each in versions))
     found += [row for row in enders if _has_a_reason(row)]

@@ -65,7 +65,8 @@ class Forgotten:
             return None
         old = msgspec.convert(codec.thaw(item.data, dict[str, Any]), Summarised)
         facts = [each for each in old.facts if each.id not in self.ids]
-        new = Summarised(self._clean(old.lines), self._clean(old.session), facts)
+        repeats = {id: others for id, others in old.repeats.items() if id not in self.ids}
+        new = Summarised(self._clean(old.lines), self._clean(old.session), facts, repeats)
         return None if new == old else codec.freeze(msgspec.to_builtins(new))
 
     def _kept(self, item: Item) -> bytes | None:
