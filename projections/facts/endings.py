@@ -76,7 +76,7 @@ def _replaces(fold: Fold, old: Stored, new: Stored, label: str) -> bool:
             return False  # A key that a model chose may be an accident.
         reworded = was.origin == now.origin == "remember" and was.text.split() != now.text.split()
         corrects = old.placed.wording == new.placed.wording or bool(old.placed.own_key and new.placed.own_key)
-        return old.subject != new.subject or (reworded and corrects)
+        return old.subject != new.subject or (reworded and corrects and not _only_pins(fold, old, new))
     if now.origin != "remember":
         return not was.pinned and old.subject != new.subject
     return (was.pinned and not now.pinned) or not (was.text == now.text or _only_pins(fold, old, new))

@@ -50,9 +50,9 @@ def take_outcome(fold: Fold, batch: int) -> None:
 
 
 def request_next(fold: Fold) -> None:
-    """Have a job for the first batch that has ended and has no outcome, or a timer for its end."""
+    """Have a job for the first batch that has ended and has not failed, or a timer for its end."""
     batch = repeats.next_batch(fold)
-    while batch and fold.recorded(BatchJob(batch)):
+    while batch and (outcome := fold.recorded(BatchJob(batch))) and not outcome.answer:
         batch = repeats.next_batch(fold, batch)
     job = BatchJob(batch) if batch and batch <= fold.clock else None
     if batch and not job:

@@ -236,3 +236,17 @@ def test_an_earlier_time_that_it_held_goes_too_though_it_was_spelt_otherwise(mem
     memory.remember("My code word is otter", key="word")
     memory.forget(fact=memory.remember("my code word is wombat.", key="word").id)
     assert (memory.scan("wombat"), [fact.text for fact in memory.facts()]) == ([], ["My code word is otter"])
+
+
+def test_a_models_fact_that_has_it_among_other_things_goes_too(open_memory, model):
+    said = "I'm allergic to shellfish. We meet at the harbour office every spring."
+    stated = ["Is allergic to shellfish, and meets at the harbour office every spring", "Meets at the harbour office"]
+    facts = [{"kind": "fact", "text": text, "event": 1, "quote": said} for text in stated]
+    model.answer = lambda request: faithful(request) | {"facts": facts}
+    memory = open_memory(model="m")
+    memory.session("s").append(user(said))
+    memory.session("s").end()
+    memory.sync()
+    memory.forget(fact=next(fact.id for fact in memory.facts() if fact.text == "I'm allergic to shellfish."))
+    assert "shellfish" not in memory.briefing().text
+    assert stated[1] in [fact.text for fact in memory.facts()]

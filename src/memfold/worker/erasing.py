@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memfold.engine import codec
 from memfold.engine.archive import erasure
@@ -22,6 +23,7 @@ from memfold.projections import questions
 from memfold.projections.facts import endings, naming, removal, statements, table
 from memfold.projections.facts.statements import Stored
 from memfold.projections.reading.statement import FORGET_FACT, INHERIT, WITHDRAW, WITHDRAWN
+from memfold.projections.reading.topics import topics
 from memfold.projections.results import MOST_NAMED, Erasure
 from memfold.projections.search import projection as search
 from memfold.projections.summaries import outline
@@ -66,7 +68,7 @@ def forget(request: Request, question: questions.Forget) -> Erasure:
     with request.reading() as fold:
         after = _counts(fold)
     removed = {name: max(count - after[name], 0) for name, count in before.items()}
-    return msgspec.structs.replace(planned, removed=planned.removed | removed, checked=checked)
+    return replace(planned, removed=planned.removed | removed, checked=checked)
 
 
 def erase_tenant(request: Request, question: questions.EraseTenant) -> Erasure:
@@ -81,7 +83,7 @@ def erase_tenant(request: Request, question: questions.EraseTenant) -> Erasure:
         with shard.main.reading(stored.id) as fold:
             fold.now, target = request.worker.clock(), _Target(None)
             planned = _plan(fold, target)
-            receipts.append(msgspec.structs.replace(planned, removed=planned.removed | _counts(fold)))
+            receipts.append(replace(planned, removed=planned.removed | _counts(fold)))
             if not question.dry_run:
                 _erase(request, fold, target)
     request.worker.removals[request.owned].follow()
@@ -114,8 +116,20 @@ def _of_fact(fold: Fold, id: str) -> _Target:
     found = [row for each in versions for row in statements.of_fact(fold, each.subject, each.ended_by)]
     enders = filter(None, (statements.at(fold, each.ended_by) for each in versions))
     found += [row for row in enders if _has_a_reason(row)]
+    found += [each for row in found if row.statement.origin == "pattern" for each in _retelling(fold, row, found)]
     remembered = [row.statement.source.id for row in found if not row.statement.source.session]
     return _Target(SCOPE_SESSION, remembered, [row for row in found if row.statement.source.session], grave)
+
+
+def _retelling(fold: Fold, said: Stored, but: list[Stored]) -> list[Stored]:
+    """A model's statements of the same event that say all that it says, and more. Their own sentences stay."""
+    where = "session = ? AND position = ? AND event = ? AND by_model"
+    source, about = said.statement.source, topics(said.statement.text)
+    return [
+        replace(row, placed=replace(row.placed, statement=replace(row.statement, sentence="")))
+        for row in statements.select(fold, where, source.session, said.placed.position, source.id)
+        if about and about <= topics(row.statement.text) and row not in but
+    ]
 
 
 def _has_a_reason(row: Stored) -> bool:
