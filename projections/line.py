@@ -16,6 +16,8 @@ BINDING = ("constraints", "preferences")
 VITAL_FACTS, DOUBTFUL = "vital", "doubtful"
 """Sections that only facts have."""
 FINDINGS = "findings"
+DELETED = "deleted"
+"""The section of a line that is never shown: it takes the output with its text out of the summaries above it."""
 ADDED = "added"
 """The section of a line that a projection adds to the briefing."""
 FOREMOST = (VITAL_FACTS, *BINDING)

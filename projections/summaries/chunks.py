@@ -10,11 +10,11 @@ from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.settings import Policy
 from memfold.engine.times import SECOND
-from memfold.projections.line import Line
+from memfold.projections.line import DELETED, Line
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import lines, tree
 from memfold.projections.summaries.tree import Span
-from memfold.projections.work_state.notes import Note
+from memfold.projections.work_state.notes import ACHIEVEMENT, Note
 from memfold.projections.work_state.projection import Noted
 
 EXCERPT_TOKENS = 220
@@ -56,9 +56,14 @@ class Open(Struct, array_like=True):
         span.check = checked(span.check, event)
         self.tokens += weight(event, tuning(policy).chunk_tokens)
         self.logged, self.seq = event.logged, event.seq
-        if event.message.role == "user":
+        if event.message.role != "record":  # It was answered, or the assistant went on without an answer.
             self.notes.pop("questions", None)
         for note in noted.notes:
+            if note.section in ("outputs", DELETED):
+                self.notes.get(DELETED if note.section == "outputs" else "outputs", {}).pop(note.key, None)
+                note = structs.replace(note, text=note.text.removeprefix(f"{event.meta.get('cwd')}/"))
+            elif note.final and note.weight >= ACHIEVEMENT:
+                self._overcome()
             kept = self.notes.setdefault(note.section, {})
             kept.pop(note.key or note.text, None)  # So that notes of the same time stay in order.
             kept[note.key or note.text] = note
@@ -67,6 +72,13 @@ class Open(Struct, array_like=True):
         current = state.todos_time <= span.last_time  # Otherwise they belong to a later chunk.
         self.todos = [(todo.text, todo.event) for todo in state.todos[:_TODOS]] if current else []
         self.unresolved = [note.key for note in state.notes.get("failures", ())]
+
+    def _overcome(self) -> None:
+        """The work was done after all, so the calls that failed on the way are no news."""
+        failures = self.notes.get("failures", {})
+        for key, note in failures.items():
+            if note.key:
+                failures[key] = structs.replace(note, weight=min(note.weight, lines.OVERCOME))
 
     def extract(self, policy: Policy) -> list[Line]:
         """Its notes, and what its session still has to do."""

@@ -1,14 +1,14 @@
 """The lines that summaries are made of: choosing among them, and showing them."""
 
-from collections import Counter as Tally
 from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
 from memfold.engine.events import Source
-from memfold.engine.times import DAY
 from memfold.engine.tokens import Counter, estimate
-from memfold.projections.line import BINDING, Line
+from memfold.projections.line import BINDING, DELETED, Line
+from memfold.projections.summaries import ranking
+from memfold.projections.summaries.ranking import FIRM, STORY, Unit
 
 HEADINGS = {
     "goal": "Asked",
@@ -24,30 +24,14 @@ HEADINGS = {
 }
 STANDING = ("goal", *BINDING)
 
+OVERCOME = 0.2
+"""The weight of a failure on the way to work that got done. Only its session's summary has it."""
+
 _OPEN = ("todos", "questions")
-_LONG_LIVED = ("constraints", "preferences", "decisions")
-_NEGLIGIBLE = 0.02
-_UNANSWERED = 0.5
-"""What a request counts for in a period if nothing came of it, beside one that has an outcome."""
-_PRESENT_HALF_LIFE, _LONG_AGO = 5 * DAY, 0.1
-"""How fast work fades from the project, and the share of its worth that it keeps for good."""
 _OF_WORK = 0.5
 """An outcome of this weight or more came of using tools."""
-_FIRM = 0.8
-"""A goal or constraint of this weight was plainly set, and is no passing request."""
-_BINDS, _MEETS_GOAL = 1.6, 1.2
-"""A firm constraint costs most to lose, and next the outcome of a firm goal."""
-_MEETS_GOAL_LEAD = 0.1
-"""Added to such an outcome's weight, so that it is the other outcomes of its day that count as repeats."""
-_TELLING_TOKENS = 16
-"""A shorter request or outcome counts for less: "Fix it" tells a reader little."""
-_SESSION_REPEAT, _PERIOD_REPEAT = 0.9, 0.6
-"""On each further line of one section, session and day. A period has other sessions to make room for."""
-_CHILD_REPEAT = 0.88
-"""On each further line of a section from one child summary."""
-_STORY_REPEAT, _SECTION_REPEAT = 0.97, 0.8
-"""On each further line of a section. Requests and outcomes tell the story, so they may run long."""
-_FRAME = 10  # A line's bullet and date.
+_FRAME, _HEADING = 10, 5
+"""The tokens of a line's bullet and date, and of a section's heading."""
 
 
 def logged_at(found: Iterable[Line], logged: int) -> list[Line]:
@@ -62,7 +46,7 @@ def still_open(line: Line, time: int) -> Line:
 def size(lines: Iterable[Line]) -> int:
     """At least the tokens of their rendering."""
     lines = list(lines)
-    return sum(line.tokens + _FRAME for line in lines) + 5 * len({line.section for line in lines})
+    return sum(line.tokens + _FRAME for line in lines) + _HEADING * len({line.section for line in lines})
 
 
 def select(
@@ -70,92 +54,54 @@ def select(
 ) -> list[Line]:
     """The lines that say most within `ceiling`, in order of time. They are never reworded, so they cannot drift.
 
-    A line counts for less the more of its kind are already there, above all from its session, and as it ages.
-    With `standing`, the goal and constraints are chosen before anything else. Otherwise the lines are a period's: a
-    request and its last outcome are chosen together. With `present`, the latest work counts for far more than older.
+    A request and its outcome are chosen together. With `standing` the lines are a session's, whose goal and
+    constraints are chosen before anything else. Otherwise they are a period's, or with `present` the project's.
     """
-    latest: dict[str, int] = {}
-    for each in lines:
-        if each.time > latest.get(each.sources[0].session, -(2**62)):
-            latest[each.sources[0].session] = each.time
-    newest = max(latest.values(), default=0)
-    unique = {(each.section, each.text): each for each in sorted(lines, key=_time)}
-    # What was open is only still open if its session has said nothing since.
-    live = [
-        each for each in unique.values() if each.section not in _OPEN or each.time >= latest[each.sources[0].session]
-    ]
+    live = _current(lines)
     if not standing:
-        live = _last_outcomes(live)
+        live = [line for line in _last_outcomes(live) if line.section != "failures" or line.weight > OVERCOME]
     price = {id(each): (each.tokens if count is estimate else count(each.text)) + _FRAME for each in live}
-    if sum(price.values()) + 5 * len({each.section for each in live}) <= ceiling:
-        return sorted(live, key=_time)
-
-    # A session's goal must stay even if there is no room for its outcome.
-    partners = {key: line for key, line in _partners(live).items() if not standing or line.section == "goal"}
-    scored = _scored(live, partners, newest, standing=standing, present=present)
-    ranked = _varied(scored, pinned=binding(live) if standing else [])
+    if sum(price.values()) + _HEADING * len({each.section for each in live}) <= ceiling:
+        return live
+    answers = _answers(live)
+    paired = {id(line) for pair in answers for line in pair}
+    units: list[Unit] = [*answers, *((line,) for line in live if id(line) not in paired)]
+    if not standing:
+        units = _less_passed_over(units)
+    pinned: list[Unit] = [(line,) for line in binding(live) if standing]
     chosen, sections = set[int](), set[str]()
-    for score, each in sorted(ranked, key=lambda pair: -pair[0]):
-        if score < _NEGLIGIBLE:
-            break
-        together = [line for line in (each, partners.get(id(each))) if line and id(line) not in chosen]
-        headings = {line.section for line in together} - sections
-        if (cost := sum(price[id(line)] for line in together) + 5 * len(headings)) <= ceiling:
-            chosen.update(map(id, together))
+    for unit in ranking.ranked(pinned, present=False) + ranking.ranked(units, present=present):
+        new = [line for line in unit if id(line) not in chosen]
+        headings = {line.section for line in new} - sections
+        if (cost := sum(price[id(line)] for line in new) + _HEADING * len(headings)) <= ceiling:
+            chosen.update(map(id, new))
             sections |= headings
             ceiling -= cost
-    return sorted((each for each in live if id(each) in chosen), key=_time)
+    return [line for line in live if id(line) in chosen]
 
 
-def _scored(
-    live: list[Line], partners: dict[int, Line], newest: int, *, standing: bool, present: bool
-) -> list[tuple[float, Line]]:
-    """What each line is worth: by its weight, its age, and how many of its kind its session's day already has."""
-    goals = {each.sources[0] for each in live if each.section == "goal" and each.weight >= _FIRM}
+def _current(lines: Sequence[Line]) -> list[Line]:
+    """In order of time. Less repeats, files that were deleted, and what was open before its session went on."""
+    ordered = sorted(lines, key=_time)
+    latest = {line.sources[0].session: line.time for line in ordered}
+    # Two requests in the same words each keep their outcome.
+    answered = {source for line in ordered if line.section == "done" for source in line.sources[1:]}
 
-    def order(each: Line) -> tuple[float, int]:
-        lead = _MEETS_GOAL_LEAD if goals.intersection(each.sources[1:]) else 0
-        return -each.weight - lead, each.time if each.section in STANDING else -each.time
+    def identity(line: Line) -> tuple[object, ...]:
+        if line.section == "goal" and line.sources[0] in answered:
+            return line.text, line.sources[0]
+        return "outputs" if line.section == DELETED else line.section, line.text
 
-    of_session: Tally[tuple[str, str, str]] = Tally()
-    scored, repeat = [], _SESSION_REPEAT if standing else _PERIOD_REPEAT
-    for each in sorted(live, key=order):
-        group = (each.section, each.sources[0].session, each.day)
-        half_life = (365 if each.section in _LONG_LIVED else 10 if each.section in _OPEN else 180) * DAY
-        said = min(each.tokens / _TELLING_TOKENS, 1) if each.section in ("goal", "done") else 1
-        if each.section == "done" and goals.intersection(each.sources[1:]):
-            said *= _MEETS_GOAL
-        if each.section == "constraints" and each.weight >= _FIRM:
-            said *= _BINDS
-        if each.section == "goal" and not standing and partners and id(each) not in partners:
-            said *= _UNANSWERED**2 if present else _UNANSWERED
-        fresh = 0.5 ** ((newest - each.time) / half_life)
-        if present and each.section not in _LONG_LIVED:
-            fresh *= max(0.5 ** ((newest - each.time) / _PRESENT_HALF_LIFE), _LONG_AGO)
-        scored.append((said * each.weight * repeat ** of_session[group] * fresh, each))
-        of_session[group] += 1
-    return scored
-
-
-def _varied(scored: list[tuple[float, Line]], pinned: list[Line]) -> list[tuple[float, Line]]:
-    """The scores lowered so that no one section, and no one child summary, takes all the room."""
-    of_section: Tally[str] = Tally()
-    of_child: Tally[tuple[str, str]] = Tally()
-    ranked = []
-    for score, each in sorted(scored, key=lambda pair: -pair[0]):
-        crowding = _STORY_REPEAT if each.section in ("goal", "done") else _SECTION_REPEAT
-        score *= _CHILD_REPEAT ** of_child[each.section, each.origin]
-        of_child[each.section, each.origin] += bool(each.origin)
-        ranked.append((score * crowding ** of_section[each.section] + (each in pinned), each))
-        of_section[each.section] += 1
-    return ranked
+    unique = {identity(line): line for line in ordered}.values()
+    live = [line for line in unique if line.section not in _OPEN or line.time >= latest[line.sources[0].session]]
+    return sorted(live, key=_time)
 
 
 def _last_outcomes(lines: list[Line]) -> list[Line]:
     """Less what was done about a request before the last report on it. Words alone do not replace a report of work."""
     reported: dict[Source, float] = {}
     kept = []
-    for each in sorted(lines, key=_time)[::-1]:
+    for each in reversed(lines):
         if each.section == "done" and not each.written:
             later = max((reported.get(request, 0) for request in each.sources[1:]), default=0)
             if later >= min(each.weight, _OF_WORK) > 0:
@@ -176,17 +122,30 @@ def _answers(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
     return found
 
 
-def _partners(lines: Sequence[Line]) -> dict[int, Line]:
-    """By a line's `id`: the request of an outcome, and the last outcome of a request."""
-    partners = {}
-    for request, outcome in _answers(lines):
-        partners[id(request)], partners[id(outcome)] = outcome, request
-    return partners
+def _less_passed_over(units: list[Unit]) -> list[Unit]:
+    """Less the requests that have no outcome, although a later one of their session has."""
+    answered = {unit[0].sources[0].session: unit[0].time for unit in units if len(unit) > 1}
+
+    def passed_over(line: Line) -> bool:
+        quoted = line.section == "goal" and bool(line.quotes)
+        return quoted and line.time < answered.get(line.sources[0].session, line.time)
+
+    return [unit for unit in units if len(unit) > 1 or not passed_over(unit[0])]
+
+
+def said_once(lines: Sequence[Line]) -> list[Line]:
+    """Less a conclusion that stands word for word in the request or the report that it came from."""
+    story = {(line.sources[0], quote.id) for line in lines if line.section in STORY for quote in line.quotes}
+
+    def repeats(line: Line) -> bool:
+        return bool(line.quotes) and all((line.sources[0], quote.id) in story for quote in line.quotes)
+
+    return [line for line in lines if line.section not in ("facts", "decisions") or not repeats(line)]
 
 
 def binding(lines: Sequence[Line]) -> list[Line]:
     """What a session's summary must not lose: its first goal, its latest, and its constraints and preferences."""
-    firm = sorted((line for line in lines if line.section in STANDING and line.weight >= _FIRM), key=_time)
+    firm = sorted((line for line in lines if line.section in STANDING and line.weight >= FIRM), key=_time)
     goals = [line for line in firm if line.section == "goal"]
     return [line for line in firm if line.section != "goal" or line in (goals[0], goals[-1])]
 
@@ -206,7 +165,7 @@ def render(lines: Sequence[Line], *, period: bool = False, dated: bool = False) 
     def bullet(line: Line, label: str = "") -> str:
         return f"- {line.day[5:]}: {label}{line.text}" if dated else f"- {label}{line.text}"
 
-    if period and (work := [line for line in lines if line.section in ("goal", "done")]):
+    if period and (work := [line for line in lines if line.section in STORY]):
         sessions: dict[tuple[str, str], list[Line]] = {}
         for each in work:
             sessions.setdefault((each.day, each.sources[0].session), []).append(each)

@@ -24,7 +24,7 @@ def _open_chunks(fold: Fold, level: str, key: str, most: int) -> list[Node]:
     return found
 
 
-def current_lines(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
+def _with_open(fold: Fold, node: Node, opened: list[Node]) -> list[Line]:
     if not opened:
         return node.lines
     merged, level = node.lines + [line for chunk in opened for line in chunk.lines], node.level
@@ -63,7 +63,7 @@ def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
     if not node and not opened:
         return None
     node = node or Node(level, key)
-    found = lines.in_reading_order(_as_read(fold, level, current_lines(fold, node, opened)))
+    found = lines.in_reading_order(lines.said_once(_as_read(fold, level, _with_open(fold, node, opened))))
     return Summary(
         level,
         key,

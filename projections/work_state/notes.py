@@ -17,8 +17,7 @@ from memfold.projections.reading.quotes import Quote
 from memfold.projections.reading.records import places
 from memfold.projections.reading.statement import Statement, statement_id
 from memfold.projections.text.prose import Cues, lowered, one_line, sentences, substantial
-from memfold.projections.text.terms import terms
-from memfold.projections.work_state import excerpts
+from memfold.projections.work_state import deletions, excerpts, exchanges
 
 _SECTIONS = {
     "rule": ("constraints", 0.8),
@@ -28,10 +27,10 @@ _SECTIONS = {
 }
 _RESOLVED = Cues("decided|decision is|ll go with|we'll use|we will use|re going with|m going with|i chose|settled on")
 _FINDING = Cues("root cause|issue is|issue was|problem is|problem was|bug is|bug was|turns out|caused by|원인은|原因")
-_NARRATION = Cues("let me|let's|i'll|i will|i need to|i'm going to|now i")
 _REPORT = Cues("been|now|pass|passes|했|완료|已|ました")
 _PAST = re.compile(r"[a-z]{2}ed\b")
-_OBJECTION = re.compile(r"(?i)(?:no|nope|not|wrong|actually|wait|undo|revert|again|still)\b|아니|不对|不是|いや|違")
+_ASKS_USER = re.compile(r"(?i)[\w.-]*?(?:ask_?(?:user|human|followup|question)|user_?input)|question\(")
+_ANSWERED = re.compile(r'"([^"]+)"="([^"]+)"')
 _ERROR = re.compile(
     r"(?i)\W*(?:(?:tool_use_)?error\b(?!\W{1,4}(?:null|false|0|none))|traceback|fatal\b|exception\b|failed\b|fail:"
     r"|\w+(?:error|exception):|permission denied)"
@@ -49,13 +48,15 @@ _LOOKS = re.compile(
     "|calculate|compute|convert|count|run|exec|execute|shell|bash|wait|status|info|details|output"
 )
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
-_SHORT_OBJECTION = 32
 _LONGEST_FIELD = 80
 
 # The weights of notes. When room is short the lightest goes first, so they rank what would be hardest to find again.
-_COMMITTED, _ACHIEVEMENT, _CHANGE_OF_MIND, _CHANGED_SOMETHING = 0.9, 0.85, 0.8, 0.7
+_COMMITTED, _CHANGE_OF_MIND, ACHIEVEMENT, _CHOICE, _CHANGED_SOMETHING = 0.9, 0.8, 0.75, 0.75, 0.7
 _CONCLUSION, _REMARK_ON_WORK, _FILE_WRITTEN, _FAILURE = 0.6, 0.55, 0.45, 0.4
 _ANSWER, _QUESTION, _STUMBLE, _LOOKED_UP = 0.3, 0.3, 0.15, 0.15
+_OFFER = 0.15
+_EFFORT, _MANY_CALLS = 0.2, 30
+"""What a report gains if its request took that many calls."""
 RECENCY = 0.04
 """What a note gains on each one before it, so that a heavy but old one gives way in the end."""
 
@@ -101,6 +102,7 @@ class Attempt(Struct, array_like=True):
     paths: list[str]
     changes: bool
     event: str = ""
+    deletes: list[str] = []
 
 
 def _of_statement(statement: Statement, section: str, weight: float) -> Note:
@@ -130,25 +132,26 @@ def changed_by(statement: Statement, earlier: list[Note], noted: list[Note]) -> 
     return ended
 
 
-def request(reading: Reading, noted: list[Note]) -> tuple[str, tuple[Quote, ...]]:
-    """What the user asks for. A constraint has a line of its own, so that it can end while the request stands."""
-    parts = excerpts.telling(reading.sentences)
-    parts = [part for part in parts if not excerpts.small_talk(part.text)] or (parts if len(parts) == 1 else [])
-    apart = {quote.id for note in noted if note.weight > 0.5 for quote in note.quotes}
-    return excerpts.quoted_lead([part for part in parts if part.id not in apart], 200)
+def of_answer(reading: Reading, question: str) -> list[Note]:
+    """A choice that the assistant put to the user, with the user's answer."""
+    if not (reading.sentences and exchanges.decides(question, reading.words)):
+        return []
+    text = f"{question} → {reading.words}"
+    return [Note("decisions", text, _CHOICE, quotes=tuple(quotes.whole(text, part.id) for part in reading.sentences))]
 
 
-def objects(text: str, before: str) -> bool:
-    """Whether a request takes back the answer `before`, and so does not start other work."""
-    if not _OBJECTION.match(text):
-        return False
-    return len(text) < _SHORT_OBJECTION or len(set(terms(text[:300])).intersection(terms(before))) >= 2
+def _of_answers(call: Attempt, text: str) -> list[Note]:
+    """What the user chose, when the assistant asked through a tool."""
+    question = call.label.partition("(")[2].partition("?")
+    plain = [(f"{question[0]}?", text)] if question[1] and 0 < len(text) <= _LONGEST_FIELD else []
+    answers = [one_line(f"{asked} → {answer}", 300) for asked, answer in _ANSWERED.findall(text[:4000]) or plain]
+    return [Note("decisions", line, _CHOICE, also=[call.event] if call.event else []) for line in answers[:4]]
 
 
-def of_assistant(reading: Reading, turn: str, worked: bool) -> list[Note]:
-    """`turn` names the request being answered: only the last report on it is kept."""
+def of_assistant(reading: Reading, turn: str, calls: int) -> list[Note]:
+    """`turn` names the request being answered, which has taken so many `calls`. Only the last report on it is kept."""
     lower, notes = lowered(reading.words[:1500]), list[Note]()
-    report = not reading.event.message.calls and not _NARRATION(lower[:160].replace("let me know", ""))
+    report = not reading.event.message.calls and not exchanges.narrates(lower[:160])
     noted = _RESOLVED(lower) or _FINDING(lower)
     if not (report or noted):
         return notes
@@ -158,17 +161,17 @@ def of_assistant(reading: Reading, turn: str, worked: bool) -> list[Note]:
             section = "facts" if _FINDING(lowered(text)) else "decisions" if _RESOLVED(lowered(text)) else ""
             notes += [Note(section, text, _CONCLUSION, quotes=(quotes.whole(text, part.id),))] if section else []
     if report:
-        told = [part for part in excerpts.telling(parts[:10]) if part.text[-1] not in "?？"]
-        told = [part for part in told if not excerpts.pleasantry(part.text)] or told
-        told = [part for part in told[:6] if not _NARRATION(lowered(part.text))]
-        line, named = excerpts.quoted_lead(told or [part for part in parts[:1] if "pass" in part.text], 220)
-        if substantial(line):
+        line, named = exchanges.report(reading)
+        if substantial(line) or (calls and " " in line):
             achieved = _PAST.search(line) or _REPORT(lowered(line))
-            weight = _ANSWER if not worked else _ACHIEVEMENT if achieved else _REMARK_ON_WORK
+            effort = _EFFORT * min(calls / _MANY_CALLS, 1)
+            weight = (ACHIEVEMENT if achieved else _REMARK_ON_WORK) + effort if calls else _ANSWER
             notes.append(Note("done", line, weight, turn, final=True, quotes=named))
         if parts and parts[-1].text[-1] in "?？" and not excerpts.pleasantry(parts[-1].text):
             line, named = excerpts.quoted_lead(parts[-1:], 200)
-            notes.append(Note("questions", line, _QUESTION, "open", quotes=named))
+            notes.append(
+                Note("questions", line, _OFFER if exchanges.is_offer(line) else _QUESTION, "open", quotes=named)
+            )
     return notes[-4:]
 
 
@@ -185,7 +188,8 @@ def attempt(call: Call, event: str) -> Attempt:
         if isinstance(value, str | int) and " " not in str(value) and len(str(value)) < 40
     ]
     label = paths[0] if paths else ", ".join([flatten(first), *plain])
-    return Attempt(f"{call.name[:60]}({one_line(label, 110)})", paths, _changes(call.name, first), event)
+    label = f"{call.name[:60]}({one_line(label, 110)})"
+    return Attempt(label, paths, _changes(call.name, first), event, deletions.deleted_by(call))
 
 
 def _changes(tool: str, first: Any) -> bool:
@@ -215,6 +219,8 @@ def of_failure(call: Attempt, result: Result) -> Note:
 
 def of_success(call: Attempt, result: Result) -> list[Note]:
     text = result.text.strip()
+    if _ASKS_USER.match(call.label):
+        return _of_answers(call, text)
     if call.paths:
         return [Note("outputs", path, _FILE_WRITTEN, path) for path in call.paths]
     if "] " in text[:2000] and (commits := _COMMIT.findall(text[:2000])):

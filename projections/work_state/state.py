@@ -12,11 +12,12 @@ from memfold.engine.formats.messages import Call, Message, flatten
 from memfold.engine.identifiers import identifiers
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import clip
+from memfold.projections.line import DELETED
 from memfold.projections.reading import quotes, records
 from memfold.projections.reading.event import Reading
 from memfold.projections.reading.statement import statement_id
 from memfold.projections.text.prose import one_line, substantial
-from memfold.projections.work_state import listings, notes
+from memfold.projections.work_state import deletions, exchanges, listings, notes
 from memfold.projections.work_state.notes import Attempt, Note
 
 _KEPT = {"constraints": 16, "decisions": 8, "facts": 8, "failures": 5, "done": 6, "outputs": 12}
@@ -63,7 +64,8 @@ class WorkState(Struct, array_like=True):
     shown: dict[str, str] = {}
     """Identifiers that only tools have shown."""
     pending: dict[str, list[Attempt]] = {}
-    worked: bool = False
+    worked: int | bool = 0
+    """How many calls the latest request has taken. A state that retention kept may only say whether it took any."""
     latest: int | None = None
     """The latest time of an event that was not postdated."""
     named: dict[str, str] = {}
@@ -166,17 +168,20 @@ class WorkState(Struct, array_like=True):
         if first:
             self.goal = as_said(600, _FIRST_GOAL if substantial(text) else 0)
         latest = self.request is None or self.request.time <= event.time
-        if latest:
-            self.request, self.worked = as_said(300, 0), False
-        line, named = notes.request(reading, found)
-        if substantial(line):
+        line, named = exchanges.request(reading, {q.id for note in found if note.weight > 0.5 for q in note.quotes})
+        answer = [] if found else notes.of_answer(reading, self.question)
+        goes_on = not substantial(line) and (self.question or exchanges.goes_on(text))
+        if exchanges.says_what(line) and not (goes_on or answer):
             found.insert(0, Note("goal", line, 1 if first else _later_request(line), quotes=named))
-            if latest:
-                corrects = len(self.talk) > 1 and notes.objects(text, self.talk[-2])
-                self.asked = [*self.asked[-_CORRECTED:], event.id] if corrects else [event.id]
-        elif found and latest:  # The answer to a new rule is no outcome of the request before it.
-            self.asked = [event.id]
-        return found
+            corrects = len(self.talk) > 1 and exchanges.objects(text, self.talk[-2])
+            asked = [*self.asked[-_CORRECTED:], event.id] if corrects else [event.id]
+        elif found or (self.worked and not (goes_on or answer)):
+            asked = [event.id]  # What follows a new rule, or "commit this", is no outcome of the request before it.
+        else:
+            asked = self.asked
+        if latest:
+            self.request, self.asked, self.worked = as_said(300, 0), asked, 0
+        return found + answer
 
     def _end(self, session: str, ended: list[Note]) -> None:
         """The goal may have their sentences too."""
@@ -191,7 +196,7 @@ class WorkState(Struct, array_like=True):
             turn = self.request.event if self.request else "start"
             found = notes.of_assistant(reading, turn, self.worked)
         for call in message.calls:
-            self.worked = True
+            self.worked += 1
             if TODO_TOOL.search(call.name) and self._todo_call(event, call):
                 continue
             waiting = self.pending.setdefault(call.id[:100], [])
@@ -220,10 +225,17 @@ class WorkState(Struct, array_like=True):
             if notes.failed(result):
                 found.append(notes.of_failure(call, result))
                 continue
-            found += notes.of_success(call, result)
+            found += self._delete(call.deletes) + notes.of_success(call, result)
             if failures := self.notes.get("failures"):
                 failures[:] = [note for note in failures if note.key != call.label]
         return found
+
+    def _delete(self, paths: list[str]) -> list[Note]:
+        """Takes those files out of the outputs."""
+        outputs = self.notes.get("outputs", [])
+        gone = [note for note in outputs if any(deletions.covers(path, note.key) for path in paths)]
+        outputs[:] = [note for note in outputs if note not in gone]
+        return [Note(DELETED, note.text, 1, note.key) for note in gone]
 
     def _record(self, event: Event, message: Message) -> list[Note]:
         kind, data = event.kind.lower(), event.data

@@ -1,6 +1,7 @@
 """The tree of summaries, with no model."""
 
 import json
+from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from support import assistant, call, conversation, eventually, result, run, text
 from memfold import InvalidInput, Source
 from memfold.engine.times import DAY
 from memfold.projections.line import Line
-from memfold.projections.summaries import lines
+from memfold.projections.summaries import lines, tree
 
 MONDAY = datetime(2026, 1, 5, 9, tzinfo=UTC)
 
@@ -212,11 +213,110 @@ def test_each_line_of_a_group_chat_keeps_its_speaker(memory):
     assert {line.text for line in memory.summary("day", on=MONDAY).lines} == {f"{n}: {t}" for n, t in said.items()}
 
 
-def test_the_project_keeps_the_latest_outcomes_with_their_requests():
+def test_the_project_has_work_of_every_week_and_most_of_the_latest():
     found = []
-    for day in range(30):
+    for day in range(42):
         asked, done, at = Source(f"s{day}", "asked"), Source(f"s{day}", "done"), day * DAY
-        found.append(Line.of("goal", f"Please fix report {day}", [asked], at, "", 0.5 if day > 20 else 1))
-        found.append(Line.of("done", f"Fixed the sums in report {day}", [done, asked], at, "", 0.85))
-    chosen = lines.select(found, lines.size(found[-6:]), present=True)
-    assert chosen == found[-6:]
+        pair = [
+            Line.of("goal", f"Please fix report {day:02}", [asked], at, "", 1),
+            Line.of("done", f"Fixed the sums in report {day:02}", [done, asked], at, "", 0.85),
+        ]
+        found += tree.from_child(f"week {day // 7}", pair)
+    chosen = lines.select(found, lines.size(found[-28:]), present=True)
+    assert [line.section for line in chosen] == ["goal", "done"] * 14
+    weeks = Counter(line.origin for line in chosen)
+    assert len(weeks) == 6 and weeks["week 5"] > weeks["week 0"]
+
+
+def day_of(memory, *messages):
+    memory.session("s").extend(messages, at=MONDAY)
+    return memory.summary("day", on=MONDAY).text
+
+
+def did(request, report, tool="bash", **arguments):
+    return [user(request), call("c", tool, **arguments or {"command": "make"}), result("c", "ok"), assistant(report)]
+
+
+def test_a_short_request_keeps_its_own_outcome_and_a_fragment_is_left_out(memory):
+    text = day_of(
+        memory,
+        *did("Please raise the upload timeout", "Raised the upload timeout to 30 seconds."),
+        *did("fix lint errors", "Removed an unused import from upload.py."),
+        *did("commit this", "Committed both changes on the uploads branch."),
+    )
+    assert "upload timeout\n  → Raised the upload timeout to 30 seconds.\n- fix lint errors\n  → Removed an" in text
+    assert "commit this" not in text and "→ Committed" not in text
+
+
+def test_an_assent_goes_on_with_the_request(memory):
+    asked = [user("Please raise the upload timeout"), assistant("It is 10 seconds now. Want me to triple it?")]
+    text = day_of(memory, *asked, *did("yes", "Raised the upload timeout to 30 seconds."))
+    assert text == "Asked, and done:\n- Please raise the upload timeout\n  → Raised the upload timeout to 30 seconds."
+
+
+@pytest.mark.parametrize(
+    ("report", "outcome"),
+    [
+        ("All changes are complete. Here's a summary:\n\n## What was done here\n\nMoved the cache to disk.", None),
+        ("Done. The output will now be:\n\n```\nok\n```\n\nMoved the cache to disk.", None),
+        ("Moved the cache to disk:\n\n```python\nCACHE = Disk()\n```", None),
+        ("✅ Moved the cache to disk.\n\nTests and lint pass.", None),
+        ("The tests do not pass. Moved the cache to disk.", "The tests do not pass. Moved the cache to disk."),
+        ("Not all issues are fixed. Moved the cache to disk.", "Not all issues are fixed. Moved the cache to disk."),
+    ],
+)
+def test_an_outcome_is_what_a_report_says_in_particular(memory, report, outcome):
+    text = day_of(memory, *did("Please make the cache last", report))
+    assert text.partition("→ ")[2] == (outcome or "Moved the cache to disk.")
+
+
+@pytest.mark.parametrize("later", [timedelta(0), timedelta(1)])
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("bash", {"command": "cd /app && rm -f scratch/try.py"}),
+        ("bash", {"command": "rm -rf /app/scratch"}),
+        ("shell", {"command": ["bash", "-lc", "rm scratch/*.py"]}),
+        ("delete_file", {"path": "/app/scratch/try.py"}),
+    ],
+)
+def test_a_file_that_was_made_and_deleted_is_no_output(memory, tool, arguments, later):
+    session = memory.session("s")
+    for path in ("/app/scratch/try.py", "/app/try.py"):
+        session.extend([call("w", "write_file", path=path), result("w", "ok")], at=MONDAY)
+    session.extend([call("d", "bash", command="rm /app/try.py"), result("d", "Error: permission denied")], at=MONDAY)
+    session.extend([call("d", tool, **arguments), result("d", "ok")], at=MONDAY + later)
+    for summary in (session.summary(), memory.summary("week", on=MONDAY), memory.summary()):
+        assert [line.text for line in summary.lines if line.section == "outputs"] == ["/app/try.py"]
+
+
+@pytest.mark.parametrize(
+    "answered",
+    [
+        [assistant("Where should the diagram go?"), user("docs/generated")],
+        [call("q", "ask_user", question="Where should the diagram go?"), result("q", "docs/generated")],
+        [
+            call("q", "AskUserQuestion", questions=[{"question": "Where should the diagram go?"}]),
+            result("q", 'User has answered your questions: "Where should the diagram go?"="docs/generated". Go on.'),
+        ],
+    ],
+)
+def test_a_question_that_the_user_answered_is_a_decision(memory, answered):
+    text = day_of(memory, user("Please draw the state diagram"), *answered)
+    assert text.endswith("Decided:\n- Where should the diagram go? → docs/generated")
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [("What is your user id?", "mia_3668"), ("Should I use SVG or PNG?", "First tidy the release notes")],
+)
+def test_other_words_after_a_question_decide_nothing(memory, question, answer):
+    assert "Decided" not in day_of(memory, user("Please draw the state diagram"), assistant(question), user(answer))
+
+
+def test_a_period_says_nothing_twice_and_leaves_out_what_was_overcome(memory):
+    stumble = [call("d", "deploy", env="prod"), result("d", "Error: frozen")]
+    asked, *worked = did("Please ship the payroll fix", "The root cause was a stale lock, which I removed.")
+    text = day_of(memory, asked, *stumble, *worked)
+    assert text.count("stale lock") == 1 and "frozen" not in text
+    assert "frozen" in memory.session("s").summary().text
