@@ -8,6 +8,7 @@ from memfold.engine.errors import InvalidInput
 from memfold.engine.fold.projection import Projection
 from memfold.engine.fold.shard import MAIN, Layout
 from memfold.engine.runtime.owned import ARCHIVE_GROUP
+from memfold.projections.attempts.projection import Attempts
 from memfold.projections.facts.projection import Facts
 from memfold.projections.search.projection import Search
 from memfold.projections.summaries.projection import Summaries
@@ -16,7 +17,7 @@ from memfold.projections.work_state.projection import WorkStates
 
 def layout(import_paths: Iterable[str] = ()) -> Layout:
     """The built-in projections share a view, since each emits to those after it. A user's has a view of its own."""
-    views: dict[str, list[Projection]] = {MAIN: [WorkStates(), Summaries(), Facts(), Search()]}
+    views: dict[str, list[Projection]] = {MAIN: [WorkStates(), Summaries(), Facts(), Search(), Attempts()]}
     for path in import_paths:
         try:
             projection = pkgutil.resolve_name(path)()

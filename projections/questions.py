@@ -10,7 +10,19 @@ from memfold.engine.events import Record
 from memfold.engine.needle import Needle
 from memfold.engine.question import Question
 from memfold.engine.settings import Policy
-from memfold.projections.results import Block, Erasure, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
+from memfold.projections.results import (
+    Attempt,
+    Block,
+    Erasure,
+    Fact,
+    Hit,
+    Match,
+    Past,
+    Query,
+    SessionInfo,
+    Summary,
+    Told,
+)
 
 
 class Sync(Question[None], frozen=True):
@@ -108,6 +120,31 @@ class TaskState(Question[tuple[Block, ...] | None], frozen=True):
     task: str | None
     parent: str | None
     visit: int | None
+
+
+class Attempts(Question[list[Attempt]], frozen=True):
+    """Here and in the next two, `arguments` are packed."""
+
+    topic = "attempts"
+    tool: str | None
+    arguments: bytes
+    failed: bool | None
+    limit: int
+
+
+class GetWarning(Question[str | None], frozen=True):
+    topic = "warning"
+    tool: str
+    arguments: bytes
+
+
+class Advice(Question[Hit | None], frozen=True):
+    """What worked when a call like this one failed so before. `error` is the text of its result."""
+
+    topic = "advice"
+    tool: str
+    arguments: bytes
+    error: str
 
 
 class Tell(Question[tuple[str, Told]], frozen=True):

@@ -95,6 +95,22 @@ class Fact(Struct, frozen=True):
     """Of the latest of its events that has any."""
 
 
+class Attempt(Struct, frozen=True):
+    """A tool call, made `count` times. It has `failed` if the last one did, and nothing has put that right since.
+
+    Long `arguments` are cut. `worked_instead` is the command or call that then did the job.
+    """
+
+    tool: str
+    arguments: Any
+    failed: bool
+    error: str | None
+    count: int
+    last_at: datetime
+    worked_instead: str | None
+    sources: list[Source]
+
+
 class SummaryLine(Struct, frozen=True):
     section: str
     text: str

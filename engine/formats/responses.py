@@ -32,13 +32,21 @@ def read(item: Item) -> Message:
     if kind == "local_shell_call_output":  # The SDK's type has the call's id in `id`.
         call_id = call_id or str(item.get("id") or "")
     if call_id and kind.endswith("_output"):
-        return Message("tool", results=(Result(call_id, text_of(item.get("output"))),))
+        return Message("tool", results=(_result(call_id, item),))
     if call_id:
         given = item.get("arguments", item.get("input", item.get("action")))
         return Message("assistant", calls=(Call(call_id, str(item.get("name") or kind), decoded(given)),))
     if kind == "message":
         return Message("assistant", text_of(item.get("content")))
     return Message("assistant")  # Reasoning, or a tool that the provider ran itself.
+
+
+def _result(call_id: str, item: Item) -> Result:
+    """A shell's output is a list with the streams and the outcome of each command."""
+    if runs := [part for part in dicts(item.get("output")) if isinstance(part.get("outcome"), dict)]:
+        text = "\n".join(str(run[stream]) for run in runs for stream in ("stdout", "stderr") if run.get(stream))
+        return Result(call_id, text_of(text), any(run["outcome"].get("exit_code", 1) for run in runs))
+    return Result(call_id, text_of(item.get("output")), item.get("status") == "failed")
 
 
 def stand_in(call: Item, id: str) -> Item | None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from memfold.engine import times
 from memfold.engine.events import Source
 from memfold.engine.fold.projection import Fold
+from memfold.projections.attempts import pitfalls
 from memfold.projections.line import FINDINGS, Line
 from memfold.projections.reading import changes, findings
 from memfold.projections.results import Block
@@ -60,9 +61,19 @@ class _Task:
             f"## Still to do in {name}": self.todos,
             f"## Decided in {name}": self._standing(noted, "decisions")[-_MOST_DECISIONS:],
             f"## Found in {name}": found,
-            f"## Dead ends of {name}": [_line(fold, each) for each in noted if each.note.section == "failures"],
         }
-        return [_block(title, left) for title, lines in lists.items() if (left := status.holding(fold, lines))]
+        lists = {title: status.holding(fold, lines) for title, lines in lists.items()}
+        recorded = status.holding(fold, [_line(fold, each) for each in noted if each.note.section == "failures"])
+        lists[f"## Dead ends of {name}"] = recorded + self._failed_calls(sessions)
+        return [_block(title, lines) for title, lines in lists.items() if lines]
+
+    def _failed_calls(self, sessions: list[str]) -> list[Line]:
+        found = []
+        for each in pitfalls.dead_ends(self._fold, sessions, self._logged):
+            day = times.local_day(each.failure.time, self._fold.policy.timezone).isoformat()
+            line = Line.of("failures", each.text, each.sources, each.failure.time, day, 0)
+            found.append(replace(line, logged=(each.remedy or each.failure).logged))
+        return found
 
     def _is_current(self, goal: TaskNote) -> bool:
         """With nothing open, a request from long before the last was about something else, as on a main branch."""

@@ -30,6 +30,7 @@ USUAL_BUDGET = 4000
 _FIRST_REACH = 1.0
 """How many budgets' worth of events a new reader fetches, before the newest base. Too few cost a second read."""
 _FURTHER = 4
+_MOST_ADVISED = 4
 _MOST_OPENED = 1000
 _NO_SESSION = "\0"
 """Another scope is read as a session that has no events would read it."""
@@ -109,6 +110,8 @@ class Reader:
     ) -> Op[tuple[Context, Draft | None]]:
         """With the event to log if the context is sent to a model. `recall` finds a query in the user's turn.
 
+        After a failed call, it looks for what worked when that happened before.
+
         `task` stands in for that which the log names.
         """
         reach, missing = max(int(budget * _FIRST_REACH), 1), list[str]()
@@ -127,6 +130,11 @@ class Reader:
                         continue  # The worker has published what it was still folding.
                     except Unavailable:  # A context is still useful with no worker.
                         missing.append("recall")
+                if recall and query is None and not (recalled or missing):
+                    try:
+                        recalled = yield from self._advice(ask)
+                    except Unavailable:
+                        missing.append("recall")
                 if not (yield from self._reopen(self._window, None if missing else ask, budget)):
                     missing = ["recall"]
                 if not (yield from self._read_task(None if missing else ask, task)):
@@ -143,6 +151,15 @@ class Reader:
                 return msgspec.structs.replace(context, incomplete=missing + context.incomplete), self._draft(
                     made.shown
                 )
+
+    def _advice(self, ask: Asker) -> Op[Recalled | None]:
+        """For the newest turn's failed calls, what worked when they failed so before."""
+        hits = {}
+        for call, result in self._window.failures()[:_MOST_ADVISED]:
+            if hit := (yield from ask(questions.Advice(call.name, codec.pack(call.arguments), result.text))):
+                hits[hit.reference] = hit
+        self._opened |= hits
+        return Recalled(_hash("advice"), list(hits.values())) if hits else None
 
     def _read_task(self, ask: Asker | None, task: str | None) -> Op[bool]:
         """Once a visit, since Redis has only the scope's latest task. False if the worker did not answer."""

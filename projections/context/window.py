@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from memfold.engine import codec, parking, secrets, times
 from memfold.engine.events import SHOWN, Event
+from memfold.engine.formats.messages import Call, Result
 from memfold.engine.redis.log import Entry, decode_entry
 from memfold.engine.settings import Policy
 from memfold.engine.tokens import Counter, estimate
@@ -15,6 +16,7 @@ from memfold.projections.context.instructions import InForce
 from memfold.projections.context.shown import Shown
 from memfold.projections.context.slots import Slot, Unplaced
 from memfold.projections.context.turns import OutOfReach, Priced, Turn, Turns
+from memfold.projections.reading import calls, outcome
 from memfold.projections.work_state.recent import RecentSnapshots
 from memfold.projections.work_state.state import WorkState
 from memfold.projections.work_state.timeline import Snapshot, Timeline
@@ -105,6 +107,18 @@ class Window:
         if self._partial:
             raise OutOfReach
         return None
+
+    def failures(self) -> list[tuple[Call, Result]]:
+        """The calls of the newest turn that failed, once all are answered, unless it has had its recall."""
+        if not self.turns or (turn := self.turns[-1]).unanswered or (turn.shown and turn.shown.query):
+            return []
+        made = {call.id: call for slot in turn.said for call in slot.masked.message.calls}
+        pairs = [
+            (made[each.id], each) for slot in turn.results for each in slot.masked.message.results if each.id in made
+        ]
+        return [
+            (call, each) for call, each in pairs if outcome.of(each, calls.action(call.name, call.arguments)).failed
+        ]
 
     def in_this_visit(self, shown: Shown) -> bool:
         return self.slots[shown.turn - self._start].shown.logged >= (self.timeline.visit or 0)

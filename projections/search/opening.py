@@ -8,6 +8,7 @@ from memfold.engine import times
 from memfold.engine.events import Event, fingerprint
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import masked, masker
+from memfold.projections.attempts import pitfalls
 from memfold.projections.facts import status
 from memfold.projections.facts import table as facts
 from memfold.projections.line import Line
@@ -93,6 +94,8 @@ def of_summary(seq: int, found: Sequence[Line], time: int) -> Hit:
 
 def reopen(fold: Fold, reference: str) -> Hit | None:
     kind, place, *parts = reference.split()
+    if kind == pitfalls.REFERENCE:
+        return pitfalls.reopen(fold, reference)
     if kind == "fact":
         row = facts.get(fold, place)
         return replace(of_fact(fold, row), old="old" in parts, reference=reference) if row else None

@@ -1,6 +1,7 @@
 """Reading summaries. What is still open is added as extractive text at the time of reading."""
 
 from memfold.engine.fold.projection import Fold
+from memfold.projections.attempts import remedies
 from memfold.projections.line import BINDING, Line
 from memfold.projections.results import Summary, SummaryLine
 from memfold.projections.summaries import holds, lines, status, tree
@@ -43,6 +44,7 @@ def _of_one_task(line: Line) -> bool:
 
 def _as_read(fold: Fold, level: str, found: list[Line]) -> list[Line]:
     """The project is the present. Any other summary is history, and says what has ended since."""
+    found = [line for line in found if line.section != "failures" or not remedies.is_over(fold, line.sources[0])]
     if level != "project":
         return status.as_history(fold, found)
     ceiling, rest = tree.ceiling(fold.policy, level), _holding(fold, found)

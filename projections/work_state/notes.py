@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from memfold.engine.events import Source
 from memfold.engine.formats.messages import Call, Result, flatten
 from memfold.engine.tokens import clip
-from memfold.projections.reading import changes, quotes
+from memfold.projections.reading import calls, changes, quotes
+from memfold.projections.reading.calls import Action
 from memfold.projections.reading.event import Reading
+from memfold.projections.reading.outcome import Outcome
 from memfold.projections.reading.quotes import Quote
 from memfold.projections.reading.records import places
 from memfold.projections.reading.statement import Statement, statement_id
-from memfold.projections.text.prose import Cues, lowered, one_line, sentences, substantial
+from memfold.projections.text.prose import Cues, lowered, one_line, substantial
 from memfold.projections.work_state import deletions, excerpts, exchanges
 
 _SECTIONS = {
@@ -31,15 +33,7 @@ _REPORT = Cues("been|now|pass|passes|했|완료|已|ました")
 _PAST = re.compile(r"[a-z]{2}ed\b")
 _ASKS_USER = re.compile(r"(?i)[\w.-]*?(?:ask_?(?:user|human|followup|question)|user_?input)|question\(")
 _ANSWERED = re.compile(r'"([^"]+)"="([^"]+)"')
-_ERROR = re.compile(
-    r"(?i)\W*(?:(?:tool_use_)?error\b(?!\W{1,4}(?:null|false|0|none))|traceback|fatal\b|exception\b|failed\b|fail:"
-    r"|\w+(?:error|exception):|permission denied)"
-)
-_EXIT = re.compile(r"xit(?:ed with)?[ _]code\W{1,3}[1-9]")
-_CAUSE = re.compile(r"(?im)^.{0,200}?(?:error|fail|denied|not found|cannot|undefined|invalid|timed out).*$")
 _COMMIT = re.compile(r"(?m)^\[[\w./-]+ (?:\(root-commit\) )?([0-9a-f]{7,12})\] (.+)")
-_LABEL = re.compile(r"(?i)^\s*(?:error|failed):\s*")
-_TAGS = re.compile(r"</?\w+_error>")
 _WRITES = re.compile(r"(?i)write|edit|creat|save|patch|append|export")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+")
 _CHANGES = frozenset({"add", "create", "delete", "deploy", "remove", "send", "set", "submit", "update"})
@@ -103,6 +97,12 @@ class Attempt(Struct, array_like=True):
     changes: bool
     event: str = ""
     deletes: list[str] = []
+    action: Action = Action()
+
+    @property
+    def key(self) -> str:
+        """Of the note on its failure. Any later call on the same file or page puts that right."""
+        return self.action.family if self.action.form in ("file", "address") else self.action.key or self.label
 
 
 def _of_statement(statement: Statement, section: str, weight: float) -> Note:
@@ -188,8 +188,9 @@ def attempt(call: Call, event: str) -> Attempt:
         if isinstance(value, str | int) and " " not in str(value) and len(str(value)) < 40
     ]
     label = paths[0] if paths else ", ".join([flatten(first), *plain])
+    action = replace(calls.action(call.name, call.arguments), label="", target="")  # The work state is kept small.
     label = f"{call.name[:60]}({one_line(label, 110)})"
-    return Attempt(label, paths, _changes(call.name, first), event, deletions.deleted_by(call))
+    return Attempt(label, paths, _changes(call.name, first), event, deletions.deleted_by(call), action)
 
 
 def _changes(tool: str, first: Any) -> bool:
@@ -203,18 +204,10 @@ def _changes(tool: str, first: Any) -> bool:
     return not _CHANGES.isdisjoint(words) or (named and bool(first))
 
 
-def failed(result: Result) -> bool:
-    return result.failed or bool(_ERROR.match(result.text, 0, 200) or _EXIT.search(result.text, 0, 160))
-
-
-def of_failure(call: Attempt, result: Result) -> Note:
-    text = _TAGS.sub("", result.text[:3000])
-    causes = _CAUSE.findall(text)
-    cause = (causes[-1] if "Traceback" in text else causes[0]) if causes else text
-    stumble = "(/" in call.label  # On a file, it is nearly always put right at once in another way.
-    cause = excerpts.lead(sentences(one_line(_LABEL.sub("", cause), 400)), 140) or one_line(cause, 140)
+def of_failure(call: Attempt, outcome: Outcome) -> Note:
+    weight = _STUMBLE if outcome.kind == "stumble" else _FAILURE
     also = [call.event] if call.event else []
-    return Note("failures", f"{call.label} failed: {cause}", _STUMBLE if stumble else _FAILURE, call.label, also=also)
+    return Note("failures", f"{call.label} failed: {outcome.error}", weight, call.key, also=also)
 
 
 def of_success(call: Attempt, result: Result) -> list[Note]:

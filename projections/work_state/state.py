@@ -13,7 +13,7 @@ from memfold.engine.identifiers import identifiers
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import clip
 from memfold.projections.line import DELETED
-from memfold.projections.reading import quotes, records
+from memfold.projections.reading import calls, outcome, quotes, records
 from memfold.projections.reading.event import Reading
 from memfold.projections.reading.statement import statement_id
 from memfold.projections.text.prose import one_line, substantial
@@ -42,7 +42,6 @@ _FEW = 6
 _TALK, _TALK_LENGTH = 4, 800
 _SCANNED = 6000
 TODO_CHARACTERS = 200
-TODO_TOOL = re.compile(r"(?i)todo|^task_?(?:create|update)$|^(?:update|write|set)_?plan$")
 
 
 class Todo(Struct, array_like=True):
@@ -78,6 +77,8 @@ class WorkState(Struct, array_like=True):
     """With which the assistant closed the latest turn, if it did."""
     delegated: bool = False
     """It is a sub-agent's session."""
+    failing: dict[str, tuple[str, ...]] = {}
+    """By the key of a failure's note, the steps of its command line that have not passed since."""
 
     def read(self, event: Event) -> Reading:
         """The next event."""
@@ -197,7 +198,7 @@ class WorkState(Struct, array_like=True):
             found = notes.of_assistant(reading, turn, self.worked)
         for call in message.calls:
             self.worked += 1
-            if TODO_TOOL.search(call.name) and self._todo_call(event, call):
+            if calls.PLANNING_TOOL.search(call.name) and self._todo_call(event, call):
                 continue
             waiting = self.pending.setdefault(call.id[:100], [])
             waiting[:] = [*waiting[-7:], notes.attempt(call, event.id)]
@@ -222,13 +223,25 @@ class WorkState(Struct, array_like=True):
             call = waiting.pop(0)
             if not waiting:
                 del self.pending[result.id[:100]]
-            if notes.failed(result):
-                found.append(notes.of_failure(call, result))
-                continue
-            found += self._delete(call.deletes) + notes.of_success(call, result)
-            if failures := self.notes.get("failures"):
-                failures[:] = [note for note in failures if note.key != call.label]
+            told = outcome.of(result, call.action)
+            if told.failed:
+                found.append(notes.of_failure(call, told))
+                self.failing[call.key] = call.action.steps
+            elif told.kind == "worked":
+                mended = self._mend(call)
+                found = [note for note in found if note.key not in mended]
+                found += self._delete(call.deletes) + notes.of_success(call, result)
+        standing = {note.key for note in (*found, *self.notes.get("failures", ()))} if self.failing else ()
+        self.failing = {key: steps for key, steps in self.failing.items() if steps and key in standing}
         return found
+
+    def _mend(self, call: Attempt) -> set[str]:
+        """Drop the failures that this success puts right. Returns their keys."""
+        self.failing = {key: calls.unproven(steps, call.action.steps) for key, steps in self.failing.items() if steps}
+        mended = {call.key, *(key for key, steps in self.failing.items() if not steps)}
+        if failures := self.notes.get("failures"):
+            failures[:] = [note for note in failures if note.key not in mended]
+        return mended
 
     def _delete(self, paths: list[str]) -> list[Note]:
         """Takes those files out of the outputs."""

@@ -10,7 +10,8 @@ from memfold.engine.events import TASK, Event
 from memfold.engine.fold.projection import Fold
 from memfold.engine.formats.messages import flatten
 from memfold.projections.line import FINDINGS
-from memfold.projections.reading import findings, quotes
+from memfold.projections.reading import findings, outcome, quotes
+from memfold.projections.reading.calls import Action
 from memfold.projections.reading.event import Reading
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state import notes
@@ -72,6 +73,7 @@ def _findings(fold: Fold, reading: Reading) -> Iterator[Note]:
     if not (sentences := findings.candidates(reading.sentences)):
         return
     event, places, results = reading.event, dict[str, str](), list[findings.Result]()
+    actions = dict[str, Action]()
     for earlier in fold.read(event.session, max(event.position - _RESULTS_WITHIN, 0), event.position):
         for call in earlier.message.calls:
             if (attempt := notes.attempt(call, earlier.id)).paths or attempt.changes:
@@ -79,9 +81,10 @@ def _findings(fold: Fold, reading: Reading) -> Iterator[Note]:
                 continue
             values = call.arguments.values() if isinstance(call.arguments, dict) else [call.arguments]
             first = one_line(flatten(next(iter(values), "")), _LONGEST_PLACE)
+            actions[call.id] = attempt.action
             places[call.id] = first if "://" in first else f"{call.name[:60]}({first})"
         for result in earlier.message.results:
-            if (place := places.get(result.id)) and not notes.failed(result):
+            if (place := places.get(result.id)) and outcome.of(result, actions[result.id]).kind == "worked":
                 results.append(findings.Result(earlier.id, place, result.text, "/" in place and "://" not in place))
     for sentence in sentences:
         if result := findings.shown_by(sentence.text, results):

@@ -5,12 +5,13 @@ from msgspec import Struct
 from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.projections.reading import records
+from memfold.projections.reading.calls import PLANNING_TOOL
 from memfold.projections.reading.event import Reading
 from memfold.projections.reading.topics import topics
 from memfold.projections.text import dedup
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state import tasks
-from memfold.projections.work_state.state import TODO_CHARACTERS, TODO_TOOL, Todo
+from memfold.projections.work_state.state import TODO_CHARACTERS, Todo
 
 SCHEMA = """
     CREATE TABLE todos (
@@ -57,7 +58,7 @@ def track(fold: Fold, reading: Reading, before: list[tuple[str, str]], todos: li
 
 
 def _closed_in(event: Event) -> list[str]:
-    given = [call.arguments for call in event.message.calls if TODO_TOOL.search(call.name)]
+    given = [call.arguments for call in event.message.calls if PLANNING_TOOL.search(call.name)]
     given += [event.data] if event.kind.lower() in ("todo", "plan") else []
     items = [item for data in given for item in records.todo_list(data) or [data]]
     return [one_line(records.title(item), TODO_CHARACTERS) for item in items if records.closed(item)]

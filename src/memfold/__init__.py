@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from memfold.engine.model.request import Rejected, Request
     from memfold.engine.redis.log import Receipt
     from memfold.projections.context.assembly import Context
-    from memfold.projections.results import Erasure, Fact, Hit, Match, SessionInfo, Summary
+    from memfold.projections.results import Attempt, Erasure, Fact, Hit, Match, SessionInfo, Summary
 
 __all__ = [
     "AsyncMemory",
     "AsyncSession",
+    "Attempt",
     "BacklogFull",
     "BudgetTooSmall",
     "Conflict",

@@ -149,9 +149,9 @@ def test_the_real_mcp_client_uses_the_tools_over_stdio(memory, url):
                 return answer.content[0].text
 
             listed = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
-            assert listed == dict.fromkeys(("recall", "briefing", "open_event", "summary"), True) | dict.fromkeys(
-                ("remember", "revise", "withdraw"), False
-            )
+            assert listed == dict.fromkeys(
+                ("recall", "briefing", "attempts", "open_event", "summary"), True
+            ) | dict.fromkeys(("remember", "revise", "withdraw"), False)
             await told("remember", text="The new depot is in Porto")
             assert "Porto" in await told("recall", query="where is the depot?")
             assert "quince orders" in await told("open_event", id="e", session="s")

@@ -20,13 +20,15 @@ from memfold.projections.facts import naming, table
 from memfold.projections.reading.statement import EVICT, REMEMBER, USED, WITHDRAW
 from memfold.replay import rebuild
 from memfold.worker import changes, erasing, retention
-from support import conversation, user
+from support import call, conversation, result, user
 from support.canary import holds
 from support.model import faithful, numbered
 
 SCOPE = Scope("t", "s")
 SAID = ("My timezone is Europe/{}.", "Always run the {} linter first.", "The depot is in {} now.", "I prefer {} tea.")
 WAITS = (times.HOUR, 8 * times.HOUR, 9 * times.DAY, 70 * times.DAY, 300 * times.DAY)
+COMMANDS = ("make test", "just test", "just lint && just test")
+OUTPUTS = ("ok", "sh: make: command not found", "Exit code 1\n2 failed")
 PLACES = ("Oslo", "Ghent", "Lille")
 
 
@@ -144,6 +146,15 @@ class World:
         """A word that no other event has."""
         self.add(self.rng.choice([*self.talks]), MESSAGE, user(f"Always use the {word(f'e{self.count + 1}')} gate."))
         self.confided.add(f"e{self.count}")
+
+    def attempt(self):
+        """Calls that fail or work, and whose results may come late or never."""
+        session = self.rng.choice([*self.talks])
+        for _ in range(self.rng.randint(1, 3)):
+            id = self.rng.choice("ab")
+            self.add(session, MESSAGE, call(id, "shell", command=self.rng.choice(COMMANDS)))
+            if self.rng.random() < 0.9:
+                self.add(session, MESSAGE, result(self.rng.choice((id, id, "a")), self.rng.choice(OUTPUTS)))
 
     def end(self):
         self.add(self.rng.choice([*self.talks]), END, None)
@@ -275,6 +286,6 @@ def word(id):
 
 ODDS = {
     **{"append": 20, "state": 10, "confide": 5, "end": 3, "remember": 5, "wait": 7, "fire": 5, "fold_a_little": 8},
-    **{"call": 10, "begin_call": 4, "end_call": 4, "retry": 2, "mark_fact": 2, "correct": 3},
+    **{"call": 10, "begin_call": 4, "end_call": 4, "retry": 2, "mark_fact": 2, "correct": 3, "attempt": 6},
     **{"pop": 4, "clear": 0.6, "erase_event": 4, "erase_session": 0.6, "erase_fact": 2, "retain": 3},
 }

@@ -19,6 +19,7 @@ _MODULES = {
     "context": "reading",
     "tail": "reading",
     "summary": "reading",
+    "attempts": "reading",
     "facts": "facts",
     "remember": "facts",
     "revise": "facts",

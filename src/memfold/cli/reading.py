@@ -8,6 +8,7 @@ from memfold import Event, Memory, NotFound, Session, Summary
 from memfold.cli.common import also_option, cite, count, describe, event_json, json_option, print_json, say, with_memory
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.conversion import FORMS
+from memfold.engine.formats.messages import flatten
 from memfold.engine.tokens import clip
 from memfold.projections.summaries.lines import HEADINGS
 
@@ -170,3 +171,28 @@ def _print(found: Summary, sources: bool) -> None:
             say(f"{HEADINGS[section := line.section]}:")
         say(f"{number:>3}. {line.text}  [{cite(line.sources)}]")
     say("" if sources else f"{found.text}\n")
+
+
+@click.command()
+@click.argument("tool", required=False)
+@click.argument("arguments", required=False)
+@click.option("--failed/--worked", default=None, help="Only those that still fail, or only the others.")
+@click.option("--limit", type=click.IntRange(1, 1000), default=20, show_default=True)
+@with_memory
+@json_option
+def attempts(
+    memory: Memory, tool: str | None, arguments: str | None, failed: bool | None, limit: int, as_json: bool
+) -> None:
+    """List tool calls and how they went. ARGUMENTS is a JSON object, or a text that is in them."""
+    found = memory.attempts(tool, arguments, failed=failed, limit=limit)
+    if as_json:
+        return print_json(found)
+    for each in found:
+        call = f"{each.tool}({clip(' '.join(flatten(each.arguments).split()), 160)})"
+        say(f"{each.last_at:%Y-%m-%d}  {'failed' if each.failed else 'worked'}  {count(each.count, 'call'):>9}  {call}")
+        if each.error:
+            say(f"    {each.error}")
+        if each.worked_instead:
+            say(f"    What worked instead: {each.worked_instead}")
+    if not found:
+        say("Nothing found.", err=True)

@@ -36,6 +36,7 @@ from memfold.projections.reading.statement import REMEMBER, STATED_IMPORTANCE, W
 from memfold.projections.results import (
     FACT_KINDS,
     ROLES,
+    Attempt,
     Erasure,
     Fact,
     Hit,
@@ -191,6 +192,29 @@ class ScopeOperations:
         for other in others:
             found[other.scope.name] = yield from other.ask(replace(question, peek=True))
         return sharing.merged([replace(hit, scope=name) for hit in hits] for name, hits in found.items())[:limit]
+
+    def attempts(
+        self, tool: str | None = None, arguments: Any = None, *, failed: bool | None = None, limit: int = 20
+    ) -> Op[list[Attempt]]:
+        """The tool calls that were made and how they went, the latest first. Like calls are counted together.
+
+        `arguments` are some or all of a call's, or a text that is in them.
+        """
+        if not isinstance(failed, bool | None):
+            raise InvalidInput(f"failed must be True, False or None, not {failed!r:.40}")
+        tool, limit = (
+            None if tool is None else check_name("a tool", tool),
+            validate.whole("limit", limit, 1, _MOST_HITS),
+        )
+        return self.ask(questions.Attempts(tool, self._packed(arguments), failed, limit))
+
+    def warning(self, tool: str, arguments: Any) -> Op[str | None]:
+        """If this call is known to fail, a text that says so, with what worked in its place."""
+        return self.ask(questions.GetWarning(check_name("a tool", tool), self._packed(arguments)))
+
+    def _packed(self, arguments: Any) -> bytes:
+        *_, packed = accept(Draft("arguments", {"": arguments}), replace(self.store.settings, redact="off"))
+        return codec.pack(codec.unpack(packed)[""])
 
     def summary(self, level: str = "project", on: date | str | None = None) -> Op[Summary | None]:
         """The summary of the "project", or of the "day" or "week" that holds the date `on` (default: today).

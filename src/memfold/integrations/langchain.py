@@ -99,7 +99,7 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
     The session is the run's `thread_id`, unless `session` names one. `scope` is a name, or a function of the run's
     `Runtime` that gives one: sessions of one scope share what they learn, so give each end user their own.
     `also` names other scopes to read from. With `recall`, each user's turn comes with what memory finds for it.
-    With `tools`, the agent also gets recall, remember, revise, withdraw, briefing, open_event and summary.
+    With `tools`, the agent also gets recall, remember, revise, withdraw, briefing, attempts, open_event and summary.
 
     One `Memory` serves both `invoke` and `ainvoke`.
     """

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from memfold import AsyncMemory, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
+from memfold import AsyncMemory, Attempt, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
 from memfold.client.operator import masked_event
 from memfold.client.validate import scope_names
 from memfold.engine.formats.messages import as_memory, flatten
@@ -127,6 +127,28 @@ class _Briefing(_Tool):
         return answer.text or "Nothing is known yet."
 
 
+class _Attempts(_Tool):
+    """See whether a tool call was made before, in any session, how it went, and what worked if it failed."""
+
+    tool: Annotated[str, Meta(description="The tool's name. Default: any.")] = ""
+    arguments: Annotated[str, Meta(description="A text in its arguments, such as an address or a command.")] = ""
+    failed: Annotated[bool, Meta(description="Only those that still fail.")] = False
+    limit: Annotated[int, Meta(ge=1, le=50)] = 10
+
+    def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
+        return memory.attempts(self.tool or None, self.arguments or None, failed=self.failed or None, limit=self.limit)
+
+    def tell(self, answer: list[Attempt]) -> str:
+        lines = (
+            f"- [{each.last_at:%Y-%m-%d}, calls: {each.count}] {each.tool}({excerpt(flatten(each.arguments), _HIT)}) "
+            + (f"failed: {each.error}" if each.failed else "worked")
+            + (f". What worked instead: {each.worked_instead}" if each.worked_instead else "")
+            + _cite(each.sources)
+            for each in answer
+        )
+        return "\n".join(lines) or "No such call is known."
+
+
 class _OpenEvent(_Tool):
     """Read an event in full, a page at a time: one that is shown as "of event <id> omitted", or that recall cites."""
 
@@ -182,6 +204,7 @@ _TOOLS: dict[str, type[_Tool]] = {
     "revise": _Revise,
     "withdraw": _Withdraw,
     "briefing": _Briefing,
+    "attempts": _Attempts,
     "open_event": _OpenEvent,
     "summary": _Summary,
 }

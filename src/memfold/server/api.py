@@ -9,7 +9,20 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Struct
 
 import memfold
-from memfold import AsyncMemory, AsyncSession, Context, Erasure, Fact, Hit, Match, Receipt, SessionInfo, Source, Summary
+from memfold import (
+    AsyncMemory,
+    AsyncSession,
+    Attempt,
+    Context,
+    Erasure,
+    Fact,
+    Hit,
+    Match,
+    Receipt,
+    SessionInfo,
+    Source,
+    Summary,
+)
 from memfold.client.operator import masked_event
 from memfold.engine.settings import MIB
 from memfold.server import arguments
@@ -219,6 +232,18 @@ async def event(memory: Memories, given: Annotated[arguments.OpenEvent, Query()]
     """One event in full: one of the `sources` of a summary, fact or hit, or one that a context shortened."""
     scope, source = memory(given.scope), Source(given.session, given.id)
     return reply(Event.of(await (masked_event(scope, source) if given.masked else scope.event(source))))
+
+
+@router.post("/attempts", responses=_gives(list[Attempt]))
+async def attempts(memory: Memories, given: arguments.ListAttempts) -> Response:
+    """The tool calls that were made and how they went, the latest first."""
+    return reply(await memory(given.scope).attempts(**given.model_dump(exclude={"scope"})))
+
+
+@router.post("/warning", responses=_gives(str | None))
+async def warning(memory: Memories, given: arguments.GetWarning) -> Response:
+    """If this call is known to fail, a text that says so, with what worked in its place."""
+    return reply(await memory(given.scope).warning(given.tool, given.arguments))
 
 
 @router.get("/briefing", responses=_gives(Summary))

@@ -93,6 +93,18 @@ class GetBriefing(InScope):
     task: Name | None = None
 
 
+class ListAttempts(InScope):
+    tool: Name | None = None
+    arguments: Any = Field(None, description="Some or all of a call's, or a text that is in them.")
+    failed: StrictBool | None = None
+    limit: int = Field(20, ge=1, le=1000)
+
+
+class GetWarning(InScope):
+    tool: Name = Field(examples=["fetch"])
+    arguments: Any = Field(examples=[{"url": "https://alder.example/pricing"}])
+
+
 class Recall(InScope):
     query: str = Field(examples=["which port?"])
     limit: int = Field(10, ge=1, le=1000)

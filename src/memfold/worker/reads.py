@@ -22,6 +22,7 @@ from memfold.projections.search import mentions, opening
 from memfold.projections.search.candidates import Matches
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
+from memfold.worker import attempts
 from memfold.worker.request import Handler, Request
 
 _PAGE_BYTES = 4 * MIB
@@ -245,6 +246,9 @@ HANDLERS: list[Handler[Any]] = [
     Handler(questions.Correctable, correctable),
     Handler(questions.Briefing, briefing),
     Handler(questions.TaskState, task_state),
+    Handler(questions.Attempts, attempts.attempts),
+    Handler(questions.GetWarning, attempts.warning),
+    Handler(questions.Advice, attempts.advice),
     Handler(questions.Tell, tell),
     Handler(questions.Reopen, reopen),
     Handler(questions.ProjectionQuery, query),
