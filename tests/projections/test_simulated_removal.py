@@ -11,7 +11,8 @@ from support.simulation import PLACES, World, word
 from support.sweeps import quick_first
 
 from memfold.engine import times
-from memfold.engine.events import MESSAGE
+from memfold.engine.events import MESSAGE, SCOPE_SESSION
+from memfold.projections.reading.statement import REMEMBER
 
 SEEDS = range(*map(int, os.environ.get("MEMFOLD_TEST_SEEDS", "0-9").split("-")))
 STEPS = 150
@@ -27,8 +28,25 @@ class Fickle(World):
         self.add(self.rng.choice([*self.talks]), MESSAGE, user(said))
 
 
+class Repetitive(World):
+    """Its user and its program give a few prices in many wordings."""
+
+    def price(self):
+        wordings = ("Pro costs ${}.", "The price of Pro is ${}.", "We ask {} dollars for Pro.", "Our depot is ${}.")
+        return self.rng.choice(wordings).format(self.rng.choice((49, 49, 59)))
+
+    def state(self):
+        self.add(self.rng.choice([*self.talks]), MESSAGE, user(self.price()))
+
+    def append(self):
+        self.state()
+        self.end()
+        said = {"text": self.price(), "kind": "fact", "key": self.rng.choice((None, None, "price")), "importance": 0.7}
+        self.add(SCOPE_SESSION, REMEMBER, said)
+
+
 @pytest.mark.parametrize("seed", quick_first(SEEDS, 2))
-@pytest.mark.parametrize("kind", [World, Fickle])
+@pytest.mark.parametrize("kind", [World, Fickle, Repetitive])
 def test_after_any_mix_the_live_views_equal_a_rebuild_and_have_no_erased_word(tmp_path, kind, seed):
     world = kind(tmp_path, seed)
     world.append()

@@ -72,6 +72,9 @@ def ask(request):
             if role == "user" and not text.startswith("Please")
         ][:2]
         answer["rejected"] = list(range(1, 40, 5))  # Numbers that are no candidate's count for nothing.
+        answer["facts"] = [fact | {"repeats": list(range(1, 40))} for fact in answer["facts"]]
+    if "same" in answer:
+        answer["same"] = [{"statement": number, "repeats": [number + 1]} for number in range(1, 40)]
     return json.dumps(answer)
 
 
