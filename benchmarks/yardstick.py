@@ -244,3 +244,15 @@ def standing(items: list[dict[str, Any]], context: list[Message], facts: list[st
     stale = [old in current or (old in shown and not corrected) for old, corrected in changes]
     junk = [said(item["never"]) in f"{shown} {current}" for item in items if "never" in item]
     return {name: (sum(found), len(found)) for name, found in (("holds", holds), ("stale", stale), ("junk", junk))}
+
+
+def kept(person: dict[str, Any], shown: Iterable[str]) -> list[bool]:
+    """For each value that holds for a person of `data/people`, whether the texts (facts, or a context) have it."""
+    words = f" {said(' '.join(shown))} "
+    return [f" {said(value)} " in words for value in person["holds"]]
+
+
+def stale(person: dict[str, Any], context: list[Message]) -> list[bool]:
+    """For each sentence that the person took back, whether a context has it without the one that did so."""
+    shown = said("\n".join(map(text, context)))
+    return [said(old) in shown and said(new) not in shown for old, new in person["changes"]]

@@ -1,23 +1,38 @@
-"""Which of a user's sentences are statements, told with no model from their shape and each language's cue words."""
+"""Which of a user's sentences are statements, as the classifier and their place in the message tell."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, structs
 
-from memfold.projections.reading import cues
+from memfold.projections.reading import features, voice
+from memfold.projections.reading.classifier import KINDS, Scores
 from memfold.projections.reading.statement import CHANGE, ENDING, VITAL, Change
 
-_LONGEST_SENTENCE, _SHORTEST_SENTENCE = 300, 4
-"""The upper bound also bounds the patterns' work."""
+_LONGEST_SENTENCE, _SHORTEST_SENTENCE = 400, 3
+_LONGEST_ANSWER = 160
 _HEARD_IMPORTANCE = 0.6
 """Less than that of what a program states, and enough to be embedded by default."""
-_LASTING = ("rule", "preference", "decision", "fact")
-_OF_TASK = {"constraint": "rule", "choice": "decision"}
-_VITAL = re.compile(
-    r"(?i)allerg|al[eé]rgi|anaphyla|epi-?pen|intol[eé]r|co?eliac|diabet|insulin|asthma|epilep|seizure|pregnan|pacemaker"
-    r"|warfarin|blood (?:thinner|type|pressure)|heart (?:condition|disease|failure)|kidney|dialysis|medication"
-    r"|wheelchair|\bdeaf\b|\bblind\b|unverträglich|过敏|過敏|糖尿病|アレルギー|알레르기|당뇨"
+
+# Scores, as the classifier gives them.
+_SURE = 70
+_DOUBTFUL = {"rule": 30, "decision": 30, "fact": 10, "preference": -70}
+"""The least that makes an uncertain statement. One-off requests look most like rules, and least like preferences."""
+_DOUBTFUL_IF_VITAL, _DOUBTFUL_ANSWER = -120, -70
+_MAY_CHANGE = -100
+"""It is low, as a change that bears on no earlier statement comes to nothing."""
+_WITHIN_TASK = 150
+"""What a sentence loses if it follows one that sets a task."""
+_FOR_EACH_PASSING, _MOST_PASSING = 20, 8
+"""What it loses for each other sentence of its message that does not last: a long request is mostly about itself."""
+
+_REASON = re.compile(
+    r"(?i)(?:(?:that's|that is|this is|it's|mainly|mostly) )?because |(?:the |our |my )?(?:main )?reason(?: is| was|:)"
+)
+_BEYOND_TASK = re.compile(
+    r"(?i)\b(?:also|by the way|btw|in general|whenever|every time|my|me|our|we|from (?:now|here|today) on|forward"
+    r"|henceforth|by default|as a rule|future)\b"
 )
 
 
@@ -36,77 +51,66 @@ class Extracted(Struct, frozen=True):
 def extract(sentences: list[str], question: str) -> list[Extracted]:
     """`question` is what the assistant had just asked, if anything."""
     found, in_task = list[Extracted](), False
+    passing = sum(_scores(sentence[:_LONGEST_SENTENCE])["lasts"] < 0 for sentence in sentences)
     for index, sentence in enumerate(sentences):
-        spoken_in = cues.triggered(sentence[:_LONGEST_SENTENCE])
         if _SHORTEST_SENTENCE <= len(sentence) <= _LONGEST_SENTENCE and sentence[-1] not in ":：":
-            decided = found and (found[-1].kind, found[-1].reach) == ("decision", "scope")
-            if decided and any(each.reason.match(sentence) for each in spoken_in):
+            if found and (found[-1].kind, found[-1].reach) == ("decision", "scope") and _REASON.match(sentence):
                 last = found[-1]
                 found[-1] = structs.replace(last, text=f"{last.text} {sentence}", sentences=(*last.sentences, index))
                 continue
-            readings = [each for language in spoken_in if (each := _extract(index, sentence, language, in_task))]
-            found += sorted(readings, key=lambda each: each.kind not in _LASTING)[:1]
-        in_task = in_task or any(each.task.match(sentence, _past(each.opener, sentence, 0)) for each in spoken_in)
+            stated = _statement(index, sentence, in_task and not _BEYOND_TASK.search(sentence), passing)
+            if question and index == 0 and (not stated or stated.kind == CHANGE):
+                stated = _answer(question, sentence) or stated
+            found += [stated] if stated else []
+        in_task = in_task or _scores(sentence[:_LONGEST_SENTENCE])["sets_task"] > 0
     return found
 
 
 def is_vital(text: str) -> bool:
     """Whether it bears on someone's health or safety."""
-    return bool(_VITAL.search(text))
+    return bool(features.VITAL.search(text))
 
 
 def reports_done(sentence: str) -> bool:
-    if len(sentence) > _LONGEST_SENTENCE or sentence[-1] in "?？":
-        return False
-    plain = sentence.replace("’", "'")
-    return any(
-        language.finished.match(plain, _past(language.opener, plain, 0))
-        and not (language.unsure.search(plain) or language.negation.search(plain))
-        for language in cues.triggered(sentence)
-    )
+    return len(sentence) <= _LONGEST_SENTENCE and _scores(sentence)["done"] > 0
 
 
-def _extract(index: int, sentence: str, language: cues.Language, in_task: bool) -> Extracted | None:
-    plain = sentence.replace("’", "'")
-    start = _past(language.opener, plain, 0)
-    asked = _past(language.polite, plain, start)
-    if plain[-1] in "?？" and asked == start:
-        return None
-    start = _past(language.remember, plain, asked)
-    remembered, core = start > asked, plain[start:]
-    if not core or (not remembered and language.unsure.search(core)):
-        return None
-    kind, attribute = _shape(core, language)
-    if language.decree.match(core):
-        kind = "rule"
-    elif not kind and (aside := language.aside.match(core)):
-        kind, attribute = _shape(core[aside.end() :], language)
-        if kind == "decision" and not language.strong.search(core):  # "It rained, so we decided to…" tells a story.
-            kind = ""
-    change: Change = "strong" if language.strong.search(plain) else "weak" if language.weak.search(plain) else ""
-    importance = VITAL if is_vital(core) else _HEARD_IMPORTANCE
-    for_the_task = in_task and not language.beyond.search(plain)
-    if remembered and not for_the_task:
-        return Extracted((index,), sentence[start:], kind if kind in _LASTING else "fact", "scope", importance, change)
-    if for_the_task and (remembered or kind == "rule"):
-        kind, attribute, change = "constraint", False, change and "weak"
-    if kind in _LASTING and language.passing.search(core) and not attribute:
-        kind, change = {"rule": "constraint", "fact": ""}.get(kind, "choice"), change and "weak"
-    withdraws = change == "strong" and bool(language.withdraws.search(core)) and not language.replaces.search(core)
-    if (withdraws and not attribute and kind != "rule") or (kind in _OF_TASK and change == "strong"):
+@lru_cache(maxsize=128)
+def _scores(sentence: str) -> Scores:
+    return Scores(features.of_sentence(sentence))
+
+
+def _importance(text: str) -> float:
+    return VITAL if is_vital(text) else _HEARD_IMPORTANCE
+
+
+def _statement(index: int, sentence: str, in_task: bool, passing: int) -> Extracted | None:
+    remembered = voice.to_remember(sentence)
+    scores = _scores(remembered or sentence)
+    lasts, changes = scores["lasts"], scores["changes"]
+    change: Change = "strong" if changes > 0 else "weak" if changes > _MAY_CHANGE else ""
+    if change == "strong" and scores["withdraws"] > 0 and not remembered:
         return Extracted((index,), sentence, ENDING, change=change)
-    if kind in _OF_TASK:
-        return Extracted((index,), sentence, _OF_TASK[kind], "task", change=change)
-    return Extracted((index,), sentence, kind or CHANGE, "scope", importance, change) if kind or change else None
+    kind = max(KINDS, key=scores.__getitem__)
+    if in_task and (remembered or (kind == "rule" and lasts > 0)):
+        return Extracted((index,), sentence, "rule", "task", change=change)
+    if remembered:
+        return Extracted((index,), remembered, kind if lasts > 0 else "fact", "scope", _importance(sentence), change)
+    lasts -= _WITHIN_TASK * in_task + _FOR_EACH_PASSING * min(max(0, passing - (lasts < 0)), _MOST_PASSING)
+    if lasts < _SURE and scores["for_task"] > max(0, lasts):
+        return Extracted((index,), sentence, "decision" if kind == "decision" else "rule", "task", change=change)
+    importance = _importance(sentence)
+    if lasts >= (_DOUBTFUL_IF_VITAL if importance == VITAL else _DOUBTFUL[kind]):
+        return Extracted((index,), sentence, kind, "scope", importance, change, lasts < _SURE and change != "strong")
+    return Extracted((index,), sentence, CHANGE, "scope", importance, change) if change else None
 
 
-def _past(pattern: re.Pattern[str], text: str, start: int) -> int:
-    return found.end() if (found := pattern.match(text, start)) else start
-
-
-def _shape(core: str, language: cues.Language) -> tuple[str, bool]:
-    """Its kind, and whether it gives a value to one of the speaker's attributes."""
-    for kind, pattern in language.shapes:
-        if found := pattern.match(core):
-            return kind, "key" in found.groupdict()
-    return "", False
+def _answer(question: str, sentence: str) -> Extracted | None:
+    """ "Yes, peanuts" says nothing without its question. That is not in the user's words, so it makes no rule."""
+    if len(sentence) > _LONGEST_ANSWER:
+        return None
+    score = Scores(features.of_answer(question, sentence))["answers"]
+    if score < _DOUBTFUL_ANSWER:
+        return None
+    text = f"{question} {sentence}"
+    return Extracted((0,), text, "fact", "scope", _importance(text), uncertain=score < _SURE)

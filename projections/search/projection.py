@@ -84,7 +84,7 @@ def embedded_passages(text: str, voice: Voice) -> dict[int, str]:
 
 class Search(Projection):
     name = "search"
-    version = 5
+    version = 6
     schema = index.SCHEMA
 
     def apply(self, fold: Fold, event: Event) -> None:

@@ -57,7 +57,7 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 12
+    version = 13
     schema = f"""
         CREATE TABLE work_snapshots (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,

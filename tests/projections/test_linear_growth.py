@@ -26,7 +26,7 @@ from memfold.engine.formats import messages
 from memfold.engine.identifiers import identifiers
 from memfold.engine.secrets import Masker
 from memfold.engine.tokens import estimate
-from memfold.projections.reading import changes, cues, voice
+from memfold.projections.reading import changes, voice
 from memfold.projections.reading.event import Reading
 from memfold.projections.summaries import guard
 from memfold.projections.text import dedup, periods
@@ -79,10 +79,10 @@ def modules():
 
 
 def held(value, seen):
-    """The patterns in a value, or anywhere in its containers and attributes. Cues meet only short sentences."""
+    """The patterns in a value, or anywhere in its containers and attributes."""
     if isinstance(value, re.Pattern):
         yield value
-    elif id(value) not in seen and not isinstance(value, ModuleType | cues.Language):
+    elif id(value) not in seen and not isinstance(value, ModuleType):
         seen.add(id(value))
         if isinstance(value, type | FunctionType) and not str(value.__module__).startswith("memfold"):
             return

@@ -10,8 +10,8 @@ from memfold.projections.reading.voice import answer_of, own_sentences, spoken
 STANDING = ("rule", "preference", "decision", "fact")
 
 
-def read(text):
-    return Reading(Event("e", MESSAGE, user(text), "s")).statements
+def read(text, question=""):
+    return Reading(Event("e", MESSAGE, user(text), "s"), question).statements
 
 
 @pytest.mark.parametrize(
@@ -48,6 +48,12 @@ def read(text):
         ("This repo uses Bazel.", "decision"),
         ("I don't work Mondays.", "fact"),
         ("I'm on a low-fat diet.", "fact"),
+        ("nah we use poetry in this repo", "decision"),
+        ("dont leave print statements in commits", "rule"),
+        ("ive had epilepsy since school", "fact"),
+        ("I have an aversion to package holidays.", "preference"),
+        ("以後請一律用英文回覆。", "rule"),
+        ("我對芒果過敏。", "fact"),
         ("Don't touch the tests yet.", "task rule"),
         ("Let's go with the blue theme.", "task decision"),
     ],
@@ -61,6 +67,8 @@ def test_a_statement_has_its_kind_and_reach(text, kind):
     [
         "Actually, rename it.",
         "Never mind, it works.",
+        "the spinner should never stay on screen after saving, fix that",
+        "the importer always crashes on empty rows",
         "When you write the summary, keep it short.",
         "I don't like this layout.",
         "I'd prefer to do it tomorrow.",
@@ -92,6 +100,24 @@ def test_what_is_to_be_remembered_stands_alone():
     assert [sense.text for sense in read("Oh, and keep in mind that the lab shuts at six.")] == [
         "the lab shuts at six."
     ]
+
+
+@pytest.mark.parametrize("typed", [str.upper, str.lower, lambda text: text.replace(" ", "\xa0").replace("'", "’")])
+def test_how_a_sentence_is_typed_changes_only_its_text(typed):
+    text = typed("Don't ever drop the audit tables.")
+    assert [(each.text, each.kind, each.uncertain) for each in read(text)] == [(text, "rule", False)]
+
+
+def test_a_bare_answer_is_kept_with_its_question():
+    [answer] = read("Yes, walnuts", "Do you have any allergies?")
+    assert (answer.text, answer.kind, answer.importance) == ("Do you have any allergies? Yes, walnuts", "fact", 0.9)
+    assert [each.text for each in read("I'm allergic to walnuts.", "Any allergies?")] == ["I'm allergic to walnuts."]
+    assert read("Yes, walnuts") == read("No", "Any allergies?") == read("Yes", "Shall I always skip the tests?") == []
+
+
+@pytest.mark.parametrize("text", ["Could you forget my home address?", "You no longer need to sign the reports."])
+def test_a_withdrawal_states_nothing_new(text):
+    assert [(each.kind, each.change) for each in read(text)] == [("ending", "strong")]
 
 
 def test_wrappers_are_not_the_speakers_words():
