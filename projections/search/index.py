@@ -48,7 +48,7 @@ _MOST_POSTINGS = 20_000
 class Voice(IntEnum):
     """Whose words a document holds. The numbers are stored."""
 
-    USER, ASSISTANT, CALL, TOOL, RECORD, FACT, SUMMARY, MODEL_SUMMARY = range(8)
+    USER, ASSISTANT, CALL, TOOL, RECORD, FACT, SUMMARY, MODEL_SUMMARY, SYSTEM = range(9)
 
 
 UNSPOKEN = (Voice.TOOL, Voice.CALL, Voice.SUMMARY)

@@ -21,6 +21,8 @@ from memfold.projections.settings import tuning
 from memfold.projections.summaries.projection import SUMMARISED
 from memfold.projections.summaries.tree import Node
 from memfold.projections.text.terms import terms
+from memfold.projections.work_state.instructions import Instructions
+from memfold.projections.work_state.projection import REPLACED, REWOUND
 
 _MESSAGE_CHARACTERS, _TOOL_CHARACTERS = 200_000, 20_000
 _LANES = (index.EVENTS, index.FACTS, index.SUMMARIES)
@@ -33,7 +35,7 @@ _WORTH_EMBEDDING = 40
 def text_of(event: Event) -> str:
     """An event as it is searched and recalled. Of a very long text, only the start and the end are."""
     message = event.message
-    if message.role in ("", "system"):
+    if not message.role:
         return ""
     said = spoken(message.text) if message.role == "user" and message.text.startswith("<") else message.text
     parts = [_ends(said, _MESSAGE_CHARACTERS)]
@@ -89,7 +91,12 @@ class Search(Projection):
 
     def apply(self, fold: Fold, event: Event) -> None:
         if event.session != SCOPE_SESSION:
-            self._event(fold, event)
+            if event.message.role != "system":  # While it is in force, every context has it.
+                self._event(fold, event)
+        elif event.kind == REPLACED:
+            self._event(fold, event.data)
+        elif event.kind == REWOUND:
+            self._rewind(fold, *event.data)
         elif event.kind == SUMMARISED:
             self._chunk(fold, *event.data)
         elif event.kind == FACTS_CHANGED:
@@ -108,8 +115,16 @@ class Search(Projection):
         fold.cache["soonest"] = min(expires, fold.cache.get("soonest", NEVER))
         voice = voice_of(message)
         id = index.add(fold, index.EVENTS, words, event.session, event.position, event.time, expires, voice)
-        if tuning(fold.policy).embed_messages and message.text and not message.results:
+        if tuning(fold.policy).embed_messages and message.text and voice not in (Voice.TOOL, Voice.SYSTEM):
             _embed(fold, id, text, voice)
+
+    def _rewind(self, fold: Fold, session: str, start: int, instructions: Instructions) -> None:
+        """Drops the system messages that had not been replaced by position `start`."""
+        index.flush(fold)
+        sql = """SELECT id, position FROM documents INDEXED BY documents_by_name
+            WHERE scope_id = ? AND name = ? AND voice = ?"""
+        found = fold.db.run(sql, (fold.scope_id, session, int(Voice.SYSTEM))).fetchall()
+        index.remove(fold, [id for id, position in found if position >= start or position in instructions.positions])
 
     def _chunk(self, fold: Fold, node: Node, expires: int) -> None:
         index.flush(fold)
@@ -158,7 +173,7 @@ class Search(Projection):
             fold.set_timer("expire", min(-(-soonest // DAY) * DAY, fold.timer("expire") or NEVER))
 
     def on_removal(self, fold: Fold, removal: Removal) -> None:
-        """No event's document depends on another's, so none is wanted again."""
+        """No event is wanted again. The work state says which system messages are replaced after all."""
         for position in [None] if removal.positions is None else removal.positions:
             index.remove(fold, index.named(fold, index.EVENTS, removal.session or "", position))
         if removal.cause in ("erased", "rewritten"):  # Otherwise its terms can wait for the next expiry.

@@ -18,6 +18,7 @@ VOICES = {
     Voice.SUMMARY: 0.9,
     Voice.TOOL: 0.9,
     Voice.CALL: 0.7,
+    Voice.SYSTEM: 0.7,
 }
 """An assistant repeats and pads, and a payload is long, so both match more often than they answer."""
 ASKED_OF_ASSISTANT = VOICES | {Voice.ASSISTANT: 2.0, Voice.USER: 1.5, Voice.FACT: 1.5}

@@ -47,6 +47,11 @@ class Instructions(Struct, frozen=True, array_like=True):
     def positions(self) -> tuple[int, ...]:
         return tuple(each.position for each in self.prompt + self.later)
 
+    def replaced_in(self, later: Self) -> list[int]:
+        """The positions of those whose words are no longer in force `later`."""
+        standing = {each.checksum for each in later.prompt + later.later}
+        return [each.position for each in self.prompt + self.later if each.checksum not in standing]
+
     def after(self, item: Item, position: int, checksum: int, size: int, arrival: Arrival) -> Self:
         new = Instruction(position, checksum, size, is_developer(item))
         prompt, later, run = self.prompt, self.later, self.run if arrival.follows else position

@@ -23,6 +23,10 @@ from memfold.projections.work_state.timeline import Snapshot, Timeline, hot_form
 
 NOTED = "memfold.noted"
 """Emitted with a `Noted` for every event of a session."""
+REPLACED = "memfold.replaced"
+"""Emitted with each system or developer message, as an `Event`, when it goes out of force."""
+REWOUND = "memfold.rewound"
+"""Emitted after a removal: the session, the position from which it is folded again, and the `Instructions` there."""
 
 
 class Noted(Struct):
@@ -86,9 +90,7 @@ class WorkStates(Projection):
         if may_start_at(hot, timeline) and (recent := _recent(fold, event.session)).due(timeline.end.offset):
             recent.add(Snapshot(timeline.next_mark(hot), progress.state, timeline=timeline), timeline.floor.position)
         if hot.message.role == "system":
-            progress.instructions = progress.instructions.after(
-                event.data, event.position, event.checksum, event.size, timeline.arrival
-            )
+            _instruct(fold, event, progress)
         timeline.add(hot, fold.policy)
         listed = [(todo.text, todo.event) for todo in progress.state.todos]
         if event.kind == RETAINED and (kept := fold.kept(event, Kept)):
@@ -140,6 +142,7 @@ class WorkStates(Projection):
         todos.undo(fold, session, snapshot.mark.position)
         tasks.undo(fold, session, snapshot.mark.position)
         fold.cancel_timer(session)
+        fold.emit(REWOUND, (session, snapshot.mark.position, snapshot.instructions))
         if snapshot.timeline:
             fold.replace(
                 self.name, session, Progress(snapshot.timeline, snapshot.state, snapshot.instructions, fresh_from)
@@ -156,6 +159,14 @@ class WorkStates(Projection):
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         return {"recent_snapshots": ()}  # Which of them are left depends on what was removed, and when.
+
+
+def _instruct(fold: Fold, event: Event, progress: Progress) -> None:
+    before, arrival = progress.instructions, progress.timeline.arrival
+    progress.instructions = before.after(event.data, event.position, event.checksum, event.size, arrival)
+    for position in before.replaced_in(progress.instructions):
+        for replaced in fold.read(event.session, position, position + 1):
+            fold.emit(REPLACED, replaced)
 
 
 def _state_after(fold: Fold, stretch: Stretch) -> WorkState | None:

@@ -14,6 +14,7 @@ from memfold.engine.events import Record
 from memfold.migrations import forgetting
 from memfold.projections.reading.statement import FORGET_FACT
 from memfold.replay.transcripts.formats import (
+    autogpt,
     chat,
     chatgpt,
     claude_code,
@@ -45,6 +46,7 @@ _FORMATS: dict[str, Format] = {
     "codex": codex,
     "gemini": gemini,
     "sharegpt": sharegpt,
+    "autogpt": autogpt,
     "chat": chat,
     "qwen": qwen,
     "pi": pi,
@@ -141,7 +143,8 @@ def _whole_file(problems: list[Problem]) -> str:
 def read_row(row: Any, place: Place) -> Iterator[Read]:
     """What one JSON value holds, moving `place` past it. Raises InvalidInput if it is of no known format."""
     if isinstance(row, list):
-        if not (place.count and all(isinstance(item, dict) and "role" in item for item in row[:1])):
+        one_of_many = place.count and all(isinstance(item, dict) and "role" in item for item in row[:1])
+        if not (one_of_many or autogpt.claims({"messages": row}, place)):
             yield from _items(row, place)
             return
         row = {"messages": row}  # One array a line: each is a run.
