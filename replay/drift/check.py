@@ -100,7 +100,7 @@ def _check(case: Fixture, log: Recording, options: Options, report: Report) -> N
     sources: list[Answers] = [Live(budget.ask) if budget else Recorded(case.exchanges) for _ in range(count)]
     runs = [play(log, answers, checks) for answers in sources]
     baseline = case.baseline or baseline_of(log, runs[0])
-    expected = case.expectations or expectations.propose(runs[0].final, log.policy)
+    expected = case.expectations or expectations.propose(runs[0], log.policy)
     event, found = events_of(log), []
     for run in runs:
         changes = comparison.compare(baseline, run.final, event, exact=not budget)

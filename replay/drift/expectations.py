@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from memfold.engine.settings import Policy
 from memfold.projections.summaries import tree
 from memfold.projections.text.prose import sentences
 from memfold.replay.drift.baseline import FACTS, LEVELS, SUPERSEDED, BaselineLine, Place, Snapshot, level_of
 from memfold.replay.drift.comparison import NOWHERE, Retention, Trace
-from memfold.replay.drift.context_checks import Check, Seen
+from memfold.replay.drift.context_checks import BriefingCheck, Check, Seen
 from memfold.replay.drift.detector import Finding, holds
 from memfold.replay.drift.fixture import Expectation, Expectations
 from memfold.replay.drift.playback import Compaction, Run
 
-_KEPT = ("constraints", "rule", "preferences", "preference", "decisions", "decision", "goal")
+_KEPT = ("constraints", "rule", "preferences", "preference", "decisions", "decision", "goal", "todos", "failures")
 _MOST_PROPOSED = 40
 _SAID_AGAIN = 0.9
 _LONGEST_LINE = 500
@@ -27,8 +29,9 @@ def _lines(places: Mapping[str, Place], where: str) -> list[BaselineLine]:
     return [line for place in _named(places, where).values() for line in place.lines]
 
 
-def propose(final: Snapshot, policy: Policy) -> Expectations:
-    """Keep the standing lines and the facts, where they now are. Never bring back a fact that was replaced."""
+def propose(run: Run, policy: Policy) -> Expectations:
+    """Keep the standing lines, the facts and what tasks hand over. Never bring back what was replaced."""
+    final = run.final
     superseded, current = _lines(final.places, SUPERSEDED), _lines(final.places, FACTS)
     found: dict[str, list[str]] = {}
     standing = [(line, n) for n in ("project", "session") for line in _lines(final.places, n) if line.kind in _KEPT]
@@ -41,7 +44,20 @@ def propose(final: Snapshot, policy: Policy) -> Expectations:
     ]
     ended = dict.fromkeys(s.text for s in superseded if not holds(BaselineLine("", s.text), current, _SAID_AGAIN))
     never = [Expectation(text, (FACTS,)) for text in ended if any(map(str.isalnum, text))]
-    return Expectations(keep[:_MOST_PROPOSED], never[:_MOST_PROPOSED], {n: tree.ceiling(policy, n) for n in LEVELS})
+    ceilings = {level: tree.ceiling(policy, level) for level in LEVELS}
+    briefings = [met for check, seen in run.tasks if (met := _as_far_as_met(check, seen))]
+    return Expectations(keep[:_MOST_PROPOSED], never[:_MOST_PROPOSED], ceilings, briefing=briefings)
+
+
+def _as_far_as_met(check: BriefingCheck, seen: Seen) -> BriefingCheck | None:
+    """Less the texts on which it would fail at once, such as a replaced finding that its successor repeats."""
+
+    def met(verb: str, texts: tuple[str, ...]) -> tuple[str, ...]:
+        worded = (text for text in texts[-_MOST_PROPOSED:] if any(map(str.isalnum, text)))
+        return tuple(text for text in worded if not any(check_seen(Check(**{verb: (text,)}), seen)))
+
+    keep, never = met("keep", check.keep), met("never", check.never)
+    return replace(check, keep=keep, never=never) if keep or never else None
 
 
 def _wanted(text: str, where: str, baseline: Snapshot) -> BaselineLine:

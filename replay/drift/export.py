@@ -55,11 +55,11 @@ def export(
     fixture.write_settings(folder, log)
     log, answers = fixture.load(folder, complete=False).log, Recorded(archived.used, strict=False)
     run = play(log, answers)
-    expected = expectations.propose(run.final, log.policy)
+    expected = expectations.propose(run, log.policy)
     fixture.write_expectations(folder, expected)
     fixture.write_results(folder, answers.used, baseline_of(log, run))
     unanswered = sum(each.failure is not None for each in answers.used)
-    proposed = len(expected.keep) + len(expected.never)
+    proposed = sum(len(each.keep) + len(each.never) for each in (expected, *expected.briefing))
     return Exported(len(safe), len(run.steps), len(answers.used) - unanswered, unanswered, proposed)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memfold.engine.identifiers import identifiers
 from memfold.projections.text.terms import normalized, stem, terms
@@ -61,7 +62,12 @@ _OPPOSITES = [
     always/sometimes; valid/invalid; available/unavailable; faster/slower; longer/shorter; small/large big
     start/stop; open/close; daily/weekly monthly; weekly/monthly; 성공/실패; 오전/오후""".replace("\n", ";").split(";")
 ]
-_PASSED_OVER = re.compile(r"(?:\binstead of|\brather than|, not|\bfrom) (?:(?:the|a|an|using) )?\W?([\w.-]*\w)")
+_CONTRAST = re.compile(r"(?:[,;—] ?|\(| - |\band )(?:not|no longer)\b")
+"""As in "$59, not $49": it sets one alternative aside, and does not deny the line."""
+_PASSED_OVER = re.compile(
+    rf"(?:\binstead of|\brather than|\bfrom|(?:, |\()(?:was|previously)|{_CONTRAST.pattern})"
+    r" (?:(?:the|a|an|using|in|on|at) )?\W?([\w.-]*\w)"
+)
 _NAME = re.compile(r"(?<=[\w,] )[A-Z][A-Za-z]+\b")
 _EMPTY = frozenset(
     terms(
@@ -81,6 +87,7 @@ class Meaning(Struct, frozen=True):
     values: frozenset[str]
     names: frozenset[str]
     negations: int
+    contrasts: int
     hints: int
     passed_over: frozenset[str]
 
@@ -126,6 +133,7 @@ def of(text: str) -> Meaning:
         frozenset(values),
         frozenset(terms(" ".join(_NAME.findall(text)))) & stems - _EMPTY,
         len(_NEGATION.findall(rest)),
+        len(_CONTRAST.findall(rest)),
         len(_HINT.findall(rest)),
         frozenset(term for found in _PASSED_OVER.findall(plain) for term in of(found).words),
     )
@@ -149,6 +157,7 @@ def joined(texts: Iterable[str]) -> Meaning:
         union("values"),
         union("names"),
         sum(part.negations for part in parts),
+        sum(part.contrasts for part in parts),
         sum(part.hints for part in parts),
         union("passed_over"),
     )
@@ -171,6 +180,8 @@ def renumbered(old: Meaning, new: Meaning) -> bool:
 
 def turned(old: Meaning, new: Meaning) -> bool:
     """Whether one denies what the other says."""
+    if old.passed_over & new.passed_over or swapped(old, new):  # Both choose among the same alternatives.
+        old, new = (replace(each, negations=each.negations - each.contrasts) for each in (old, new))
     if (old.negations - new.negations) % 2:
         fewer, more = sorted((old, new), key=lambda meaning: meaning.negations)
         return fewer.hints <= more.hints and not _opposed(old, new)

@@ -51,9 +51,11 @@ def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 def _section(index: int, report: Report) -> str:
     parts = [f'<h2 id="report-{index}">{_status(report)} {escape(report.name)}</h2>']
-    parts += [f"<p>{escape(text)}</p>" for text in (terminal.headline(report), report.error, *report.notes) if text]
+    groups = terminal.grouped(report.findings)
+    headline = terminal.headline(report, [finding for finding, _ in groups])
+    parts += [f"<p>{escape(text)}</p>" for text in (headline, report.error, *report.notes) if text]
     if report.findings:
-        rows = (_finding(*group) for group in terminal.grouped(report.findings))
+        rows = (_finding(*group) for group in groups)
         parts += ["<h3>Findings</h3>", _table(("What and where", "Change"), rows)]
     if report.retention and report.retention[0].traces:
         parts += ["<h3>Retention</h3>", _plot(report.retention), _strips(report.retention[0])]

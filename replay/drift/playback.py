@@ -25,7 +25,7 @@ from memfold.projections.summaries.tree import Node
 from memfold.replay.drift import baseline
 from memfold.replay.drift.answers import Answers
 from memfold.replay.drift.baseline import FACTS, Place, Snapshot
-from memfold.replay.drift.context_checks import Check, Seen, look
+from memfold.replay.drift.context_checks import BriefingCheck, Check, Seen, look, of_tasks
 
 _SCOPE = Scope("default", "default")
 
@@ -52,6 +52,8 @@ class Run(Struct, frozen=True):
     final: Snapshot
     steps: list[Compaction]
     seen: list[Seen] = []
+    tasks: list[tuple[BriefingCheck, Seen]] = []
+    """What the latest tasks hand over, from which expectations are proposed."""
 
 
 def settled(log: Recording) -> int:
@@ -133,7 +135,8 @@ class _Player:
         final = Snapshot({name: places[name] for name in baseline.in_order(places)}, last.tables)
         with self._shard.main.reading(scope_id) as fold:
             fold.now = self._now
-            return Run(final, self._steps, look(fold, self._shard.sections(fold), checks))
+            sections = self._shard.sections(fold)
+            return Run(final, self._steps, look(fold, sections, checks), of_tasks(fold, sections))
 
 
 def _shown(last: Snapshot) -> dict[str, Place]:

@@ -8,14 +8,15 @@ from memfold.replay.drift.comparison import Report, Retention
 from memfold.replay.drift.detector import Finding
 
 _SHOWN = 25
+_LISTED = ("drift", "accepted")
 _PLACES = 4
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDEST = 60
 _COLOURS = {"+": "green", "-": "red"}
 
 
-def headline(report: Report) -> str:
-    weights = Counter(finding.weight for finding in report.findings)
+def headline(report: Report, listed: list[Finding]) -> str:
+    weights = Counter(finding.weight for finding in listed)
     parts = [report.mode]
     if len(report.retention) > 1:
         parts.append(f"{len(report.retention)} runs")
@@ -29,7 +30,7 @@ def headline(report: Report) -> str:
     if report.seen:
         parts.append(f"reads: {len(report.seen):,}")
     parts += [f"{count:,} {weight}" for weight, count in sorted(weights.items())]
-    causes = Counter(finding.cause for finding in report.findings if finding.cause)
+    causes = Counter(finding.cause for finding in listed if finding.cause)
     return ", ".join(parts + [f"{count:,} from the {cause}" for cause, count in causes.items()])
 
 
@@ -47,14 +48,18 @@ def grouped(findings: list[Finding]) -> list[tuple[Finding, list[str]]]:
 
 def lines(report: Report, *, everything: bool = False) -> Iterator[tuple[str, str | None]]:
     status = report.status.upper() if report.failed else report.status
-    yield f"{status} {report.name} ({headline(report)})", "red" if report.failed else "green"
+    found = grouped(report.findings)
+    groups = [group for group in found if everything or group[0].weight in _LISTED]
+    counts = headline(report, [finding for finding, _ in groups])
+    yield f"{status} {report.name} ({counts})", "red" if report.failed else "green"
     if report.error:
         yield f"  {report.error}", None
-    groups = [group for group in grouped(report.findings) if everything or group[0].weight in ("drift", "accepted")]
     for finding, places in groups if everything else groups[:_SHOWN]:
         yield from _finding(finding, places, len(report.retention))
     if not everything and len(groups) > _SHOWN:
         yield f"  ... and {len(groups) - _SHOWN:,} more; --verbose lists them all", None
+    if slight := Counter(finding.weight for finding, _ in found if not everything and finding.weight not in _LISTED):
+        yield f"  --verbose also lists {', '.join(f'{n:,} {weight}' for weight, n in sorted(slight.items()))}", None
     if everything:
         for seen in report.seen:
             yield f"  {seen.place}:", None
