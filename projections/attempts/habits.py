@@ -21,6 +21,10 @@ _SESSIONS = 3
 _RARE = 8
 """A habit is left out if the commonest is in this many times as many sessions."""
 _LONGEST_HABIT = 100
+_OF_ONE_ORIGIN = 3
+_FIRST_FAILURES = 6
+_RECORD = re.compile(r"\d")
+"""A call that names a record by its id shows no way of working."""
 _ONE_OFF = re.compile(r"""["'<;]|--(?:help|version)""")
 
 
@@ -29,47 +33,50 @@ def name(call: Action) -> str | None:
     if call.form == "file" or not 0 < len(call.target) <= _LONGEST_HABIT:
         return None
     if call.form != "command":
-        return call.key
+        return None if call.form == "other" and _RECORD.search(call.target) else call.key
     if len(call.steps) > 1 or calls.is_everyday(call.target) or _ONE_OFF.search(call.target):
         return None
     return " ".join(calls.head(call.target)) if call.checks else call.key
 
 
 def sections(fold: Fold) -> list[Section]:
-    working = [(row.action.label, row.sources) for row in _working(fold)]
+    working = [(text, row.sources) for text, row in _working(fold)]
     failing = [(each.text, each.sources) for each in _failing(fold)]
     found = [Section("How things are done here (these calls keep working)", working)]
     return [each for each in (*found, Section("What keeps failing", failing)) if each.lines]
 
 
-def _working(fold: Fold) -> list[Row]:
+def _working(fold: Fold) -> list[tuple[str, Row]]:
+    """Each is shown as it is most often run, or by its first words if no one way leads."""
     sql = """SELECT habit, count(DISTINCT session) AS sessions, group_concat(key) FROM (
         SELECT habit, session, key FROM attempts INDEXED BY attempts_habitual
         WHERE scope_id = ? AND failed = 0 AND habit NOT NULL ORDER BY time DESC LIMIT ?)
         GROUP BY habit HAVING sessions > 1 ORDER BY sessions DESC, habit LIMIT ?"""
     counted, found = fold.db.run(sql, (fold.scope_id, _LATEST_WORKED, 2 * _MOST_HABITS)).fetchall(), []
-    for _, sessions, keys in counted:
+    for habit, sessions, keys in counted:
         if sessions * _RARE < counted[0][1]:
             break
         key = max(sorted(usual := Counter(keys.split(","))), key=usual.__getitem__)
         (row,) = table.select(fold, f"key = ? AND failed = 0 {table.OLDEST_FIRST} LIMIT 1", key, index="by_key")
         if (sessions >= _SESSIONS or row.action.checks) and not pitfalls.evidence(fold, row.action, "key"):
-            found.append(row)
-    return sorted(found[:_MOST_HABITS], key=lambda row: (not row.action.checks, row.action.label))
+            varies = len(usual) > 1 and usual[key] * 2 <= usual.total() and row.action.target != habit
+            found.append((f"`{habit} …`" if varies else row.action.label, row))
+    return sorted(found[:_MOST_HABITS], key=lambda pair: (not pair[1].action.checks, pair[0]))
 
 
 def _failing(fold: Fold) -> list[Pitfall]:
     """The mistakes of the most sessions lead."""
-    found: dict[str, Pitfall] = {}
+    found, origins = dict[str, Pitfall](), Counter[str]()
     for level in ("family", "key"):
-        sql = f"""SELECT {level}, family, count(DISTINCT session) AS sessions FROM (
-            SELECT key, family, session, kind FROM attempts INDEXED BY attempts_failed
+        sql = f"""SELECT {level}, family, origin, count(DISTINCT session) AS sessions FROM (
+            SELECT key, family, origin, session, kind FROM attempts INDEXED BY attempts_failed
             WHERE scope_id = ? AND failed = 1 ORDER BY time DESC LIMIT ?) WHERE kind NOT IN ('check', 'stumble')
-            GROUP BY 1, 2 HAVING sessions > 1 ORDER BY sessions DESC, 1"""
-        for value, family, _ in fold.db.run(sql, (fold.scope_id, _LATEST_FAILED)).fetchall():
-            if family in found or len(found) == _MOST_PITFALLS:
+            GROUP BY 1, 2, 3 HAVING sessions > 1 ORDER BY sessions DESC, 1"""
+        for value, family, origin, _ in fold.db.run(sql, (fold.scope_id, _LATEST_FAILED)).fetchall():
+            if family in found or len(found) == _MOST_PITFALLS or origins[origin] == _OF_ONE_ORIGIN:
                 continue
-            failures = [row for row in pitfalls.standing(fold, level, value)[0] if row.kind != "check"]
+            failures = [row for row in pitfalls.standing(fold, level, value, _FIRST_FAILURES)[0] if row.kind != "check"]
             if failures := pitfalls.in_several_sessions(failures):
-                found[family] = pitfalls.typical(fold, failures[::-1])
+                found[family] = pitfalls.typical(fold, failures)
+                origins[origin] += 1
     return list(found.values())

@@ -7,6 +7,7 @@ from memfold.engine import times
 from memfold.engine.fold.projection import Fold
 from memfold.engine.formats.messages import flatten
 from memfold.projections.attempts import pitfalls, remedies, table
+from memfold.projections.attempts.pitfalls import Pitfall
 from memfold.projections.attempts.projection import abridged
 from memfold.projections.attempts.table import Row
 from memfold.projections.reading import calls
@@ -18,7 +19,7 @@ _CITED = 10
 
 def listed(fold: Fold, tool: str | None, arguments: Any, failed: bool | None, limit: int) -> list[Attempt]:
     """The latest first."""
-    sql = """SELECT seq, rank, key, arguments FROM attempts WHERE scope_id = ? AND failed >= ? AND NOT step"""
+    sql = "SELECT seq, rank, key, arguments FROM attempts WHERE scope_id = ? AND failed >= ? AND NOT step"
     found, seen = list[Attempt](), set[str]()
     key, part = calls.action(tool or "", arguments).key, abridged(arguments)
     for seq, rank, own, given in fold.db.run(f"{sql} {table.NEWEST_FIRST}", (fold.scope_id, bool(failed))).fetchall():
@@ -46,7 +47,8 @@ def _attempt(fold: Fold, row: Row) -> Attempt:
     sql = f"SELECT count(*) FROM attempts WHERE scope_id = ? AND {where}"
     last, count = latest[0], fold.db.value(sql, fold.scope_id, row.action.key)
     failed = bool(last.failed) and not remedies.mended_by(fold, last)
-    remedy = pitfalls.typical(fold, [each for each in latest if each.failed]).remedy if failed else None
+    pitfall = pitfalls.typical(fold, [each for each in latest if each.failed]) if failed else Pitfall(last, None)
+    cited = [*latest, pitfall.remedy] if pitfall.remedy else latest
     return Attempt(
         tool=last.action.tool,
         arguments=json.loads(last.arguments),
@@ -54,6 +56,6 @@ def _attempt(fold: Fold, row: Row) -> Attempt:
         error=last.error if failed else None,
         count=count,
         last_at=times.moment(last.time),
-        worked_instead=remedy.action.label.strip("`") if remedy else None,
-        sources=list(dict.fromkeys(source for each in [*latest, *filter(None, [remedy])] for source in each.sources)),
+        worked_instead=pitfall.instead.strip("`") or None,
+        sources=list(dict.fromkeys(source for each in cited for source in each.sources)),
     )

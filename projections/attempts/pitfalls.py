@@ -1,23 +1,28 @@
 """Which calls are known to fail, and the words in which an agent is told so."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
 from memfold.engine import times
 from memfold.engine.events import Source
 from memfold.engine.fold.projection import Fold
+from memfold.engine.formats.messages import flatten
 from memfold.projections.attempts import remedies, table
 from memfold.projections.attempts.table import Row
 from memfold.projections.reading.calls import Action
 from memfold.projections.results import Hit
+from memfold.projections.text.prose import one_line
 
 REFERENCE = "attempt"
 """The kind of a hit that has advice, and the first word of its reference."""
 
-_MOST_FAILURES, _MOST_COMPARED = 200, 8
+_MOST_FAILURES, _MOST_SEARCHED, _MOST_COMPARED = 200, 12, 3
+_LONGEST_CHANGE = 200
 _LEVELS = ("key", "family", "origin")
 _NO_PROGRAM = re.compile(r"(?i)command not found|not recognized as")
 _OF_ARGUMENTS = re.compile(r"(?i)\b(?:400|404|410|422)\b|not found|no such|invalid|unknown|not exist|missing")
@@ -32,7 +37,18 @@ class Pitfall(Struct):
     @property
     def text(self) -> str:
         said = f"{self.failure.action.label} failed: {self.failure.error.rstrip('.')}."
-        return f"{said} What worked instead: {self.remedy.action.label}" if self.remedy else said
+        return f"{said} What worked instead: {self.instead}" if self.remedy else said
+
+    @property
+    def instead(self) -> str:
+        """The remedy. If that is too long to show whole, the arguments in which it differs."""
+        if not self.remedy:
+            return ""
+        call, (new, old) = self.remedy.action, (json.loads(row.arguments) for row in (self.remedy, self.failure))
+        if not (call.label.endswith("…)") and call.tool == self.failure.action.tool and type(new) is type(old) is dict):
+            return call.label
+        changed = flatten({name: value for name, value in new.items() if old.get(name) != value})
+        return f"{call.tool}(…, {one_line(changed, _LONGEST_CHANGE)})" if changed else call.label
 
     @property
     def sources(self) -> list[Source]:
@@ -43,15 +59,17 @@ def _gist(error: str) -> str:
     return re.sub(r"\d{4,}|\d+\.\d+", "#", error.lower())
 
 
-def standing(fold: Fold, level: str, value: str) -> tuple[list[Row], bool]:
-    """The failures of a key, family or origin since it last worked, the newest first. And whether it ever has."""
-    if not (failures := table.latest(fold, level, value, failed=True)):
-        return [], False
+def standing(fold: Fold, level: str, value: str, first: int = 0) -> tuple[list[Row], bool]:
+    """The failures of a key, family or origin since it last worked, the newest first. And whether it ever has.
+
+    With `first`, only so many of the oldest, and one for each session and error.
+    """
     worked = table.latest(fold, level, value, failed=False)
-    if worked and worked[0].order > failures[0].order:
-        return [], True
-    failures = table.latest(fold, level, value, failed=True, most=_MOST_FAILURES)
-    return [row for row in failures if not worked or row.order > worked[0].order], bool(worked)
+    where = f"{level} = ? AND failed = 1 AND (time, seq, rank) > (?, ?, ?) "
+    where += "GROUP BY session, error ORDER BY min(seq), rank" if first else table.NEWEST_FIRST
+    since = worked[0].order if worked else (-times.NEVER, 0, 0)
+    found = table.select(fold, f"{where} LIMIT ?", value, *since, first or _MOST_FAILURES, index=f"by_{level}")
+    return found, bool(worked)
 
 
 def in_several_sessions(failures: Sequence[Row]) -> list[Row]:
@@ -79,8 +97,9 @@ def evidence(fold: Fold, call: Action, level: str) -> list[Row]:
 
 
 def typical(fold: Fold, failures: Sequence[Row]) -> Pitfall:
-    """Of the first few, the one with the most usual remedy."""
-    found = [Pitfall(row, remedies.remedy(fold, row)) for row in failures[:_MOST_COMPARED]]
+    """Of the first few that have a remedy, the one with the most usual that still works."""
+    tried = (Pitfall(row, remedies.remedy(fold, row)) for row in failures[:_MOST_SEARCHED])
+    found = list(islice((each for each in tried if each.remedy), _MOST_COMPARED))
     usual = Counter(each.remedy.action.key for each in found if each.remedy)
     for key, _ in usual.most_common():
         if not any(row.kind == "lasting" for row in standing(fold, "key", key)[0]):
@@ -100,11 +119,10 @@ def warning(fold: Fold, call: Action) -> str | None:
 
 def advice(fold: Fold, call: Action, error: str) -> Hit | None:
     """What worked when a call like this one failed in the same way."""
-    for level in _LEVELS:
+    # What replaced another page or record does not replace this one.
+    for level in _LEVELS if call.form == "command" else _LEVELS[:2]:
         failures = table.latest(fold, level, getattr(call, level), failed=True, most=_MOST_FAILURES)
         alike = [row for row in failures if _gist(row.error) == _gist(error)]
-        if level == "origin" and call.form != "command":  # What replaced another page or record does not replace this.
-            break
         if alike and (found := typical(fold, alike)).remedy:
             return _hit(found.failure, found.remedy)
     return None
@@ -123,18 +141,21 @@ def reopen(fold: Fold, reference: str) -> Hit | None:
 
 
 def dead_ends(fold: Fold, sessions: Sequence[str], logged: range) -> Iterator[Pitfall]:
-    """What failed in these sessions in that time and had not worked by its end, less what was put right at once."""
+    """What failed in these sessions in that time and had not worked by its end, less what was put right at once.
+
+    The latest leads.
+    """
     where = "session = ? AND failed = 1 AND kind NOT IN ('check', 'stumble') AND logged >= ? AND logged < ?"
     rows = [
         row
         for each in sessions
         for row in table.select(fold, where, each, logged.start, logged.stop, index="by_result")
     ]
-    for row in {row.action.key: row for row in sorted(rows, key=lambda row: row.order)}.values():
+    last = {row.action.key: row for row in sorted(rows, key=lambda row: row.order)}
+    for row in sorted(last.values(), key=lambda row: row.order, reverse=True):
         action, before = row.action, logged.stop
-        like = table.latest(fold, "family", action.family, failed=False, before=before)
-        went_on = like and like[0].order > row.order and row.kind == "other"
-        if went_on or remedies.mended_by(fold, row, before):
+        like = table.latest(fold, "family", action.family, failed=False, before=before) if row.kind == "other" else []
+        if action.on_files or (like and like[0].order > row.order) or remedies.mended_by(fold, row, before):
             continue
         remedy = remedies.remedy(fold, row, before)
         if not remedy or action.form == "address":  # A page that is gone may be linked to again.

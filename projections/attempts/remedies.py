@@ -25,6 +25,8 @@ def mended_by(fold: Fold, failure: Row, before: int = NEVER) -> Row | None:
     for row in table.latest(fold, *same, failed=False, before=before):
         if row.order > failure.order:
             return row
+    if failure.kind == "lasting":  # Another spelling that works does not make this one right.
+        return None
     doubted = action.steps
     for origin in dict.fromkeys(part.origin for part in action.parts() or [action] * action.checks):
         for row in table.latest(fold, "origin", origin, failed=False, most=_LATER_RUNS, before=before):
@@ -46,7 +48,8 @@ def remedy(fold: Fold, failure: Row, before: int = NEVER) -> Row | None:
         ORDER BY position, rank LIMIT ?"""
     after = (failure.session, failure.answered, failure.seq, failure.rank, before, _LOOKED_AHEAD)
     for distance, row in enumerate(table.select(fold, where, *after, index="by_session")):
-        if not row.failed and row.action.key == failure.action.key:
+        passes = failure.kind == "check" and not calls.unproven(failure.action.steps, row.action.steps)
+        if not row.failed and (passes or row.action.key == failure.action.key):
             return None
         if not row.failed and _stands_in(row, failure, distance):
             return row

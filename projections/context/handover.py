@@ -1,6 +1,7 @@
 """Where a task stands, as blocks of the briefing: what was asked, what is left to do, and what was found."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -19,6 +20,8 @@ from memfold.projections.work_state.tasks import CHANGES, TaskNote
 
 _MOST = 200
 """Of each list."""
+_MOST_FAILED_CALLS = 500
+"""More than any card has room for. The scope's digest holds them, and that is bounded."""
 _MOST_DECISIONS = 8
 _ONE_EFFORT = 7 * times.DAY
 _OTHER_TASKS = 4
@@ -69,11 +72,11 @@ class _Task:
 
     def _failed_calls(self, sessions: list[str]) -> list[Line]:
         found = []
-        for each in pitfalls.dead_ends(self._fold, sessions, self._logged):
+        for each in islice(pitfalls.dead_ends(self._fold, sessions, self._logged), _MOST_FAILED_CALLS):
             day = times.local_day(each.failure.time, self._fold.policy.timezone).isoformat()
             line = Line.of("failures", each.text, each.sources, each.failure.time, day, 0)
             found.append(replace(line, logged=(each.remedy or each.failure).logged))
-        return found
+        return found[::-1]
 
     def _is_current(self, goal: TaskNote) -> bool:
         """With nothing open, a request from long before the last was about something else, as on a main branch."""

@@ -29,10 +29,13 @@ _CHECK = re.compile(
     r"|rubocop|verify|ci)(?:[:_.-]\S*)?"
 )
 _PLAIN_WORD = re.compile(r"[A-Za-z][\w:-]*|-m")
-_EVERYDAY = re.compile(
-    "awk|cat|cd|chmod|cp|cut|date|diff|du|echo|env|file|find|git|grep|head|kill|ls|mkdir|mv|nl|od|open|printf|ps|pwd|rg"
+_ON_FILES = re.compile(
+    "awk|cat|cd|chmod|cp|cut|date|diff|du|echo|env|file|find|grep|head|kill|ls|mkdir|mv|nl|od|open|printf|ps|pwd|rg"
     "|rm|sed|sleep|sort|stat|tail|touch|tree|wc|which|xxd"
 )
+_HTTP_TOOL = re.compile(r"(?i)http|request|(?<![a-z])api")
+_RUNS_NOTHING = re.compile(r"--(?:help|version|collect-only|list|dry-run)")
+_INLINE_TEXT = re.compile(r"""(?:"\$\(cat )?<<.*""")
 
 
 class Action(Struct, frozen=True, array_like=True):
@@ -56,6 +59,11 @@ class Action(Struct, frozen=True, array_like=True):
         """It runs tests, a linter or a build, which fail whenever the code of the day is wrong."""
         return any(map(is_check, self.steps))
 
+    @property
+    def on_files(self) -> bool:
+        """It is a command such as cat or grep, whose output is what a file holds."""
+        return bool(self.steps and _ON_FILES.fullmatch(_names(self.steps[0])[0]))
+
     def parts(self) -> list["Action"]:
         """Each step as a call of its own, if there are several."""
         return [_of_command(self.tool, step) for step in self.steps] if len(self.steps) > 1 else []
@@ -77,7 +85,7 @@ def action(tool: str, arguments: Any) -> Action:
             return Action(tool, "address", page[:_LONGEST_TARGET], label, *keys)
     key, label = _hash(tool, given), _label(tool, flatten(next(iter(given.values())) if len(given) == 1 else given))
     path = next((value[:_LONGEST_TARGET] for name, value in texts.items() if _FILE.search(name)), None)
-    if path and "method" not in given:
+    if path and "method" not in given and not _HTTP_TOOL.search(tool):
         return Action(tool, "file", path, _label(tool, path), key, _hash(tool, path), _hash(tool))
     names = [str(value) for _, value in sorted(given.items()) if type(value) in (str, int) and " " not in str(value)]
     target = texts.get("skill") or " ".join(names)
@@ -106,7 +114,8 @@ def _of_command(tool: str, command: str) -> Action:
     line, words = " && ".join(steps), steps[0].split()
     keys = _hash(tool, line, command[_LONGEST_COMMAND:]), _hash(tool, words[:2]), _hash(tool, words[:1])
     kept = tuple(step[:_LONGEST_TARGET] for step in steps[:_MOST_STEPS])
-    return Action(tool, "command", line[:_LONGEST_TARGET], f"`{one_line(line, _LONGEST_LABEL)}`", *keys, kept)
+    label = f"`{one_line(_INLINE_TEXT.sub('…', line), _LONGEST_LABEL)}`"
+    return Action(tool, "command", line[:_LONGEST_TARGET], label, *keys, kept)
 
 
 def _label(tool: str, text: str) -> str:
@@ -130,7 +139,7 @@ def _names(step: str) -> list[str]:
 
 def is_everyday(step: str) -> bool:
     """It is the same in every project, such as ls or git, even behind a wrapper."""
-    return any(map(_EVERYDAY.fullmatch, _names(step)[:2]))
+    return any(name == "git" or _ON_FILES.fullmatch(name) for name in _names(step)[:2])
 
 
 def is_check(step: str) -> bool:
@@ -145,7 +154,7 @@ def unproven(failed: tuple[str, ...], passed: tuple[str, ...]) -> tuple[str, ...
 
 def _covers(passed: str, failed: str) -> bool:
     """A run of all the tests covers a run of some."""
-    if passed == failed or not is_check(passed):
+    if passed == failed or not is_check(passed) or _RUNS_NOTHING.search(passed):
         return passed == failed
     words = [word.removeprefix("./") for word in failed.split()]
     wanted = [word.removeprefix("./").rstrip("./") for word in passed.split() if not word.startswith("-")]

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from memfold.engine.formats.content import NO_RESULT
 from memfold.engine.formats.messages import Result, flatten
-from memfold.projections.reading.calls import Action, is_everyday
+from memfold.projections.reading.calls import Action
 from memfold.projections.text.prose import one_line
 
 Kind = Literal["worked", "untried", "lasting", "passing", "check", "stumble", "other"]
@@ -56,6 +56,7 @@ _CHECK_FAILED = re.compile(
 _CAUSE = re.compile(
     r"(?i)(?<![\w-])\w*error\b|\bfail|denied|not found|cannot|undefined|invalid|illegal|unknown|timed out|no such"
 )
+_DIAGNOSIS = re.compile(r"(?i)^\W*(?:error|fatal|fail|panic)|:\d+:\d+: |\berror TS")
 _LABEL = re.compile(r"(?i)\A(?:error|failed):\s*")
 _WRONG_CALL = re.compile(
     r"(?i)command not found|: not found|not recognized as|missing script|no rule to make|no module named"
@@ -63,6 +64,7 @@ _WRONG_CALL = re.compile(
     r"|(?:script|task) not found|no task .{1,60} found|is not a \w+ command|permission denied|externally.managed"
     r"|\b40[1345]\b\W{1,3}(?:not found|forbidden|unauthorized|method)"
 )
+_MISUSED = re.compile(rf"{_WRONG_CALL.pattern}|no such file")
 _BUSY = re.compile(
     r"(?i)\b(?:408|429|50[0234])\b|too many requests|rate.?limit|timed? ?out|temporar|try again|overloaded"
     r"|connection (?:reset|refused|error)"
@@ -86,7 +88,7 @@ def of(result: Result, call: Action) -> Outcome:
     if text == NO_RESULT or ((result.failed or len(text) < _SHORT) and _UNTRIED.search(text, 0, 160)):
         return Outcome("untried")
     fields = _fields(text)
-    error = _of_fields(fields) if fields else _of_text(text, call)
+    error = _of_fields(fields, call) if fields else _of_text(text, call)
     if error is None and result.failed:
         error = _cause(text)
     if error is None or _found_nothing(error, call):
@@ -100,12 +102,12 @@ def _found_nothing(error: str, call: Action) -> bool:
 
 
 def _kind(error: str, call: Action) -> Kind:
-    if call.form == "file":
+    if call.form == "file" and not _STATUS.match(error):
         return "stumble"
     if call.form == "command" and _WRONG_CALL.search(error):
         return "lasting"
-    if call.checks:
-        return "check"
+    if call.checks or call.on_files:
+        return "check" if call.checks else "stumble"
     return "passing" if _BUSY.search(error) else "other" if call.form == "command" else "lasting"
 
 
@@ -119,12 +121,11 @@ def _of_text(text: str, call: Action) -> str | None:
     start = _WRAPPING.sub("", text[code.end() if code else 0 :][:_SHORT]).strip()
     if text.startswith("<tool_use_error>") or _SHELL_ERROR.match(start):
         return _cause(text)
-    if _ERROR.match(start):
-        shows_a_file = call.form == "file" or (bool(call.steps) and is_everyday(call.steps[0]))
-        if shows_a_file and text.count("\n") > 2:
-            return _cause(text) if _WRONG_CALL.search(start.partition("\n")[0]) or start.startswith("fatal:") else None
-        if call.form != "address" or len(text) < _SHORT or start.startswith(("Error: ", "Traceback")):
-            return _cause(text)
+    if call.on_files or (call.form == "file" and text.count("\n") > 2):  # A log may well start with an error.
+        return _cause(text) if _ERROR.match(start) and _MISUSED.search(start.partition("\n")[0]) else None
+    long_page = call.form == "address" and len(text) >= _SHORT and not start.startswith(("Error: ", "Traceback"))
+    if _ERROR.match(start) and not long_page:
+        return _cause(text)
     title = _TITLE.search(start) if len(text) < _SCANNED else None
     if title and _STATUS.fullmatch(title[1].strip()):
         return title[1].strip()
@@ -144,13 +145,15 @@ def _fields(text: str) -> dict[Any, Any] | None:
     return data if isinstance(data, dict) else None
 
 
-def _of_fields(fields: dict[Any, Any]) -> str | None:
+def _of_fields(fields: dict[Any, Any], call: Action) -> str | None:
     """A record with an id may be of a job that failed, and the call that fetched it has worked."""
     if isinstance(inner := fields.get("metadata"), dict):
         fields = {key: inner[key] for key in _EXIT_FIELDS if key in inner} | fields
     status = next((str(fields[name]).lower() for name in _STATUS_FIELDS if name in fields), "")
     status = status or (str(fields.get("code", "")) if "message" in fields else "")
     code = next((fields[name] for name in _EXIT_FIELDS if type(fields.get(name)) is int), None)
+    if call.form == "command" and (code == 0 or (code is None and call.on_files)):
+        return _of_text(str(fields.get("output") or fields.get("stdout") or "") if code == 0 else "", call)
     told = next((fields[name] for name in _TELLING_FIELDS if fields.get(name)), "")
     told = told[0] if isinstance(told, list) else told
     said = flatten(told.get("message") or told if isinstance(told, dict) else told)
@@ -177,5 +180,5 @@ def _cause(text: str) -> str:
     lines = [line for line in map(str.strip, text.splitlines()) if line]
     told = [line for line in lines if not _EXIT.fullmatch(line) and not line.startswith("$ ")] or lines or ["no output"]
     causes = [line for line in told if _CAUSE.search(line, 0, 200) or _WRONG_CALL.search(line, 0, 200)] or told
-    cause = causes[-1 if traceback else 0]
+    cause = causes[-1] if traceback else next(filter(_DIAGNOSIS.search, told), causes[0])
     return one_line(_LABEL.sub("", cause) or cause, _LONGEST_ERROR)

@@ -8,11 +8,15 @@ from click.testing import CliRunner
 from support import assistant, call, result, text_of, user
 from support.erasure import verify
 from support.serving import serving
+from support.simulation import World
 
 from memfold import InvalidInput, Memory
 from memfold.cli import main
+from memfold.engine import times
+from memfold.engine.events import MESSAGE
 from memfold.engine.formats.messages import Result
 from memfold.integrations.tools import MemoryTools
+from memfold.projections.attempts import pitfalls
 from memfold.projections.reading import calls, outcome
 
 IDS = count()
@@ -56,6 +60,9 @@ def stumble(memory, name):
         ({"path": "app.log"}, "ERROR: disk full\n" * 9, "worked"),
         ({"path": "app.log"}, "Error: no such file", "stumble"),
         ({"command": "cat app.log"}, "ERROR: disk full\n" * 9, "worked"),
+        ({"command": "cat saved.html"}, "404: Not Found", "worked"),
+        ({"command": "cat reply.json"}, '{"error": "no key"}', "worked"),
+        ({"path": "/v1/prices"}, '{"status": 404}', "lasting"),
         ({"command": "grep -r quince ."}, "Exit code 1", "worked"),
         ({"command": "pytest | tail -3"}, "...\n=== 2 failed, 9 passed in 1s ===", "check"),
         ({"command": "pytest | tail -3"}, "9 passed, 0 failed", "worked"),
@@ -128,6 +135,39 @@ def test_a_check_that_fails_on_the_code_is_no_pitfall_and_ends_with_the_passing_
     session.extend([assistant("Some more words. " * 30), user("Go on.")] * 20)
     assert not memory.attempts(failed=True)
     assert "unused" not in session.summary().text + memory.summary("day").text + text_of(session.context(1500))
+
+
+def test_a_wrong_spelling_stays_wrong_when_another_passes(memory):
+    session = memory.session("a")
+    ran(session, "pytest --fast", "Exit code 4\npytest: error: unrecognized argument: --fast")
+    ran(session, "pytest")
+    assert "What worked instead: `pytest`" in memory.warning("shell", {"command": "pytest --fast"})
+
+
+def test_a_long_remedy_is_shown_by_what_it_changed(memory):
+    session, booking = memory.session("a"), {"user": "mia_1", "note": "A window seat, please. " * 9}
+    tried(session, "book", booking | {"card": "gift_1"}, "Error: balance is too low")
+    tried(session, "book", booking | {"card": "visa_2"}, "Booked")
+    assert memory.attempts(failed=True)[0].worked_instead == "book(…, card=visa_2)"
+
+
+def test_attempts_outlast_retention_and_end_with_their_lifetime(tmp_path):
+    world = World(tmp_path, 0)
+    world.risk = 0
+    for item in (user("Run the tests."), call("1", "shell", command="make test"), result("1", NO_MAKE)):
+        world.add("a", MESSAGE, item)
+
+    def known_after(days):
+        world.now += days * times.DAY
+        world.fire()
+        world.retain()
+        world.check()
+        with world.reading() as fold:
+            return pitfalls.warning(fold, calls.action("shell", {"command": "make test"}))
+
+    assert "No rule" in known_after(10) and world.archive.scope(world.archived()).dropped == 3
+    assert known_after(85) is None and not world.shard.main.db.value("SELECT count(*) FROM attempts")
+    world.shard.close()
 
 
 def test_a_tasks_dead_ends_are_handed_over_however_many(memory):
