@@ -23,7 +23,7 @@ _RARE = 8
 _LONGEST_HABIT = 100
 _OF_ONE_ORIGIN = 3
 _FIRST_FAILURES = 6
-_RECORD = re.compile(r"\d")
+_RECORD = re.compile(r"\d|\b[A-Z]{5}")
 """A call that names a record by its id shows no way of working."""
 _ONE_OFF = re.compile(r"""["'<;]|--(?:help|version)""")
 

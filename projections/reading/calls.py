@@ -18,14 +18,14 @@ _SHELL_TOOL = re.compile(r"(?i)bash|shell|terminal|command|^(?:sh|exec|run)$")
 _COMMAND = ("command", "cmd", "commands", "command_line", "CommandLine")
 _ASIDE = re.compile(r"(?i)description|explanation|justification|reason|thought|timeout\w*|run_in_background")
 """Arguments that do not change what a call does."""
-_FILE = re.compile(r"(?i)path$|file(?:_?name)?$|dir(?:ectory)?$")
+_FILE = re.compile(r"(?i)path$|(?<!pro)file(?:_?name)?$|dir(?:ectory)?$")
 _ADDRESS = re.compile(r"https?://([^/\s?#]+)\S*")
 _PART = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|(?!&&).)++""", re.S)
 _SETUP = re.compile(r"(?:cd|pushd|export|source|\.) [^;\n|]*")
 _PREFIX = re.compile(r"\A(?:cd [^;\n]*[;\n]\s*|[A-Z_][A-Z0-9_]*=\S* +|timeout \d+\w? +|time +|#.*\n\s*)+")
 _TRIMMING = re.compile(r" [12&]?> ?(?:&1|/dev/null)| ?\| ?(?:tail|head|tee)\b[^|;]*$")
 _CHECK = re.compile(
-    r"(?:\w*(?:test|tests|lint|check)|build|compile|vet|tsc|mypy|pyright|ruff|clippy|jest|rspec|tox|phpunit|flake8"
+    r"(?:(?!latest)\w*(?:test|tests|lint|check)|build|compile|vet|tsc|mypy|pyright|ruff|clippy|jest|rspec|tox|phpunit|flake8"
     r"|rubocop|verify|ci)(?:[:_.-]\S*)?"
 )
 _PLAIN_WORD = re.compile(r"[A-Za-z][\w:-]*|-m")
@@ -71,7 +71,7 @@ class Action(Struct, frozen=True, array_like=True):
 
 def action(tool: str, arguments: Any) -> Action:
     tool = tool[:_LONGEST_TOOL]
-    if command := _command(tool, arguments):
+    if command := _command(tool, arguments).strip():
         return _of_command(tool, command)
     given = arguments if isinstance(arguments, dict) else {"input": arguments} if arguments else {}
     given = {name: value for name, value in given.items() if value is not None and not _ASIDE.fullmatch(name)} or given
@@ -103,8 +103,8 @@ def _command(tool: str, arguments: Any) -> str:
             words = list(map(str, value))
             wrapped = len(words) == 3 and words[1] in ("-c", "-lc") and words[0].endswith("sh")
             return words[2] if wrapped else (" && " if name == "commands" else " ").join(words)
-        return value.strip() if isinstance(value, str) else ""
-    return arguments.strip() if isinstance(arguments, str) and _SHELL_TOOL.search(tool) else ""
+        return value if isinstance(value, str) else ""
+    return arguments if isinstance(arguments, str) and _SHELL_TOOL.search(tool) else ""
 
 
 def _of_command(tool: str, command: str) -> Action:

@@ -71,6 +71,8 @@ _BUSY = re.compile(
 )
 _STATUS_FIELDS = ("status", "status_code", "statusCode", "http_status", "httpStatus")
 _EXIT_FIELDS = ("exit_code", "exitCode", "returncode", "return_code")
+_FAILURE_FLAGS = (("ok", False), ("success", False), ("isError", True), ("is_error", True))
+_RECORD_ID = re.compile(r"(?!request|trace)\w+(?:_id|Id)")
 _TELLING_FIELDS = ("error", "errors", "message", "detail", "reason", "statusText", "stderr", "output", "stdout", "body")
 
 
@@ -142,11 +144,17 @@ def _fields(text: str) -> dict[Any, Any] | None:
         data = ast.literal_eval(text) if text.startswith("{'") and len(text) < _SCANNED else msgspec.json.decode(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
+    if (
+        isinstance(data, dict)
+        and len(data) == 1
+        and isinstance(inner := data.get("result", data.get("response")), dict)
+    ):
+        return inner
     return data if isinstance(data, dict) else None
 
 
 def _of_fields(fields: dict[Any, Any], call: Action) -> str | None:
-    """A record with an id may be of a job that failed, and the call that fetched it has worked."""
+    """The error, if the object is one."""
     if isinstance(inner := fields.get("metadata"), dict):
         fields = {key: inner[key] for key in _EXIT_FIELDS if key in inner} | fields
     status = next((str(fields[name]).lower() for name in _STATUS_FIELDS if name in fields), "")
@@ -160,17 +168,25 @@ def _of_fields(fields: dict[Any, Any], call: Action) -> str | None:
     if re.match(r"[45]\d\d\b", status):
         phrase = next((each.phrase for each in HTTPStatus if str(each.value) == status), "")
         return one_line(f"{status} {_cause(said) if said and said[0] != '<' else phrase}", _LONGEST_ERROR)
-    denied = False in (fields.get("ok"), fields.get("success")) or True in (
-        fields.get("isError"),
-        fields.get("is_error"),
-    )
-    record = "jsonrpc" not in fields and any(name in fields for name in ("id", "job_id", "run_id"))
-    fine = code == 0 or status.startswith("2") or True in (fields.get("ok"), fields.get("success"))
-    listed = isinstance(fields.get("errors"), list | dict) and fields["errors"] and not fields.get("data")
-    named = fields.get("error") and not isinstance(fields["error"], float)
-    if code or denied or (not record and not fine and (named or listed or status in ("error", "failed", "failure"))):
+    says_so = any(fields.get(name) is value for name, value in _FAILURE_FLAGS)
+    if code or says_so or _reports_error(fields, status):
         return _cause(said) if said else f"exit code {code}" if code else one_line(flatten(fields), _LONGEST_ERROR)
     return None
+
+
+def _reports_error(fields: dict[Any, Any], status: str) -> bool:
+    """A record with an id may be of a job that failed, and the call that fetched it has worked."""
+    fine = status.startswith("2") or any(fields.get(name) is (not value) for name, value in _FAILURE_FLAGS)
+    if fine or ("jsonrpc" not in fields and any(name in fields for name in ("id", "job_id", "run_id"))):
+        return False
+    error, errors = fields.get("error"), fields.get("errors")
+    if error and not isinstance(error, float) and str(error).lower() not in ("none", "null", "false"):
+        return True
+    if errors and isinstance(errors, list | dict) and not fields.get("data"):
+        return True
+    return status == "error" or (
+        status in ("failed", "failure") and not any(map(_RECORD_ID.fullmatch, map(str, fields)))
+    )
 
 
 def _cause(text: str) -> str:
