@@ -123,12 +123,13 @@ def _answers(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
 
 
 def _less_passed_over(units: list[Unit]) -> list[Unit]:
-    """Less the requests that have no outcome, although a later one of their session has."""
+    """Of a session with a whole exchange, less the halves: an earlier request alone, or the report on a fragment."""
     answered = {unit[0].sources[0].session: unit[0].time for unit in units if len(unit) > 1}
 
     def passed_over(line: Line) -> bool:
-        quoted = line.section == "goal" and bool(line.quotes)
-        return quoted and line.time < answered.get(line.sources[0].session, line.time)
+        if (time := answered.get(line.sources[0].session)) is None or not line.quotes:
+            return False
+        return line.time < time if line.section == "goal" else line.final
 
     return [unit for unit in units if len(unit) > 1 or not passed_over(unit[0])]
 

@@ -26,27 +26,35 @@ _OFFER = re.compile(
 _CHOOSES = re.compile(r"(?i)\b(?:should|shall|prefer|(?:do|would) you (?:want|like|rather))\b")
 _OPEN_CHOICE = re.compile(r"(?i)^(?:which|what|where|when|who|how)\b")
 
+_NO_WORDS = re.compile(r"(?:</?[\w-]+>|\[[^\]]*\]|[^\w\[<])*+")
+"""Only marks, empty tags, or what stands for an image."""
+_TITLE = re.compile(r"\s*#+ (?:\w+: )?(.{1,120})$", re.M)
+"""Of a pasted document, which says more than the "Implement this plan:" before it."""
 _HEADING = re.compile(r"(?m)^[ \t]*(?:#+ .*|\*\*[^*\n]*[^*\n.!?]\*\*:?)[ \t]*$")
 _BEFORE_A_BLOCK = re.compile(r"(?m)^.*:\**(?=\s*\n[ \t]*(?:```|\||>))")
 _BULLET = re.compile(r"^[-•✓✔✅☑\ufe0f]+ +")
 _NARRATION = re.compile(r"\b(?:let me(?! know)|let's|i'll|i will|i need to|i'm going to|now i|i can now|i now)\b")
 _ANNOUNCES = re.compile(r"(?i)\b(?:here(?:'s| is| are)|the following|as follows)\b")
 _PAST = re.compile(r"[a-z]{2}ed\b")
+_COUNT_OR_HASH = re.compile(r"(?<=[ (])(?:\d+(?= [a-z])|`?(?=[a-f]*\d)[0-9a-f]{7,40}\b`?)")
 _STATUS = frozenset(
     terms(
         """all both everything now fully successfully done complete implementation implemented verified finished fix
         fixed resolved addressed work works change changes made summary plan task issue issues error errors test tests
-        lint linting build check checks pass passing passed clean cleanly green file files modified key good 0 clear"""
+        lint linting build check checks pass passing passed clean cleanly green file files modified key good clear
+        look applied commit committed succeeded typecheck type hook pre ran two three four"""
     )
 )
-"""A sentence with no other words, such as "All tests pass.", could close any report."""
+"""A sentence of these words and of numbers, such as "All 12 tests pass.", could close any report."""
 
 
 def request(reading: Reading, apart: set[str]) -> tuple[str, tuple[Quote, ...]]:
     """What the user asks for, less the sentences with the ids `apart`. After a long preamble it goes on to the ask."""
-    parts = [part for part in excerpts.telling(reading.sentences) if any(map(str.isalnum, part.text))]
+    parts = [part for part in excerpts.telling(reading.sentences) if not _NO_WORDS.fullmatch(part.text)]
     parts = [part for part in parts if not excerpts.small_talk(part.text)] or (parts if len(parts) == 1 else [])
     parts = [part for part in parts if part.id not in apart]
+    if parts and (title := _TITLE.match(reading.words.partition(parts[-1].text)[2])) and parts[-1].text.endswith(":"):
+        parts[-1] = Sentence(f"{parts[-1].text} {title[1].strip()}", parts[-1].id)
     line, named = excerpts.quoted_lead(parts, _REQUEST_CHARACTERS)
     ask = next((index for index, part in enumerate(parts) if _ASKS.search(part.text)), 0)
     if ask >= len(named) > 0:
@@ -102,7 +110,7 @@ def report(reading: Reading) -> tuple[str, tuple[Quote, ...]]:
     parts = [part for part in parts if not excerpts.pleasantry(part.text)] or parts
     parts = [part for part in parts if not narrates(part.text)]
     told: list[Sentence] = []
-    for part in (part for part in parts if not _STATUS.issuperset(terms(part.text))):
+    for part in (part for part in parts if _is_particular(part.text)):
         introduces = part.text.endswith(":")
         if introduces and sum(len(each.text) for each in told) >= _ENOUGH:
             break
@@ -110,6 +118,10 @@ def report(reading: Reading) -> tuple[str, tuple[Quote, ...]]:
             told.append(part)
     status = [part for part in reading.sentences[:3] if "pass" in part.text and not narrates(part.text)]
     return excerpts.quoted_lead(told or parts or status, _REPORT_CHARACTERS)
+
+
+def _is_particular(sentence: str) -> bool:
+    return not _STATUS.issuperset(terms(_COUNT_OR_HASH.sub("", sentence)))
 
 
 def _running_text(reading: Reading) -> list[Sentence]:

@@ -59,7 +59,7 @@ def export(
     fixture.write_expectations(folder, expected)
     fixture.write_results(folder, answers.used, baseline_of(log, run))
     unanswered = sum(each.failure is not None for each in answers.used)
-    proposed = sum(len(each.keep) + len(each.never) for each in (expected, *expected.briefing))
+    proposed = len(expected.keep + expected.never) + sum(len(each.keep + each.never) for each in expected.briefing)
     return Exported(len(safe), len(run.steps), len(answers.used) - unanswered, unanswered, proposed)
 
 

@@ -248,6 +248,17 @@ def test_a_short_request_keeps_its_own_outcome_and_a_fragment_is_left_out(memory
     assert "commit this" not in text and "→ Committed" not in text
 
 
+@pytest.mark.parametrize(
+    ("said", "asked"),
+    [
+        ("Implement the following plan:\n\n# Keep the cache on disk\n\nIt is lost.", "plan: Keep the cache on disk"),
+        ("Please make the cache last\n[image omitted]", "Please make the cache last"),
+    ],
+)
+def test_a_request_names_what_was_pasted_and_has_no_placeholders(memory, said, asked):
+    assert f"{asked}\n  → Moved" in day_of(memory, *did(said, "Moved the cache to disk."))
+
+
 def test_an_assent_goes_on_with_the_request(memory):
     asked = [user("Please raise the upload timeout"), assistant("It is 10 seconds now. Want me to triple it?")]
     text = day_of(memory, *asked, *did("yes", "Raised the upload timeout to 30 seconds."))
@@ -260,6 +271,8 @@ def test_an_assent_goes_on_with_the_request(memory):
         ("All changes are complete. Here's a summary:\n\n## What was done here\n\nMoved the cache to disk.", None),
         ("Done. The output will now be:\n\n```\nok\n```\n\nMoved the cache to disk.", None),
         ("Moved the cache to disk:\n\n```python\nCACHE = Disk()\n```", None),
+        ("All 1216 tests pass. Committed as `5fddc49c`.\n\nMoved the cache to disk.", None),
+        ("3 tests fail. Moved the cache to disk.", "3 tests fail. Moved the cache to disk."),
         ("✅ Moved the cache to disk.\n\nTests and lint pass.", None),
         ("The tests do not pass. Moved the cache to disk.", "The tests do not pass. Moved the cache to disk."),
         ("Not all issues are fixed. Moved the cache to disk.", "Not all issues are fixed. Moved the cache to disk."),
