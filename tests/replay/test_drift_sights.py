@@ -95,7 +95,8 @@ def test_a_replay_sees_what_a_store_gives(open_memory, url, tmp_path):
     memory.sync()
     run("export", "--fixture", folder, store=url)
     reads = ["context]]\nbudget = 600", 'context]]\nsession = "s"', "briefing]]", 'recall]]\nquery = "port"']
-    with (folder / "expectations.toml").open("a") as file:
+    with (folder / "expectations.toml").open("w") as file:
+        file.write("format = 1\n")
         file.writelines(f'\n[[{read}\nkeep = ["The port is 5433"]\n' for read in reads)
     new, named, briefing, hits = (each["text"] for each in report(folder, "--html", "report.html")["seen"])
     assert new == "\n".join(item["content"] for item in memory.session("other").context(600).messages)
