@@ -152,3 +152,15 @@ def test_each_step_in_a_new_process_gives_the_prompts_of_one_long_process(adapte
             found += prompts
     assert found == expected
     assert "4471" in str(found[0]) and user(texts[0]) not in found[-1]  # It recalled, and passed a cut point.
+
+
+@each_adapter
+def test_a_task_is_handed_over_and_a_sub_agents_brief_is_no_rule(adapter, url, memory):
+    asked = "Write a report on the prices of five vendors. Never sign up for a trial."
+    prompts_of(adapter, url, [("ada", "monday", asked)], task="prices")
+    prompts_of(adapter, url, [("ada", "reader", "Read Alder's page. Never write any files.")], parent="monday")
+    prompts_of(adapter, url, [("ada", "other", "File the quarterly taxes for us.")], task="taxes")
+    memory.scoped("ada").sync()
+    (first,) = prompts_of(adapter, url, [("ada", "tuesday", "Carry on.")], task="prices", recall=False)
+    assert "five vendors" in str(first) and "Never sign up" in str(first)
+    assert "write any files" not in str(first) and "taxes" not in str(first)

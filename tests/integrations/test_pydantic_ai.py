@@ -250,3 +250,15 @@ def test_two_thousand_steps_stay_within_the_budget(memory):
 
     asyncio.run(work())
     assert calls == 1000 and len(said(memory)) == 2080
+
+
+def test_a_task_is_handed_over_and_a_sub_agents_brief_is_no_rule(memory):
+    script = Script(memory, task=lambda run: run.deps, recall=False)
+    script.say("Write a report on the prices of five vendors. Never sign up for a trial.", "monday", deps="prices")
+    Script(memory, parent="monday").say("Read Alder's page. Never write any files.", "reader")
+    script.say("File the quarterly taxes for us.", "other", deps="taxes")
+    memory.sync()
+    script.say("Carry on.", "tuesday", deps="prices")
+    last = str(shown(script.prompts[-1]))
+    assert "five vendors" in last and "Never sign up" in last
+    assert "write any files" not in last and "taxes" not in last

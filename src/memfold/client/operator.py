@@ -69,9 +69,11 @@ class Operator:
         """A session's events of every kind: all, or those from its `last` few messages and records on."""
         return self._connection.run(SessionOperations(self._scope, session).read(lambda _: True, last))
 
-    def write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
+    def write(
+        self, session: str, drafts: list[Draft], task: str | None = None, parent: str | None = None
+    ) -> list[Receipt]:
         """Log events of any kind, the engine's own too."""
-        return self._connection.run(SessionOperations(self._scope, session).write(drafts))
+        return self._connection.run(SessionOperations(self._scope, session, task, parent).write(drafts))
 
 
 def token_counter(memory: Memory | AsyncMemory) -> Counter:

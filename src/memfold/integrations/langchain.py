@@ -35,8 +35,8 @@ _TRUSTED_GAP = 100
 class _Mirror:
     """Keeps a session in step with a thread's messages. A message's id is its event's id, so each is logged once."""
 
-    def __init__(self, memory: Memory, session: str) -> None:
-        self.memory, self.session = memory, memory.session(session)
+    def __init__(self, memory: Memory, session: str, task: str | None, parent: str | None) -> None:
+        self.memory, self.session = memory, memory.session(session, task=task, parent=parent)
         self._newest: str | None = None
         self._lock = Lock()  # Parallel tool calls come here at once.
 
@@ -98,6 +98,7 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
 
     The session is the run's `thread_id`, unless `session` names one. `scope` is a name, or a function of the run's
     `Runtime` that gives one: sessions of one scope share what they learn, so give each end user their own.
+    `task` and `parent` are those of `memory.session`, each a name or such a function.
     `also` names other scopes to read from. With `recall`, each user's turn comes with what memory finds for it.
     With `tools`, the agent also gets recall, remember, revise, withdraw, briefing, attempts, open_event and summary.
 
@@ -114,12 +115,15 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
         scope: scopes.Choice = None,
         also: Iterable[str] = (),
         recall: bool = True,
+        task: scopes.Choice = None,
+        parent: scopes.Choice = None,
     ) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldMiddleware takes a Memory, for ainvoke too, not {type(memory).__name__}")
         self._memory, self._budget, self._session = memory, budgets.checked(budget), session
         self._scope, self._also, self._recall = scopes.checked(scope), scope_names(also), recall
-        self._mirrors = lru_cache(_THREADS)(lambda scope, id: _Mirror(memory.scoped(scope), id))
+        self._task, self._parent = scopes.checked(task, "a task"), scopes.checked(parent, "a parent")
+        self._mirrors = lru_cache(_THREADS)(lambda scope, *names: _Mirror(memory.scoped(scope), *names))
         self.tools = [self._tool(**each["function"]) for each in definitions()] if tools else []
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
@@ -135,7 +139,9 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
             raise InvalidInput(
                 'name the session: give the run {"configurable": {"thread_id": ...}}, or the middleware session='
             )
-        return self._mirrors(scopes.of_request(self._memory, self._scope, get_runtime()).scope, str(id))
+        runtime = get_runtime()
+        scope = scopes.of_request(self._memory, self._scope, runtime).scope
+        return self._mirrors(scope, str(id), scopes.chosen(self._task, runtime), scopes.chosen(self._parent, runtime))
 
     def _log(self, state: Any) -> None:
         self._mirror().follow(state["messages"])

@@ -32,6 +32,7 @@ class MemfoldSession:
 
     Sessions of one scope share what they learn, so give each end user their own: `memory.scoped(...)`.
     `also` names other scopes to read from. With `recall`, the filter adds what memory finds for each user's turn.
+    `task` and `parent` are those of `memory.session`.
     """
 
     def __init__(
@@ -42,12 +43,14 @@ class MemfoldSession:
         *,
         also: Iterable[str] = (),
         recall: bool = True,
+        task: str | None = None,
+        parent: str | None = None,
     ) -> None:
         if not isinstance(memory, AsyncMemory):
             raise InvalidInput(f"MemfoldSession takes an AsyncMemory, not {type(memory).__name__}")
         self.session_id = session_id
         self.session_settings: SessionSettings | None = coerce_session_settings(session_settings or {})
-        self._memory, self._session = memory, memory.session(session_id)
+        self._memory, self._session = memory, memory.session(session_id, task=task, parent=parent)
         self._also, self._recall = scope_names(also), recall
         self._tools = MemoryTools(memory, session_id, also=self._also)
         self._filtered = False

@@ -49,8 +49,9 @@ def _messages(events: list[Event]) -> list[ModelMessage]:
 class _Conversation:
     """Keeps a session in step with the messages of one run."""
 
-    def __init__(self, memory: Memory, id: str, budget: int) -> None:
-        self.memory, self.session, self._operator = memory, memory.session(id), Operator(memory)
+    def __init__(self, memory: Memory, id: str, budget: int, task: str | None, parent: str | None) -> None:
+        self.memory, self.session = memory, memory.session(id, task=task, parent=parent)
+        self._operator, self._task, self._parent = Operator(memory), task, parent
         self.recent: deque[steps.HistoryItem] = deque(maxlen=budget // _LEAST_TOKENS + 1)
         self._events: dict[str, str] = {}
         """The id of each logged step's event. It is the step's own, unless that was rewound."""
@@ -108,7 +109,7 @@ class _Conversation:
                 ids = [events[step.id] for step in found]
                 drafts.append(Original(data, ids).draft(f"original-{ids[0]}"))
                 whole.update(step.id for step in found)
-        self._operator.write(self.session.id, drafts)
+        self._operator.write(self.session.id, drafts, self._task, self._parent)
         self._events |= events
         self._whole |= whole
         self.recent.extend(new)
@@ -129,8 +130,8 @@ class _Conversation:
 class MemfoldCapability(AbstractCapability[Any]):
     """Logs every message, and gives the model its instructions and a context in `budget` tokens.
 
-    The session is the run's `conversation_id`. `scope` is a name, or a function of the `RunContext`. `also` names
-    other scopes to read from. One `Memory` serves `run`, `run_sync` and `run_stream`.
+    The session is the run's `conversation_id`. `scope`, `task` and `parent` are each a name, or a function of the
+    `RunContext`. `also` names other scopes to read from. One `Memory` serves `run`, `run_sync` and `run_stream`.
     """
 
     _conversation: _Conversation
@@ -145,11 +146,14 @@ class MemfoldCapability(AbstractCapability[Any]):
         also: Iterable[str] = (),
         recall: bool = True,
         tools: bool = True,
+        task: scopes.Choice = None,
+        parent: scopes.Choice = None,
     ) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldCapability takes a Memory, for async runs too, not {type(memory).__name__}")
         self._memory, self._budget, self._scope = memory, budgets.checked(budget), scopes.checked(scope)
         self._also, self._recall = scope_names(also), recall
+        self._task, self._parent = scopes.checked(task, "a task"), scopes.checked(parent, "a parent")
         self._definitions = [each["function"] for each in MemoryTools(memory).definitions] if tools else []
 
     @classmethod
@@ -158,7 +162,8 @@ class MemfoldCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own, memory = copy.copy(self), scopes.of_request(self._memory, self._scope, ctx)
-        own._conversation = _Conversation(memory, str(ctx.conversation_id), self._budget)  # noqa: SLF001
+        task, parent = scopes.chosen(self._task, ctx), scopes.chosen(self._parent, ctx)
+        own._conversation = _Conversation(memory, str(ctx.conversation_id), self._budget, task, parent)  # noqa: SLF001
         return own
 
     def get_toolset(self) -> FunctionToolset[Any] | None:

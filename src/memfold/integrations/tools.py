@@ -116,12 +116,13 @@ class _Withdraw(_Tool):
 
 
 class _Briefing(_Tool):
-    """Read what a new session should know: the rules, preferences and facts that hold, and the project's state."""
+    """Read what a new session should know: the rules, preferences and facts that hold, and where a task stands."""
 
     budget: Annotated[int, Meta(ge=100, le=20_000, description="In tokens.")] = 2000
+    task: Annotated[str, Meta(description="Such as a branch or a ticket. Default: the latest unfinished one.")] = ""
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
-        return memory.briefing(self.budget)
+        return memory.briefing(self.budget, task=self.task or None)
 
     def tell(self, answer: Summary) -> str:
         return answer.text or "Nothing is known yet."
