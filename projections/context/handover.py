@@ -56,7 +56,8 @@ class _Task:
         story = [_line(fold, goal, "goal")] if goal and (self.todos or found or self._is_current(goal)) else []
         story += [_line(fold, self.asked, "request")] if self.asked and self.asked != goal else []
         outcome = {each.note.section: each for each in self.since_asked if each.note.section != "goal"}
-        story += [_line(fold, each) for each in outcome.values()]
+        said = [each for each in outcome.values() if not any(each.note.text in line.text for line in found)]
+        story += [_line(fold, each) for each in said]
         name = _quoted(self.name)
         lists = {
             heading: story,

@@ -58,6 +58,7 @@ class Tour(Struct, frozen=True):
     drift: list[str]
     rules: list[Fact]
     next_context: Context
+    warning: str | None
 
 
 @click.command()
@@ -89,6 +90,8 @@ def demo(store: str | None, as_json: bool) -> None:
         _show_rules(console, memory, rules)
         next_context = memory.session(story.NEXT_SESSION).context(_BUDGET, peek=True)
         _show_next_session(console, next_context)
+        warning = memory.warning("shell", {"command": story.NEXT_COMMAND})
+        _show_warning(console, warning)
         _heading(console, "Every view can be rebuilt from the log", "memfold verify")
         events, differences = verified(memory)
         monday_log = memory.session(story.SESSION).events(limit=samples[_SAMPLES_A_DAY - 1].events)
@@ -111,6 +114,7 @@ def demo(store: str | None, as_json: bool) -> None:
             drift=statuses,
             rules=rules,
             next_context=next_context,
+            warning=warning,
         )
         print_json(shown)
     if differences:
@@ -235,9 +239,13 @@ def _show_rules(console: Console, memory: Memory, rules: list[Fact]) -> None:
 
 
 def _show_next_session(console: Console, context: Context) -> None:
-    """What holds is shown whole, so that a reader can see what is not in it."""
+    """It is shown whole, so that a reader can see what is not in it."""
     _heading(console, "What a new session is told, unasked", f"memory.session({story.NEXT_SESSION!r}).context()")
-    holds, heading, history = _unmarked(context.messages[0]["content"]).partition("\n## Project")
-    _indented(console, holds)
-    if heading:
-        _indented(console, f"… {count(len(history.splitlines()), 'more line')} on the work so far …", "dim")
+    _indented(console, _unmarked(context.messages[0]["content"]))
+
+
+def _show_warning(console: Console, warning: str | None) -> None:
+    _heading(console, "Monday's mistake is not made again", "memory.warning('shell', {'command': ...})")
+    _indented(console, f"About to run: {story.NEXT_COMMAND}")
+    for sentence in re.split(r"(?<=\.) (?=[A-Z`])", warning or "Nothing is known against it."):
+        _indented(console, sentence, "green")
