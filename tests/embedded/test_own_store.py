@@ -1,7 +1,9 @@
 """The user's one store, as commands find it, and a daemon that lingers."""
 
 import json
+import shutil
 import sys
+from hashlib import blake2b
 from pathlib import Path
 
 import anyio
@@ -9,11 +11,13 @@ import pytest
 from mcp import Client, StdioServerParameters
 from support import eventually, run
 from support.daemons import daemon_of, server_id, wait_for_end
+from support.repositories import git, repository
 
 from memfold import Memory, StoreError
 from memfold.embedded.client import stop
 from memfold.embedded.order import last_order
 from memfold.embedded.projects import exclusion_list, project_scope, user_settings, user_store
+from memfold.hooks import files
 
 
 @pytest.fixture
@@ -41,6 +45,48 @@ def test_commands_find_each_projects_memory_in_one_daemon(home, monkeypatch):
     assert not list(home.glob("*/.memfold"))
     assert "Stopped" in run("stop").output and server_id(user_store()) is None
     assert "No store is running" in run("stop").output
+
+
+def test_scopes_that_were_named_after_paths_are_taken_over(home):
+    git(home, "clone", repository(home / "first"), "second")
+    git(home, "clone", "first", "new")
+    old = {name: f"{name}-{blake2b(bytes(home / name), digest_size=4).hexdigest()}" for name in ("first", "second")}
+    with Memory(user_store()) as memory:
+        for scope in old.values():
+            memory.scoped(scope).remember("The port is 5432")
+        memory.sync()
+    files.replace(files.made("sessions") / "any", json.dumps({"project": str(home / "first")}).encode())
+    assert project_scope(home / "new") == old["first"] == project_scope((home / "first").rename(home / "renamed"))
+    assert project_scope(home / "second") == old["second"]
+
+
+def test_machines_that_name_one_redis_share_a_repositorys_memory(home, monkeypatch, url, start_worker):
+    start_worker()
+    git(home, "clone", repository(home / "first"), "second")
+
+    def move_to(machine, folder):
+        monkeypatch.setenv("HOME", str(home / machine))
+        for each in (user_store(), user_settings().parent):
+            each.mkdir(parents=True, exist_ok=True)
+        user_settings().write_text(f'store = "{url}"')
+        monkeypatch.chdir(folder)
+
+    move_to("desktop", home / "first")
+    run("remember", "The port is 5432")
+    shutil.rmtree(home / "first")
+    move_to("laptop", home / "second")
+    assert "5432" in run("facts").output
+    move_to("laptop", repository(home / "first"))
+    assert "5432" not in run("facts").output
+    assert server_id(user_store()) is None
+    user_settings().write_text('store = "~/memory"')
+    assert "must be a redis://" in run("facts", code=2).output
+
+
+def test_days_are_the_machines_own(home, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    run("remember", "Never merge on a red build.", "--kind", "rule", "--at", "2026-01-05T22:30Z")
+    assert "2026-01-06" in run("briefing").output
 
 
 @pytest.mark.parametrize("way", ["folder", "variable", "file", "not installed"])

@@ -1,7 +1,7 @@
 import shutil
-import subprocess
 
 import pytest
+from support.repositories import git, repository
 
 from memfold.embedded.projects import exclusion_list, project_scope, user_store
 from memfold.engine.events import check_name
@@ -11,19 +11,8 @@ from memfold.engine.events import check_name
 def home(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    user_store().mkdir(parents=True)
     return tmp_path / "home"
-
-
-def git(folder, *words):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "protocol.file.allow=always"]
-    subprocess.run(["git", *identity, *map(str, words)], cwd=folder, check=True, capture_output=True)
-
-
-def repository(folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    git(folder, "init")
-    git(folder, "commit", "--allow-empty", "-m", "Begin")
-    return folder
 
 
 def test_a_repository_has_one_scope_from_its_subfolders_worktrees_and_links(home):
@@ -40,14 +29,14 @@ def test_the_worktrees_of_a_bare_repository_are_together(home):
     git(home, "clone", "--bare", repository(home / "origin"), "shop.git")
     for name in ("one", "two"):
         git(home / "shop.git", "worktree", "add", home / name)
-    assert project_scope(home / "one") == project_scope(home / "two") != project_scope(home / "origin")
+    assert project_scope(home / "one") == project_scope(home / "two") == project_scope(home / "origin")
     assert project_scope(home / "one").startswith("shop-")
 
 
 def test_namesakes_submodules_and_folders_under_a_dotfiles_repository_are_apart(home):
     repository(home)
     ours, theirs = repository(home / "ours/api"), repository(home / "theirs/api")
-    git(ours, "submodule", "add", theirs, "vendor")
+    git(ours, "submodule", "add", repository(home / "library"), "vendor")
     folders = [home, ours, theirs, ours / "vendor", home / "notes", home / "letters"]
     assert len({project_scope(each) for each in folders}) == len(folders)
 
@@ -56,6 +45,51 @@ def test_a_deleted_repository_keeps_its_scope(home):
     scope = project_scope(repository(home / "shop"))
     shutil.rmtree(home / "shop")
     assert project_scope(home / "shop") == scope
+
+
+def test_the_scope_follows_a_repository_from_before_its_first_commit(home):
+    (shop := home / "shop").mkdir()
+    scope = project_scope(shop)
+    git(shop, "init")
+    assert project_scope(shop) == scope
+    shop = repository(shop.rename(home / "store"))
+    assert project_scope(shop) == scope
+    git(home, "clone", shop, "second")
+    git(shop, "commit", "--allow-empty", "-m", "More")
+    git(home, "clone", "--depth=1", shop.as_uri(), "shallow")
+    assert {project_scope(home / name) for name in ("store", "second", "shallow")} == {scope}
+    git(shop, "checkout", "--orphan", "pages")
+    git(shop, "commit", "--allow-empty", "-m", "Pages")
+    assert project_scope(shop) == scope
+    shutil.rmtree(home / "second")
+    assert project_scope(home / "second") == scope, "its old transcripts still belong there"
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["git@Example.com:acme/Shop.git", "ssh://git@example.com:22/acme/shop", "https://me:pw@example.com/acme/shop/"],
+)
+def test_clones_of_one_origin_are_together_however_it_is_spelt(home, url):
+    git(repository(home / "one"), "remote", "add", "origin", "https://example.com/acme/shop.git")
+    git(repository(home / "two"), "remote", "add", "origin", url)
+    assert project_scope(home / "one") == project_scope(home / "two")
+    git(home / "two", "remote", "set-url", "origin", "https://example.org/moved/shop")
+    assert project_scope(home / "one") == project_scope(home / "two")
+
+
+def test_projects_from_one_template_are_apart(home):
+    for name in ("shop", "blog"):
+        git(home, "clone", home / "template" if name == "blog" else repository(home / "template"), name)
+        git(home / name, "remote", "set-url", "origin", f"https://example.com/acme/{name}")
+    assert project_scope(home / "shop") != project_scope(home / "blog")
+
+
+def test_what_is_made_at_an_old_path_gets_a_scope_of_its_own(home):
+    old = project_scope(repository(home / "app"))
+    (home / "app").rename(home / "kept")
+    (home / "app").mkdir()
+    assert old != project_scope(home / "app") == project_scope(repository(home / "app"))
+    assert project_scope(home / "kept") == old
 
 
 @pytest.mark.parametrize("folder", ["/", "/a/line\nbreak", "/a/" + "x" * 300, "C:\\code\\shop", "/a/\udcff", "/a/\0"])

@@ -13,8 +13,8 @@ from rich.filesize import decimal
 from memfold import InvalidInput, MemfoldError, Memory
 from memfold.cli.common import count, json_option, print_json, say, store_option, with_memory, with_whole_store
 from memfold.client.operator import Operator
+from memfold.embedded import own_settings
 from memfold.engine.redis.connection import SCHEMES
-from memfold.projections import settings
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
@@ -41,7 +41,7 @@ def worker(data: Path | None, archive: str | None, shards: list[int] | None, sto
     from memfold.engine.runtime import cache
     from memfold.worker import make_worker, own_process
 
-    chosen = settings.load(**{name: value for name, value in {"store": store, "archive": archive}.items() if value})
+    chosen = own_settings.load({name: value for name, value in {"store": store, "archive": archive}.items() if value})
     if not data and not chosen.archive:
         raise click.UsageError("Missing option '--data', or '--archive' for an archive in Postgres.")
     if not chosen.store.lower().startswith(SCHEMES):

@@ -1,6 +1,5 @@
 """What the memories on one connection share, and the operations on a whole store."""
 
-import os
 import re
 import time
 from collections import OrderedDict
@@ -10,8 +9,8 @@ from typing import Any, cast
 
 from msgspec.structs import astuple
 
+from memfold.embedded import own_settings
 from memfold.embedded.client import Embedded
-from memfold.embedded.projects import is_user_store, user_settings
 from memfold.engine import times
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.events import Scope
@@ -19,31 +18,23 @@ from memfold.engine.model import savings
 from memfold.engine.question import Question, Reply
 from memfold.engine.redis import asking, keys, log
 from memfold.engine.redis.connection import SCHEMES, AsyncConnection, Connection, Op, without_password
-from memfold.engine.settings import CLIENT_SETTINGS, Settings, merged
+from memfold.engine.settings import CLIENT_SETTINGS
 from memfold.engine.tokens import Counter, estimate, with_flat_media
-from memfold.projections import questions, settings
+from memfold.projections import questions
 from memfold.projections.context.reader import Reader
 from memfold.projections.results import Query
 
 _READERS = 128
 LONG = 3600.0
 """The timeout, in seconds, of work that grows with the size of a shard."""
-_USERS_LINGER = 3600
-"""In seconds. Longer than `chunk_idle`, so that the last chunk of a session that was left open is summarised."""
-
-
-def _load(arguments: dict[str, Any]) -> Settings:
-    """The user's store serves every project, so no project's memfold.toml may choose its model, retention or code."""
-    place = arguments.get("store") or os.environ.get("MEMFOLD_STORE")
-    if not (place and is_user_store(place)):
-        return settings.load(**arguments)
-    return settings.parse(merged({"linger": _USERS_LINGER} | settings.named(user_settings()), arguments))
 
 
 class Store:
     def __init__(self, place: str | Path | None, count: Counter | None, arguments: dict[str, Any]) -> None:
         arguments = {name: value for name, value in arguments.items() if value is not None}
-        self.settings = _load(arguments | ({} if place is None else {"store": str(place)}))
+        self.settings = own_settings.load(arguments | ({} if place is None else {"store": str(place)}))
+        self.own = own_settings.is_own(None if place is None else str(place))
+        """Whether it is the user's own store, with a scope for each project."""
         self.count, self.url = with_flat_media(count or estimate, self.settings.image_tokens), self.settings.store
         self.embedded: Embedded | None = None
         self.written: set[int] = set()

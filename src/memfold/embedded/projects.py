@@ -4,10 +4,18 @@ The places follow HOME alone. A coding agent hides most variables from its MCP s
 those of the shell, so any other variable would give one user two stores.
 """
 
+import json
 import os
 import re
+import tomllib
+from collections import Counter
+from contextlib import closing, suppress
 from hashlib import blake2b
+from itertools import chain, count
 from pathlib import Path
+
+from memfold.embedded import register, repository
+from memfold.embedded.register import Register
 
 _NAME_LENGTH = 60
 
@@ -25,6 +33,14 @@ def user_settings() -> Path:
     return Path.home() / ".config" / "memfold" / "memfold.toml"
 
 
+def shared_redis() -> str:
+    """The URL that the user's settings name as their `store`, or empty. It is then used in place of the folder."""
+    try:
+        return str(tomllib.loads(user_settings().read_text(encoding="utf-8-sig")).get("store", ""))
+    except (OSError, ValueError):  # Opening the store names the fault.
+        return ""
+
+
 def exclusion_list() -> Path:
     return user_settings().with_name("excluded")
 
@@ -35,8 +51,70 @@ def project_scope(folder: str | os.PathLike[str]) -> str | None:
 
 
 def scope_of(root: Path) -> str:
+    """That of the repository in this folder, under whatever name and path it was first seen."""
+    with register.opened(user_store(), shared_redis()) as known:
+        if not known:  # So that a new clone joins the memory that an earlier release kept for another.
+            known["begun"] = ""
+            for each in _hooked_projects():
+                _enter(each, known)
+        return _enter(root, known)
+
+
+def _enter(root: Path, known: Register) -> str:
+    """Find the folder's scope, and note the marks of its repository."""
+    checkout, origin = repository.checkout(root), repository.origin(root)
+    settled = checkout in known and _has_mark(known, known[checkout], "commit:")
+    commit = "" if settled else repository.first_commit(root)
+    place, marks = f"folder:{_hash(root)}", [mark for mark in (checkout, origin, commit) if mark]
+    if not marks:
+        return known[place] if place in known and not os.path.exists(root) else _free_name(root, known)
+    if not (scope := known.get(checkout)):
+        scope = _free_name(root, known)
+        by_commit = known.get(commit)
+        if by_commit and _has_mark(known, by_commit, "origin:"):
+            by_commit = None  # Projects that were begun from one template have the same first commit.
+        if (relative := known.get(origin) or by_commit) and (place in known or not _is_archived(scope)):
+            scope = relative
+    for mark in marks:
+        known.setdefault(mark, scope)
+    known[place] = scope
+    return scope
+
+
+def _has_mark(known: Register, scope: str, kind: str) -> bool:
+    return any(mark.startswith(kind) and owner == scope for mark, owner in known.items())
+
+
+def _free_name(root: Path, known: Register) -> str:
+    """The first of the folder's names that no repository has. A repository thus takes over what its folder had."""
     name = re.sub(r"[^\w.-]+", "-", root.name.removesuffix(".git")).strip("-.")[:_NAME_LENGTH]
-    return f"{name or 'project'}-{blake2b(os.fsencode(root), digest_size=4).hexdigest()}"
+    first, taken = f"{name or 'project'}-{_hash(root)}", set(known.values())
+    return next(each for each in chain([first], (f"{first}-{n}" for n in count(2))) if each not in taken)
+
+
+def _hash(root: Path) -> str:
+    return blake2b(os.fsencode(root), digest_size=4).hexdigest()
+
+
+def _is_archived(scope: str) -> bool:
+    """Whether the store's folder has a memory of that name, which its checkout must then keep."""
+    import sqlite3
+
+    for archive in () if shared_redis() else user_store().glob("*/archive.db"):
+        with closing(sqlite3.connect(f"{archive.as_uri()}?mode=ro", uri=True)) as db, suppress(sqlite3.Error):
+            if db.execute("SELECT 1 FROM scopes WHERE name = ? AND head", (scope,)).fetchone():
+                return True
+    return False
+
+
+def _hooked_projects() -> list[Path]:
+    """The projects in which hooks have run and logged something, the busiest first."""
+    folders = Counter[str]()
+    for session in (Path.home() / ".local" / "state" / "memfold" / "sessions").glob("*"):
+        with suppress(OSError, ValueError, KeyError):
+            folders[json.loads(session.read_bytes())["project"]] += 1
+    roots = dict.fromkeys(project_root(folder) for folder, _ in folders.most_common())
+    return [root for root in roots if _is_archived(_free_name(root, {}))]
 
 
 def project_root(folder: str | os.PathLike[str]) -> Path:
