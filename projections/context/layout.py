@@ -69,6 +69,10 @@ def lay_out(window: Window, room: int, front: Front, asked: bool) -> Layout | No
         left, after = room - sum(layout.parts.values()), sum(turn.full[1] for turn in turns[cut + 1 :])
         if turns[cut].full[1] + after <= left:
             return layout
+        if cut < len(turns) - 1 and _lists(turns[cut]):  # Shrunk, it would lose its ids. The work state keeps them.
+            later = _frozen(window, room, front, asked, cut + 1, min(step, int(spare * _MOST_RESERVED)))
+            if after <= room - sum(later.parts.values()):
+                return later
         # A large turn on the line shrinks where it stands once the turns after it need the room.
         small = joined(turns[cut].changes, turns[cut].small(4 * room))
         if cut < len(turns) - 1 and small[1] + after <= left:
@@ -80,6 +84,11 @@ def lay_out(window: Window, room: int, front: Front, asked: bool) -> Layout | No
         if step == 1:
             end = turns[-1].said[0].start + 1
         step = max(step // 2, 1)
+
+
+def _lists(turn: Turn) -> bool:
+    """Whether a result of it is JSON."""
+    return any(each.text.startswith(("{", "[{")) for slot in turn.results for each in slot.shown.message.results)
 
 
 def _squeezed(newest: Turn, room: int, layout: Layout, state_only: Layout) -> Layout | None:

@@ -39,6 +39,8 @@ _LISTED = 100
 """The most identifiers that one listing adds."""
 _CORRECTED = 3
 _FEW = 6
+_FEW_AGAIN = 4
+"""Identifiers that were shown before are few if a listing has this many times as many."""
 _TALK, _TALK_LENGTH = 4, 800
 _SCANNED = 6000
 TODO_CHARACTERS = 200
@@ -323,6 +325,10 @@ class WorkState(Struct, array_like=True):
         labels = {name: label for name, (label, _) in reversed(listed.items())}
         for name in _surplus(labels, _LISTED):
             del labels[name]
+        # The few that an earlier result also had are likely to be needed, as an ordered item among its variants is.
+        again = [name for name in labels if name in shown and listed[name][1]]
+        for name in again if len(again) * _FEW_AGAIN <= len(labels) else ():
+            used[name] = shown.pop(name)
         for name, label in labels.items():
             home = used if name in used else shown
             home[name] = home.pop(name, "") or label

@@ -55,6 +55,23 @@ def test_the_ids_that_the_talk_is_about_come_with_what_they_name():
     assert "card_7001" in render(fold(*messages)[0], 400, estimate)
 
 
+def test_an_id_that_two_listings_share_outlasts_the_others():
+    order = {"order_id": "#W100", "items": [{"name": "kettle", "item_id": "5550010"}]}
+    messages = [call("a"), result("a", json.dumps(order))]
+    for number, name in enumerate(("kettle", "lamp", "fan", "clock")):
+        messages += [call("p"), result("p", product(name, 5550001 + 1000 * number))]
+    text = render(fold(*messages)[0], 150, estimate)
+    assert "5550010" in text and "5550011" not in text
+
+
+def test_a_listing_that_a_context_shrinks_leaves_its_ids_in_the_work_state(memory):
+    for count in range(12, 30, 3):
+        session = memory.session(f"of-{count}")
+        session.extend([user(f"I would like the {COLOURS[5]} kettle, mark 1."), call("p")])
+        session.extend([result("p", product("kettle", 5550001, count)), assistant("It is in stock."), user("Good.")])
+        assert "5550012" in json.dumps(session.context(1000).messages)
+
+
 def test_a_record_is_described_under_its_own_id():
     item = {"name": "kettle", "product_id": "5550001", "item_id": "9990001", "price": 31.5, "options": {"size": "2L"}}
     listed = listings.read(json.dumps({"order_id": "#W100", "items": [item], "status": "delivered"}))
