@@ -15,7 +15,7 @@ import schemathesis
 from hypothesis import HealthCheck, given, settings
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
-from support import conversation, run, user
+from support import call, conversation, result, run, user
 from support.serving import TOKENS, bearer, serving
 
 from memfold import InvalidInput
@@ -305,8 +305,12 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
     post(guarded, "append", acme, scope="Bluebird", **HELLO)
     post(guarded, "remember", acme, **place, text="The launch is called Bluebird")
     post(guarded, "append", acme, **place, session="Bluebird", messages=[user("hello")])
+    tried = [call("1", "launch", code="Bluebird"), result("1", "Error: not ready")]
+    post(guarded, "append", acme, **place, session="tools", messages=tried)
     post(guarded, "sync", acme, **place)
     reads = {
+        "/v1/attempts": place,
+        "/v1/warning": place | {"tool": "launch", "arguments": {"code": "Bluebird"}},
         "/v1/context": step | {"query": "launch"},
         "/v1/recall": place | {"query": "launch"},
         "/v1/scan": place | {"text": "hello"},
