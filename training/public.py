@@ -6,6 +6,7 @@ Only the tuning part of each is read. `benchmarks/statements.py` measures on the
 import json
 import lzma
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from written import Example
@@ -18,7 +19,9 @@ NOTHING = frozenset[str]()
 TASTE = {"like", "loves", "prefers", "hates", "avoid"}
 ONESELF = {"i", "am", "ive", "my", "we", "were", "our"}
 PERSONAL = TASTE | {"vital", "ailment", "diet", "kin", "live", "role", "usually", "identity", "always", "never"}
+PERSONAL |= {"works", "eat", "quit", "changed", "anymore"}
 ONE_MEAL = {"this", "it", "passing", "thanks", "id", "would", "ask", "?", "want", "maybe"}
+ASKING = {"?", "ask", "maybe", "think", "id", "you", "thanks"}
 RESTRICTIONS = ("allergies", "diet_requirements", "ingredient_dislike", "cuisine_dislike")
 
 
@@ -129,7 +132,24 @@ def coding(folder: Path) -> Iterator[Example]:
         for _, question, texts in turns(messages):
             yield from no_answer(question, texts)
             yield from (Example(text, NOTHING, 1.5 if len(texts) < 12 else 0.3) for text in texts)
+        # An assistant's accounts of code read like the bug reports and reviews that users paste.
+        told = [Reading(Event("e", MESSAGE, message, "s")) for message in messages if message["role"] == "assistant"]
+        texts = [each.text for reading in told for each in reading.sentences if 40 < len(each.text) < 300]
+        yield from (Example(text, NOTHING, 0.4) for text in texts[-60:])
+
+
+def chats(folder: Path) -> Iterator[Example]:
+    """The first histories are left for `benchmarks/holds.py`."""
+    with lzma.open(folder / "haystacks" / "longmemeval_s.jsonl.xz") as file:
+        for history in map(json.loads, islice(file, 10, 35)):
+            for session in history["sessions"]:
+                asked = [message for message in session["messages"] if message["role"] == "user"]
+                for _, _, texts in turns(asked):
+                    for text in texts[:6]:
+                        if (found := classes(text)).isdisjoint(ONESELF) or found & ASKING:
+                            yield from passing(text, 0.35)
 
 
 def examples(folder: Path) -> list[Example]:
-    return list(dict.fromkeys(each for read in (laps, memora, personas, requests, coding) for each in read(folder)))
+    sets = (laps, memora, personas, requests, coding, chats)
+    return list(dict.fromkeys(each for read in sets for each in read(folder)))

@@ -49,7 +49,7 @@ def matrix(examples: list[Example]) -> csr_matrix:
     return csr_matrix((values, columns, np.append(0, sizes.cumsum())), (len(rows), features.COUNT))
 
 
-def learn(label: str, examples: list[Example], seen: csr_matrix) -> bytes:
+def learn(label: str, examples: list[Example], seen: csr_matrix) -> np.ndarray:
     chosen = [place for place, each in enumerate(examples) if teaches(each, label)]
     fits = [label in examples[place].labels for place in chosen]
     model = LogisticRegression(C=LOOSENESS, solver="liblinear", dual=True, tol=0.05, random_state=0)
@@ -57,13 +57,13 @@ def learn(label: str, examples: list[Example], seen: csr_matrix) -> bytes:
     model.fit(seen[chosen], fits, counts)
     print(f"{label}: {sum(fits)} of {len(fits)} examples")
     weights = np.append(model.coef_[0] * TRUST, model.intercept_) * classifier.STEPS
-    return weights.round().clip(-127, 127).astype(np.int8).tobytes()
+    return weights.round().clip(-127, 127).astype(np.int8)
 
 
 def main(folder: Path) -> None:
     examples = [*written.examples(), *public.examples(folder)]
     seen = matrix(examples)
-    weights = b"".join(learn(label, examples, seen) for label in classifier.LABELS)
+    weights = np.column_stack([learn(label, examples, seen) for label in classifier.LABELS]).tobytes()
     Path(classifier.__file__).with_name(classifier.WEIGHTS).write_bytes(zlib.compress(weights, 9))
 
 

@@ -9,9 +9,6 @@ from collections.abc import Collection
 from functools import cache
 from importlib import resources
 from math import isqrt
-from operator import itemgetter
-
-from memfold.projections.reading import features
 
 KINDS = ("rule", "preference", "decision", "fact")
 LABELS = ("lasts", "answers", *KINDS, "for_task", "changes", "withdraws", "sets_task", "done")
@@ -26,23 +23,26 @@ LABELS = ("lasts", "answers", *KINDS, "for_task", "changes", "withdraws", "sets_
 - done: it reports something as finished.
 """
 WEIGHTS = "weights.bin"
-"""Compressed with zlib. For each label in turn, a signed byte for each feature and then one for the bias."""
+"""Compressed with zlib. A row for each feature and a last one of biases, with a signed byte for each label."""
 STEPS = 8
 """Of a stored weight, in one unit of log odds."""
 
 
 @cache
-def _weights() -> dict[str, "array[int]"]:
-    stored, size = zlib.decompress((resources.files(__package__) / WEIGHTS).read_bytes()), features.COUNT + 1
-    return {label: array("b", stored[place * size : (place + 1) * size]) for place, label in enumerate(LABELS)}
+def _weights() -> bytes:
+    return zlib.decompress((resources.files(__package__) / WEIGHTS).read_bytes())
 
 
 class Scores:
     """For each label, the log odds in hundredths that it fits a sentence with these features. 0 is an even chance."""
 
     def __init__(self, found: Collection[int]) -> None:
-        self._pick, self._length = itemgetter(*found), isqrt(10_000 * len(found))
+        weights, width = _weights(), len(LABELS)
+        self._rows = array("b", b"".join([weights[each * width : each * width + width] for each in found]))
+        self._biases = array("b", weights[-width:])
+        self._length = isqrt(10_000 * len(found))
 
     def __getitem__(self, label: str) -> int:
-        weights = _weights()[label]
-        return int(10_000 * sum(self._pick(weights)) // self._length + 100 * weights[-1]) // STEPS
+        column = LABELS.index(label)
+        total = sum(self._rows[column :: len(LABELS)])
+        return (10_000 * total // self._length + 100 * self._biases[column]) // STEPS

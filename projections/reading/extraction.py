@@ -11,16 +11,19 @@ from memfold.projections.reading.classifier import KINDS, Scores
 from memfold.projections.reading.statement import CHANGE, ENDING, VITAL, Change
 
 _LONGEST_SENTENCE, _SHORTEST_SENTENCE = 400, 3
-_LONGEST_ANSWER = 160
+_LONGEST_ANSWER, _LONGEST_YES = 200, 12
+"""An answer is a message's first sentence, and its second too if the first is as short as "Yes, I do."."""
 _HEARD_IMPORTANCE = 0.6
 """Less than that of what a program states, and enough to be embedded by default."""
 
 # Scores, as the classifier gives them.
-_SURE = 70
-_DOUBTFUL = {"rule": 30, "decision": 30, "fact": 10, "preference": -70}
+_SURE = {"rule": 80, "decision": 80, "fact": 60, "preference": 30}
+_PLAIN_LENGTH = 80
+"""In characters. A fact or preference needs a point more to be sure for each beyond these, as it may be a story."""
+_DOUBTFUL = {"rule": 30, "decision": 30, "fact": 10, "preference": -90}
 """The least that makes an uncertain statement. One-off requests look most like rules, and least like preferences."""
-_DOUBTFUL_IF_VITAL, _DOUBTFUL_ANSWER = -120, -70
-_MAY_CHANGE = -100
+_DOUBTFUL_IF_VITAL, _DOUBTFUL_ANSWER = -120, -90
+_MAY_CHANGE = -130
 """It is low, as a change that bears on no earlier statement comes to nothing."""
 _WITHIN_TASK = 150
 """What a sentence loses if it follows one that sets a task."""
@@ -58,11 +61,13 @@ def extract(sentences: list[str], question: str) -> list[Extracted]:
                 last = found[-1]
                 found[-1] = structs.replace(last, text=f"{last.text} {sentence}", sentences=(*last.sentences, index))
                 continue
-            stated = _statement(index, sentence, in_task and not _BEYOND_TASK.search(sentence), passing)
-            if question and index == 0 and (not stated or stated.kind == CHANGE):
-                stated = _answer(question, sentence) or stated
-            found += [stated] if stated else []
+            if stated := _statement(index, sentence, in_task and not _BEYOND_TASK.search(sentence), passing):
+                found.append(stated)
         in_task = in_task or _scores(sentence[:_LONGEST_SENTENCE])["sets_task"] > 0
+    if question and sentences and (answer := _answer(question, sentences)):
+        others = [each for each in found if each.sentences[0] not in answer.sentences]
+        if all(each in others or each.kind == CHANGE for each in found):
+            return [answer, *others]
     return found
 
 
@@ -91,26 +96,31 @@ def _statement(index: int, sentence: str, in_task: bool, passing: int) -> Extrac
     change: Change = "strong" if changes > 0 else "weak" if changes > _MAY_CHANGE else ""
     if change == "strong" and scores["withdraws"] > 0 and not remembered:
         return Extracted((index,), sentence, ENDING, change=change)
+    if lasts < _DOUBTFUL_IF_VITAL and not (remembered or change) and scores["for_task"] <= 0:
+        return None  # As most sentences do.
     kind = max(KINDS, key=scores.__getitem__)
     if in_task and (remembered or (kind == "rule" and lasts > 0)):
         return Extracted((index,), sentence, "rule", "task", change=change)
     if remembered:
         return Extracted((index,), remembered, kind if lasts > 0 else "fact", "scope", _importance(sentence), change)
     lasts -= _WITHIN_TASK * in_task + _FOR_EACH_PASSING * min(max(0, passing - (lasts < 0)), _MOST_PASSING)
-    if lasts < _SURE and scores["for_task"] > max(0, lasts):
+    if lasts < _SURE[kind] and scores["for_task"] > max(0, lasts):
         return Extracted((index,), sentence, "decision" if kind == "decision" else "rule", "task", change=change)
     importance = _importance(sentence)
     if lasts >= (_DOUBTFUL_IF_VITAL if importance == VITAL else _DOUBTFUL[kind]):
-        return Extracted((index,), sentence, kind, "scope", importance, change, lasts < _SURE and change != "strong")
+        rambles = kind in ("fact", "preference") and importance != VITAL
+        sure = change == "strong" or lasts >= _SURE[kind] + rambles * max(0, len(sentence) - _PLAIN_LENGTH)
+        return Extracted((index,), sentence, kind, "scope", importance, change, not sure)
     return Extracted((index,), sentence, CHANGE, "scope", importance, change) if change else None
 
 
-def _answer(question: str, sentence: str) -> Extracted | None:
+def _answer(question: str, sentences: list[str]) -> Extracted | None:
     """ "Yes, peanuts" says nothing without its question. That is not in the user's words, so it makes no rule."""
-    if len(sentence) > _LONGEST_ANSWER:
+    parts = sentences[: 2 if len(sentences[0]) <= _LONGEST_YES else 1]
+    if len(reply := " ".join(parts)) > _LONGEST_ANSWER:
         return None
-    score = Scores(features.of_answer(question, sentence))["answers"]
+    score = Scores(features.of_answer(question, reply))["answers"]
     if score < _DOUBTFUL_ANSWER:
         return None
-    text = f"{question} {sentence}"
-    return Extracted((0,), text, "fact", "scope", _importance(text), uncertain=score < _SURE)
+    text = f"{question} {reply}"
+    return Extracted(tuple(range(len(parts))), text, "fact", "scope", _importance(text), uncertain=score < _SURE["fact"])

@@ -1,8 +1,11 @@
 """Which later words end a statement. The wordings are model-written."""
 
 import pytest
+from support import user
 
+from memfold.engine.events import MESSAGE, Event
 from memfold.projections.reading.changes import effect, labels, probes
+from memfold.projections.reading.event import Reading
 
 
 def pairs(text):
@@ -125,6 +128,12 @@ We decided to use Heroku for hosting. | We're moving logging to Datadog.
 def test_a_plain_change_of_mind_about_the_same_thing_ends_a_statement(old, new):
     assert effect(old, new, True) == "ends"
     assert any(about & labels(old) and len(about - labels(old)) <= spare for about, spare in probes(new, True))
+
+
+@pytest.mark.parametrize("new", [new for _, new in ENDED])
+def test_a_change_of_mind_is_read_as_one(new):
+    [statement] = Reading(Event("e", MESSAGE, user(new), "s")).statements
+    assert statement.change and statement.reach == "scope" and not statement.uncertain
 
 
 @pytest.mark.parametrize(("old", "new"), STILL_TRUE)

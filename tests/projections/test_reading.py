@@ -111,7 +111,10 @@ def test_how_a_sentence_is_typed_changes_only_its_text(typed):
 def test_a_bare_answer_is_kept_with_its_question():
     [answer] = read("Yes, walnuts", "Do you have any allergies?")
     assert (answer.text, answer.kind, answer.importance) == ("Do you have any allergies? Yes, walnuts", "fact", 0.9)
-    assert [each.text for each in read("I'm allergic to walnuts.", "Any allergies?")] == ["I'm allergic to walnuts."]
+    assert [each.text for each in read("Yes. Walnuts.", "Any allergies?")] == ["Any allergies? Yes. Walnuts."]
+    assert [each.text for each in read("Yes. I'm allergic to walnuts.", "Any allergies?")] == [
+        "I'm allergic to walnuts."
+    ]
     assert read("Yes, walnuts") == read("No", "Any allergies?") == read("Yes", "Shall I always skip the tests?") == []
 
 
