@@ -61,7 +61,7 @@ def lines(data: Data) -> None:
     def show(name, memory):
         memory.sync()
         for fact in memory.facts():
-            print(name, fact.kind, fact.text, sep="\t")
+            print(name, fact.kind, "uncertain" if fact.uncertain else "sure", fact.text, sep="\t")
 
     with fresh() as (memory, store):
         import_month(data, store)

@@ -30,7 +30,7 @@ class KeptStatements(Struct):
 
 class Facts(Projection):
     name = "facts"
-    version = 11
+    version = 12
     schema = f"{table.SCHEMA};{statements.SCHEMA};{endings.SCHEMA}"
 
     def apply(self, fold: Fold, event: Event) -> None:

@@ -123,4 +123,6 @@ def _answer(question: str, sentences: list[str]) -> Extracted | None:
     if score < _DOUBTFUL_ANSWER:
         return None
     text = f"{question} {reply}"
-    return Extracted(tuple(range(len(parts))), text, "fact", "scope", _importance(text), uncertain=score < _SURE["fact"])
+    return Extracted(
+        tuple(range(len(parts))), text, "fact", "scope", _importance(text), uncertain=score < _SURE["fact"]
+    )

@@ -86,7 +86,7 @@ def embedded_passages(text: str, voice: Voice) -> dict[int, str]:
 
 class Search(Projection):
     name = "search"
-    version = 6
+    version = 7
     schema = index.SCHEMA
 
     def apply(self, fold: Fold, event: Event) -> None:

@@ -54,7 +54,7 @@ class _Changes(Struct):
 
 class Summaries(Projection):
     name = "summaries"
-    version = 10
+    version = 11
     schema = f"""{tree.SCHEMA};
         CREATE TABLE open_chunks (
             scope_id INTEGER, session TEXT, day TEXT, seq INTEGER, PRIMARY KEY (scope_id, session)) WITHOUT ROWID;

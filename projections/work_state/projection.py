@@ -61,7 +61,7 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 14
+    version = 15
     schema = f"""
         CREATE TABLE work_snapshots (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
