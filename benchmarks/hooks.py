@@ -2,10 +2,11 @@
 
     python benchmarks/hooks.py DATA
 
-It installs into a temporary home, and plays the transcripts of DATA/claude_code_month there.
+It installs into a temporary home, and plays the transcripts of DATA/claude_code_month there. It needs Linux.
 """
 
 import argparse
+import ctypes
 import json
 import os
 import statistics
@@ -14,11 +15,13 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from pathlib import Path
 from uuid import uuid4
 
+import psutil
 from rig import show, timed, without_own_settings
 
 from memfold import Memory
@@ -26,6 +29,7 @@ from memfold.embedded.projects import project_scope, user_store
 from memfold.hooks import bookmarks, files
 
 PROMPTS = ["How does git hook chaining back up existing hooks?", "Run the tests", "Why is the linter failing?"]
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def memfold(*words: str, input: str = "") -> None:
@@ -65,19 +69,34 @@ class Agent:
             memory.sync(600)
 
 
-def latency(label: str, agent: Agent, turns: int) -> None:
-    """Each turn adds 20 kB, and the baseline is timed between the hooks."""
-    times = defaultdict(list)
+def children_cpu() -> float:
+    """Waits for the children that hooks have left at work, and gives the seconds of CPU of all that have ended."""
+    for child in psutil.Process().children():
+        if child.status() == psutil.STATUS_ZOMBIE or "memfold.embedded.daemon" not in child.cmdline():
+            child.wait()
+    return sum(os.times()[2:4])
+
+
+def latency(label: str, agent: Agent, turns: int, cpu: bool = True) -> None:
+    """Each turn adds 20 kB, and the baseline is timed between the hooks. `cpu` lets each finish before the next."""
+    waits, cpus = defaultdict(list), defaultdict(list)
+
+    def measure(name: str, action: Callable, *arguments: str) -> None:
+        before = children_cpu() if cpu else 0
+        waits[name].append(timed(action, *arguments))
+        cpus[name].append(children_cpu() - before if cpu else 0)
+
     for turn in range(turns):
-        times["SessionStart"].append(timed(agent.hook, "SessionStart"))
-        times["UserPromptSubmit"].append(timed(agent.hook, "UserPromptSubmit", PROMPTS[turn % len(PROMPTS)]))
+        measure("SessionStart", agent.hook, "SessionStart")
+        measure("UserPromptSubmit", agent.hook, "UserPromptSubmit", PROMPTS[turn % len(PROMPTS)])
         agent.write(20_000)
-        times["Stop"].append(timed(agent.hook, "Stop"))
-        times["baseline"].append(timed(baseline))
-    unit = statistics.median(times.pop("baseline"))
-    for name, taken in times.items():
-        detail = f"{statistics.median(taken) * 1000:.0f} ms against {unit * 1000:.0f}; slowest {max(taken):.1f} s"
-        show(f"{label}: {name} p50", statistics.median(taken) / unit, "≤ 3", detail)
+        measure("Stop", agent.hook, "Stop")
+        measure("baseline", baseline)
+    for kind, times in [("wait", waits), ("CPU", cpus)] if cpu else [("wait", waits)]:
+        unit = statistics.median(times.pop("baseline"))
+        for name, taken in times.items():
+            detail = f"{statistics.median(taken) * 1000:.0f} ms against {unit * 1000:.0f}; most {max(taken):.1f} s"
+            show(f"{label}: {name} {kind} p50", statistics.median(taken) / unit, "≤ 3", detail)
 
 
 def at_once(rows: list[dict]) -> None:
@@ -102,10 +121,13 @@ def at_once(rows: list[dict]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    paths = sorted((parser.parse_args().data / "claude_code_month").rglob("*.jsonl"))
+    parser.add_argument("--new-only", action="store_true", help="time a new session, and no more")
+    options = parser.parse_args()
+    paths = sorted((options.data / "claude_code_month").rglob("*.jsonl"))
     lines = (json.loads(line) for path in paths for line in path.read_bytes().splitlines() if line.strip())
     rows = [row for row in lines if row.get("type") in ("user", "assistant") and not row.get("isSidechain")]
     without_own_settings()
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # A hook's child becomes ours, so that its CPU is counted.
     with tempfile.TemporaryDirectory(prefix="memfold-hooks-") as home:
         os.environ["HOME"] = os.environ["CLAUDE_CONFIG_DIR"] = home
         memfold("install", "claude-code")
@@ -113,9 +135,11 @@ def main() -> None:
             agent = Agent(rows, "small")
             agent.hook("SessionStart")
             latency("New session", agent, 21)
+            if options.new_only:
+                return
             agent, started = Agent(rows, "large"), time.perf_counter()
             agent.write(50_000_000)
-            latency("50 MB, none logged yet", agent, 7)
+            latency("50 MB, none logged yet", agent, 7, cpu=False)
             agent.settle()
             show("50 MB: seconds until it is in every view", time.perf_counter() - started)
             latency("50 MB, logged", agent, 21)

@@ -4,9 +4,10 @@ import os
 import stat
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-import filelock
+if TYPE_CHECKING:
+    import filelock
 
 FILE_MODE, FOLDER_MODE = 0o600, 0o700
 UMASK = 0o077
@@ -38,7 +39,9 @@ def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, FILE_MODE), **options)
 
 
-def file_lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
+def file_lock(path: Path, timeout: float = -1) -> "filelock.BaseFileLock":
     """A lock on a private file. With the default `timeout` it waits for ever."""
+    import filelock  # Hooks load this module, and take no such lock.
+
     restrict(path)
     return filelock.FileLock(path, timeout, FILE_MODE)

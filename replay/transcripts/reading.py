@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from memfold.engine import codec
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import Record
-from memfold.migrations import forgetting
 from memfold.projections.reading.statement import FORGET_FACT
 from memfold.replay.transcripts.formats import (
     autogpt,
@@ -88,6 +87,8 @@ def read(file: IO[str], name: str, path: str = "") -> Iterator[TranscriptEvent |
 
 def _forgotten(file: IO[str], name: str) -> dict[str, list[str]]:
     """Today's data for the events by which an export forgets facts, where it has them in an earlier form."""
+    from memfold.migrations import forgetting  # It loads much, and hooks load this module.
+
     has_any = any(FORGET_FACT in start for start in iter(lambda: file.readline(2**20), ""))
     found = forgetting.ids_by_event(lambda: _exported(file, Place(name))) if has_any else {}
     file.seek(0)

@@ -24,8 +24,6 @@ LESSON = "The flaky checkout test came from a stale Redis connection in the paym
 def installed(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("hooks") / ("a deep home with spaces " * 4))
     home.memfold("install", "claude-code")
-    # So that no test has to wait for the hook server to load.
-    eventually(lambda: Chat(home, home.path).hook("SessionStart") == "" and not last_fault(home), 60)
     yield home
     home.close()
 
@@ -143,6 +141,7 @@ def test_a_long_transcript_is_logged_after_the_answer(home, project, memory):
 
 @pytest.mark.parametrize("given", ["", "[1]", "{}", '{"hook_event_name": "Stop", "session_id": 7}'])
 def test_bad_input_is_logged_and_breaks_nothing(home, given):
+    Chat(home, home.path).hook("Stop")
     before = (home.state / "hooks.log").read_text()
     done = home.memfold("hook", "--from-a-later-version", input=given)
     assert (done.stdout, done.stderr) == ("", "")
@@ -161,16 +160,19 @@ def test_with_bad_settings_doctor_shows_the_fault_and_a_later_hook_catches_up(ho
 
 
 @pytest.mark.slow
-def test_a_hung_server_holds_up_no_agent_and_a_killed_one_is_replaced(home, project):
+def test_a_hung_store_holds_up_no_agent_and_the_logging_goes_on_afterwards(home, project, memory):
     Chat(home, project).turn(RULE)
-    servers = [p for p in psutil.process_iter(["cmdline"]) if str(home.state) in " ".join(p.info["cmdline"] or ())]
-    server, chat = min(servers, key=psutil.Process.create_time), Chat(home, project)
-    server.send_signal(signal.SIGSTOP)
+    daemon = next(each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(home.store))
+    chat = Chat(home, project)
+    chat.patient = False
+    chat.write("user", "Add an index.")
+    daemon.send_signal(signal.SIGSTOP)
     try:
-        assert chat.hook("SessionEnd") == ""
+        assert chat.hook("UserPromptSubmit", prompt="go on") == ""
         assert last_fault(home).startswith("TimeoutError")
     finally:
-        server.kill()
+        daemon.send_signal(signal.SIGCONT)
+    eventually(lambda: logged(memory, chat) == ["Add an index."], 60)
     eventually(lambda: RULE in chat.hook("UserPromptSubmit", prompt="go on"), 60)  # It has not had its briefing.
 
 
@@ -188,10 +190,13 @@ def test_ten_agents_at_once_lose_nothing(home, project, memory):
     eventually(lambda: [logged(memory, chat) for chat in chats] == wanted, 60)
 
 
-def test_a_hook_loads_none_of_the_heavy_packages(home):
-    done = home.run(sys.executable, "-X", "importtime", "-m", "memfold", "hook", input="{}")
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "memfold.hooks.entry" in loaded and loaded.isdisjoint({"redis", "msgspec", "rich", "numpy"})
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [("cli.hook", {"redis", "msgspec"}), ("hooks.handling", {"numpy", "sqlite_utils", "structlog", "openai"})],
+)
+def test_a_hook_loads_none_of_the_heavy_packages(home, module, heavy):
+    loaded = home.run(sys.executable, "-c", f"import sys, memfold.{module}; print(*sys.modules)").stdout.split()
+    assert f"memfold.{module}" in loaded and heavy.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize(

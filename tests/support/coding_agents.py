@@ -14,6 +14,8 @@ from uuid import uuid4
 from memfold.embedded.server import find_server
 
 PROGRAMS = {"claude-code": ("claude_agent_sdk", "_bundled/claude"), "codex": ("codex_cli_bin", "bin/codex")}
+_PATIENT_HOOK = "from memfold.hooks import entry; entry.WAITS = dict.fromkeys(entry.WAITS, 120); entry.run()"
+"""`memfold hook`, with time limits that a busy machine can keep."""
 
 
 def program(client):
@@ -63,7 +65,7 @@ class Chat:
     def __init__(self, home, project):
         self.home, self.project, self.id = home, project, str(uuid4())
         self.transcript, self.last = home.path / ".claude/projects/any" / f"{self.id}.jsonl", None
-        self.variables = {}
+        self.variables, self.patient = {}, True
         self.transcript.parent.mkdir(parents=True, exist_ok=True)
 
     def write(self, role, content):
@@ -84,7 +86,9 @@ class Chat:
     def hook(self, name, **fields):
         """The text that it adds."""
         event = {"session_id": self.id, "transcript_path": str(self.transcript), "cwd": str(self.project)}
-        done = self.home.memfold("hook", input=json.dumps(event | {"hook_event_name": name} | fields), **self.variables)
+        words = ["-c", _PATIENT_HOOK] if self.patient else ["-m", "memfold", "hook"]
+        given = json.dumps(event | {"hook_event_name": name} | fields)
+        done = self.home.run(sys.executable, *words, input=given, **self.variables)
         assert not done.stderr
         if not done.stdout:
             return ""

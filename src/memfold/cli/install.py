@@ -11,7 +11,7 @@ from memfold import InvalidInput, Memory
 from memfold.cli.common import say
 from memfold.embedded.projects import user_store
 from memfold.extras import require
-from memfold.hooks import configuration, entry
+from memfold.hooks import configuration
 from memfold.hooks.configuration import Client
 
 _TRUST = "Codex runs no hook until you have trusted it. Start Codex, and review memfold's under /hooks."
@@ -33,7 +33,6 @@ def install(name: str, remove: bool, past: bool | None) -> None:
         edit.write()
         say(f"{edit.path}:" + ("".join(f"\n  {line}" for line in edit.report) or " nothing to change"))
     if remove:
-        entry.dismiss_servers()
         if user_store().exists():
             say(f"What was remembered is still in {user_store()}.")
         return

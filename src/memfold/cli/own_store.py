@@ -8,7 +8,7 @@ from memfold import InvalidInput
 from memfold.cli.common import say, store_option
 from memfold.embedded import client, projects
 from memfold.engine.redis.connection import SCHEMES
-from memfold.hooks import entry, exclusions
+from memfold.hooks import exclusions
 from memfold.projections import settings
 
 
@@ -51,6 +51,4 @@ def stop(store: str | None) -> None:
     if place.lower().startswith(SCHEMES):
         raise InvalidInput("only a store in a folder can be stopped; end a Redis's worker with SIGTERM")
     folder = Path(place).expanduser().resolve()
-    if projects.is_user_store(folder):
-        entry.dismiss_servers()
     say(f"Stopped the store in {folder}" if client.stop(folder) else f"No store is running in {folder}")

@@ -1,38 +1,41 @@
 """The process that a coding agent starts for a hook, and waits for.
 
-It loads only the standard library and hands the event to the hook server, which has the rest loaded. When its time is
-up it leaves, and the server goes on with the work.
+It loads only the standard library, and forks a child that loads the rest and does the work. When its time is up it
+leaves, and the child goes on.
 """
 
-import fcntl
+import gc
 import json
 import os
 import signal
-import socket
+import site
 import sys
-import zlib
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from memfold.engine.errors import MemfoldError
 from memfold.hooks import files
 from memfold.hooks.sdk_runs import started_by_sdk
 
 WAITS = {"SessionStart": 8, "UserPromptSubmit": 4, "PreCompact": 2, "Stop": 2, "SessionEnd": 1}
 """The events to install, and the seconds that each may hold up the agent. The first may have to start the store."""
 _OTHER_WAIT = 2
+_LONGEST_WORK = 900
+"""In seconds. A child that hangs must let go of its transcript. If it was only slow, the next one goes on."""
+_ONLY_LOGGING = ("PreCompact", "Stop", "SessionEnd")
+"""The agent is told nothing at these, so it is no fault if the work takes longer than the wait."""
 _FIELDS = ("hook_event_name", "session_id", "transcript_path", "cwd", "source", "prompt")
 _LONGEST_FIELD = 4096
-"""In characters. A request then fits in the socket's buffer, where it can wait for a server that is still loading."""
+"""In characters. The start of a prompt is enough to search by."""
 
 
 def run() -> None:
     """It never raises, and prints either a whole answer or nothing."""
     name, client, fault = "hook", "", ""
-    drop_python_path()
     signal.signal(signal.SIGALRM, _give_up)
     try:
+        drop_python_path()
         signal.alarm(_OTHER_WAIT)
         event = _read(sys.stdin.buffer.read())
         if not event or started_by_sdk(event.get("transcript_path", "")):
@@ -48,16 +51,26 @@ def run() -> None:
             print(json.dumps({"hookSpecificOutput": output}), flush=True)
     except Exception as error:
         signal.alarm(0)
-        fault = files.fault(name, error)
+        if not (isinstance(error, TimeoutError) and name in _ONLY_LOGGING):
+            fault = files.fault(name, error)
+    _note_run(client, fault)
+
+
+def _note_run(client: str, fault: str) -> None:
     if client:
         with suppress(OSError):
+            files.made()
             files.replace(files.last_run(client), fault.encode(errors="replace"))
 
 
 def drop_python_path() -> None:
-    """The agent's variables are its project's, whose modules must not stand in for those of the processes we start."""
-    for name in ("PYTHONPATH", "PYTHONHOME"):
-        os.environ.pop(name, None)
+    """The agent's folder and variables are its project's, whose modules must not stand in for ours or the daemon's."""
+    named = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
+    os.environ.pop("PYTHONHOME", None)
+    if not (sys.flags.ignore_environment and sys.flags.safe_path):
+        theirs = set(map(os.path.abspath, [".", *named]))
+        theirs -= {*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)}
+        sys.path[:] = [each for each in sys.path if each not in theirs]
 
 
 def _give_up(*_: object) -> None:
@@ -90,48 +103,58 @@ def _client_of(event: dict[str, str]) -> str:
 
 
 def _ask(event: dict[str, str]) -> Any:
-    with _connect() as connection, connection.makefile("rb") as replies:
-        connection.sendall(json.dumps({"event": event, "environment": dict(os.environ)}).encode() + b"\n")
-        if not (reply := replies.readline()):
-            raise ConnectionError(f"the hook server gave no answer; see {files.log_path()}")
-        return json.loads(reply)
+    answers, answer = os.pipe()
+    if os.fork() == 0:
+        os.close(answers)
+        _work(event, answer)
+    os.close(answer)
+    with open(answers, "rb") as pipe:
+        if not (line := pipe.readline()):
+            raise ChildProcessError(f"the hook's work ended with no answer; see {files.log_path()}")
+        return json.loads(line)
 
 
-@contextmanager
-def door() -> Iterator[None]:
-    """Held to connect to a server, to start one and to end one, so that no request goes to one that is leaving."""
-    with (files.made() / "server.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+def _work(event: dict[str, str], answer: int) -> NoReturn:
+    """The child's whole life. `answer` is the pipe to the hook."""
 
-
-def _connect() -> socket.socket:
-    """Each installation has a server of its own, so after an upgrade the old one is left to go idle."""
-    installation = f"{sys.executable} {__file__} {os.stat(__file__).st_ctime_ns}"
-    address = f"{zlib.crc32(os.fsencode(installation)):08x}.sock"
-    connection = socket.socket(socket.AF_UNIX)
-    with door(), chdir(files.folder()):  # A socket's whole path may be too long.
+    def reply(text: str, fault: str) -> bool:
         try:
-            connection.connect(address)
-        except (FileNotFoundError, ConnectionRefusedError):
-            _start_server(address)
-            connection.connect(address)
-    return connection
+            os.write(answer, json.dumps({"text": text, "fault": fault}).encode() + b"\n")
+        except OSError:  # The hook's time is up, or it has had its answer.
+            if fault:
+                _note_run(_client_of(event), fault)
+            return False
+        return True
+
+    try:
+        _leave_the_agent()
+        gc.disable()  # Imports make many objects and no garbage.
+        import msgspec
+
+        from memfold.hooks import bookmarks, handling
+
+        gc.freeze()
+        gc.enable()
+        handling.handle(msgspec.convert(event, handling.HookEvent), reply)
+        if event["hook_event_name"] == "SessionStart":
+            bookmarks.migrate()
+    except Exception as error:
+        reply("", files.fault(event["hook_event_name"], error))
+        if not isinstance(error, MemfoldError | OSError):
+            sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        os._exit(0)
 
 
-def _start_server(address: str) -> None:
-    """It inherits a socket that already listens, so nobody has to wait for it to be ready."""
-    import subprocess
-
-    Path(address).unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as listener, files.log_path().open("a") as log:
-        listener.bind(address)
-        listener.listen(socket.SOMAXCONN)
-        command = [sys.executable, "-P", "-m", "memfold.hooks.server", os.path.abspath(address)]
-        subprocess.Popen(command, stdin=listener.fileno(), stdout=log, stderr=log, start_new_session=True)
-
-
-def dismiss_servers() -> None:
-    """A server leaves when its socket has gone."""
-    for address in files.folder().glob("*.sock"):
-        address.unlink(missing_ok=True)
+def _leave_the_agent() -> None:
+    """An agent waits until its hook's output is closed, and may kill the hook's process group."""
+    os.setsid()
+    os.chdir("/")
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(nothing, stream)
+    with suppress(OSError):  # The disk may be full.
+        files.made()
+        os.dup2(os.open(files.log_path(), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_LONGEST_WORK)

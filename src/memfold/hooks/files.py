@@ -15,7 +15,7 @@ def folder() -> Path:
 
 
 def made(name: str = "") -> Path:
-    """The folder, or one in it. Only its owner can open it, and so reach the socket there."""
+    """The folder, or one in it. Only its owner can open it."""
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder().stat().st_mode & 0o077:  # `engine.private` is too slow for a hook to import.
         folder().chmod(0o700)
