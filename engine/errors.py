@@ -37,6 +37,10 @@ class StoreError(MemfoldError):
     """The store cannot be used as it is: wrong folder, newer format, old server."""
 
 
+class RedisUnavailable(Unavailable):
+    """Redis itself cannot be reached, or takes no writes for now. This is the outage that a `buffer` rides out."""
+
+
 class ArchiveUnavailable(Unavailable):
     """The worker cannot use the archive in Postgres for now. Its clients see a plain `Unavailable`."""
 

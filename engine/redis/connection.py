@@ -1,7 +1,8 @@
 """Running operations against Redis.
 
 An operation is a generator that yields commands and is sent their replies. It does no I/O itself, so the blocking
-and the asyncio client share every one of them.
+and the asyncio client share every one of them. A command that fails raises inside it: redis-py's `ResponseError` if
+Redis refused that command, and `RedisUnavailable` in an outage.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ import redis.asyncio
 from redis import exceptions
 from redis.backoff import NoBackoff
 
-from memfold.engine.errors import BacklogFull, InvalidInput, MemfoldError, StoreError, Unavailable
+from memfold.engine.errors import BacklogFull, InvalidInput, MemfoldError, RedisUnavailable, StoreError, Unavailable
 from memfold.engine.redis.lua import Script
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ BLOCK = 0.25
 _FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _RESHAPING = (exceptions.ClusterError, exceptions.TryAgainError, exceptions.SlotNotCoveredError)
 _REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
+_OUT_OF_SERVICE = (*_RESHAPING, exceptions.ReadOnlyError, exceptions.MasterDownError)
 _ATTEMPTS = 3
 _NEEDS = "memfold needs Redis 7.0 or later, or Valkey"
 _CLOSED = "this memory is closed"
@@ -104,6 +106,10 @@ class _Link:
             return False
         return isinstance(error, _RESHAPING) or (isinstance(error, exceptions.ConnectionError) and attempt < _ATTEMPTS)
 
+    def _for_operation(self, error: Exception) -> Exception:
+        refusal = isinstance(error, exceptions.ResponseError) and not isinstance(error, _OUT_OF_SERVICE)
+        return error if refusal and self.checked else self._explain(error)
+
     def _explain(self, error: Exception) -> MemfoldError:
         text = str(error).partition(", with args")[0]  # What follows may be a payload or a password.
         if isinstance(error, _REFUSED):
@@ -112,7 +118,7 @@ class _Link:
             return StoreError(f"{self.name} runs a Redis older than 6; {_NEEDS}")
         if isinstance(error, exceptions.OutOfMemoryError):
             return BacklogFull(f"{self.name} is at maxmemory. Nothing was written; try again, or give it more memory")
-        return Unavailable(f"Redis at {self.name} failed: {text}")
+        return RedisUnavailable(f"Redis at {self.name} failed: {text}")
 
 
 class Connection(_Link):
@@ -126,24 +132,29 @@ class Connection(_Link):
         if self.closed:
             raise Unavailable(_CLOSED)
         try:
-            if not self.checked:
-                self._inspect(self._send(("HELLO",)))
-                if self.cluster:
-                    single, self.client = self.client, self._connect(redis)
-                    single.close()
-                self.checked = True
             words = next(op)
             while True:
                 try:
+                    if not self.checked:
+                        self._check()
                     reply = self._send(words)
-                except exceptions.ResponseError as error:
-                    words = op.throw(error)
+                except _FAULTS as error:
+                    failure = self._for_operation(error)
                 else:
                     words = op.send(reply)
+                    continue
+                words = op.throw(failure)  # Outside the handler, so that it does not carry redis-py's error along.
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
         except _FAULTS as error:
             raise self._explain(error) from None
+
+    def _check(self) -> None:
+        self._inspect(self._send(("HELLO",)))
+        if self.cluster:
+            single, self.client = self.client, self._connect(redis)
+            single.close()
+        self.checked = True
 
     def _send(self, words: tuple[Any, ...]) -> Any:
         started, attempt = time.monotonic(), 0
@@ -195,26 +206,31 @@ class AsyncConnection(_Link):
             # Sockets belong to one process and one event loop.
             self._home, self.client = home, self._connect(redis.asyncio)
         try:
-            if not self.checked:
-                hello = await self._send(("HELLO",))
-                if not self.checked:  # Another task may have got here first.
-                    self._inspect(hello)
-                    self.checked = True
-                    if self.cluster:
-                        single, self.client = self.client, self._connect(redis.asyncio)
-                        await single.connection_pool.disconnect(inuse_connections=False)
             words = next(op)
             while True:
                 try:
+                    if not self.checked:
+                        await self._check()
                     reply = await self._send(words)
-                except exceptions.ResponseError as error:
-                    words = op.throw(error)
+                except _FAULTS as error:
+                    failure = self._for_operation(error)
                 else:
                     words = op.send(reply)
+                    continue
+                words = op.throw(failure)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
         except _FAULTS as error:
             raise self._explain(error) from None
+
+    async def _check(self) -> None:
+        hello = await self._send(("HELLO",))
+        if not self.checked:  # Another task may have got here first.
+            self._inspect(hello)
+            self.checked = True
+            if self.cluster:
+                single, self.client = self.client, self._connect(redis.asyncio)
+                await single.connection_pool.disconnect(inuse_connections=False)
 
     async def _send(self, words: tuple[Any, ...]) -> Any:
         started, attempt = time.monotonic(), 0

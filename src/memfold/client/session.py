@@ -13,7 +13,7 @@ from memfold.client import validate
 from memfold.client.scope import ScopeOperations
 from memfold.client.store import LONG
 from memfold.client.validate import Meta
-from memfold.engine.errors import BacklogFull, InvalidInput, QuotaExceeded, Unavailable
+from memfold.engine.errors import BacklogFull, InvalidInput, QuotaExceeded, RedisUnavailable, Unavailable
 from memfold.engine.events import (
     END,
     INTERNAL,
@@ -36,6 +36,7 @@ from memfold.projections.results import Summary
 
 logger = logging.getLogger("memfold")
 """The application's own logging decides where this goes. Unconfigured, structlog would write to its stdout."""
+_NOT_WRITTEN = (BacklogFull, QuotaExceeded, RedisUnavailable, ResponseError)
 
 
 class SessionOperations:
@@ -65,7 +66,7 @@ class SessionOperations:
         wanted = (self._task or task, self._parent or parent)
         if wanted != (task, parent):
             self._joined = True
-            with suppress(BacklogFull, QuotaExceeded, ResponseError):
+            with suppress(*_NOT_WRITTEN):
                 yield from self.write([Draft(TASK, {"task": wanted[0], "parent": wanted[1]})])
         return wanted != (task, parent)
 
@@ -148,7 +149,7 @@ class SessionOperations:
             if not peek:
                 yield from of.usage.add((yield from of.number()), of.scope, context.tokens, reader.history_tokens)
             if shown and not peek:
-                with suppress(BacklogFull, QuotaExceeded, ResponseError):  # It costs the prompt cache, and no more.
+                with suppress(*_NOT_WRITTEN):  # It costs the prompt cache, and no more.
                     yield from self.write([shown])
                     # One more event can move the stream's floor, and a retry must agree.
                     if "recall" not in context.incomplete:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from redis.exceptions import ResponseError
 
 from memfold.engine import times
+from memfold.engine.errors import RedisUnavailable
 from memfold.engine.events import Scope
 from memfold.engine.model import savings, spending
 from memfold.engine.redis.connection import Op
@@ -37,7 +38,7 @@ class Usage:
         for (shard, scope), amounts in list(counts.items()):
             tenants[scope.tenant].update(amounts)
             shards[shard][scope] = amounts
-        with suppress(ResponseError):  # At maxmemory, reads must still work.
+        with suppress(ResponseError, RedisUnavailable):  # At maxmemory or on a replica, reads must still work.
             for tenant, amounts in tenants.items():
                 yield from spending.count(tenant, times.now(), **amounts)
             for shard, of_scopes in shards.items():
