@@ -95,8 +95,8 @@ def _note_calls(fold: Fold, event: Event) -> None:
         place = (event.session, event.position, event.id, call.id[:_LONGEST_ID])
         times = (min(event.time, event.logged), event.logged, expires)
         for step, action in enumerate([whole, *whole.parts()]):
-            about = (step, habits.name(action), action, "null" if step else arguments)
-            _add(fold, Row(event.seq, next(ranks), *place, *times, *about))
+            given = "null" if step else arguments
+            _add(fold, Row(event.seq, next(ranks), *place, *times, step, habits.name(action), action, given))
 
 
 def _note_result(fold: Fold, event: Event, result: Result) -> None:

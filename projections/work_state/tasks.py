@@ -87,9 +87,9 @@ def _findings(fold: Fold, reading: Reading) -> Iterator[Note]:
             if (place := places.get(result.id)) and outcome.of(result, actions[result.id]).kind == "worked":
                 results.append(findings.Result(earlier.id, place, result.text, "/" in place and "://" not in place))
     for sentence in sentences:
-        if result := findings.shown_by(sentence.text, results):
+        if shown := findings.shown_by(sentence.text, results):
             named = (quotes.whole(sentence.text, sentence.id),)
-            yield Note(FINDINGS, sentence.text, 0, result.place, also=[result.event], quotes=named)
+            yield Note(FINDINGS, sentence.text, 0, shown.place, also=[shown.event], quotes=named)
 
 
 def add(fold: Fold, event: Event, timeline: Timeline, found: list[TaskNote]) -> None:
