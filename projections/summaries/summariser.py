@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from memfold.engine.events import Event
 from memfold.engine.fold.projection import Boundary, Fold, Work
 from memfold.engine.model.request import Ask, Overflow, Rejected, Request, strict_schema
 from memfold.projections.facts import table
@@ -27,6 +28,7 @@ R = TypeVar("R")
 _REMAKE_EVERY = 6
 _REMAKE_FROM = 24
 _ATTEMPTS = 2
+_MOST_REPLACED = 40
 _MOST_SPLITS = 5
 _QUESTIONS_A_CALL = 20
 
@@ -98,6 +100,10 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     span, limit = node.span, tuning(fold.policy).chunk_tokens
     events = list(filter(chunks.belongs, fold.read(span.session, span.start, span.stop)))
     new = numbered.of_events(fold, events, span, limit)
+    replaced = _replaced(fold, span)
+    by_position = {event.source: event.position for event in events + replaced}
+    new += numbered.of_events(fold, replaced, span, chunks.EXCERPT_TOKENS)
+    new.sort(key=lambda each: by_position[each.sources[0]])
     if work_state.progress_of(fold, span.session).timeline.parent:  # Its "user" is an agent, whose words bind nobody.
         new = [msgspec.structs.replace(each, role="parent agent") if each.role == "user" else each for each in new]
     before = status.holding(fold, _before(fold, span))
@@ -115,7 +121,15 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     first = fold.archive.at(fold.scope_id, span.session, span.start)
     boundary = Boundary(span.session, span.start, span.stop, chunks.rule_of(fold.policy_at(first.seq if first else 0)))
     sources = list(dict.fromkeys(source for each in background for source in each.sources))
+    sources += [event.source for event in replaced]
     return Work(lambda ask: _recordable(_summarise(task, before, new, ask)), sources, boundary)
+
+
+def _replaced(fold: Fold, span: Span) -> list[Event]:
+    """The system messages that went out of force since the chunk before. No context has them any more."""
+    earlier = tree.nodes(fold, f"{tree.OF_SESSION} AND start < ? ORDER BY start DESC LIMIT 1", span.session, span.start)
+    start = earlier[0].span.stop if earlier and earlier[0].span else 0
+    return work_state.replaced_between(fold, span.session, start, span.stop)[-_MOST_REPLACED:]
 
 
 def _before(fold: Fold, span: Span) -> list[Line]:

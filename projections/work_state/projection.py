@@ -1,5 +1,6 @@
 """The work-state projection: each session's state now, and at the start of each block of its events."""
 
+import copy
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
@@ -239,3 +240,17 @@ def snapshot_at(fold: Fold, session: str, position: int) -> Snapshot:
     sql = "SELECT data FROM work_snapshots WHERE scope_id = ? AND session = ? AND position <= ?"
     stored = fold.db.value(f"{sql} ORDER BY position DESC LIMIT 1", fold.scope_id, session, position)
     return codec.thaw(stored, Snapshot) if stored else Snapshot()
+
+
+def replaced_between(fold: Fold, session: str, start: int, stop: int) -> list[Event]:
+    """The system messages that the events between two positions replaced, less those that are in force again."""
+    snapshot, gone = snapshot_at(fold, session, start), list[int]()
+    timeline, held = copy.deepcopy(snapshot.timeline) or Timeline(), snapshot.instructions
+    for event in fold.read(session, snapshot.mark.position, stop):
+        if event.message.role == "system":
+            before, held = held, held.after(event.data, event.position, event.checksum, event.size, timeline.arrival)
+            gone += before.replaced_in(held) if event.position >= start else []
+        timeline.add(hot_form(event, fold.policy), fold.policy)
+    standing = {each.checksum for each in held.prompt + held.later}
+    found = {event.checksum: event for position in gone for event in fold.read(session, position, position + 1)}
+    return [event for checksum, event in found.items() if checksum not in standing]

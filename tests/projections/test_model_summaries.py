@@ -410,3 +410,11 @@ def test_nothing_that_a_real_small_model_invents_reaches_a_summary(open_memory, 
         assert not lacking(
             line.text, " ".join(f"{e.at:%Y-%m-%d} {e.data}" for e in memory.session(events[0].session).events())
         )
+
+
+def test_the_model_is_shown_the_system_messages_that_were_replaced(memory, model):
+    first, second, last = ({"role": "system", "content": f"Gate {n} has the code {n}145."} for n in (1, 2, 3))
+    summarised(memory, messages=[first, user("Open the gates."), second, user("Go on."), last, user("And the last.")])
+    shown = model.requests[0]["messages"][-1]["content"]
+    assert shown.index("system: Gate 1") < shown.index("Open the gates") < shown.index("system: Gate 2")
+    assert "Gate 3" not in shown
