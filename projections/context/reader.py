@@ -137,7 +137,9 @@ class Reader:
                         missing.append("recall")
                 if not (yield from self._reopen(self._window, None if missing else ask, budget)):
                     missing = ["recall"]
-                if not (yield from self._read_task(None if missing else ask, task)):
+                if not missing and (yield from self._ask_task(ask, task)):
+                    continue  # Here too, the worker has published.
+                if not self._show_task(task):
                     missing = [*missing, "task"]
                 yield from self._fill(self._window, ask, budget)
                 made = Assembly(
@@ -161,16 +163,24 @@ class Reader:
         self._opened |= hits
         return Recalled(_hash("advice"), list(hits.values())) if hits else None
 
-    def _read_task(self, ask: Asker | None, task: str | None) -> Op[bool]:
-        """Once a visit, since Redis has only the scope's latest task. False if the worker did not answer."""
-        timeline, erasures = self._window.timeline, self._scope.erasures
+    def _task_question(self, task: str | None) -> tuple[questions.TaskState, int] | None:
+        timeline = self._window.timeline
         question = questions.TaskState(task or timeline.task, timeline.parent, timeline.visit)
-        if not (question.task or question.parent):
-            return True
-        if ask and (question, erasures) != (self._task or ())[:2]:
+        return (question, self._scope.erasures) if question.task or question.parent else None
+
+    def _ask_task(self, ask: Asker, task: str | None) -> Op[bool]:
+        """Once a visit, since Redis has only the scope's latest task. True if there is a new answer."""
+        if (wanted := self._task_question(task)) and wanted != (self._task or ())[:2]:
             with suppress(Unavailable):
-                self._task = (question, erasures, (yield from ask(question)))
-        known = self._task and self._task[:2] == (question, erasures)
+                self._task = (*wanted, (yield from ask(wanted[0])))
+                return True
+        return False
+
+    def _show_task(self, task: str | None) -> bool:
+        """False if the worker did not answer."""
+        if not (wanted := self._task_question(task)):
+            return True
+        known = self._task and self._task[:2] == wanted
         blocks = self._task[2] if self._task and known else ()
         if not self._front or self._front.task is not blocks:
             self._front = msgspec.structs.replace(self._front or Front(), task=blocks)

@@ -159,8 +159,11 @@ def briefing(request: Request, question: questions.Briefing) -> Summary:
 
 
 def task_state(request: Request, question: questions.TaskState) -> tuple[Block, ...] | None:
+    """It also publishes, so that a sub-agent is told a rule which its parent was given a moment ago."""
     with request.reading() as fold:
-        return digests.task_at(fold, question.task, question.parent, question.visit)
+        blocks = digests.task_at(fold, question.task, question.parent, question.visit)
+    request.owned.publisher.freshen(fold.scope_id)
+    return blocks
 
 
 def tell(request: Request, question: questions.Tell) -> tuple[str, Told]:
