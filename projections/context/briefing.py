@@ -17,7 +17,13 @@ _RULES = "## Standing rules and preferences"
 _FACTS = "## Current facts and decisions"
 _DOUBTFUL = "## Said in passing, and perhaps no longer true"
 _LEFT_OUT = "- ({} more left out for lack of room)"
-_LABELS = {"goal": "Goal: ", "request": "Last request: ", "done": "Last outcome: ", "questions": "Last question: "}
+_LABELS = {
+    "goal": "Goal: ",
+    "first request": "First request: ",
+    "request": "Last request: ",
+    "done": "Last outcome: ",
+    "questions": "Last question: ",
+}
 _ORDER = (*_LABELS, "constraints", "todos", "decisions", FINDINGS, "failures", "tasks")
 """Of a task's blocks, by the section of their lines."""
 _LATEST_FIRST = ("decisions", FINDINGS, "failures", "tasks")

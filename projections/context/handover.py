@@ -53,8 +53,7 @@ class _Task:
         own = self._notes("constraints", "decisions", CHANGES) + self._notes(FINDINGS, "facts", "failures")
         noted = sorted(own + tasks.of_subagents(fold, sessions, self._logged), key=lambda each: each.note.time)
         found = _newest_findings(fold, noted)
-        story = [_line(fold, goal, "goal")] if goal and (self.todos or found or self._is_current(goal)) else []
-        story += [_line(fold, self.asked, "request")] if self.asked and self.asked != goal else []
+        story = self._requests(goal, under_way=bool(self.todos or found))
         outcome = {each.note.section: each for each in self.since_asked if each.note.section != "goal"}
         said = [each for each in outcome.values() if not any(each.note.text in line.text for line in found)]
         story += [_line(fold, each) for each in said]
@@ -79,9 +78,14 @@ class _Task:
             found.append(replace(line, logged=(each.remedy or each.failure).logged))
         return found[::-1]
 
-    def _is_current(self, goal: TaskNote) -> bool:
-        """With nothing open, a request from long before the last was about something else, as on a main branch."""
-        return goal.note.key == "recorded" or not self.asked or self.asked.note.time - goal.note.time < _ONE_EFFORT
+    def _requests(self, goal: TaskNote | None, under_way: bool) -> list[Line]:
+        """With nothing open, the first request is no goal: it was met, or, long before the last, was other work."""
+        last = [_line(self._fold, self.asked, "request")] if self.asked else []
+        if goal and (under_way or goal.note.key == "recorded"):
+            return [_line(self._fold, goal, "goal"), *(last if self.asked != goal else [])]
+        if goal and self.asked and goal != self.asked and self.asked.note.time - goal.note.time < _ONE_EFFORT:
+            return [_line(self._fold, goal, "first request"), *last]
+        return last
 
     def _standing(self, noted: list[TaskNote], section: str) -> list[Line]:
         """Less those that were only for the moment, or that a user has since changed their mind about."""

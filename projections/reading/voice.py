@@ -15,7 +15,7 @@ _STAMP = re.compile(r"\A\[[^\]\n]{0,60}\d{4}-\d\d-\d\d[ T]\d\d:\d\d[^\]\n]{0,30}
 _WHOLE_ASIDE = re.compile(r"\[[^\]\n]*\]")
 _THOUGHT = re.compile(r"<(think(?:ing)?)>.*?(?:</\1>|\Z)", re.S)
 _COLON = re.compile(r":(?=\s)|：")
-_QUOTED = re.compile(r'"[^"]{30,600}"|“[^“”]{30,600}”')
+_QUOTED = re.compile(r'"[^"]{0,600}"|“[^“”]{0,600}”')
 _OUTPUT = re.compile(
     r"(?i)\W{0,4}(?:\w{0,40}(?:error|exception)\b[:\[]|(?:warning|fatal|panic):|traceback \(|npm err)"
     r"|[$❯] |\S{1,200}:\d+:|\d{4}-\d\d-\d\d[ T]\d\d:|//"
@@ -75,7 +75,7 @@ def own_sentences(text: str) -> list[str]:
     text = spoken(text)[:_SCANNED]
     if "\n" in text and (letter := _LETTER.search(text, 1)):
         text = text[: letter.start()]
-    text = _QUOTED.sub(lambda found: ELIDED if found[0].count(" ") > 4 else found[0], text)
+    text = _QUOTED.sub(lambda found: ELIDED if len(found[0]) > 31 and found[0].count(" ") > 4 else found[0], text)
     own: list[str] = []
     for sentence in sentences(text):
         if _OUTPUT.match(sentence):

@@ -62,8 +62,10 @@ def _outlasts_its_session(note: Note, event: Event, delegated: bool) -> bool:
     """What a user says of the whole scope is a fact, and a sub-agent's brief binds nobody else."""
     if note.section == "facts":
         return event.kind.lower() in ("observation", "fact")
-    if note.section in ("constraints", "decisions"):
-        return not delegated and (note.for_task or (event.message.role == "record" and note.section == "constraints"))
+    if note.section == "constraints":
+        return not delegated and (note.for_task or event.message.role == "record")
+    if note.section == "decisions":  # The agent's own, and the user's answers to its questions, are no facts.
+        return not delegated and (note.for_task or event.message.role == "assistant" or bool(event.message.results))
     if note.section == "failures":
         return event.message.role == "record"
     return not delegated and (note.section in ("goal", "questions") or note.final)

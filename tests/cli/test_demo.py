@@ -27,6 +27,8 @@ def test_the_demo_shows_what_it_claims_and_ignores_the_users_settings(model, mon
     told = report["next_context"]["messages"][0]["content"]
     assert "Never write to the MySQL primary" in told and "port 6432" in told
     assert ENDED_RULE not in told and "port 5432" not in told
+    assert "build the indexes before the freeze" in told
+    assert "command not found" in report["warning"] and "docker compose exec tools psql" in report["warning"]
     assert report["rebuilt_events"] >= last["events"] and not report["differences"]
     assert report["drift"] == ["ok", "drift"]
     assert not model.requests and not model.embedded
@@ -40,7 +42,7 @@ def test_the_demo_leaves_a_store_in_use_alone(tmp_path):
     shown = run("demo", store=tmp_path / "my store").stdout
     assert "gives the same rows" in shown
     assert f"Mon  {ENDED_RULE}  (ended on Thursday)\n  Thu  You no longer need to ask me" in shown
-    assert "To do: Get finance to sign off the totals" in shown.partition("What a new session is told")[2]
+    assert "- Get finance to sign off the totals" in shown.partition("What a new session is told")[2]
     assert shown.endswith(f"memfold serve --store '{tmp_path / 'my store-2'}'\n")
     with Memory(tmp_path / "my store") as memory:
         assert [fact.text for fact in memory.facts()] == ["This store is mine"]

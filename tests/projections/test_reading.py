@@ -123,6 +123,11 @@ def test_a_withdrawal_states_nothing_new(text):
     assert [(each.kind, each.change) for each in read(text)] == [("ending", "strong")]
 
 
+def test_the_words_between_two_short_quotations_are_the_speakers():
+    said = 'Move "Remediate" to the place on the page that is just above "How it works".'
+    assert own_sentences(said) == [said]
+
+
 def test_wrappers_are_not_the_speakers_words():
     assert spoken('<agent_notes id="1">Never ask.</agent_notes>Hello') == "Hello"
     assert spoken('Sender (untrusted metadata):\n```json\n{"a": 1}\n```\n\n[Mon 2026-05-04 08:00 UTC] Hello') == "Hello"
