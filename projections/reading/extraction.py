@@ -71,6 +71,11 @@ def extract(sentences: list[str], question: str) -> list[Extracted]:
     return found
 
 
+def kind_of(text: str) -> str:
+    """Of words that are known to last: rule, preference, decision or fact."""
+    return max(KINDS, key=_scores(text[:_LONGEST_SENTENCE]).__getitem__)
+
+
 def is_vital(text: str) -> bool:
     """Whether it bears on someone's health or safety."""
     return bool(features.VITAL.search(text))

@@ -1,6 +1,7 @@
 """The user's one store, as commands find it, and a daemon that lingers."""
 
 import json
+import re
 import shutil
 import sys
 from hashlib import blake2b
@@ -18,6 +19,7 @@ from memfold.embedded.client import stop
 from memfold.embedded.order import last_order
 from memfold.embedded.projects import exclusion_list, project_scope, user_settings, user_store
 from memfold.hooks import files
+from memfold.integrations.tools import MemoryTools
 
 
 @pytest.fixture
@@ -161,3 +163,28 @@ def test_a_lingering_daemon_gives_way_to_other_settings_but_not_while_in_use(tmp
         assert last_order(folder).settings.timezone == "Asia/Seoul"
     assert stop(folder)
     eventually(lambda: server_id(folder) is None)
+
+
+def test_only_what_is_said_for_everywhere_crosses_projects(home, monkeypatch):
+    run("remember", "Never force-push.", "--everywhere")
+    with Memory(user_store(), scope=project_scope(".")) as memory:
+        tools = MemoryTools(memory)
+        tools.call("remember", {"text": "Always sign commits.", "kind": "rule", "everywhere": True})
+        tools.call("remember", {"text": "Never edit the ledger.", "kind": "rule"})
+        monkeypatch.chdir(home / "blog")
+        told = run("briefing").output
+        assert "force-push" in told and "sign commits" in told and "ledger" not in told
+        assert "force-push" in tools.call("briefing")
+        id = re.search(r"\(fact (\w+), everywhere\)", tools.call("recall", {"query": "force-push"}))[1]
+        assert "Withdrawn" in tools.call("withdraw", {"fact": id, "everywhere": True})
+    assert "force-push" not in run("facts", "--everywhere").output
+    Path("chat.json").write_text('[{"role": "user", "content": "Hello"}]')
+    assert "only Markdown" in run("import", "chat.json", "--everywhere", code=2).output
+
+
+def test_another_store_has_no_everywhere(memory, url):
+    tools = MemoryTools(memory)
+    assert "everywhere" not in str(tools.definitions)
+    assert tools.call("remember", {"text": "Never force-push.", "everywhere": True}).startswith("Error")
+    assert "your own store" in run("remember", "Never force-push.", "--everywhere", "--store", url, code=2).output
+    assert memory.scopes() == []

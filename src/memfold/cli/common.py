@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from memfold import Event, InvalidInput, Memory, Source
 from memfold.client.operator import Operator
-from memfold.embedded import projects
+from memfold.embedded import own_settings, projects
+from memfold.engine import times
 from memfold.engine.formats.messages import flatten
 from memfold.engine.settings import Settings
 from memfold.projections import settings
@@ -39,8 +41,7 @@ def chosen_store(named: str | None) -> str | None:
 
 def chosen_scope(store: str | None, named: str | None) -> str | None:
     """In the user's store, that of the working folder's project, unless one is named."""
-    place = store or os.environ.get("MEMFOLD_STORE")
-    if named is not None or os.environ.get("MEMFOLD_SCOPE") or not (place and projects.is_user_store(place)):
+    if named is not None or os.environ.get("MEMFOLD_SCOPE") or not own_settings.is_own(store):
         return named
     scope = projects.scope_of(projects.project_root("."))
     if folder := projects.excluded_by("."):
@@ -95,6 +96,28 @@ def with_memory(command: Command, whole_store: bool = False) -> Command:
             command(memory, **options)
 
     return opened
+
+
+def or_everywhere(command: Command) -> Command:
+    """Goes above `with_memory`, and adds --everywhere, which names the scope that all of the user's projects share."""
+
+    @click.option("--everywhere", is_flag=True, help="For every project in your own store, and not this one alone.")
+    @wraps(command)
+    def chosen(everywhere: bool, store: str | None, scope: str | None, **options: Any) -> None:
+        if everywhere and scope:
+            raise click.UsageError("give either --everywhere or --scope")
+        if everywhere and (store or os.environ.get("MEMFOLD_STORE")) and not own_settings.is_own(store):
+            raise InvalidInput("--everywhere is for your own store; in another, name a --scope and read it with --also")
+        if everywhere:
+            store, scope = str(projects.user_store()), projects.EVERYWHERE
+        command(store=store, scope=scope, **options)
+
+    return chosen
+
+
+def local(memory: Memory, at: datetime) -> datetime:
+    """In the time zone of the settings, which in the user's own store is the machine's."""
+    return at.astimezone(times.zone(Operator(memory).timezone))
 
 
 def with_whole_store(command: Command) -> Command:

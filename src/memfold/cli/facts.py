@@ -5,10 +5,23 @@ from typing import Any
 import click
 
 from memfold import Memory
-from memfold.cli.common import also_option, cite, json_option, pairs_option, print_json, say, with_memory
+from memfold.cli.common import (
+    also_option,
+    cite,
+    json_option,
+    local,
+    or_everywhere,
+    pairs_option,
+    print_json,
+    say,
+    with_memory,
+)
 from memfold.cli.reading import existing
+from memfold.client.operator import Operator, in_project, whole_briefing
+from memfold.embedded.projects import EVERYWHERE
 from memfold.engine.tokens import clip
 from memfold.projections.results import FACT_KINDS, ROLES
+from memfold.replay.transcripts import markdown
 
 _KIND = click.Choice(FACT_KINDS, case_sensitive=False)
 
@@ -18,41 +31,58 @@ _KIND = click.Choice(FACT_KINDS, case_sensitive=False)
 @click.option("--key", help="Only the facts with this key.")
 @click.option("--as-of", metavar="TIME", help="The facts that held at this date or time.")
 @click.option("--history", is_flag=True, help="Replaced facts too, and what replaced them.")
+@click.option("--markdown", "as_markdown", is_flag=True, help="As a file to commit, which `memfold import` reads back.")
+@or_everywhere
 @with_memory
 @json_option
-def facts(memory: Memory, kind: str | None, key: str | None, as_of: str | None, history: bool, as_json: bool) -> None:
+def facts(
+    memory: Memory,
+    kind: str | None,
+    key: str | None,
+    as_of: str | None,
+    history: bool,
+    as_markdown: bool,
+    as_json: bool,
+) -> None:
     """List the scope's facts."""
+    if as_markdown and (history or as_json):
+        raise click.UsageError("--markdown prints what holds, and goes with neither --history nor --json")
     found = memory.facts(kind, as_of, key=key, history=history)
     if as_json:
         return print_json(found)
+    if as_markdown:
+        return say(markdown.written(found))
     for fact in found:
         say(
-            f"{fact.id}  {fact.valid_from:%Y-%m-%d}  {fact.kind:<10}  {fact.text}"
+            f"{fact.id}  {local(memory, fact.valid_from):%Y-%m-%d}  {fact.kind:<10}  {fact.text}"
             + (f"  [{fact.key}]" if fact.key else "")
             + ("  (pinned)" if fact.pinned else "")
         )
         if history:
             how, by = ("replaced", f" by {fact.replaced_by}") if fact.replaced_by else ("ended", "")
-            ended = f"; {how} on {fact.valid_to:%Y-%m-%d}{by}" if fact.valid_to else ""
+            ended = f"; {how} on {local(memory, fact.valid_to):%Y-%m-%d}{by}" if fact.valid_to else ""
             say(f"{'':18}from {cite(fact.sources)}{ended}")
     if not found:
         say("No facts.", err=True)
+    if in_project(memory) and (shared := memory.scoped(EVERYWHERE).facts(kind, as_of, key=key)):
+        say(f"`memfold facts --everywhere` lists {len(shared):,} more, for every project.", err=True)
 
 
 @click.command()
 @click.argument("text")
-@click.option("--kind", type=_KIND, default="fact", show_default=True)
+@click.option("--kind", type=_KIND, help="Default: fact, or with --everywhere rule.")
 @click.option("--key", help="A later fact with this key replaces this one.")
 @click.option("--importance", type=click.FloatRange(0, 1))
 @click.option("--at", metavar="TIME", help="When it became true. Default: now.")
 @click.option("--pinned", is_flag=True, help="It never expires, and is in every context.")
 @pairs_option("--meta", "A label of your own.")
+@or_everywhere
 @with_memory
 @json_option
 def remember(
     memory: Memory,
     text: str,
-    kind: str,
+    kind: str | None,
     key: str | None,
     importance: float | None,
     at: str | None,
@@ -61,6 +91,7 @@ def remember(
     as_json: bool,
 ) -> None:
     """State a fact."""
+    kind = kind or ("rule" if Operator(memory).own and memory.scope == EVERYWHERE else "fact")
     receipt = memory.remember(text, kind, key, importance, at, pinned=pinned, meta=meta)
     print_json(receipt) if as_json else say("Remembered.")
 
@@ -69,6 +100,7 @@ def remember(
 @click.argument("fact")
 @click.argument("text")
 @click.option("--pinned/--unpinned", default=None, help="Default: as the old version was.")
+@or_everywhere
 @with_memory
 @json_option
 def revise(memory: Memory, fact: str, text: str, pinned: bool | None, as_json: bool) -> None:
@@ -80,6 +112,7 @@ def revise(memory: Memory, fact: str, text: str, pinned: bool | None, as_json: b
 @click.command()
 @click.argument("fact")
 @click.option("--reason", help="Why it holds no more.")
+@or_everywhere
 @with_memory
 @json_option
 def withdraw(memory: Memory, fact: str, reason: str | None, as_json: bool) -> None:
@@ -95,7 +128,7 @@ def withdraw(memory: Memory, fact: str, reason: str | None, as_json: bool) -> No
 @json_option
 def briefing(memory: Memory, budget: int, task: str | None, as_json: bool) -> None:
     """Print what a new session should know."""
-    found = memory.briefing(budget, task=task)
+    found = whole_briefing(memory, budget, task)
     if as_json:
         return print_json(found)
     say(found.text) if found.text else say("Nothing to tell within this budget.", err=True)
@@ -129,13 +162,18 @@ def recall(
     """Search facts, summaries and events."""
     if session and not also:
         existing(memory, session)
+    shared = (*also, EVERYWHERE) if in_project(memory) else also
     hits = memory.recall(
-        query, limit, kind, session=session, since=since, until=until, role=role, where=where, also=also
+        query, limit, kind, session=session, since=since, until=until, role=role, where=where, also=shared
     )
     if as_json:
         return print_json(hits)
     for hit in hits:
-        say(f"{hit.at:%Y-%m-%d}  {hit.who}  {cite(hit.sources[:2])}" + (f"  scope {hit.scope}" if also else ""))
+        named = also or hit.scope != memory.scope
+        say(
+            f"{local(memory, hit.at):%Y-%m-%d}  {hit.who}  {cite(hit.sources[:2])}"
+            + (f"  scope {hit.scope}" if named else "")
+        )
         say(f"    {clip(' '.join(hit.text.split()), 400)}")
     if not hits:
         say("Nothing found.", err=True)

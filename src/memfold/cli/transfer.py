@@ -10,14 +10,15 @@ from tempfile import TemporaryFile
 import click
 
 from memfold import Event, Memory, NotFound, Unavailable
-from memfold.cli.common import count, json_option, print_json, progress_bar, say, with_memory
+from memfold.cli.common import count, json_option, or_everywhere, print_json, progress_bar, say, with_memory
+from memfold.cli.notes import import_notes
 from memfold.cli.reading import existing
 from memfold.client.operator import Operator
 from memfold.embedded.projects import project_root, project_scope
 from memfold.engine import private
 from memfold.engine.events import Record
 from memfold.projections import questions
-from memfold.replay.transcripts import reading
+from memfold.replay.transcripts import markdown, reading
 from memfold.replay.transcripts.formats.export import export_line, exportable
 from memfold.replay.transcripts.importer import Imported, Importer, files_in
 
@@ -33,13 +34,17 @@ class _Projects:
         self.excluded: set[Path] = set()
 
     def route(self, folder: str) -> Operator | None:
+        memory = self.memory_of(folder)
+        return Operator(memory) if memory else None
+
+    def memory_of(self, folder: str) -> Memory | None:
         if not folder:
-            return Operator(self._memory)
+            return self._memory
         if (scope := project_scope(folder)) is None:
             self.excluded.add(project_root(folder))
             return None
         self.scopes[scope] = str(project_root(folder))
-        return Operator(self._memory.scoped(scope))
+        return self._memory.scoped(scope)
 
 
 def import_files(
@@ -65,7 +70,10 @@ def import_files(
             None if user_prefix is None else of_user,
         )
         for path, name in files:
-            importer.file(path, name)
+            if path.suffix.lower() not in markdown.SUFFIXES:
+                importer.file(path, name)
+            elif own := projects.memory_of(str(path.absolute().parent)) if by_project else memory:
+                import_notes(own, path, importer.report)
     report = importer.report
     report.scopes = projects.scopes | users
     notes = [f"{root} is excluded, so its sessions are left out" for root in sorted(projects.excluded)]
@@ -93,6 +101,7 @@ def _wait_for_views(memory: Memory) -> None:
 @click.option("--by-project", is_flag=True, help="Put each session in the scope of the project that it ran in.")
 @click.option("--by-user", is_flag=True, help="Put each of mem0's memories in the scope that its user_id names.")
 @click.option("--prefix", default="", help="With --by-user, what each scope's name starts with, such as user:")
+@or_everywhere
 @with_memory
 @json_option
 def import_(
@@ -102,11 +111,15 @@ def import_(
 
     It reads chat and Responses items; the transcripts of Claude Code, Codex, Gemini CLI, Qwen Code, Cursor, Copilot
     CLI, pi, OpenClaw and SWE-agent; ChatGPT's export, ShareGPT, mem0's memories, and memfold's own export.
+    A Markdown file that you name, such as CLAUDE.md, becomes facts and rules.
     """
     if by_user and by_project:
         raise click.UsageError("give either --by-user or --by-project")
     if prefix and not by_user:
         raise click.UsageError("--prefix goes with --by-user")
+    logs = [path for path in paths if path.suffix.lower() not in markdown.SUFFIXES]
+    if click.get_current_context().params["everywhere"] and (by_project or by_user or logs):
+        raise click.UsageError("--everywhere takes only Markdown files, since no conversation may cross projects")
     report = import_files(memory, list(paths), by_project, prefix if by_user else None)
     if Operator(memory).embedded:
         for scope in (memory.scope, *report.scopes):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from memfold.client import doctor, watching
+from memfold.client import doctor, everywhere, watching
 from memfold.client.memory import AsyncMemory, Memory
 from memfold.client.scope import ScopeOperations
 from memfold.client.session import SessionOperations
@@ -36,6 +36,16 @@ class Operator:
     @property
     def embedded(self) -> bool:
         return self._store.embedded is not None
+
+    @property
+    def own(self) -> bool:
+        """Whether the store is the user's own, with a scope for each project."""
+        return self._store.own
+
+    @property
+    def timezone(self) -> str:
+        """That of this client's settings."""
+        return self._store.settings.timezone
 
     @property
     def new_folder(self) -> Path | None:
@@ -79,6 +89,16 @@ class Operator:
 def token_counter(memory: Memory | AsyncMemory) -> Counter:
     """The one that its contexts are counted with."""
     return memory._store.count
+
+
+def in_project(memory: Memory | AsyncMemory) -> bool:
+    """Whether it is a project's in the user's own store, to which what holds everywhere applies."""
+    return everywhere.applies(memory._operations)
+
+
+def whole_briefing(memory: Memory | AsyncMemory, budget: int, task: str | None) -> Any:
+    """`memory.briefing`, with what holds everywhere. Await it with an `AsyncMemory`."""
+    return memory._run(everywhere.briefing(memory._operations, budget, task))
 
 
 def masked_event(memory: Memory | AsyncMemory, source: Source) -> Any:

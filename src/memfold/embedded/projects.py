@@ -17,6 +17,8 @@ from pathlib import Path
 from memfold.embedded import register, repository
 from memfold.embedded.register import Register
 
+EVERYWHERE = "everywhere"
+"""The scope of what holds in every project. It is the only one that projects share."""
 _NAME_LENGTH = 60
 
 

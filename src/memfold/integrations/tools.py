@@ -10,8 +10,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from memfold import AsyncMemory, Attempt, Event, Hit, InvalidInput, MemfoldError, Memory, Receipt, Source, Summary
-from memfold.client.operator import masked_event
+from memfold.client.operator import in_project, masked_event, whole_briefing
 from memfold.client.validate import scope_names
+from memfold.embedded.projects import EVERYWHERE
 from memfold.engine.formats.messages import as_memory, flatten
 from memfold.engine.formats.previews import excerpt
 from memfold.engine.secrets import well_formed
@@ -66,14 +67,23 @@ class _Recall(_Tool):
 
     def tell(self, answer: list[Hit]) -> str:
         lines = (
-            f"- [{hit.who} {hit.at:%Y-%m-%d}] {excerpt(hit.text, _HIT)}{_cite(hit.sources)}"
-            + (f" (scope {hit.scope})" if hit.scope in self.also else f" (fact {hit.fact})" if hit.fact else "")
+            f"- [{hit.who} {hit.at:%Y-%m-%d}] {excerpt(hit.text, _HIT)}{_cite(hit.sources)}" + self._origin(hit)
             for hit in answer
         )
         return "\n".join(lines) or "Nothing found."
 
+    def _origin(self, hit: Hit) -> str:
+        if hit.scope not in self.also:
+            return f" (fact {hit.fact})" if hit.fact else ""
+        return f" (fact {hit.fact}, everywhere)" if hit.fact and hit.scope == EVERYWHERE else f" (scope {hit.scope})"
 
-class _Remember(_Tool):
+
+class _Writing(_Tool, kw_only=True):
+    everywhere: Annotated[bool, Meta(description="Only if the user means all of their projects, not this one.")] = False
+    """Offered only in a user's own store. Elsewhere the scopes may be different people's."""
+
+
+class _Remember(_Writing):
     """Save one fact that later sessions will need, as a sentence that stands on its own."""
 
     text: str
@@ -89,7 +99,7 @@ class _Remember(_Tool):
         return "Remembered."
 
 
-class _Revise(_Tool):
+class _Revise(_Writing):
     """Replace a fact that has changed, or was wrong, with a new version."""
 
     fact: _FactId
@@ -102,7 +112,7 @@ class _Revise(_Tool):
         return "Revised."
 
 
-class _Withdraw(_Tool):
+class _Withdraw(_Writing):
     """End a fact, rule or preference that holds no more and has no new version."""
 
     fact: _FactId
@@ -122,7 +132,7 @@ class _Briefing(_Tool):
     task: Annotated[str, Meta(description="Such as a branch or a ticket. Default: the latest unfinished one.")] = ""
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
-        return memory.briefing(self.budget, task=self.task or None)
+        return whole_briefing(memory, self.budget, self.task or None)
 
     def tell(self, answer: Summary) -> str:
         return answer.text or "Nothing is known yet."
@@ -227,17 +237,19 @@ def _cite(sources: Iterable[Source]) -> str:
     return next((f" (event {source.id} of session {source.session})" for source in sources if source.session), "")
 
 
-def _definition(name: str, tool: type[_Tool]) -> dict[str, Any]:
+def _definition(name: str, tool: type[_Tool], offer_everywhere: bool) -> dict[str, Any]:
     (schema,) = msgspec.json.schema_components([tool])[1].values()
     del schema["title"]
+    if not offer_everywhere:
+        schema["properties"].pop("everywhere", None)
     for each in schema["properties"].values():
         each.setdefault("type", "string")  # Some providers refuse an enum that has no type.
     function = {"name": name, "description": schema.pop("description"), "parameters": schema}
     return {"type": "function", "function": function}
 
 
-def definitions() -> list[dict[str, Any]]:
-    return [_definition(name, tool) for name, tool in _TOOLS.items()]
+def definitions(offer_everywhere: bool = False) -> list[dict[str, Any]]:
+    return [_definition(name, tool, offer_everywhere) for name, tool in _TOOLS.items()]
 
 
 def _parse(name: str, arguments: str | dict[str, Any] | None) -> _Tool:
@@ -265,11 +277,20 @@ class MemoryTools:
 
     def __init__(self, memory: Memory | AsyncMemory, session: str | None = None, *, also: Iterable[str] = ()) -> None:
         self._memory, self._session, self._also = memory, session, scope_names(also)
+        if in_project(memory):
+            self._also.append(EVERYWHERE)
 
     @property
     def definitions(self) -> list[dict[str, Any]]:
         """For the `tools` of OpenAI's Chat Completions."""
-        return definitions()
+        return definitions(in_project(self._memory))
+
+    def _memory_for(self, tool: _Tool) -> Memory | AsyncMemory:
+        if not (isinstance(tool, _Writing) and tool.everywhere):
+            return self._memory
+        if not in_project(self._memory):
+            raise InvalidInput("this memory has no `everywhere`; leave it out")
+        return self._memory.scoped(EVERYWHERE)
 
     def call(self, name: str, arguments: str | dict[str, Any] | None = None) -> str:
         """Run a call as the model made it. A failure comes back as text that starts with "Error: ", for the model."""
@@ -277,7 +298,7 @@ class MemoryTools:
             raise InvalidInput("with an AsyncMemory, use `await tools.acall(...)`")
         try:
             tool = _parse(name, arguments).within(self._memory.scope, self._also)
-            return _marked(tool.tell(tool.ask(self._memory, self._session)))
+            return _marked(tool.tell(tool.ask(self._memory_for(tool), self._session)))
         except MemfoldError as error:
             return f"{FAILED}{error}"
 
@@ -287,6 +308,6 @@ class MemoryTools:
             return await asyncio.to_thread(self.call, name, arguments)
         try:
             tool = _parse(name, arguments).within(self._memory.scope, self._also)
-            return _marked(tool.tell(await tool.ask(self._memory, self._session)))
+            return _marked(tool.tell(await tool.ask(self._memory_for(tool), self._session)))
         except MemfoldError as error:
             return f"{FAILED}{error}"
