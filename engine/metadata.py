@@ -11,6 +11,8 @@ from memfold.engine.errors import InvalidInput
 MOST_BYTES = 4096
 """As JSON. It is repeated in every fact and hit of its event."""
 _DEEPEST = 8
+SCRIPTED = "scripted"
+"""The one label that memfold reads. Where it is true, a script wrote the user's message, which so binds nobody."""
 
 
 def check(given: object, what: str = "meta") -> dict[str, Any]:

@@ -1,11 +1,11 @@
-"""Masking of secrets, in a text or in an event."""
+"""Masking of secrets and of private text, in a text or in an event."""
 
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from memfold.engine import codec, secret_patterns
+from memfold.engine import codec, private_text, secret_patterns
 from memfold.engine.events import PATTERNS, TIMEZONE, WORKERS_OWN, Event, Record, fingerprint
 from memfold.engine.settings import Policy
 
@@ -18,6 +18,7 @@ _ANY_MARKER = re.compile("|".join(map(re.escape, _MARKERS)))
 # Up to this length, as most values of a listing are, one search is faster than a look for each marker.
 _SHORT = 100
 _SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{secret_patterns.NAMES})")
+_PRIVATE = re.compile(rb"(?i)<private>")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -26,12 +27,20 @@ def _hide(match: re.Match[str]) -> str:
     return match.string[match.start() : start] + MASK + match.string[end : match.end()]
 
 
+def without_private(data: Any) -> Any:
+    """`data` less its private text. Its secrets stay."""
+    return _map_text(private_text.without_in_prompt(data, MASK), lambda text, _: private_text.without(text, MASK))
+
+
 class Masker:
+    """One that is not `enabled` leaves secrets in. Private text always goes."""
+
     def __init__(self, patterns: tuple[str, ...] = (), enabled: bool = True) -> None:
         self._own = [re.compile(pattern) for pattern in patterns]
         self._enabled = enabled
 
     def text(self, text: str, field: str = "") -> str:
+        text = private_text.without(text, MASK)
         if not self._enabled:
             return text
         if field and _SECRET_FIELD.fullmatch(field) and len(text) >= 4 and not text.isdigit():
@@ -48,6 +57,8 @@ class Masker:
 
     def data(self, data: Any, payload: bytes) -> Any:
         """`data` with its secrets masked. Its packed form shows quickly when there can be none."""
+        if _PRIVATE.search(payload):
+            data = without_private(data)
         blind = self._own or codec.is_json(payload)  # JSON escapes what is not ASCII.
         if self._enabled and (blind or any(map(payload.lower().decode("latin-1").__contains__, _PACKED_MARKERS))):
             return _map_text(data, self.text)
@@ -61,6 +72,11 @@ def _masker(patterns: tuple[str, ...], enabled: bool) -> Masker:
 
 def masker(policy: Policy) -> Masker:
     return _masker(policy.redact_patterns, policy.redact != "off")
+
+
+def before_storing(query: str, policy: Policy) -> str:
+    """A question goes to the worker through Redis, and so into its files."""
+    return masker(policy).text(query) if policy.redact == "all" else query
 
 
 def masked(record: Record, policy: Policy) -> Event:

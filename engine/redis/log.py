@@ -80,7 +80,7 @@ def accept(draft: Draft, settings: Settings) -> tuple[Any, dict[str, Any], bytes
     if len(payload) > settings.event_bytes:
         raise InvalidInput(f"the event has {len(payload):,} bytes; event_bytes is {settings.event_bytes:,}")
     if settings.redact == "all":
-        data, meta = secrets.masker(settings).data([data, meta], payload)
+        data, meta = (secrets.masker(settings).data(each, payload) for each in (data, meta))
         payload = codec.pack(data, meta)
     return data, meta, payload
 

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from memfold.engine.events import Event
+from memfold.engine.metadata import SCRIPTED
 from memfold.engine.secrets import MASK
 from memfold.projections.reading import extraction, records, voice
 from memfold.projections.reading.quotes import Sentence
@@ -29,6 +30,11 @@ _LONGEST_SPEAKER = 256
 _LONGEST_QUESTION = 200
 
 
+def is_scripted(event: Event) -> bool:
+    """Whether a script wrote this message in the user's place."""
+    return bool(event.meta) and event.meta.get(SCRIPTED) is True
+
+
 class Reading:
     """A pure function of the event and of the `question` with which the turn before it closed.
 
@@ -37,7 +43,7 @@ class Reading:
 
     def __init__(self, event: Event, question: str = "", delegated: bool = False) -> None:
         """In a `delegated` session the user is another agent."""
-        self.event, self._question, self._delegated = event, question, delegated
+        self.event, self._question, self._delegated = event, question, delegated or is_scripted(event)
 
     @cached_property
     def words(self) -> str:

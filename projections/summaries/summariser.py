@@ -13,6 +13,7 @@ from memfold.engine.fold.projection import Boundary, Fold, Work
 from memfold.engine.model.request import Ask, Overflow, Rejected, Request, strict_schema
 from memfold.projections.facts import table
 from memfold.projections.line import Line
+from memfold.projections.reading.event import is_scripted
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import batches, chunks, guard, lines, numbered, rollups, status, tree
 from memfold.projections.summaries.guard import Claim
@@ -106,6 +107,8 @@ def _prepare_chunk(fold: Fold, job: ChunkJob) -> Work:
     new.sort(key=lambda each: by_position[each.sources[0]])
     if work_state.progress_of(fold, span.session).timeline.parent:  # Its "user" is an agent, whose words bind nobody.
         new = [msgspec.structs.replace(each, role="parent agent") if each.role == "user" else each for each in new]
+    scripted = {(event.source,) for event in events if is_scripted(event)}
+    new = [msgspec.structs.replace(each, role="script") if each.sources in scripted else each for each in new]
     before = status.holding(fold, _before(fold, span))
     own, carried = {event.source for event in events}, {line.text for line in before}
     project = tree.load(fold, "project", "project") or Node("project", "project")

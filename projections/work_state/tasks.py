@@ -12,7 +12,7 @@ from memfold.engine.formats.messages import flatten
 from memfold.projections.line import FINDINGS
 from memfold.projections.reading import findings, outcome, quotes
 from memfold.projections.reading.calls import Action
-from memfold.projections.reading.event import Reading
+from memfold.projections.reading.event import Reading, is_scripted
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state import notes
 from memfold.projections.work_state.notes import Note
@@ -52,16 +52,18 @@ def track(fold: Fold, reading: Reading, noted: list[Note], timeline: Timeline) -
         found.append(Note(JOINED, "", 0))
     elif event.message.role == "assistant":
         found += _findings(fold, reading)
-    elif not timeline.parent:
+    elif not (timeline.parent or is_scripted(event)):
         found += [Note(CHANGES, each.words, 0) for each in reading.statements if each.change]
     stamped = (replace(note, event=event.id, time=min(event.time, event.logged)) for note in found)
     add(fold, event, timeline, [TaskNote(event.session, event.logged, note) for note in stamped])
 
 
 def _outlasts_its_session(note: Note, event: Event, delegated: bool) -> bool:
-    """What a user says of the whole scope is a fact, and a sub-agent's brief binds nobody else."""
+    """What a user says of the whole scope is a fact, and a sub-agent's brief or a script's binds nobody else."""
     if note.section == "facts":
         return event.kind.lower() in ("observation", "fact")
+    if note.section in ("constraints", "decisions") and is_scripted(event):
+        return False
     if note.section == "constraints":
         return not delegated and (note.for_task or event.message.role == "record")
     if note.section == "decisions":  # The agent's own, and the user's answers to its questions, are no facts.

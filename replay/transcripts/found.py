@@ -8,6 +8,8 @@ from msgspec import Struct
 from memfold.engine import times
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import MESSAGE
+from memfold.engine.formats.content import dicts
+from memfold.engine.metadata import SCRIPTED
 from memfold.engine.redis.log import Draft
 
 Row = dict[str, Any]
@@ -88,6 +90,8 @@ class Place(Struct, omit_defaults=True):
     folder: str = ""
     cwd: str = ""
     branch: str = ""
+    scripted: bool = False
+    """Whether the prompts are a script's, as with `claude -p`."""
     turns: list[Prompt] = []
     own_calls: list[str] = []
     """Calls to memfold that await their results."""
@@ -131,7 +135,8 @@ class Place(Struct, omit_defaults=True):
         self, message: Row, id: object, *, numbered: bool = False, session: str = "", earlier: Earlier | None = None
     ) -> TranscriptEvent:
         """A message of this row, at the time last seen."""
-        meta = {key: value for key, value in (("cwd", self.cwd), ("branch", self.branch)) if value}
+        labels = {"cwd": self.cwd, "branch": self.branch, SCRIPTED: self.scripted and _is_prompt(message)}
+        meta = {key: value for key, value in labels.items() if value}
         return TranscriptEvent(
             session or self.session or self.name,
             Draft(MESSAGE, message, str(id), self.time, meta or None),
@@ -142,6 +147,11 @@ class Place(Struct, omit_defaults=True):
             earlier=earlier,
             client=self.format,
         )
+
+
+def _is_prompt(message: Row) -> bool:
+    results = any(block.get("type") == "tool_result" for block in dicts(message.get("content")))
+    return message.get("role") == "user" and not results
 
 
 def part(row: Row, key: str) -> Row:

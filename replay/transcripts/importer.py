@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memfold.engine.archive.erasure import TranscriptRow
 from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, Unavailable
 from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerprint
+from memfold.engine.metadata import SCRIPTED
 from memfold.engine.redis.log import Draft, Receipt
+from memfold.engine.secrets import without_private
 from memfold.replay.transcripts import reading
 from memfold.replay.transcripts.found import Problem, TranscriptEvent
 from memfold.replay.transcripts.rows import open_text
@@ -62,6 +65,16 @@ def _is_sidecar(file: Path) -> bool:
 
 def _namesake(name: str, number: int) -> str:
     return name if number == 1 else f"{name[:240]}~{number}"
+
+
+def _to_log(found: TranscriptEvent) -> Draft:
+    """Private text in a coding agent's transcript is never logged."""
+    return replace(found.draft, data=without_private(found.draft.data)) if found.client else found.draft
+
+
+def _unlabelled(draft: Draft) -> Draft:
+    """As the second release logged a transcript's row: with its private text, and not marked as a script's."""
+    return replace(draft, meta={key: value for key, value in (draft.meta or {}).items() if key != SCRIPTED} or None)
 
 
 def _still_erased(drafts: list[Draft], verdicts: list[str]) -> set[int]:
@@ -168,7 +181,7 @@ class Importer:
             for index in self._erased_rows(session, batch, verdicts):
                 verdicts[index] = "erased"
             new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict in TAKEN]
-            receipts = self._write(session, [found.draft for found in new])
+            receipts = self._write(session, list(map(_to_log, new)))
         except (InvalidInput, Conflict) as error:
             if len(batch) == 1:
                 self._problem(batch[0].line, str(error))
@@ -223,16 +236,19 @@ class Importer:
         return session, verdicts
 
     def _judge(self, session: str, batch: list[TranscriptEvent]) -> list[str]:
-        """A row that the store has, or has erased, in the form that the first release gave it is not new."""
-        verdicts = self._target.judge(session, [found.draft for found in batch])
+        """A row that the store has, or has erased, in the form that an earlier release gave it is not new."""
+        verdicts = self._target.judge(session, list(map(_to_log, batch)))
         doubts: dict[str, dict[int, Draft]] = defaultdict(dict)
+        unlabelled: dict[int, Draft] = {}
         for index, (found, verdict) in enumerate(zip(batch, verdicts, strict=True)):
+            if found.client and verdict in ("conflict", "reused"):
+                unlabelled[index] = _unlabelled(found.draft)
             if found.earlier and verdict in ("conflict", "reused"):
                 doubts[session][index] = found.earlier.draft
             elif found.earlier and found.earlier.session and verdict == "new":
                 for number in range(1, _MOST_FORKS + 1):
                     doubts[_namesake(found.earlier.session, number)][index] = found.earlier.draft
-        for name, drafts in doubts.items():
+        for name, drafts in [*doubts.items(), *([(session, unlabelled)] if unlabelled else ())]:
             for index, verdict in zip(drafts, self._target.judge(name, list(drafts.values())), strict=True):
                 if verdict in ("duplicate", "erased"):
                     verdicts[index] = verdict

@@ -37,6 +37,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     else:  # Its conversation is not part of the main one.
         session += f"/{row.get('agentId') or 'sidechain'}"
     place.move(row.get("cwd"), row.get("gitBranch"))
+    place.scripted = row.get("entrypoint") == "sdk-cli"
     said = _user(row, content, place) if kind == "user" else _assistant(row, content, place)
     if not subagent and "parentUuid" in row:
         yield from branches.follow(place, id, row["parentUuid"], _step(kind, said))

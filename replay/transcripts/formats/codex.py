@@ -70,6 +70,7 @@ def _start(header: Row, place: Place) -> None:
         return
     place.enter(id)
     place.move(header.get("cwd"), part(header, "git").get("branch"))
+    place.scripted = header.get("source") == "exec"
     place.kept["subagent"] = "subagent" in part(header, "source")
     if (parent := header.get("forked_from_id")) and not header.get("history_base"):
         place.kept["inherited"] = _history(str(parent), place.path)

@@ -110,7 +110,7 @@ def _masked_event(of: ScopeOperations, source: Source) -> Op[Event]:
     event, own = (yield from of.event(source)), of.store.settings.policy
     patterns = yield from of.ask(questions.RedactPatterns())
     masker = secrets.masker(replace(own, redact_patterns=tuple(dict.fromkeys((*patterns, *own.redact_patterns)))))
-    data, meta = masker.data([event.data, event.meta], codec.pack(event.data, event.meta))
+    data, meta = (masker.data(each, codec.pack(each)) for each in (event.data, event.meta))
     return replace(event, data=data, meta=meta)
 
 

@@ -177,7 +177,7 @@ class ScopeOperations:
         A `peek` does not count as a use of the facts that it finds.
         """
         question = Query(
-            validate.query(query),
+            secrets.before_storing(validate.query(query), self.store.settings),
             validate.whole("limit", limit, 1, _MOST_HITS),
             None if kind is None else validate.choice("kind", kind, ("event", "summary", *FACT_KINDS)),
             None if session is None else check_name("a session", session),

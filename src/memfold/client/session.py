@@ -13,6 +13,7 @@ from memfold.client import validate
 from memfold.client.scope import ScopeOperations
 from memfold.client.store import LONG
 from memfold.client.validate import Meta
+from memfold.engine import secrets
 from memfold.engine.errors import BacklogFull, InvalidInput, QuotaExceeded, RedisUnavailable, Unavailable
 from memfold.engine.events import (
     END,
@@ -29,6 +30,7 @@ from memfold.engine.formats.accepting import accept as check_message
 from memfold.engine.formats.conversion import FORMS
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Log, Receipt, accept
+from memfold.engine.settings import Settings
 from memfold.engine.times import NEVER, When
 from memfold.projections import questions
 from memfold.projections.context.assembly import Context, Replay
@@ -72,7 +74,16 @@ class SessionOperations:
 
     def judge(self, drafts: list[Draft]) -> Op[list[str]]:
         """Whether the archive would take each draft. With no worker to ask, Redis and the archive decide later."""
-        settings = self.of.store.settings
+        verdicts = yield from self._judge(drafts, settings := self.of.store.settings)
+        if settings.redact == "all" and {"conflict", "reused"}.intersection(
+            verdicts
+        ):
+            # They may have been logged before secrets were masked.
+            unmasked = yield from self._judge(drafts, replace(settings, redact="views"))
+            return [old if old in ("duplicate", "erased") else new for new, old in zip(verdicts, unmasked, strict=True)]
+        return verdicts
+
+    def _judge(self, drafts: list[Draft], settings: Settings) -> Op[list[str]]:
         marks = [(check_name("an event id", d.id), digest(d.kind, *accept(d, settings)[:2])) for d in drafts]
         try:
             return (yield from self.of.ask(questions.Judge(self.id, marks), LONG))
@@ -134,7 +145,7 @@ class SessionOperations:
         `format` is "chat", "responses" or "anthropic". Without it, messages have the form they were given in.
         """
         of, budget = self.of, validate.whole("budget", budget, 1)
-        query = None if query is None else validate.query(query)
+        query = None if query is None else secrets.before_storing(validate.query(query), self.of.store.settings)
         form = None if format is None else validate.choice("format", format, FORMS)
         others = yield from of.others(also)
         reader = of.store.take_reader((yield from of.number()), of.scope, self.id)

@@ -25,7 +25,7 @@ def load(arguments: dict[str, Any]) -> Settings:
     """The user's store serves every project, so no project's memfold.toml may choose its model, retention or code."""
     if not is_own(arguments.get("store")):
         return settings.load(**arguments)
-    defaults = {"linger": _LINGER, "timezone": _machines_timezone()}
+    defaults = {"linger": _LINGER, "redact": "all", "timezone": _machines_timezone()}
     values = merged(defaults | settings.named(user_settings()), arguments)
     if (url := shared_redis()) and not url.lower().startswith(SCHEMES):
         raise InvalidInput(f"`store` in {user_settings()} must be a redis://, rediss:// or unix:// URL")
