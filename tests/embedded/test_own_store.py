@@ -152,6 +152,21 @@ def test_a_lingering_daemon_leaves_when_idle_with_all_archived(tmp_path):
         assert [fact.text for fact in memory.facts()] == ["The port is 5432"]
 
 
+@pytest.mark.slow
+def test_after_an_upgrade_the_daemon_is_replaced_once_nothing_has_it_open(tmp_path, monkeypatch):
+    folder = tmp_path / "store"
+    with Memory(folder, linger=600, shards=1) as memory:
+        first = daemon_of(folder)
+        memory.remember("The port is 5432")
+        assert "another release" not in run("doctor", "--store", folder).output
+        monkeypatch.setattr("memfold.embedded.order.installed_release", lambda: "next")
+        assert "`memfold stop`" in run("doctor", "--store", folder).output
+    with Memory(folder, linger=600, shards=1) as memory:
+        wait_for_end(first)
+        assert [fact.text for fact in memory.facts()] == ["The port is 5432"]
+    assert stop(folder)
+
+
 def test_a_lingering_daemon_gives_way_to_other_settings_but_not_while_in_use(tmp_path):
     folder = tmp_path / "store"
     with Memory(folder, linger=600, shards=1):

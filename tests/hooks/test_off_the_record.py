@@ -64,7 +64,8 @@ def test_private_text_is_not_logged_with_masking_off(home, tmp_path):
 def test_a_rollout_that_the_last_release_logged_whole_is_not_logged_again(home, project, memory, tmp_path):
     said = {"type": "message", "role": "user", "content": f"Use {KEY}. <private>I am ill.</private>"}
     rows = [("session_meta", {"id": "t", "source": "exec", "cwd": str(project)}), ("response_item", said)]
-    (path := tmp_path / "rollout-t.jsonl").write_text("".join(json.dumps({"type": t, "payload": p}) + "\n" for t, p in rows))
+    path = tmp_path / "rollout-t.jsonl"
+    path.write_text("".join(json.dumps({"type": t, "payload": p}) + "\n" for t, p in rows))
     with Memory(home.store, scope=memory.scope, redact="views") as earlier:
         earlier.session("t").append(said, id="2", meta={"cwd": str(project)})
     report = json.loads(home.memfold("import", path, "--json", cwd=project).stdout)

@@ -65,12 +65,12 @@ class Chat:
     def __init__(self, home, project):
         self.home, self.project, self.id = home, project, str(uuid4())
         self.transcript, self.last = home.path / ".claude/projects/any" / f"{self.id}.jsonl", None
-        self.variables, self.patient = {}, True
+        self.variables, self.fields, self.patient = {}, {}, True
         self.transcript.parent.mkdir(parents=True, exist_ok=True)
 
     def write(self, role, content):
         row = {"type": role, "uuid": str(uuid4()), "parentUuid": self.last, "sessionId": self.id}
-        row |= {"cwd": str(self.project), "timestamp": datetime.now(UTC).isoformat()}
+        row |= {"cwd": str(self.project), "timestamp": datetime.now(UTC).isoformat()} | self.fields
         with self.transcript.open("a") as file:
             file.write(json.dumps(row | {"message": {"role": role, "content": content}}) + "\n")
         self.last = row["uuid"]

@@ -11,6 +11,7 @@ from memfold import Memory
 from memfold.cli.common import Excluded, also_option, say, with_memory
 from memfold.embedded.projects import is_user_store
 from memfold.extras import require
+from memfold.hooks import off_record
 from memfold.hooks.entry import drop_python_path
 from memfold.hooks.sdk_runs import started_by_sdk
 from memfold.integrations.tools import FAILED, WRITING, MemoryTools
@@ -31,6 +32,8 @@ class _Command(click.Command):
             store, scope = ctx.params["store"], ctx.params["scope"] or os.environ.get("MEMFOLD_SCOPE")
             if store and is_user_store(store) and not scope and started_by_sdk():
                 raise Excluded("a run that an SDK started gets no project's memory; name a --scope to give it one")
+            if off_record.asked():
+                raise Excluded(f"{off_record.VARIABLE} keeps this run out of memory")
             super().invoke(ctx)
         except Excluded as reason:  # The agent starts this in every project, and would report a failure each time.
             say(reason, err=True)

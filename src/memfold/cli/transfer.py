@@ -17,6 +17,7 @@ from memfold.client.operator import Operator
 from memfold.embedded.projects import project_root, project_scope
 from memfold.engine import private
 from memfold.engine.events import Record
+from memfold.hooks import off_record
 from memfold.projections import questions
 from memfold.replay.transcripts import markdown, reading
 from memfold.replay.transcripts.formats.export import export_line, exportable
@@ -58,7 +59,7 @@ def import_files(
         users[scoped.scope] = user
         return Operator(scoped)
 
-    files = list(files_in(paths))
+    files = [(file, name) for file, name in files_in(paths) if file in paths or not off_record.is_marked(file)]
     if not files:
         raise NotFound(f"there is no {', '.join(reading.SUFFIXES)} file in {', '.join(map(str, paths))}")
     with progress_bar("Importing") as update:

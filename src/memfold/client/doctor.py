@@ -12,6 +12,7 @@ from redis.exceptions import RedisError
 from rich.filesize import decimal
 
 from memfold.client.store import Store
+from memfold.embedded.client import runs_other_code
 from memfold.engine.errors import StoreError, Unavailable
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys
@@ -70,6 +71,9 @@ class Finding(Struct, frozen=True):
 
 
 def examine(store: Store, redis: Connection) -> Iterator[Finding]:
+    if store.embedded and runs_other_code(store.embedded.folder):
+        mend = "close what has it open, such as an agent's session from before the upgrade, and run `memfold stop`"
+        yield Finding("daemon", "warning", "it runs another release of memfold than this one", mend)
     client = redis.client
     nodes = {n.name: client.get_redis_connection(n) for n in client.get_primaries()} if redis.cluster else {"": client}
     for name, node in nodes.items():

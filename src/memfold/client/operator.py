@@ -67,6 +67,10 @@ class Operator:
         """The answer of each shard's worker, by the shard's number."""
         return self._connection.run(self._store.ask_all(question, among=among))
 
+    def masked(self, text: str) -> str:
+        """Less its secrets and private text, by this client's settings."""
+        return secrets.masker(self._store.settings).text(text)
+
     def judge(self, session: str, drafts: list[Draft]) -> list[str]:
         """Whether the archive would take each draft."""
         return self._connection.run(SessionOperations(self._scope, session).judge(drafts))

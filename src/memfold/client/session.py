@@ -75,9 +75,7 @@ class SessionOperations:
     def judge(self, drafts: list[Draft]) -> Op[list[str]]:
         """Whether the archive would take each draft. With no worker to ask, Redis and the archive decide later."""
         verdicts = yield from self._judge(drafts, settings := self.of.store.settings)
-        if settings.redact == "all" and {"conflict", "reused"}.intersection(
-            verdicts
-        ):
+        if settings.redact == "all" and {"conflict", "reused"}.intersection(verdicts):
             # They may have been logged before secrets were masked.
             unmasked = yield from self._judge(drafts, replace(settings, redact="views"))
             return [old if old in ("duplicate", "erased") else new for new, old in zip(verdicts, unmasked, strict=True)]

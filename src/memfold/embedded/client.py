@@ -11,7 +11,7 @@ import msgspec
 
 from memfold.embedded import differences
 from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, WAITING, Lock, held
-from memfold.embedded.order import LOG, Order, last_order, launch
+from memfold.embedded.order import LOG, Order, is_outdated, last_order, launch
 from memfold.embedded.server import answers, socket_path
 from memfold.engine.errors import StoreError, Unavailable
 from memfold.engine.redis import lua
@@ -43,6 +43,12 @@ def stop(folder: Path) -> bool:
                     raise StoreError(f"{folder} is open in another process, such as an agent's MCP server; close that")
             time.sleep(_POLL)
     raise Unavailable(f"the store in {folder} has not stopped; see its {LOG}")
+
+
+def runs_other_code(folder: Path) -> bool:
+    """Whether a daemon of another release serves the folder, as it does for as long as it has a client."""
+    last = last_order(folder)
+    return bool(last and held(folder / RUNNING) and is_outdated(last))
 
 
 class Embedded:
@@ -97,7 +103,8 @@ class Embedded:
         """A daemon that lingers, or stays on for model work, will do, if it is what this client would start."""
         same_places = (last.settings.store, last.endpoint) == (self.url, self._wanted.endpoint)
         same_settings = not differences.differing(self._wanted.settings, last.settings)
-        return same_places and same_settings and (last.settings.linger > 0 or held(self.folder / FINISHING))
+        stays = last.settings.linger > 0 or held(self.folder / FINISHING)
+        return same_places and same_settings and stays and not is_outdated(last)
 
     def _serving(self) -> bool:
         """Start the daemon if there is none. False while its server restarts."""

@@ -22,7 +22,7 @@ from memfold import worker as service
 from memfold.embedded import hangs
 from memfold.embedded.backlog import Backlog, backlog_of
 from memfold.embedded.locks import CLIENTS, DOOR, FINISHING, RUNNING, SERVER, WAITING, Lock
-from memfold.embedded.order import Order
+from memfold.embedded.order import Order, installed_release
 from memfold.embedded.server import Server, socket_path
 from memfold.engine.archive.backup import ARCHIVE
 from memfold.engine.errors import MemfoldError
@@ -193,6 +193,7 @@ def _answer(reply: int, error: MemfoldError | None) -> None:
 
 def main() -> NoReturn:
     order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    order = msgspec.structs.replace(order, release=installed_release())
     if os.fork():  # So that the client has no child to wait for.
         os._exit(0)
     reply = os.dup(1)

@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -29,11 +31,15 @@ _LOG_BYTES = 1024 * 1024
 
 
 class Order(Struct, frozen=True):
-    """`path` is where projections are imported from. `endpoint` is OPENAI_BASE_URL with no password, or empty."""
+    """`path` is where projections are imported from. `endpoint` is OPENAI_BASE_URL with no password, or empty.
+
+    `release` is `installed_release()`, as the daemon found it when it started.
+    """
 
     settings: Settings
     path: tuple[str, ...] = ()
     endpoint: str = ""
+    release: str = ""
 
     @classmethod
     def of_this_process(cls, settings: Settings, folder: Path) -> Self:
@@ -44,6 +50,22 @@ class Order(Struct, frozen=True):
     @property
     def longest_start(self) -> float:
         return max(self.settings.timeout, _LONGEST_START)
+
+
+def installed_release() -> str:
+    """A hash of memfold's code as it is on disk now. The version would miss an install from a later commit."""
+    checksum = 0
+    for folder, folders, names in os.walk(Path(__file__).parents[1], followlinks=True):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".lua"))):
+            with suppress(FileNotFoundError):  # An upgrade is under way.
+                checksum = zlib.crc32(Path(folder, name).read_bytes(), checksum)
+    return f"{checksum:08x}"
+
+
+def is_outdated(order: Order) -> bool:
+    """Whether its daemon runs other code than what is installed here."""
+    return order.release != installed_release()
 
 
 def _own_endpoint() -> str:

@@ -9,7 +9,7 @@ from memfold.client.memory import Memory
 from memfold.client.operator import Operator
 from memfold.embedded.locks import Lock
 from memfold.engine.events import fingerprint
-from memfold.hooks import exclusions, files
+from memfold.hooks import exclusions, files, off_record
 from memfold.projections import questions
 from memfold.replay.transcripts import following
 from memfold.replay.transcripts.found import Place, TranscriptEvent
@@ -33,7 +33,7 @@ class Bookmark(Struct, frozen=True):
     transcript: Path
 
     def unread(self) -> int:
-        return following.unread(self.transcript, self._saved().place)
+        return 0 if off_record.is_marked(self.transcript) else following.unread(self.transcript, self._saved().place)
 
     def skip(self) -> None:
         """Move to the transcript's end, and log nothing."""
@@ -55,7 +55,7 @@ class Bookmark(Struct, frozen=True):
             while more:
                 news, importer = following.read_new(self.transcript, saved.place, _STEP), Importer(Operator(memory))
                 _take_back(memory, news.rewound)
-                importer.add(self.transcript, _not_excluded(news.found, project))
+                importer.add(self.transcript, _not_excluded(_on_record(news.found, self.transcript), project))
                 unreadable = [f"{self.transcript}:{each.line}: {each.cause}" for each in news.problems]
                 if problems := unreadable + importer.report.problems:
                     files.log(f"left out {len(problems):,} lines, such as {problems[0]}")
@@ -81,6 +81,14 @@ def _load(path: Path) -> _Saved | None:
         return msgspec.json.decode(path.read_bytes(), type=_Saved)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
+
+
+def _on_record(found: list[TranscriptEvent], transcript: Path) -> list[TranscriptEvent]:
+    """Less what a fork has copied from a run that was off the record."""
+    if not found or found[0].client != "claude_code":
+        return found
+    copied = off_record.copied_rows(transcript, min(each.draft.time or 0 for each in found) / 1e6)
+    return [each for each in found if str(each.draft.id).removesuffix("-reason") not in copied]
 
 
 def _not_excluded(found: list[TranscriptEvent], project: str) -> list[TranscriptEvent]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from memfold.engine.errors import MemfoldError
-from memfold.hooks import files
+from memfold.hooks import files, off_record
 from memfold.hooks.sdk_runs import started_by_sdk
 
 WAITS = {"SessionStart": 8, "UserPromptSubmit": 4, "PreCompact": 2, "Stop": 2, "SessionEnd": 1}
@@ -38,7 +38,7 @@ def run() -> None:
         drop_python_path()
         signal.alarm(_OTHER_WAIT)
         event = _read(sys.stdin.buffer.read())
-        if not event or started_by_sdk(event.get("transcript_path", "")):
+        if not event or _stays_out(event.get("transcript_path", "")):
             signal.alarm(0)
             return
         name, client = event["hook_event_name"], _client_of(event)
@@ -54,6 +54,14 @@ def run() -> None:
         if not (isinstance(error, TimeoutError) and name in _ONLY_LOGGING):
             fault = files.fault(name, error)
     _note_run(client, fault)
+
+
+def _stays_out(transcript: str) -> bool:
+    if off_record.asked():
+        if transcript:
+            off_record.mark(Path(transcript))
+        return True
+    return started_by_sdk(transcript) or (bool(transcript) and off_record.is_marked(Path(transcript)))
 
 
 def _note_run(client: str, fault: str) -> None:

@@ -10,6 +10,8 @@ from memfold.client.memory import Memory
 from memfold.client.operator import Operator
 from memfold.embedded import projects
 from memfold.engine.events import fingerprint
+from memfold.engine.private_text import without
+from memfold.engine.secrets import MASK
 from memfold.hooks import bookmarks, exclusions, files
 from memfold.hooks.bookmarks import Bookmark
 from memfold.projections import questions
@@ -59,6 +61,7 @@ def handle(event: HookEvent, reply: Reply) -> None:
         behind = [*(each for each in bookmarks.behind(scope) if each not in behind), *behind]
     early = [each for each in behind if each.unread() <= _SMALL_BACKLOG or event.source == "compact"]
     with Memory(projects.user_store(), scope=scope) as memory:
+        event = _masked(event, memory)
         fault = _log(memory, event, session.project, early, wait=True)
         text, told = _tell(memory, event, session.told)
         if news := told != session.told:
@@ -69,6 +72,12 @@ def handle(event: HookEvent, reply: Reply) -> None:
     if event.name == "SessionStart":
         for file in path.parent.iterdir():
             files.drop_if_old(file)
+
+
+def _masked(event: HookEvent, memory: Memory) -> HookEvent:
+    """Its words go to the worker through Redis, and so into Redis's files."""
+    prompt = without(event.prompt, MASK, typed=True)
+    return msgspec.structs.replace(event, prompt=Operator(memory).masked(prompt))
 
 
 def _log(memory: Memory, event: HookEvent, project: str, behind: list[Bookmark], *, wait: bool) -> str:

@@ -20,7 +20,7 @@ def asked() -> bool:
 
 
 def _marks(folder: Path) -> Path:
-    """It has an empty file for each such transcript of the folder. Beside the settings, it outlasts the hooks' state."""
+    """An empty file for each such transcript of the folder. Beside the settings, they outlast the hooks' state."""
     name = blake2b(os.fsencode(os.path.realpath(folder)), digest_size=8).hexdigest()
     return user_settings().with_name("off-record") / name
 
@@ -39,7 +39,7 @@ def is_marked(transcript: Path) -> bool:
 
 
 def copied_rows(transcript: Path, since: float) -> set[str]:
-    """The ids of rows that a Claude Code fork may have copied from marked transcripts, if none is older than `since`."""
+    """The ids that a Claude Code fork may have copied from marked transcripts, for rows no older than `since`."""
     found: set[str] = set()
     for each in _marks(transcript.parent).glob("*"):
         with suppress(FileNotFoundError):
