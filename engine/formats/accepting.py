@@ -1,6 +1,7 @@
 """What users pass as a message, made into one that every view reads, or refused with the cause."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from memfold.engine.errors import InvalidInput
@@ -13,14 +14,23 @@ _DEEPEST_OBJECT = 5
 """A block in a tool result in a message is at 4."""
 _LONGEST_LIST = 10_000
 """A longer one is data, and is not searched for objects."""
-_FORMS = "pass an OpenAI chat message, a Responses item or an Anthropic message"
+_FORMS = (
+    "pass an OpenAI chat message, a Responses item, an Anthropic message, a ModelMessage of Vercel's AI SDK"
+    " or an item of the Agents SDK"
+)
 _WORDS = ("text", "message", "msg", "body", "value", "data", "contents", "prompt", "response", "parts")
 """Where other forms keep what was said."""
 _IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", "reasoning", "thinking")
 """How the fields begin that make a reply of a message without content."""
 _BLOCKS = {"text", "input_text", "output_text", "thinking", "redacted_thinking", "tool_use", "tool_result", "image"}
-_UNREAD_BLOCKS = {"toolUse", "toolResult", "tool-call", "tool-result"}
-"""Those of Bedrock's Converse API and of Vercel's AI SDK."""
+_UNREAD_BLOCKS = {"toolUse", "toolResult", "toolCall", "functionCall", "functionResponse", "tool-invocation"}
+"""Calls and results as Bedrock's Converse API, Gemini and others write them."""
+_UNREAD_FIELDS = ("toolCalls", "toolCallId", "toolInvocations", "functionCall")
+_KNOWN_PART = re.compile(
+    r".*(?:text|image|audio|video|file|document|thinking|reasoning|tool_use|_result|_call|_output).*"
+    r"|refusal|compaction|container_upload|tool_reference|tool-(?:call|result|approval-request|approval-response)"
+)
+"""Words, media, reasoning, and calls with their results. Providers keep adding to each family."""
 
 
 def accept(given: object) -> Item:
@@ -33,7 +43,30 @@ def accept(given: object) -> Item:
         if isinstance(item, dict) and item.keys() & {"choices", "output", "candidates"}:
             raise InvalidInput("this is a whole response; append its choices[0].message, or extend with its output")
         raise InvalidInput('a message must be a dict with a "role" or a "type"; use record() for other activity')
+    for what, name in _unread_calls(item):
+        raise InvalidInput(f"{what} {name!r} is not read; {_FORMS}")
     return _with_content(item) if role_of(item) else _typed(item)
+
+
+def is_tool_item(item: Item) -> bool:
+    """Whether an item with no role is a call or a result, of the Responses API or the JavaScript Agents SDK."""
+    return "call_id" in item or "callId" in item or kind_of(item).endswith(("_call", "_output"))
+
+
+def unread(item: Item) -> Iterator[tuple[str, str]]:
+    """What a message holds that no view would read: what sort of thing each is, and its name."""
+    yield from _unread_calls(item)
+    if role_of(item) not in ("", "tool"):  # A tool's content may be its own data.
+        for block in dicts(item.get("content")):
+            if (kind := kind_of(block)) and kind not in _UNREAD_BLOCKS and not _KNOWN_PART.fullmatch(kind[:100]):
+                yield "a part of the type", kind
+
+
+def _unread_calls(item: Item) -> Iterator[tuple[str, str]]:
+    yield from (("the field", key) for key in _UNREAD_FIELDS if item.get(key))
+    if role_of(item) != "tool":
+        for block in dicts(item.get("content")):
+            yield from (("content of the kind", kind) for kind in sorted(_UNREAD_BLOCKS & {kind_of(block), *block}))
 
 
 def _dumped(value: Any, depth: int, done: dict[tuple[int, int], Any]) -> Any:
@@ -61,10 +94,6 @@ def _dump(value: Any, inner: Callable[[Any], Any]) -> Any:
 def _with_content(item: Item) -> Item:
     if role_of(item) == "system" and item.get(PLACEMENT, HERE) not in (HERE, PROMPT):
         raise InvalidInput(f'{PLACEMENT} must be "{PROMPT}" or "{HERE}", not {item[PLACEMENT]!r:.40}')
-    if role_of(item) != "tool":
-        for block in dicts(item.get("content")):
-            if unread := _UNREAD_BLOCKS & {kind_of(block), *block}:
-                raise InvalidInput(f"content of the kind {min(unread)!r} is not read; {_FORMS}")
     if item.get("content") or not (key := _other_words(item)):
         return item
     if key == "text" and isinstance(item[key], str):
@@ -93,7 +122,7 @@ def _gemini_text(part: Any) -> str:
     if (others := without(fields, "text", "type")) or not isinstance(fields.get("text", ""), str):
         raise InvalidInput(
             f'only plain text is read from "parts", and one has {min(map(str, others or fields))!r:.40}; {_FORMS},'
-            " as Gemini's OpenAI-compatible endpoint gives them"
+            " as Gemini's OpenAI-compatible endpoint or the AI SDK's convertToModelMessages gives them"
         )
     return str(fields.get("text", ""))
 
@@ -103,7 +132,7 @@ def _typed(item: Item) -> Item:
     kind = kind_of(item)
     if kind in _BLOCKS:
         raise InvalidInput(f'a {kind!r} block is part of a message; pass {{"role": ..., "content": [block]}}')
-    known = kind in ("message", "reasoning", "compaction") or "call_id" in item or kind.endswith(("_call", "_output"))
+    known = kind in ("message", "reasoning", "compaction") or is_tool_item(item)
     if not known and (key := next((key for key in ("content", *_WORDS) if item.get(key)), None)):
         raise InvalidInput(f'the {key!r} of an item of type {kind!r:.40} is not read without a "role"; {_FORMS}')
     return item

@@ -51,11 +51,19 @@ def _shorten_inner(block: Item, cut: Cut) -> Item:
 
 
 def thinks(item: Item) -> bool:
-    return bool(_blocks(item, *_THINKING))
+    return any(map(_is_thinking, dicts(item.get("content"))))
+
+
+def _is_thinking(block: Item) -> bool:
+    """Vercel's AI SDK carries it as reasoning, with the signature under the provider's name."""
+    options = block.get("providerOptions") if kind_of(block) == "reasoning" else None
+    return kind_of(block) in _THINKING or (isinstance(options, dict) and "anthropic" in options)
 
 
 def without_thinking(item: Item) -> Item:
-    return item | {"content": [block for block in item["content"] if kind_of(block) not in _THINKING]}
+    return item | {
+        "content": [block for block in item["content"] if not (isinstance(block, dict) and _is_thinking(block))]
+    }
 
 
 def plain(item: Item) -> Item | None:

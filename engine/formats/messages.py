@@ -1,4 +1,4 @@
-"""One reading of OpenAI chat messages, Responses items and Anthropic messages. Each form's module knows its fields.
+"""One reading of the messages of OpenAI, Anthropic and the JavaScript SDKs. Each form's module knows its fields.
 
 Frameworks mix the forms in one message, such as chat's calls beside Anthropic's blocks. So most work here passes a
 message through each module, which leaves alone what is not its own.
@@ -8,7 +8,7 @@ import json
 import re
 from typing import Any
 
-from memfold.engine.formats import anthropic, chat, responses
+from memfold.engine.formats import agents_js, anthropic, chat, responses, vercel
 from memfold.engine.formats.content import (
     CLOSE,
     OPEN,
@@ -26,7 +26,16 @@ from memfold.engine.tokens import Counter, estimate
 
 __all__ = ["CLOSE", "OPEN", "Call", "Item", "Message", "Result", "dicts", "text_of"]
 
-_ENCRYPTED = frozenset({"encrypted_content", "encrypted_index", "thought_signature"})
+_ENCRYPTED = frozenset(
+    {
+        "encrypted_content",
+        "encrypted_index",
+        "thought_signature",
+        "encryptedContent",
+        "reasoningEncryptedContent",
+        "thoughtSignature",
+    }
+)
 _ENCRYPTED_DATA = ("redacted_thinking", "reasoning.encrypted")
 _ENCRYPTED_CHARACTERS = 4
 """For one token. A provider charges for the text inside, which is shorter than its base64."""
@@ -38,16 +47,16 @@ _TAG = re.compile(r"<(?=/?memfold-memory)", re.I)
 def parse(item: Item) -> Message:
     role, name = role_of(item), str(item.get("name") or "")
     if not role:
-        return responses.read(item)
+        return responses.read(agents_js.as_responses(item))
     if role == "tool":
-        return Message("tool", results=(chat.result(item),), name=name)
-    calls, results = (*chat.calls(item), *anthropic.calls(item)), anthropic.results(item)
-    return Message("tool" if results else role, text_of(item.get("content")), calls, results, name)
+        return Message("tool", results=vercel.results(item) or (chat.result(item),), name=name)
+    calls, results = (*chat.calls(item), *anthropic.calls(item), *vercel.calls(item)), anthropic.results(item)
+    return Message("tool" if results else role, text_of(vercel.spoken(item.get("content"))), calls, results, name)
 
 
 def shorten(item: Item, cut: Cut) -> Item:
     """With the texts cut that a form knows to be plain. What is signed, encrypted or unknown stays whole."""
-    for form in (chat, responses, anthropic):
+    for form in (chat, responses, anthropic, vercel, agents_js):
         item = form.shorten(item, cut)
     return item
 
@@ -59,12 +68,24 @@ def plain(items: list[Item]) -> list[Item] | None:
     """
     found = []
     for item in items:
-        if (kept := responses.plain(item)) is None:
+        if (kept := _plain(item)) is None:
             return None
-        for each in kept:
-            if not (bare := chat.plain(each)) or not (bare := anthropic.plain(bare)):
-                return None
-            found.append(bare)
+        found += kept
+    return found
+
+
+def _plain(item: Item) -> list[Item] | None:
+    if agents_js.is_own(item):
+        return agents_js.plain(item)
+    if vercel.is_own(item):
+        return [bare] if (bare := vercel.plain(item)) else None
+    if (kept := responses.plain(item)) is None:
+        return None
+    found = []
+    for each in kept:
+        if not (bare := chat.plain(each)) or not (bare := anthropic.plain(bare)):
+            return None
+        found.append(bare)
     return found
 
 
@@ -86,7 +107,9 @@ def is_continued(item: Item) -> bool:
 def stand_in(call: Item, id: str) -> Item | None:
     """A result for the call `id` of the message `call`, which has none. None if it needs none."""
     if not role_of(call):
-        return responses.stand_in(call, id)
+        return (agents_js if "callId" in call else responses).stand_in(call, id)
+    if any(each.id == id for each in vercel.calls(call)):
+        return vercel.stand_in(call, id)
     return chat.stand_in(call, id) if chat.calls(call) else anthropic.stand_in(id)
 
 
@@ -133,10 +156,10 @@ def _collect(values: Any, found: list[str], media_price: int | None) -> int:
             tokens += _collect(value, found, media_price)
         elif isinstance(value, dict):
             kind = value.get("type")
-            if kind and (price := chat.price(value) or responses.price(value) or anthropic.price(value)):
+            if kind and (price := _price(value)):
                 tokens += media_price or price
                 continue
-            if kind == "tool_use":  # Its input reaches the model as JSON, with keys and numbers.
+            if kind in ("tool_use", "tool-call"):  # Its input reaches the model as JSON, with keys and numbers.
                 found.append(json.dumps(_skeleton(value.get("input")), ensure_ascii=False))
             rest = []
             for key, item in value.items():
@@ -146,6 +169,19 @@ def _collect(values: Any, found: list[str], media_price: int | None) -> int:
                     rest.append(item)
             tokens += _collect(rest, found, media_price)
     return tokens
+
+
+def _price(part: Item) -> int | None:
+    """Of an image, a file or a recording. The forms share names of types, so those that look closest come first."""
+    if "text" in part:
+        return None
+    return (
+        vercel.price(part)
+        or agents_js.price(part)
+        or chat.price(part)
+        or responses.price(part)
+        or anthropic.price(part)
+    )
 
 
 def _skeleton(value: Any) -> Any:

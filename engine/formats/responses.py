@@ -135,7 +135,7 @@ def ends_well(items: list[Item]) -> list[Item]:
 
 
 def is_picture(item: Item) -> bool:
-    return kind_of(item) in ("computer_call_output", "image_generation_call")
+    return kind_of(item) in ("computer_call_output", "computer_call_result", "image_generation_call")
 
 
 def price(part: Item) -> int | None:

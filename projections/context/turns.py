@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from memfold.engine.events import MESSAGE, SHOWN
-from memfold.engine.formats import anthropic, messages, responses
+from memfold.engine.formats import anthropic, messages, responses, vercel
 from memfold.engine.formats.conversion import convert
 from memfold.engine.formats.excerpts import Cut, excerpt
 from memfold.engine.formats.messages import Item, as_memory, cost, flatten
@@ -101,7 +101,9 @@ class Turn:
         if (said := shown(self.said, signed and not self.headless)) is None:
             return None
         items = messages.reply(said)
-        items += [result for id, call in self.unanswered if (result := messages.stand_in(call, id))]
+        decided = vercel.decided([slot.shown.data for slot in self.slots]) if self.unanswered else ()
+        waiting = [(id, call) for id, call in self.unanswered if id not in decided]
+        items += [result for id, call in waiting if (result := messages.stand_in(call, id))]
         for slot in self.results:
             if (results := shown([slot], True)) is None:
                 return None
@@ -243,6 +245,8 @@ class Turns(list[Turn]):
             turn = caller
             turn.results.append(slot)
             self.revision += turn is not self[-1]
+        elif message.role == "tool" and self and (turn := self[-1]).unanswered and vercel.is_decision(slot.shown.data):
+            turn.results.append(slot)
         elif message.role == "assistant" and self and _continues(turn := self[-1], slot):
             turn.said.append(slot)
             turn.unanswered += [(call.id, slot.shown.data) for call in message.calls]
