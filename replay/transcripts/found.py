@@ -8,17 +8,19 @@ from msgspec import Struct
 from memfold.engine import times
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import MESSAGE
+from memfold.engine.formats.accepting import is_tool_item
 from memfold.engine.formats.content import dicts
 from memfold.engine.metadata import SCRIPTED
 from memfold.engine.redis.log import Draft
 
 Row = dict[str, Any]
 
-_TIME_FIELDS = ("timestamp", "created_at", "time", "at")
+_TIME_FIELDS = ("timestamp", "created_at", "createdAt", "time", "at")
 _UNIX_TIME = re.compile(r"\s*[1-9]\d{8,12}(?:\.\d+)?\s*")
 _MOST_TURNS = 200
 """How far back a rewind is noticed. It keeps a `Place` small enough to save at each hook."""
 _LONGEST_LABEL = 500
+_MOST_UNREAD = 50
 
 
 class Earlier(Struct, frozen=True):
@@ -86,7 +88,10 @@ class Place(Struct, omit_defaults=True):
     format: str = ""
     session: str = ""
     time: int | None = None
-    bad_times: list[str] = []
+    faults: list[str] = []
+    """What is wrong with the row that is being read."""
+    unread: list[str] = []
+    """What has been reported as not read, which is said once for a log."""
     folder: str = ""
     cwd: str = ""
     branch: str = ""
@@ -118,6 +123,13 @@ class Place(Struct, omit_defaults=True):
         first, self.turns = self.turns[index].count, self.turns[:index]
         return Rewound(self.session, range(first, self.count))
 
+    def not_read(self, what: str, kind: object) -> None:
+        """Report a part, a row or a field that the reader does not know. The rest of the row is still read."""
+        cause = f"{what} {kind!r:.40} is not read, here or further on"
+        if cause not in self.unread and len(self.unread) < _MOST_UNREAD:
+            self.unread.append(cause)
+            self.faults.append(cause)
+
     def when(self, row: Row, fields: tuple[str, ...] = _TIME_FIELDS) -> int | None:
         """A row with no time has that of the row before it."""
         given = next((row[field] for field in fields if row.get(field) not in (None, "")), None)
@@ -126,7 +138,7 @@ class Place(Struct, omit_defaults=True):
                 try:
                     self.time = times.micros(text)
                 except InvalidInput as error:
-                    self.bad_times.append(f"{error}; the message is imported without it")
+                    self.faults.append(f"{error}; the message is imported without it")
             case int() | float() as number if 1e8 < number < 1e14:
                 self.time = int(number * (1000 if number > 1e11 else times.SECOND))
         return self.time
@@ -167,4 +179,4 @@ def is_message(item: Any) -> bool:
     kind = item.get("type")
     if isinstance(item.get("role"), str):
         return bool(item.keys() & {"content", "tool_calls", "function_call"})
-    return isinstance(kind, str) and (kind == "reasoning" or "call_id" in item or kind.endswith(("_call", "_output")))
+    return isinstance(kind, str) and (kind == "reasoning" or is_tool_item(item))

@@ -10,19 +10,23 @@ from msgspec.structs import replace
 
 from memfold.engine import codec
 from memfold.engine.errors import InvalidInput
-from memfold.engine.events import Record
+from memfold.engine.events import MESSAGE, Record
+from memfold.engine.formats.accepting import unread
 from memfold.projections.reading.statement import FORGET_FACT
 from memfold.replay.transcripts.formats import (
     autogpt,
     chat,
     chatgpt,
     claude_code,
+    cline,
     codex,
     copilot,
     cursor,
+    droid,
     export,
     gemini,
     mem0,
+    mini_swe_agent,
     pi,
     qwen,
     sharegpt,
@@ -46,8 +50,11 @@ _FORMATS: dict[str, Format] = {
     "gemini": gemini,
     "sharegpt": sharegpt,
     "autogpt": autogpt,
+    "cline": cline,
+    "mini_swe_agent": mini_swe_agent,
     "chat": chat,
     "qwen": qwen,
+    "droid": droid,
     "pi": pi,
     "claude_code": claude_code,
     "copilot": copilot,
@@ -57,8 +64,10 @@ _FORMATS: dict[str, Format] = {
     "mem0": mem0,
 }
 """The first to claim a row reads it."""
-_CLIENTS = ("claude_code", "codex", "gemini", "qwen", "pi", "copilot", "cursor")
+_CLIENTS = ("claude_code", "codex", "gemini", "qwen", "droid", "pi", "copilot", "cursor")
 """Their logs may be rewound, and have rows of bookkeeping, to which each version adds."""
+_TOLD_BY_THE_WHOLE = (autogpt, cline, mini_swe_agent)
+"""Their logs are arrays of what look like chat messages, one by one."""
 _FOREIGN = "it is not a chat or Responses log, an agent's transcript in a form that memfold reads, or a memfold export"
 _MOST_UNREAD = 1000
 
@@ -145,7 +154,7 @@ def read_row(row: Any, place: Place) -> Iterator[Read]:
     """What one JSON value holds, moving `place` past it. Raises InvalidInput if it is of no known format."""
     if isinstance(row, list):
         one_of_many = place.count and all(isinstance(item, dict) and "role" in item for item in row[:1])
-        if not (one_of_many or autogpt.claims({"messages": row}, place)):
+        if not (one_of_many or any(format.claims({"messages": row}, place) for format in _TOLD_BY_THE_WHOLE)):
             yield from _items(row, place)
             return
         row = {"messages": row}  # One array a line: each is a run.
@@ -156,8 +165,12 @@ def read_row(row: Any, place: Place) -> Iterator[Read]:
         if format.claims(row, place):
             if name in _CLIENTS and place.format in ("", "claude_code"):  # Others' bookkeeping looks like its own.
                 place.format = name
-            yield from format.read(row, place)
-            causes, place.bad_times = place.bad_times, []
+            for each in format.read(row, place):
+                if isinstance(each, TranscriptEvent) and each.draft.kind == MESSAGE and not each.exported:
+                    for what, kind in unread(each.draft.data):
+                        place.not_read(what, kind)
+                yield each
+            causes, place.faults = place.faults, []
             yield from (Problem(place.line, cause) for cause in causes)
             return
     if not (place.format and isinstance(row.get("type"), str)):

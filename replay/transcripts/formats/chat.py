@@ -1,9 +1,15 @@
 """Messages in chat, Responses or Anthropic form: one a row, or a whole run in a row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from memfold.replay.transcripts.found import Place, Problem, Read, Row, is_message
+from memfold.engine.events import MESSAGE
+from memfold.engine.formats.content import dicts
+from memfold.engine.redis.log import Draft
+from memfold.replay.transcripts.found import Earlier, Place, Problem, Read, Row, is_message
+
+Rewrite = Callable[[Row, int], list[Row] | None]
+"""The messages that an item with that number stands for. None leaves it to be read as it is."""
 
 _NAMES = ("id", "session_id", "conversation_id")
 _STARTS = ("timestamp", "created_at", "time", "at", "session_start", "start_time", "started_at", "startTime")
@@ -11,20 +17,29 @@ _OTHER_STARTS = ("create_time", "createdAt", "created", "date")
 
 
 def claims(row: Row, place: Place) -> bool:
-    return _run_of(row) is not None or is_message(row)
+    return run_of(row) is not None or is_message(row)
 
 
-def _run_of(row: Row) -> list[Any] | None:
+def run_of(row: Row) -> list[Any] | None:
     run = row.get("messages", row.get("input", row.get("items")))
     return run if isinstance(run, list) and row.get("type") is None else None
 
 
-def read(row: Row, place: Place) -> Iterator[Read]:
-    if (run := _run_of(row)) is not None:
-        yield from _read_run(row, run, place)
-    else:
-        place.when(row)
-        yield place.found(row, place.count, numbered=True, session=place.name)
+def items_of(row: Row) -> list[Row]:
+    """Those of its run, or else the row itself."""
+    run = run_of(row)
+    return [row] if run is None else dicts(run)
+
+
+def read(row: Row, place: Place, rewrite: Rewrite = lambda item, number: None) -> Iterator[Read]:
+    if (run := run_of(row)) is None:
+        yield from _read_item(row, place.count, place, rewrite, place.name)
+        return
+    start_run(row, place)
+    if isinstance(row.get("system"), str | list):  # An Anthropic request keeps it beside the messages.
+        yield place.found({"role": "system", "content": row["system"]}, 0, numbered=True)
+    for number, item in enumerate(run, 1):
+        yield from _read_item(item, number, place, rewrite)
 
 
 def start_run(row: Row, place: Place) -> None:
@@ -33,21 +48,23 @@ def start_run(row: Row, place: Place) -> None:
     place.enter(named or (place.name if place.count == 1 else f"{place.name}-{place.count}"))
     place.time = None
     if place.when(row, _STARTS) is None:  # These may mean something else, so one that is no time is no fault.
-        faults = len(place.bad_times)
+        faults = len(place.faults)
         place.when(row, _OTHER_STARTS)
-        del place.bad_times[faults:]
+        del place.faults[faults:]
 
 
-def _read_run(row: Row, run: list[Any], place: Place) -> Iterator[Read]:
-    start_run(row, place)
-    if isinstance(row.get("system"), str | list):  # An Anthropic request keeps it beside the messages.
-        yield place.found({"role": "system", "content": row["system"]}, 0, numbered=True)
-    for number, item in enumerate(run, 1):
-        if is_message(item):
-            place.when(item)
-            yield place.found(item, number, numbered=True)
-        elif cause := _fault(item):
+def _read_item(item: Any, number: int, place: Place, rewrite: Rewrite, session: str = "") -> Iterator[Read]:
+    messages = rewrite(item, number) if isinstance(item, dict) else None
+    if messages is None and not is_message(item):
+        if cause := _fault(item):
             yield Problem(place.line, f"message {number}: {cause}")
+        return
+    place.when(item)
+    # A store may have the item as it stands, from a release that did not know its format.
+    earlier = Earlier(Draft(MESSAGE, item, str(number), place.time)) if messages and is_message(item) else None
+    for index, message in enumerate([item] if messages is None else messages):
+        id = f"{number}-{index}" if index else number
+        yield place.found(message, id, numbered=True, session=session, earlier=earlier)
 
 
 def _fault(item: Any) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from memfold.replay.transcripts.formats import chat
 from memfold.replay.transcripts.found import Place, Row, TranscriptEvent, part
 
+_NOT_SHOWN = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context", "app_pairing_content")
+
 
 def claims(row: Row, place: Place) -> bool:
     return isinstance(row.get("mapping"), dict) and bool(row.keys() & {"current_node", "create_time", "title"})
@@ -17,6 +19,8 @@ def read(row: Row, place: Place) -> Iterator[TranscriptEvent]:
         hidden = part(message, "metadata").get("is_visually_hidden_from_conversation")
         # The rest is what the page does not show: custom instructions, reasoning, and the traffic of its tools.
         if role in ("user", "assistant") and message.get("recipient") in ("all", None) and not hidden:
+            if (kind := content.get("content_type")) and "parts" not in content and kind not in _NOT_SHOWN:
+                place.not_read("content of the type", kind)
             parts = content["parts"] if isinstance(content.get("parts"), list) else []
             texts = [each.get("text") if isinstance(each, dict) else each for each in parts]  # A dict, if spoken.
             if text := "\n".join(each for each in texts if isinstance(each, str)).strip():

@@ -8,6 +8,7 @@ from memfold.replay.transcripts import blocks, harness
 from memfold.replay.transcripts.found import Place, Problem, Read, Rewound, Row, part
 
 _NOTICES = ("info", "warning", "error")
+_PARTS = {"text", "thought", "thoughtSignature", "functionCall", "functionResponse", "inlineData", "fileData"}
 _FILES = "--- Content from referenced files ---"
 
 
@@ -38,6 +39,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
 
 def _message(row: Row, id: str, place: Place) -> Iterator[Read]:
     kind, words = str(row.get("type")).strip().lower(), text_of(row.get("content") or row.get("parts"))
+    check_parts(row.get("content") or row.get("parts"), place)
     if kind == "user":
         place.when(row)
         if typed := harness.typed(words.partition(_FILES)[0].rstrip()):
@@ -54,6 +56,13 @@ def _message(row: Row, id: str, place: Place) -> Iterator[Read]:
                 yield place.found(result(place, name, answer, call.get("status") == "error"), f"{id}-result-{number}")
     elif words and kind not in _NOTICES:
         yield Problem(place.line, f"message {id!r:.60} has the type {kind!r:.40}, which is not user or gemini")
+
+
+def check_parts(parts: Any, place: Place) -> None:
+    """A part's kind is the name of its field."""
+    for each in dicts(parts):
+        if each and _PARTS.isdisjoint(each):
+            place.not_read("a part with the field", min(each))
 
 
 def text_of(parts: Any) -> str:

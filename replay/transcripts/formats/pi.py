@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from memfold.engine.formats.content import dicts, text_of
+from memfold.engine.formats.content import dicts, kind_of, text_of
 from memfold.replay.transcripts import blocks, branches, harness
 from memfold.replay.transcripts.found import Place, Read, Row, part
+
+_PARTS = ("text", "thinking", "toolCall", "image")
 
 
 def claims(row: Row, place: Place) -> bool:
@@ -31,6 +33,9 @@ def read(row: Row, place: Place) -> Iterator[Read]:
 
 def _message(given: Row, place: Place) -> Row | None:
     role, content = given.get("role"), given.get("content")
+    for kind in map(kind_of, dicts(content)):
+        if kind not in _PARTS:
+            place.not_read("a part of the type", kind)
     if role == "toolResult":
         return blocks.result(place, given.get("toolCallId"), text_of(content), given.get("isError"))
     if role == "user" and (typed := harness.typed(text_of(content))):

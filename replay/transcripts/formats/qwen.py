@@ -17,6 +17,7 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     place.move(row.get("cwd"), row.get("gitBranch"))
     place.when(row)
     kind, parts = row.get("type"), part(row, "message").get("parts")
+    gemini.check_parts(parts, place)
     words, subtype = gemini.text_of(parts), str(row.get("subtype") or "")
     # A user's row with a subtype is the client's own, such as a notification, unless it was typed in mid-turn.
     typed = harness.typed(words) if kind == "user" and (not subtype or subtype.endswith("user_message")) else ""
