@@ -72,8 +72,9 @@ def _replaces(fold: Fold, old: Stored, new: Stored, label: str) -> bool:
     if now.origin == "hearsay" and was.origin != "hearsay" and was.kind != "artifact":
         return False
     if label.startswith(_KEY):
-        if now.origin in ("model", "hearsay") and (now.uncertain or not topics(was.text) & topics(now.text)):
-            return False  # A key that a model chose may be an accident.
+        chosen_by_model = now.origin not in ("remember", "record")
+        if chosen_by_model and (now.uncertain or not topics(was.text) & topics(now.text)):
+            return False  # Such a key may be an accident.
         reworded = was.origin == now.origin == "remember" and was.text.split() != now.text.split()
         corrects = old.placed.wording == new.placed.wording or bool(old.placed.own_key and new.placed.own_key)
         return old.subject != new.subject or (reworded and corrects and not _only_pins(fold, old, new))

@@ -8,12 +8,13 @@ from contextlib import suppress
 import pytest
 from support import conversation, user
 from support.erasure import verify
-from support.simulation import PLACES, SAID, WAITS
+from support.simulation import PLACES, SAID
 
 from memfold import InvalidInput, NotFound
-from memfold.engine.times import HOUR
 
 STEPS = 40
+HOURS = (0.2, 3, 30, 130)
+"""Appends keep Redis's time, so a session must not expire by the worker's clock while they go on."""
 CHANGED = ("I no longer prefer {} tea.", "I have moved to {}.", "I live in {}.", "Stop running the {} linter first.")
 
 
@@ -47,12 +48,13 @@ def test_the_views_equal_a_rebuild_and_show_nothing_that_was_withdrawn(open_memo
         lambda: memory.forget(fact=fact()),
         lambda: memory.forget(session=session().id),
         lambda: session().pop(),
-        lambda: clock.skip(hours=rng.choice(WAITS) / HOUR),
+        lambda: clock.skip(hours=rng.choice(HOURS)),
         withdraw_a_rule,
     ]
     for _ in range(STEPS):
         with suppress(NotFound, InvalidInput):
             rng.choice(steps)()
+    clock.skip(days=rng.choice((0, 100)))
     memory.sync()
     told = f"{memory.briefing()}{memory.summary()}"
     assert [word for word in withdrawn if word in told] == []
