@@ -8,7 +8,11 @@ import tomllib
 import pytest
 from support import run
 from support.coding_agents import Chat, Home
+from support.daemons import daemon_of, wait_for_end
+from support.terminal import Terminal
 
+from memfold import Memory
+from memfold.embedded.projects import user_settings
 from memfold.hooks import doctor
 from memfold.hooks.entry import WAITS
 
@@ -55,7 +59,8 @@ def contents(folder):
 def test_it_can_be_repeated_and_undone_to_the_byte(folder, client, files):
     for name, text in files.items():
         (folder / name).write_bytes(text.encode())
-    before, said = contents(folder), run("install", client).stdout
+    before, said = contents(folder), run("install", client, "--allow-tools").stdout
+    assert "allowed the memory tools" in said
     assert "added the Stop hook" in said and "added the MCP server" in said
     assert ("trusted" in said) == (client == "codex")
     after = contents(folder)
@@ -131,3 +136,61 @@ def test_entries_of_the_last_release_are_known_and_brought_up_to_date(folder, cl
     assert "PYTHONPATH" in next(doctor.examine()).found
     assert "changed the MCP server" in run("install", client).stdout
     assert contents(folder) == before
+
+
+@pytest.fixture
+def settings(folder):
+    user_settings().parent.mkdir(parents=True, exist_ok=True)
+    yield user_settings()
+    user_settings().unlink(missing_ok=True)
+
+
+def test_with_no_terminal_it_names_the_offers_and_takes_none(folder, settings):
+    said = run("install", "claude-code").stdout
+    assert "uses up your plan" in said and "install claude-code --model" in said and "--allow-tools" in said
+    assert not settings.exists() and "permissions" not in (folder / "settings.json").read_text()
+
+
+def test_naming_the_model_keeps_the_users_settings_and_it_is_not_offered_again(folder, settings):
+    settings.write_text("# Mine.\n[quota]\ndaily_model_tokens = 9\n")
+    run("install", "codex", "--model")
+    assert tomllib.loads(settings.read_text()) == {"model": "codex", "quota": {"daily_model_tokens": 9}}
+    assert "# Mine." in settings.read_text() and "your plan" not in run("install", "claude-code").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("answer", ["y", ""])
+def test_in_a_terminal_the_model_is_turned_on_only_by_a_yes(tmp_path, request, answer):
+    request.addfinalizer((home := Home(tmp_path / "home")).close)
+    with Terminal([sys.executable, "-m", "memfold", "install", "claude-code"], home.path, home.environment) as terminal:
+        terminal.wait_for("without asking each time?")
+        terminal.enter("y")
+        terminal.wait_for("as the model?")
+        terminal.enter(answer)
+        assert terminal.process.wait(60) == 0
+    assert json.loads((home.path / ".claude/settings.json").read_text())["permissions"] == {"allow": ["mcp__memfold"]}
+    named = [tomllib.loads(path.read_text()) for path in home.path.glob(".config/memfold/memfold.toml")]
+    assert named == [{"model": "claude-code", "quota": {"daily_model_tokens": 300_000}}] * bool(answer)
+
+
+def test_removing_stops_the_daemon_or_says_what_keeps_it(folder, with_store):
+    run("install", "claude-code")
+    with Memory(with_store.store):
+        daemon = daemon_of(with_store.store)
+        assert "still runs" in run("install", "claude-code", "--remove").stdout
+    assert "Stopped" in run("install", "claude-code", "--remove").stdout
+    wait_for_end(daemon)
+
+
+def test_doctor_and_install_name_the_setting_that_turns_hooks_off(folder, monkeypatch):
+    (folder / "settings.json").write_text('{"disableAllHooks": true}')
+    assert "until you take out disableAllHooks" in run("install", "claude-code").stdout
+    assert f"turned off by disableAllHooks in {folder}/settings.json" in next(doctor.examine()).found
+    (local := folder / "shop/.claude/settings.local.json").parent.mkdir(parents=True)
+    monkeypatch.chdir(folder / "shop")
+    for off in (False, True):
+        local.write_text(json.dumps({"disableAllHooks": off}))
+        assert (str(local) if off else "never ran") in next(doctor.examine()).found
+    (folder / "config.toml").write_text("[features]\nhooks = false\n")
+    run("install", "codex")
+    assert "features.hooks = false" in list(doctor.examine())[1].found

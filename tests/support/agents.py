@@ -17,6 +17,8 @@ from pathlib import Path
 
 import pytest
 
+from support.terminal import Terminal
+
 PROGRAMS = {"claude-code": "claude", "codex": "codex"}
 _PACKAGES = {"claude-code": ("claude_agent_sdk", "_bundled/claude"), "codex": ("codex_cli_bin", "bin/codex")}
 _CODEX_CONFIG = """\
@@ -145,6 +147,31 @@ class Agents:
         before = len(self.requests)
         mode = ["exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust"] if client == "codex" else ["-p"]
         self.run(client, *mode, text, *words, cwd=cwd)
+        return json.dumps(self.requests[before:], ensure_ascii=False)
+
+    def wait_for_tools(self, client):
+        """The arguments with which it starts no turn before memfold's MCP server is up."""
+        if client == "codex":
+            return ["-c", "mcp_servers.memfold.required=true", "-c", "mcp_servers.memfold.startup_timeout_sec=60"]
+        self.environment |= {"MCP_CONNECTION_NONBLOCKING": "false", "MCP_CONNECT_TIMEOUT_MS": "60000"}
+        return []
+
+    def settle_in(self, project):
+        """Answer what both clients ask at their first start in a terminal."""
+        answers = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"]}}
+        answers["projects"] = {str(project): {"hasTrustDialogAccepted": True}}
+        (self.home / ".claude.json").write_text(json.dumps(answers))
+        config = self.home / ".codex/config.toml"
+        trust = f'\n[projects.{json.dumps(str(project))}]\ntrust_level = "trusted"\n'
+        config.write_text(f'model = "scripted"\ncheck_for_update_on_startup = false\n{config.read_text()}{trust}')
+
+    def chat(self, client, text, *, cwd):
+        """One session of one turn in the client's interactive mode. Returns the requests that it made, as JSON text."""
+        before, mode = len(self.requests), ["--dangerously-bypass-hook-trust"] if client == "codex" else []
+        with Terminal([self.require(client), *mode, text], cwd, self.environment) as terminal:
+            terminal.wait_for("Noted.")
+            terminal.enter("/exit")
+            terminal.process.wait(120)
         return json.dumps(self.requests[before:], ensure_ascii=False)
 
     def __enter__(self):

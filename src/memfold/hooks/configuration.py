@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,17 @@ from tomlkit.exceptions import TOMLKitError
 
 from memfold.embedded.projects import user_store
 from memfold.engine.errors import MemfoldError
-from memfold.hooks import files
+from memfold.hooks import files, off_record
 from memfold.hooks.entry import WAITS
 
 CLIENTS = ("claude-code", "codex")
 
 MEMFOLD = ["-E", "-P", "-m", "memfold"]
 """Python's arguments. A project's `json.py` would be run from PYTHONPATH without -E, and from its folder without -P."""
-_SERVER = "memfold"
+SERVER = "memfold"
 _TO_START = 2
 """The seconds that a client allows a hook beyond its own limit. Codex allows SessionEnd three in all."""
+_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 
 Table = MutableMapping[str, Any]
 
@@ -72,14 +74,37 @@ def client_named(name: str) -> Client:
 def edits(client: Client, *, remove: bool) -> list[Edit]:
     """Nothing is written yet, so a fault in either file leaves both as they are."""
     server = partial(_remove_server if remove else _add_server, client.servers_key)
-    return [_edit(client.hooks, _remove_hooks if remove else _add_hooks), _edit(client.servers, server)]
+    return [edit(client.hooks, _remove_hooks if remove else _add_hooks), edit(client.servers, server)]
 
 
 def installed_hooks(client: Client) -> dict[str, str]:
     """The command of each event that has one of memfold's."""
-    hooks = _parse(client.hooks, _read(client.hooks)).get("hooks")
+    hooks = load(client.hooks).get("hooks")
     events = hooks if isinstance(hooks, dict) else {}
     return {event: hook["command"] for event, groups in events.items() for _, hook in _ours(groups)}
+
+
+def switched_off(client: Client) -> str:
+    """The setting, with its file, under which the client runs none of the user's hooks in this folder. Or nothing."""
+    if client.servers.suffix == ".toml":
+        features = load(client.servers).get("features")
+        off = isinstance(features, dict) and features.get("hooks") is False
+        return f"features.hooks = false in {client.servers}" if off else ""
+    managed = [Path(folder, "managed-settings.json") for folder in _MANAGED]
+    project = [Path(".claude", name).absolute() for name in ("settings.local.json", "settings.json")]
+    for path in (*managed, *project, client.hooks):  # The first that has the setting decides.
+        with suppress(MemfoldError):  # The client passes over a damaged file too.
+            settings = load(path)
+            if path in managed and settings.get("allowManagedHooksOnly"):
+                return f"allowManagedHooksOnly in {path}"
+            if "disableAllHooks" in settings:
+                return f"disableAllHooks in {path}" if settings["disableAllHooks"] else ""
+    return ""
+
+
+def load(path: Path) -> Table:
+    """A JSON or TOML file. One that is missing is empty."""
+    return _parse(path, _read(path))
 
 
 def _read(path: Path) -> str:
@@ -101,7 +126,7 @@ def _parse(path: Path, text: str) -> Table:
     return document
 
 
-def _edit(path: Path, change: Callable[[Table], Iterator[str]]) -> Edit:
+def edit(path: Path, change: Callable[[Table], Iterator[str]]) -> Edit:
     text = _read(path)
     document = _parse(path, text)
     try:
@@ -120,7 +145,7 @@ def _edit(path: Path, change: Callable[[Table], Iterator[str]]) -> Edit:
     return Edit(path, new.encode(errors="backslashreplace"), report)
 
 
-def _part(table: Table, key: str, empty: Any) -> Any:
+def part(table: Table, key: str, empty: Any) -> Any:
     if table.get(key) is None:
         table[key] = empty
     if not isinstance(table[key], list if isinstance(empty, list) else dict):
@@ -156,7 +181,7 @@ def _command_in(words: list[Any]) -> list[Any]:
 def _add_hooks(document: Table) -> Iterator[str]:
     command = shlex.join([sys.executable, *MEMFOLD, "hook"])
     for event, wait in WAITS.items():
-        groups = _part(_part(document, "hooks", {}), event, [])
+        groups = part(part(document, "hooks", {}), event, [])
         if not _ours(groups):
             groups.append({"hooks": [{"type": "command", "command": command, "timeout": wait + _TO_START}]})
             yield f"added the {event} hook: {command}"
@@ -181,7 +206,7 @@ def _remove_hooks(document: Table) -> Iterator[str]:
             yield f"removed the {event} hook"
 
 
-def _is_our_server(server: Any) -> bool:
+def is_our_server(server: Any) -> bool:
     words = server.get("args") if isinstance(server, dict) else None
     return isinstance(words, list) and _command_in(words)[:1] == ["mcp"]
 
@@ -190,22 +215,31 @@ def _add_server(key: str, document: Table) -> Iterator[str]:
     """The store is named, so that the tools use that of the hooks even where a project has a ./.memfold."""
     words = [*MEMFOLD, "mcp", "--store", str(user_store())]
     in_toml = isinstance(document, tomlkit.TOMLDocument)
-    servers = _part(document, key, tomlkit.table(is_super_table=True) if in_toml else {})
-    if _SERVER not in servers:
+    servers = part(document, key, tomlkit.table(is_super_table=True) if in_toml else {})
+    if SERVER not in servers:
         server: Table = {"type": "stdio"}
         if isinstance(document, tomlkit.TOMLDocument):
             server = _toml_table(document, key)
-        server.update(command=sys.executable, args=words)
-        servers[_SERVER] = server
-        yield f"added the MCP server {_SERVER}: {shlex.join([sys.executable, *words])}"
-    elif not _is_our_server(servers[_SERVER]):
-        yield f"kept your own MCP server named {_SERVER}; take it out and install again to have it use your store"
+        server.update(command=sys.executable, args=words, **_passed_on(document, server))
+        servers[SERVER] = server
+        yield f"added the MCP server {SERVER}: {shlex.join([sys.executable, *words])}"
+    elif not is_our_server(servers[SERVER]):
+        yield f"kept your own MCP server named {SERVER}; take it out and install again to have it use your store"
     else:
-        server = servers[_SERVER]
+        server = servers[SERVER]
         words = [*MEMFOLD, *_command_in(server["args"])]
-        if changed := {k: v for k, v in (("command", sys.executable), ("args", words)) if server.get(k) != v}:
+        wanted = {"command": sys.executable, "args": words, **_passed_on(document, server)}
+        if changed := {name: value for name, value in wanted.items() if server.get(name) != value}:
             server.update(changed)
-            yield f"changed the MCP server {_SERVER}: {shlex.join(map(str, [sys.executable, *words]))}"
+            yield f"changed the MCP server {SERVER}: {shlex.join(map(str, [sys.executable, *words]))}"
+
+
+def _passed_on(document: Table, server: Table) -> dict[str, list[Any]]:
+    """Codex gives a server only the variables that it lists."""
+    if not isinstance(document, tomlkit.TOMLDocument):
+        return {}
+    listed = list(server.get("env_vars", ()))
+    return {"env_vars": listed if off_record.VARIABLE in listed else [*listed, off_record.VARIABLE]}
 
 
 def _toml_table(document: tomlkit.TOMLDocument, key: str) -> Table:
@@ -215,8 +249,8 @@ def _toml_table(document: tomlkit.TOMLDocument, key: str) -> Table:
 
 
 def _remove_server(key: str, document: Table) -> Iterator[str]:
-    if isinstance(servers := document.get(key), dict) and _is_our_server(servers.get(_SERVER)):
-        del servers[_SERVER]
+    if isinstance(servers := document.get(key), dict) and is_our_server(servers.get(SERVER)):
+        del servers[SERVER]
         if not document.get(key):
             document.pop(key, None)
-        yield f"removed the MCP server {_SERVER}"
+        yield f"removed the MCP server {SERVER}"

@@ -21,10 +21,13 @@ def _of_client(name: str) -> Finding | None:
     client, again = configuration.client_named(name), f"run `memfold install {name}`"
     try:
         commands = configuration.installed_hooks(client)
+        switch = configuration.switched_off(client) if commands else ""
     except MemfoldError as error:
         return Finding("hooks", "warning", f"{name}: {error}", f"then {again}")
     if not commands:
         return None
+    if switch:
+        return Finding("hooks", "warning", f"{name}: installed, but turned off by {switch}", "take that setting out")
     if missing := [event for event in WAITS if event not in commands]:
         return Finding("hooks", "warning", f"{name}: installed, but not for {', '.join(missing)}", again)
     for program in {shlex.split(command)[0] for command in commands.values()}:
