@@ -127,7 +127,7 @@ def source_of(part: Item) -> str:
     if kind_of(part) not in _MEDIA or not (part.keys() & {"image", "mediaType"} or "-" in kind_of(part)):
         return ""
     source = part.get("image") or part.get("data") or part.get("url")
-    if isinstance(source, dict):  # Version 7 tags it.
+    if isinstance(source, dict):  # Version 7 tags it with its type.
         source = source.get("data") or source.get("url")
     return source if isinstance(source, str) else ""
 

@@ -24,6 +24,11 @@ def words(place: Place, content: Any, known: Collection[str] = ()) -> str:
     return text_of([each for each in content if kind_of(each) in ("text", "")])
 
 
+def instructions(words: str) -> list[Row]:
+    """A system message, unless it is empty."""
+    return [{"role": "system", "content": words}] if words.strip() else []
+
+
 def prompt(words: str) -> list[Row]:
     """A user's message, unless nothing in it was typed."""
     return [{"role": "user", "content": typed}] if (typed := harness.typed(words)).strip() else []

@@ -14,9 +14,11 @@ from memfold.engine.events import MESSAGE, Record
 from memfold.engine.formats.accepting import unread
 from memfold.projections.reading.statement import FORGET_FACT
 from memfold.replay.transcripts.formats import (
+    atif,
     autogpt,
     chat,
     chatgpt,
+    claude_ai,
     claude_code,
     cline,
     codex,
@@ -25,17 +27,23 @@ from memfold.replay.transcripts.formats import (
     droid,
     export,
     gemini,
+    langchain,
+    letta,
     mem0,
     mini_swe_agent,
+    opencode,
+    openhands,
+    opentelemetry,
     pi,
     qwen,
     sharegpt,
     swe_agent,
+    vercel_ui,
 )
 from memfold.replay.transcripts.found import Earlier, Place, Problem, Read, Rewound, Row, TranscriptEvent, is_message
-from memfold.replay.transcripts.rows import rows
+from memfold.replay.transcripts.rows import parse, rows
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".af")
 
 
 class Format(Protocol):
@@ -49,6 +57,14 @@ _FORMATS: dict[str, Format] = {
     "codex": codex,
     "gemini": gemini,
     "sharegpt": sharegpt,
+    "atif": atif,
+    "claude_ai": claude_ai,
+    "letta": letta,
+    "opencode": opencode,
+    "openhands": openhands,
+    "opentelemetry": opentelemetry,
+    "langchain": langchain,
+    "vercel_ui": vercel_ui,
     "autogpt": autogpt,
     "cline": cline,
     "mini_swe_agent": mini_swe_agent,
@@ -152,6 +168,8 @@ def _whole_file(problems: list[Problem]) -> str:
 
 def read_row(row: Any, place: Place) -> Iterator[Read]:
     """What one JSON value holds, moving `place` past it. Raises InvalidInput if it is of no known format."""
+    if isinstance(row, str) and row.startswith("{"):  # Letta's server gives its file as JSON inside a JSON string.
+        row = parse(row, place.line)
     if isinstance(row, list):
         one_of_many = place.count and all(isinstance(item, dict) and "role" in item for item in row[:1])
         if not (one_of_many or any(format.claims({"messages": row}, place) for format in _TOLD_BY_THE_WHOLE)):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from support import run
-from support.transcripts import AT, CLAUDE, CODEX, claude, said, whole, write
+from support.transcripts import AT, CLAUDE, CODEX, claude, damaged, said, whole, write
 
 from memfold.embedded.projects import exclusion_list, project_scope
 from memfold.engine import times
@@ -171,14 +171,6 @@ def test_a_refusal_gives_the_true_cause(tmp_path):
     chat = GEMINI_HEADER | {"messages": [{"type": " User", "content": ASK}, {"type": "guest", "content": ANSWER}]}
     ask, problem = whole(write(tmp_path / "t.json", [chat]))
     assert said([ask]) == [ASK] and "'guest'" in problem.cause
-
-
-def damaged(value, rng):
-    if rng.random() < 0.06:
-        return rng.choice([None, 1, "", "x", [], {}, [1], [{}], {"a": []}, True])
-    if isinstance(value, dict):
-        return {key: damaged(each, rng) for key, each in value.items() if rng.random() > 0.04}
-    return [damaged(each, rng) for each in value] if isinstance(value, list) else value
 
 
 def test_a_field_of_the_wrong_type_breaks_no_reader(tmp_path):

@@ -50,6 +50,14 @@ def whole(path):
         return list(reading.read(file, path.stem, str(path)))
 
 
+def damaged(value, rng):
+    if rng.random() < 0.06:
+        return rng.choice([None, 1, "", "x", [], {}, [1], [{}], {"a": []}, True])
+    if isinstance(value, dict):
+        return {key: damaged(each, rng) for key, each in value.items() if rng.random() > 0.04}
+    return [damaged(each, rng) for each in value] if isinstance(value, list) else value
+
+
 def said(found, role="user"):
     return [message.text for each in found if (message := parse(each.draft.data)).role == role]
 
