@@ -14,6 +14,7 @@ import structlog
 from hypothesis import settings as hypothesis_settings
 from support import Clock, RunningWorker
 from support.model import FakeModel
+from support.outages import Site
 from support.postgres import PgBouncer, Postgres
 
 from memfold import Memory
@@ -97,6 +98,13 @@ def archive_url(postgres):
     url = postgres.new_database()
     yield url
     postgres.drop_database(url)
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A server of the test's own, to kill and start again, and its worker."""
+    with Site(tmp_path / "data") as running:
+        yield running
 
 
 @pytest.fixture

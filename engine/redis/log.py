@@ -18,13 +18,15 @@ from memfold.engine.settings import Policy, Settings
 
 FORMAT = 2
 """Of the keys. settle.lua and publish.lua stamp digests with it, and read.lua takes no others."""
+_EVENT_OVERHEAD = 600
 
 
 class Receipt(Struct, frozen=True):
-    """Redis has the event. `duplicate` means it already had it, and added nothing."""
+    """Redis has the event, or if `pending` it waits in this process. A `duplicate` was there, and added nothing."""
 
     id: str
     duplicate: bool = False
+    pending: bool = False
 
 
 class Draft(Struct, frozen=True):
@@ -47,6 +49,21 @@ class Entry(Struct, array_like=True):
     size: int
     digest: bytes
     large: bool
+
+
+class Batch(Struct, frozen=True):
+    """Checked and packed events of one session, to be logged together. It can be sent any number of times."""
+
+    session: str
+    events: list[tuple[Entry, bytes]]
+    """Each with its body, which is empty unless it is large."""
+    new_ids: bool
+    """Whether all their ids were generated just now."""
+
+    @property
+    def size(self) -> int:
+        """About the bytes that it takes in a process."""
+        return sum(len(entry.payload) + len(body) + _EVENT_OVERHEAD for entry, body in self.events)
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -85,6 +102,21 @@ def accept(draft: Draft, settings: Settings) -> tuple[Any, dict[str, Any], bytes
     return data, meta, payload
 
 
+def prepare(session: str, drafts: Iterable[Draft], settings: Settings) -> Batch:
+    events, new_ids = [], True
+    for draft in drafts:
+        id = os.urandom(8).hex() if draft.id is None else check_name("an event id", draft.id)
+        data, meta, payload = accept(draft, settings)
+        entry = make_entry(id, draft.kind, draft.time, data, meta, payload, settings)
+        events.append((entry, codec.squeeze(payload) if entry.large else b""))
+        new_ids &= draft.id is None
+    return Batch(session, events, new_ids)
+
+
+def conflict(id: str) -> Conflict:
+    return Conflict(f"the id {id!r} is already used in this session, for different content")
+
+
 def open_store(shards: int) -> Op[int]:
     """Returns the number of shards, which whoever comes first fixes."""
     stored = yield ("GET", keys.STORE)
@@ -109,19 +141,12 @@ class Log:
         self._headers = [msgspec.json.encode([*header, generated]) for generated in (False, True)]
         self._names = encode((scope, session))
 
-    def append(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
-        settings, ids, generated = self._settings, [], True
-        arguments: list[bytes] = []
-        for draft in drafts:
-            id = os.urandom(8).hex() if draft.id is None else check_name("an event id", draft.id)
-            data, meta, payload = accept(draft, settings)
-            entry = make_entry(id, draft.kind, draft.time, data, meta, payload, settings)
-            arguments += (fingerprint(id) + entry.digest, encode(entry), codec.squeeze(payload) if entry.large else b"")
-            ids.append(id)
-            generated &= draft.id is None
-        if not ids:
-            return []
-        reply = yield from script(lua.APPEND, self._keys, self._headers[generated], self._names, *arguments)
+    def append(self, batch: Batch) -> Op[list[Receipt]]:
+        ids, arguments = [], list[bytes]()
+        for entry, body in batch.events:
+            arguments += (fingerprint(entry.id) + entry.digest, encode(entry), body)
+            ids.append(entry.id)
+        reply = yield from script(lua.APPEND, self._keys, self._headers[batch.new_ids], self._names, *arguments)
         if reply[0] != b"ok":
             raise self._refusal(reply, ids)
         return [Receipt(id, flag == ord("1")) for id, flag in zip(ids, reply[1], strict=True)]
@@ -130,7 +155,7 @@ class Log:
         tenant, limit = self._scope.tenant, self._settings.backlog_bytes
         match reply[0]:
             case b"conflict":
-                return Conflict(f"the id {ids[reply[1]]!r} is already used in this session, for different content")
+                return conflict(ids[reply[1]])
             case b"quota":
                 return QuotaExceeded(f"tenant {tenant!r} is at its archive_bytes quota; raise it, or forget something")
             case b"oversized":

@@ -50,7 +50,8 @@ class Context(Struct, frozen=True):
     incomplete: list[str] = []
     """What it lacks because the worker did not answer in time: "recall", "task", or "also".
 
-    Or "instructions", if older ones of those among the turns had no room.
+    Or "history", if it was made in an outage from what this process has. Or "instructions", if older ones of those
+    among the turns had no room.
     """
     system: str = ""
     """The text of the instructions. In Anthropic's format `messages` lacks them."""

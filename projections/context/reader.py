@@ -6,12 +6,12 @@ from contextlib import suppress
 import msgspec
 
 from memfold.engine import codec
-from memfold.engine.errors import Unavailable
-from memfold.engine.events import SHOWN, Scope, fingerprint
+from memfold.engine.errors import RedisUnavailable, Unavailable
+from memfold.engine.events import SCOPE_SESSION, SHOWN, Scope, fingerprint
 from memfold.engine.redis import keys
 from memfold.engine.redis.changes import Cursor, HotSession
 from memfold.engine.redis.connection import Op
-from memfold.engine.redis.log import Draft
+from memfold.engine.redis.log import Batch, Draft, encode
 from memfold.engine.settings import Policy
 from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
@@ -44,6 +44,15 @@ class Other(msgspec.Struct):
     ask: Asker
 
 
+class Written(msgspec.Struct, frozen=True):
+    """One of this process's own writes, with its `number` among them and its time."""
+
+    number: int
+    at: int
+    scope: Scope
+    batch: Batch
+
+
 def _hash(query: str) -> str:
     return fingerprint(query, size=4).hex()
 
@@ -52,7 +61,7 @@ class Reader:
     """One session's. It keeps what it has read, and only one caller may use it at a time."""
 
     def __init__(self, shard: keys.ShardKeys, scope: Scope, session: str, policy: Policy, count: Counter) -> None:
-        self._session, self._policy, self._count = session, policy, count
+        self.shard, self._session, self._policy, self._count = shard.number, session, policy, count
         self._hot, self._cursor = HotSession(shard, scope, session), Cursor()
         self._form: str | None = None
         self._window = Window(session, Snapshot(), policy, count)
@@ -63,6 +72,10 @@ class Reader:
         self._opened: dict[str, Hit | None] = {}
         self._others: dict[str, tuple[Reader, Asker]] = {}
         self._shared: dict[str, ScopeDigest] = {}
+        self._budget = 0
+        """That of the last context, for which the window reaches back far enough."""
+        self.has_written = 0
+        """It has this process's own writes up to the one with this number."""
 
     @property
     def history_tokens(self) -> int:
@@ -74,6 +87,9 @@ class Reader:
         """The session's task and parent, as its log has them."""
         return self._window.timeline.task, self._window.timeline.parent
 
+    def draws_on(self, scope: str) -> bool:
+        return scope in self._shared
+
     def use_form(self, form: str | None) -> None:
         """Turns are priced in the form that they are sent in, so for another form the stream is read anew."""
         if form != self._form:
@@ -81,7 +97,7 @@ class Reader:
 
     def share(self, others: Sequence[Other]) -> Op[bool]:
         """Read the scopes that the next context also draws on. False if one is left out for want of a worker."""
-        before, self._others = self._others, {}
+        before, read = self._others, {}
         for other in others:
             name = other.scope.name
             reader = (
@@ -89,15 +105,23 @@ class Reader:
                 if name in before
                 else Reader(other.shard, other.scope, _NO_SESSION, self._policy, self._count)
             )
-            with suppress(Unavailable):
+            try:
                 yield from reader._refresh(other.ask, 1)
-                self._others[name] = (reader, other.ask)
+            except RedisUnavailable:
+                raise
+            except Unavailable:
+                continue
+            read[name] = (reader, other.ask)
+        self._others = read
+        self._keep_shared()
+        return len(read) == len(others)
+
+    def _keep_shared(self) -> None:
         shared = {name: reader._scope for name, (reader, _) in self._others.items()}
         if shared != self._shared:  # Something may have been erased there.
             self._opened = {each: hit for each, hit in self._opened.items() if not each.startswith(sharing.MARK)}
             self._window.notes.clear()
         self._shared = shared
-        return len(shared) == len(others)
 
     def context(
         self,
@@ -150,9 +174,50 @@ class Reader:
                 reach *= _FURTHER
                 self._cursor.last_id = b""
             else:
+                self._budget = budget
                 return msgspec.structs.replace(context, incomplete=missing + context.incomplete), self._draft(
                     made.shown
                 )
+
+    def context_unread(self, written: Sequence[Written], budget: int, also: Sequence[str], task: str | None) -> Context:
+        """With no word from Redis: from what was last read, and what this process has `written` to the scope since."""
+        self._cursor.last_id = b""  # Only Redis knows their places, so the next read starts anew.
+        self._others = {name: other for name, other in self._others.items() if name in also}
+        self._keep_shared()
+        if self._window.form == self._form:
+            for room in sorted({budget, min(budget, self._budget or budget)}, reverse=True):
+                with suppress(OutOfReach):
+                    return self._with_written(written, room, task)
+        self._window, self.has_written = (
+            Window(self._session, Snapshot(), self._policy, self._count, form=self._form),
+            0,
+        )
+        return self._with_written(written, budget, task)
+
+    def _with_written(self, written: Sequence[Written], budget: int, task: str | None) -> Context:
+        window = self._window
+        known = {slot.shown.id for slot in window.slots}
+        for each in (each for each in written if each.number > self.has_written):
+            entries = [entry for entry, _ in each.batch.events]
+            if each.batch.session == SCOPE_SESSION:
+                logged = [(b"%d" % each.at, encode(entry)) for entry in entries]
+                self._scope = unfolded.added(self._scope, logged, window.policy)
+            elif each.batch.session == self._session:
+                # A history that is sent again may begin further back than the window does.
+                repeated = max((index + 1 for index, entry in enumerate(entries) if entry.id in known), default=0)
+                for entry in entries[repeated:]:
+                    window.add(encode(entry), each.at)
+                known.update(entry.id for entry in entries)
+        self.has_written = max([self.has_written, *(each.number for each in written)])
+        window.check_reach()
+        own = (each.batch for each in written if each.batch.session == self._session)
+        bodies = {entry.id: body for batch in own for entry, body in batch.events if body}
+        for slot in window.lacking(budget):
+            if slot.shown.id in bodies:
+                window.fill(slot, bodies[slot.shown.id])
+        missing = ["history"] if self._show_task(task) else ["history", "task"]
+        context = Assembly(window, budget, Known(self._scope, self._front, self._opened, self._shared), None).context(0)
+        return msgspec.structs.replace(context, incomplete=missing + context.incomplete)
 
     def _advice(self, ask: Asker) -> Op[Recalled | None]:
         """For the newest turn's failed calls, what worked when they failed so before."""

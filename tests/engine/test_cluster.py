@@ -174,9 +174,9 @@ def test_tls_checks_the_server_and_can_show_a_client_certificate(certificate):
     with started(Node, *tls_options(certificate), tls=True) as node:
         url = f"rediss://{LOOPBACK}:{node.port}"
         with pytest.raises(Unavailable, match="certificate verify failed"):
-            Memory(url)
+            Memory(url, buffer=0)
         with pytest.raises(Unavailable):
-            Memory(f"{url}?ssl_ca_certs={certificate}")
+            Memory(f"{url}?ssl_ca_certs={certificate}", buffer=0)
         own = f"ssl_certfile={certificate}&ssl_keyfile={certificate.with_name('key.pem')}"
         with Memory(f"{url}?ssl_ca_certs={certificate}&{own}") as memory:
             assert not memory.session("s").append(user("hi")).duplicate

@@ -138,7 +138,9 @@ def test_at_maxmemory_appends_are_refused_and_contexts_are_read(node):
 def test_an_unreachable_server_is_named(tmp_path):
     for url in (f"redis://{LOOPBACK}:{free_port()}", f"unix://{tmp_path}/none.sock"):
         with pytest.raises(Unavailable, match=f"Redis at {url} failed"):
-            Memory(url)
+            Memory(url, buffer=0)
+        with Memory(url) as memory, pytest.raises(Unavailable, match=f"Redis at {url} failed"):
+            memory.session("s").append(user("hi"))
 
 
 @pytest.mark.parametrize(

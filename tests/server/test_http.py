@@ -169,7 +169,7 @@ def test_any_name_and_any_text_come_back_exactly(http, memory, name):
 
 def test_errors_have_a_status_a_name_and_a_message(http, memory):
     post(http, "append", **HELLO, ids=["1"])
-    assert post(http, "append", **HELLO, ids=["1"]) == [{"id": "1", "duplicate": True}]
+    assert post(http, "append", **HELLO, ids=["1"]) == [{"id": "1", "duplicate": True, "pending": False}]
     assert post(http, "append", status=409, session="s", messages=[user("other")], ids=["1"])["error"] == "Conflict"
     assert post(http, "context", status=422, session="s", budget=1)["error"] == "BudgetTooSmall"
     assert get(http, "event", status=404, session="s", id="2")["message"] == "session 's' has no event '2'"

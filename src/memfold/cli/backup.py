@@ -18,7 +18,7 @@ from memfold.projections import questions, settings
 
 def _locations(store: str | None) -> list[tuple[str, Path]]:
     """Each shard's machine and folder, once it has all that was appended so far. One in Postgres has no machine."""
-    with Memory(store) as memory:
+    with Memory(store, buffer=0) as memory:
         found = Operator(memory).ask_shards(questions.Location())
     return [(host, Path(os.fsdecode(folder))) for host, folder in filter(None, found.values())]
 

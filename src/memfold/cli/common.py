@@ -90,7 +90,7 @@ def with_memory(command: Command, whole_store: bool = False) -> Command:
     @click.option("--scope", help="Default: default, or in your own store this folder's project.")
     @wraps(command)
     def opened(store: str | None, tenant: str | None, scope: str | None, **options: Any) -> None:
-        with Memory(store, tenant, scope if whole_store else chosen_scope(store, scope)) as memory:
+        with Memory(store, tenant, scope if whole_store else chosen_scope(store, scope), buffer=0) as memory:
             if folder := Operator(memory).new_folder:
                 say(f"Made a new store in {folder}", err=True)
             command(memory, **options)

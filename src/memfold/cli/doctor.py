@@ -20,7 +20,7 @@ def doctor(store: str | None, as_json: bool) -> None:
     """
     findings: list[Finding] = []
     try:
-        with Memory(store) as memory:
+        with Memory(store, buffer=0) as memory:
             findings.extend(Operator(memory).examine())
     except (Unavailable, StoreError) as error:
         remedy = "check --store, and that Redis runs" if isinstance(error, Unavailable) else "see docs/operations.md"

@@ -52,7 +52,7 @@ def serve(
 
     async def until_signal() -> None:
         with app.listen(host, port, listed) as listener:
-            async with AsyncMemory(store, tenant, chosen_scope(store, scope)) as memory:
+            async with AsyncMemory(store, tenant, chosen_scope(store, scope), buffer=0) as memory:
                 own = (
                     None
                     if listed or no_auth

@@ -8,13 +8,14 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from memfold.client import validate
 from memfold.client.scope import ScopeOperations
-from memfold.client.session import SessionOperations
+from memfold.client.session import SessionOperations, logger
 from memfold.client.spans import traced
 from memfold.client.store import Store
-from memfold.engine.errors import MemfoldError
+from memfold.engine.errors import MemfoldError, RedisUnavailable
 from memfold.engine.events import check_name
-from memfold.engine.redis.connection import AsyncConnection, Connection, Op
+from memfold.engine.redis.connection import AsyncConnection, Op
 from memfold.engine.tokens import Counter
 
 P = ParamSpec("P")
@@ -91,17 +92,36 @@ class _Memory:
         scope: str | None = None,
         *,
         count_tokens: Counter | None = None,
+        buffer: float | None = None,
         **settings: Any,
     ) -> None:
-        """`store` is a folder or a Redis URL. `count_tokens` replaces the built-in estimate in contexts."""
+        """`store` is a folder or a Redis URL. `count_tokens` replaces the built-in estimate in contexts.
+
+        `buffer` is the seconds of an outage that appends may wait in this process. Unless it is given, only those of
+        the adapters wait. With 0 none does, and the memory does not open while Redis is away.
+        """
         self._store = Store(store, count_tokens, {"tenant": tenant, "scope": scope, **settings})
-        self._operations = ScopeOperations(self._store, self._store.settings.tenant, self._store.settings.scope)
+        chosen = self._store.settings
+        self._operations = ScopeOperations(self._store, chosen.tenant, chosen.scope, validate.buffer(buffer))
         self._owner = True
         self._store.start()
         self._connect()
 
     def _connect(self) -> None:
         raise NotImplementedError
+
+    def _opening(self) -> Op[None]:
+        try:
+            yield from self._store.shards()
+        except RedisUnavailable as error:
+            if self._operations.buffer == 0:
+                raise
+            logger.warning("%s. The memory is open, and each call will try again", error)
+
+    def _closing(self) -> Op[None]:
+        """Send what only this process has."""
+        yield from self._store.drain(self._store.settings.timeout)
+        yield from self._operations.usage.report()
 
     @property
     def tenant(self) -> str:
@@ -113,8 +133,11 @@ class _Memory:
 
     def scoped(self, scope: str, tenant: str | None = None) -> Self:
         """Another scope on the same connection. Closing it does nothing."""
+        return self._like(self.tenant if tenant is None else tenant, scope, self._operations.buffer)
+
+    def _like(self, tenant: str, scope: str, buffer: float | None) -> Self:
         other = copy.copy(self)
-        other._operations = ScopeOperations(self._store, self.tenant if tenant is None else tenant, scope)
+        other._operations = ScopeOperations(self._store, tenant, scope, buffer)
         other._operations.usage, other._owner = self._operations.usage, False
         return other
 
@@ -126,11 +149,10 @@ class Memory(_Memory):
     """One scope of a store. It may be shared between threads, and used after a fork."""
 
     def _connect(self) -> None:
-        self._connection = Connection(self._store.url, self._store.settings.timeout)
+        self._connection = self._store.connect()
         self._run = self._connection.run
-        self._store.attach(self._connection)
         try:
-            self._run(self._store.shards())
+            self._run(self._opening())
         except BaseException:
             self.close()
             raise
@@ -163,13 +185,16 @@ class Memory(_Memory):
     stats = _blocking(ScopeOperations.stats)
 
     def close(self) -> None:
+        """Raises if pending events could not be sent. It is closed all the same."""
         if self._owner:
-            if self._operations.usage.counts:
-                with suppress(MemfoldError):
-                    self._run(self._operations.usage.report())
-            self._connection.close()
-            if self._store.embedded:
-                self._store.embedded.close()
+            with suppress(MemfoldError):
+                self._run(self._closing())
+            try:
+                self._store.outbox.close()
+            finally:
+                self._connection.close()
+                if self._store.embedded:
+                    self._store.embedded.close()
 
     def __enter__(self) -> Self:
         return self
@@ -211,18 +236,20 @@ class AsyncMemory(_Memory):
 
     async def close(self) -> None:
         if self._owner:
-            if self._operations.usage.counts:
-                with suppress(MemfoldError):
-                    await self._run(self._operations.usage.report())
-            await self._connection.close()
-            if self._store.embedded:
-                await asyncio.to_thread(self._store.embedded.close)
+            with suppress(MemfoldError):
+                await self._run(self._closing())
+            try:
+                self._store.outbox.close()
+            finally:
+                await self._connection.close()
+                if self._store.embedded:
+                    await asyncio.to_thread(self._store.embedded.close)
 
     aclose = close
 
     async def __aenter__(self) -> Self:
         try:
-            await self._run(self._store.shards())
+            await self._run(self._opening())
         except BaseException:
             await self.close()
             raise

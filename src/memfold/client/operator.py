@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -21,6 +21,11 @@ from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.tokens import Counter
 from memfold.projections import questions
 from memfold.projections.context.assembly import Replay
+
+M = TypeVar("M", Memory, AsyncMemory)
+
+_ADAPTER_BUFFER = 300
+"""In seconds."""
 
 
 class Operator:
@@ -88,6 +93,12 @@ class Operator:
     ) -> list[Receipt]:
         """Log events of any kind, the engine's own too."""
         return self._connection.run(SessionOperations(self._scope, session, task, parent).write(drafts))
+
+
+def buffered(memory: M) -> M:
+    """The same memory for an adapter, which rides out an outage unless the memory was given a `buffer` of its own."""
+    unset = memory._operations.buffer is None
+    return memory._like(memory.tenant, memory.scope, _ADAPTER_BUFFER) if unset else memory
 
 
 def token_counter(memory: Memory | AsyncMemory) -> Counter:

@@ -11,7 +11,7 @@ from memfold.client.store import LONG, Store
 from memfold.client.usage import Usage
 from memfold.client.validate import Meta
 from memfold.engine import codec, metadata, needle, secrets, times
-from memfold.engine.errors import InvalidInput
+from memfold.engine.errors import InvalidInput, RedisUnavailable
 from memfold.engine.events import (
     PATTERNS,
     SCOPE_SESSION,
@@ -25,7 +25,7 @@ from memfold.engine.events import (
 from memfold.engine.question import Question, Reply
 from memfold.engine.redis import keys
 from memfold.engine.redis.connection import Op
-from memfold.engine.redis.log import Draft, Log, Receipt, accept
+from memfold.engine.redis.log import Batch, Draft, Receipt, accept, prepare
 from memfold.engine.times import NEVER, When
 from memfold.engine.tokens import estimate
 from memfold.projections import questions
@@ -51,8 +51,10 @@ _SHORTEST_SCAN = 3
 
 
 class ScopeOperations:
-    def __init__(self, store: Store, tenant: str, name: str) -> None:
+    def __init__(self, store: Store, tenant: str, name: str, buffer: float | None = None) -> None:
         self.store, self.scope = store, Scope(check_name("a tenant", tenant), check_name("a scope", name))
+        self.buffer = buffer
+        """The seconds of an outage to ride out. None is none, but leaves an adapter free to choose."""
         self._number: int | None = None
         self._patterns = store.settings.redact_patterns
         self.usage = Usage()
@@ -73,19 +75,31 @@ class ScopeOperations:
                 found.append(Other(keys.ShardKeys((yield from other.number())), other.scope, other.ask))
         return found
 
-    def log(self, session: str) -> Op[Log]:
+    def reach(self) -> Op[None]:
+        """Comes before a write or a context, so that it follows the events that wait. Raises in an outage."""
+        if self.buffer:
+            self.store.outbox.check(self.scope)
+        return self.store.outbox.drain(self.scope, self.store.settings.timeout)
+
+    def write(self, session: str, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
         """Before its first write to a scope, a client tells the worker what it wants masked."""
-        shard, settings = keys.ShardKeys((yield from self.number())), self.store.settings
+        batch = prepare(session, drafts, self.store.settings)
         if self._patterns:
             draft = Draft(PATTERNS, self._patterns, f"patterns-{digest(PATTERNS, self._patterns).hex()}")
-            yield from Log(settings, shard, self.scope, SCOPE_SESSION).append([draft])
+            yield from self._send(prepare(SCOPE_SESSION, [draft], self.store.settings))
             self._patterns = ()
-        return Log(settings, shard, self.scope, session)
+        return (yield from self._send(batch)) if batch.events else []
 
-    def write(self, log: Log, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
-        """Appends, and notes the shard for the next `sync`."""
-        receipts = yield from log.append(drafts)
-        self.store.written.add((yield from self.number()))
+    def _send(self, batch: Batch) -> Op[list[Receipt]]:
+        try:
+            yield from self.reach()
+            receipts = yield from self.store.append(self.scope, batch)
+        except RedisUnavailable as error:
+            if not self.buffer:
+                raise
+            return self.store.outbox.hold(self.scope, batch, error, self.buffer)
+        if self.buffer:
+            self.store.outbox.note_sent(self.scope, batch)
         return receipts
 
     def remember(
@@ -132,8 +146,7 @@ class ScopeOperations:
         return self.ask(questions.Correctable(validate.fact_id(fact)))
 
     def _record(self, kind: str, data: Any, at: int | None = None, meta: Meta = None) -> Op[Receipt]:
-        log = yield from self.log(SCOPE_SESSION)
-        return (yield from self.write(log, [Draft(kind, data, None, at, meta)]))[0]
+        return (yield from self.write(SCOPE_SESSION, [Draft(kind, data, None, at, meta)]))[0]
 
     def briefing(self, budget: int = 2000, *, task: str | None = None) -> Op[Summary]:
         """What a new session should know, in at most `budget` tokens: what holds, and where its `task` stands."""
@@ -305,6 +318,8 @@ class ScopeOperations:
         """Wait until what was appended so far is in every view, with this scope's model work for closed chunks."""
         if not isinstance(timeout, int | float) or not 0.01 <= timeout <= 1e7:
             raise InvalidInput(f"timeout must be at least 0.01 seconds, not {timeout!r:.40}")
+        yield from self.store.drain(timeout)
+        self.store.outbox.raise_refusal()
         yield from self.usage.report()
         own, written = (yield from self.number()), self.store.written
         for number in {own, *written}:

@@ -29,11 +29,12 @@ from memfold.engine.events import (
 from memfold.engine.formats.accepting import accept as check_message
 from memfold.engine.formats.conversion import FORMS
 from memfold.engine.redis.connection import Op
-from memfold.engine.redis.log import Draft, Log, Receipt, accept
+from memfold.engine.redis.log import Draft, Receipt, accept
 from memfold.engine.settings import Settings
 from memfold.engine.times import NEVER, When
 from memfold.projections import questions
 from memfold.projections.context.assembly import Context, Replay
+from memfold.projections.context.reader import Reader
 from memfold.projections.results import Summary
 
 logger = logging.getLogger("memfold")
@@ -48,18 +49,15 @@ class SessionOperations:
         self.of, self.id = scope, id
         self._task = None if task is None else check_name("a task", task)
         self._parent = None if parent is None else check_name("a parent", parent)
-        self._log: Log | None = None
         self._joined = not (task or parent)
 
     def write(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
         """The first write also logs the session's task and parent, under an id that makes a repeat add nothing."""
-        if self._log is None:
-            self._log = yield from self.of.log(self.id)
         if self._joined:
-            return (yield from self.of.write(self._log, drafts))
+            return (yield from self.of.write(self.id, drafts))
         drafts, data = list(drafts), {"task": self._task, "parent": self._parent}
         joining = Draft(TASK, data, f"task-{digest(TASK, data).hex()}", drafts[0].time if drafts else None)
-        _, *receipts = yield from self.of.write(self._log, [joining, *drafts])
+        _, *receipts = yield from self.of.write(self.id, [joining, *drafts])
         self._joined = True
         return receipts
 
@@ -145,28 +143,57 @@ class SessionOperations:
         of, budget = self.of, validate.whole("budget", budget, 1)
         query = None if query is None else secrets.before_storing(validate.query(query), self.of.store.settings)
         form = None if format is None else validate.choice("format", format, FORMS)
-        others = yield from of.others(also)
-        reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
-        reader.use_form(form)
-        all_read = yield from reader.share(others)
-        if as_of is None:
-            context, shown = yield from reader.context(of.ask, budget, query, recall, peek, self._task)
-            if not peek and (yield from self._rejoin(*reader.membership)):
-                context, shown = yield from reader.context(of.ask, budget, query, recall)
-            if not peek and ("recall" in context.incomplete or not all_read):
-                yield from self._note_incomplete()
-            if not peek:
-                yield from of.usage.add((yield from of.number()), of.scope, context.tokens, reader.history_tokens)
-            if shown and not peek:
-                with suppress(*_NOT_WRITTEN):  # It costs the prompt cache, and no more.
-                    yield from self.write([shown])
-                    # One more event can move the stream's floor, and a retry must agree.
-                    if "recall" not in context.incomplete:
-                        context, _ = yield from reader.context(of.ask, budget, None)
-        else:
-            context = yield from reader.context_as_of(of.ask, budget, query, check_name("as_of", as_of))
+        also = [name for name in validate.scope_names(also) if name != of.scope.name]
+        as_of = None if as_of is None else check_name("as_of", as_of)
+        outbox, reader = of.store.outbox, None
+        written = outbox.count
+        try:
+            yield from of.reach()
+            others = yield from of.others(also)
+            reader = of.store.take_reader((yield from of.number()), of.scope, self.id)
+            reader.use_form(form)
+            all_read = yield from reader.share(others)
+            if as_of is None:
+                context = yield from self._current(reader, budget, query, recall, peek, all_read)
+                reader.has_written = written
+            else:
+                context = yield from reader.context_as_of(of.ask, budget, query, as_of)
+        except Unavailable as error:
+            if not of.buffer or as_of is not None:
+                raise
+            if isinstance(error, RedisUnavailable):
+                outbox.ride_out(of.scope, error, of.buffer)
+            else:
+                logger.warning("%s. Its context has only what this process knows", error)
+            reader = reader or of.store.take_reader(of.store.likely_shard(of.scope), of.scope, self.id)
+            reader.use_form(form)
+            context = reader.context_unread(outbox.written(of.scope), budget, also, self._task)
+            lacks = ["recall"] if query is not None or recall else []
+            context = replace(context, lag=outbox.waiting(of.scope, self.id), incomplete=context.incomplete + lacks)
+            all_read = all(map(reader.draws_on, also))
         of.store.keep_reader(of.scope, self.id, reader)
         return context if all_read else replace(context, incomplete=[*context.incomplete, "also"])
+
+    def _current(
+        self, reader: Reader, budget: int, query: str | None, recall: bool, peek: bool, all_read: bool
+    ) -> Op[Context]:
+        """The context as Redis has it now. Unless it is a `peek`, it is counted, and what it showed is logged."""
+        of = self.of
+        context, shown = yield from reader.context(of.ask, budget, query, recall, peek, self._task)
+        if peek:
+            return context
+        if (yield from self._rejoin(*reader.membership)):
+            context, shown = yield from reader.context(of.ask, budget, query, recall)
+        if "recall" in context.incomplete or not all_read:
+            yield from self._note_incomplete()
+        yield from of.usage.add((yield from of.number()), of.scope, context.tokens, reader.history_tokens)
+        if shown:
+            with suppress(*_NOT_WRITTEN):  # It costs the prompt cache, and no more.
+                yield from self.write([shown])
+                # One more event can move the stream's floor, and a retry must agree.
+                if "recall" not in context.incomplete:
+                    context, _ = yield from reader.context(of.ask, budget, None)
+        return context
 
     def replay(self, event: str, budget: int | None) -> Op[Replay]:
         """The context just after an event as the agent asked for it, and what became of each earlier event."""

@@ -1,14 +1,18 @@
 """What the memories on one connection share, and the operations on a whole store."""
 
+import os
 import re
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
 from msgspec.structs import astuple
 
+from memfold.client.outbox import Outbox
 from memfold.embedded import own_settings
 from memfold.embedded.client import Embedded
 from memfold.engine import times
@@ -18,6 +22,7 @@ from memfold.engine.model import savings
 from memfold.engine.question import Question, Reply
 from memfold.engine.redis import asking, keys, log
 from memfold.engine.redis.connection import SCHEMES, AsyncConnection, Connection, Op, without_password
+from memfold.engine.redis.log import Batch, Log, Receipt
 from memfold.engine.settings import CLIENT_SETTINGS
 from memfold.engine.tokens import Counter, estimate, with_flat_media
 from memfold.projections import questions
@@ -25,6 +30,8 @@ from memfold.projections.context.reader import Reader
 from memfold.projections.results import Query
 
 _READERS = 128
+_LOGS = 1024
+_PAUSE = 0.01
 LONG = 3600.0
 """The timeout, in seconds, of work that grows with the size of a shard."""
 
@@ -41,6 +48,8 @@ class Store:
         """The shards that were appended to since the last sync."""
         self._shards = 0
         self._readers: OrderedDict[tuple[Scope, str], Reader] = OrderedDict()
+        self._log = lru_cache(_LOGS)(self._open_log)
+        self._outbox = Outbox(self, self.settings.timeout)
         if self.url.lower().startswith(SCHEMES):
             if theirs := sorted(arguments.keys() - CLIENT_SETTINGS):
                 raise InvalidInput(
@@ -75,21 +84,83 @@ class Store:
         if self.embedded:
             connection.guard, connection.revive = self.embedded.guard, self.embedded.revive
 
+    def connect(self) -> Connection:
+        self.attach(connection := Connection(self.url, self.settings.timeout))
+        return connection
+
+    @property
+    def outbox(self) -> Outbox:
+        if self._outbox.pid != os.getpid():
+            self._outbox = Outbox(self, self.settings.timeout)
+            self._readers.clear()  # They count the parent's writes.
+        return self._outbox
+
     def shards(self) -> Op[int]:
         self._shards = self._shards or (yield from log.open_store(self.settings.shards))
         return self._shards
 
+    def likely_shard(self, scope: Scope) -> int:
+        """With no word to Redis. Until that has first answered, it is a guess."""
+        return keys.shard_of(scope, self._shards or self.settings.shards)
+
+    def append(self, scope: Scope, batch: Batch) -> Op[list[Receipt]]:
+        """Sends it now, and notes the shard for the next `sync`."""
+        number, opened = self._log((yield from self.shards()), scope, batch.session)
+        receipts = yield from opened.append(batch)
+        self.written.add(number)
+        return receipts
+
+    def _open_log(self, shards: int, scope: Scope, session: str) -> tuple[int, Log]:
+        number = keys.shard_of(scope, shards)
+        return number, Log(self.settings, keys.ShardKeys(number), scope, session)
+
+    def ping(self, scope: Scope) -> Op[None]:
+        """A short wait on the scope's server, which is how an operation sleeps. It raises unless that takes writes."""
+        shard = keys.ShardKeys(keys.shard_of(scope, (yield from self.shards())))
+        yield ("BLPOP", shard.reply("never"), _PAUSE)
+
+    def drain(self, timeout: float) -> Op[None]:
+        """Wait until no scope's events wait in the outbox."""
+        for scope in self.outbox.scopes():
+            yield from self.outbox.drain(scope, timeout)
+
     def ask(self, number: int, scope: Scope, question: Question[Reply], timeout: float | None = None) -> Op[Reply]:
+        """The question comes after all that this process has appended. A scope with no name stands for every one."""
+        yield from self.outbox.drain(scope, self.settings.timeout) if scope.name else self.drain(self.settings.timeout)
         if isinstance(question, Query) and self.embedded and self.embedded.has_unasked_embedder:
             question = cast(Question[Reply], questions.RecallByText(*astuple(question)))
         # An embedded worker that is not there is on its way back.
         patient = isinstance(question, questions.Sync) or self.embedded is not None
-        return asking.ask(keys.ShardKeys(number), scope, question, timeout or self.settings.timeout, patient)
+        shard = keys.ShardKeys(number)
+        try:
+            return (yield from asking.ask(shard, scope, question, timeout or self.settings.timeout, patient))
+        finally:  # With no answer, it may still have been done.
+            self._drop_removed(scope, question)
+
+    def _drop_removed(self, scope: Scope, question: Question[Any]) -> None:
+        """A context in an outage is made from this process's copies, which must not bring back what it removed."""
+        match question:
+            case questions.Retract():
+                self._drop_copies(lambda each, session: (each, session) == (scope, question.session))
+            case questions.Forget(dry_run=False):
+                self._drop_copies(lambda each, _: each == scope)
+                for name, reader in list(self._readers.items()):
+                    if name[0].tenant == scope.tenant and reader.draws_on(scope.name):
+                        self._readers.pop(name, None)
+            case questions.EraseTenant(dry_run=False):
+                self._drop_copies(lambda each, _: each.tenant == scope.tenant)
+
+    def _drop_copies(self, gone: Callable[[Scope, str], bool]) -> None:
+        self.outbox.drop_sent(gone)
+        for name in list(self._readers):
+            if gone(*name):
+                self._readers.pop(name, None)
 
     def take_reader(self, number: int, scope: Scope, session: str) -> Reader:
         """It leaves the cache while in use, so two threads or tasks never share one."""
-        cached = self._readers.pop((scope, session), None)
-        return cached or Reader(keys.ShardKeys(number), scope, session, self.settings.policy, self.count)
+        if (cached := self._readers.pop((scope, session), None)) and cached.shard == number:
+            return cached
+        return Reader(keys.ShardKeys(number), scope, session, self.settings.policy, self.count)
 
     def keep_reader(self, scope: Scope, session: str, reader: Reader) -> None:
         self._readers[scope, session] = reader

@@ -29,6 +29,12 @@ def whole(what: str, number: object, least: int, most: int = 10**9) -> int:
     return number
 
 
+def buffer(seconds: object) -> float | None:
+    if seconds is not None and (isinstance(seconds, bool) or not (isinstance(seconds, int | float) and seconds >= 0)):
+        raise InvalidInput(f"buffer must be a number of seconds, 0 or more, not {seconds!r:.40}")
+    return seconds
+
+
 def choice(what: str, given: object, choices: tuple[str, ...]) -> str:
     if (name := str(given).strip().lower()) not in choices:
         raise InvalidInput(f"{what} must be one of {', '.join(choices)}, not {given!r:.40}")
