@@ -1,7 +1,7 @@
 """Times are whole microseconds since 1970 inside the engine, and aware datetimes outside it."""
 
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from memfold.engine.errors import InvalidInput
@@ -23,8 +23,8 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def micros(when: When, *, end_of_day: bool = False) -> int:
-    """A time with no zone is UTC. A bare date is its first moment, or its last with `end_of_day`."""
+def micros(when: When, *, end_of_day: bool = False, local: tzinfo = UTC) -> int:
+    """A time with no zone is `local`. A bare date is its first moment, or its last with `end_of_day`."""
     if isinstance(when, str):
         text = when.strip().upper()
         try:
@@ -37,7 +37,7 @@ def micros(when: When, *, end_of_day: bool = False) -> int:
         raise InvalidInput(f"the year {when.year} is outside 1000 to 9000")
     if not isinstance(when, datetime):
         when = datetime.combine(when, datetime.max.time() if end_of_day else datetime.min.time())
-    return ((when if when.tzinfo else when.replace(tzinfo=UTC)) - _EPOCH) // _TICK
+    return ((when if when.tzinfo else when.replace(tzinfo=local)) - _EPOCH) // _TICK
 
 
 def dawn(day: date, timezone: str) -> int:

@@ -3,6 +3,7 @@
 A recall's question is `results.Query`. The handlers are in `memfold.worker`.
 """
 
+from datetime import date
 from typing import Any
 
 from memfold.engine.archive.erasure import TranscriptRow
@@ -21,6 +22,7 @@ from memfold.projections.results import (
     Query,
     SessionInfo,
     Summary,
+    Title,
     Told,
 )
 
@@ -85,7 +87,7 @@ class GetPast(Question[Past], frozen=True):
 
 
 class GetSummary(Question[Summary | None], frozen=True):
-    """The key of a day or week is a date in it, and None is today."""
+    """The key of a day or week is a date in it or words such as "yesterday", and None is today."""
 
     topic = "summary"
     level: str
@@ -178,6 +180,18 @@ class ProjectionQuery(Question[bytes], frozen=True):
 
 class Sessions(Question[list[SessionInfo]], frozen=True):
     topic = "sessions"
+
+
+class Titles(Question[dict[str, Title]], frozen=True):
+    topic = "titles"
+
+
+class Done(Question[Summary | None], frozen=True):
+    """What was done from one day to another."""
+
+    topic = "done"
+    first: date
+    last: date
 
 
 class SessionsSaying(Question[dict[str, int]], frozen=True):

@@ -261,6 +261,13 @@ class SessionInfo(Struct, frozen=True):
     ended: bool
 
 
+class Title(Struct, frozen=True):
+    """What a session is about: its first request, and its task if that has a name."""
+
+    title: str = ""
+    task: str | None = None
+
+
 class Match(Struct, frozen=True):
     """An event that holds a text. The session of a `remember()` is "". A `popped` one is in the archive alone."""
 

@@ -15,7 +15,7 @@ from memfold.projections.results import Block
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import holds, status
 from memfold.projections.text.prose import one_line
-from memfold.projections.work_state import tasks
+from memfold.projections.work_state import exchanges, tasks
 from memfold.projections.work_state.tasks import CHANGES, TaskNote
 
 _MOST = 200
@@ -167,3 +167,28 @@ def _others(fold: Fold, found: Iterable[_Task]) -> list[Block]:
         line = Line.of("tasks", text, first.sources, task.todos[0].time, task.todos[0].day, 0)
         lines.append(replace(line, logged=task.todos[0].logged))
     return [_block("## Other open tasks", lines)] if lines else []
+
+
+def unfinished(fold: Fold) -> list[Block]:
+    """For each task its open to-dos, and if it is among the latest, how its last turn was left hanging."""
+    todos, latest = _open_todos(fold, times.NEVER), tasks.latest(fold, _recent(fold, times.NEVER))[:_LOOKED_AT]
+    found = []
+    for name in dict.fromkeys([*latest, *todos]):
+        task = _Task(fold, name, times.NEVER, todos.get(name, []))
+        if lines := task.todos + (_left_hanging(fold, task) if name in latest else []):
+            found.append(_block(f"## {_quoted(name)}", lines))
+    return found
+
+
+def _left_hanging(fold: Fold, task: _Task) -> list[Line]:
+    if not task.asked:
+        return []
+    if not task.since_asked or task.since_asked[-1].note.section == "goal":
+        label, last = "No outcome was logged for", task.asked
+    elif (last := task.since_asked[-1]).note.section == "questions" and not exchanges.is_offer(last.note.text):
+        label = "The agent asked"
+    else:
+        return []
+    return [
+        replace(line, text=f"{label}: {line.text}", quotes=()) for line in status.holding(fold, [_line(fold, last)])
+    ]

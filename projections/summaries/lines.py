@@ -22,6 +22,7 @@ HEADINGS = {
     "todos": "Still to do",
     "questions": "Open questions",
 }
+STORY_HEADING = "Asked, and done:"
 STANDING = ("goal", *BINDING)
 
 OVERCOME = 0.2
@@ -170,7 +171,7 @@ def render(lines: Sequence[Line], *, period: bool = False, dated: bool = False) 
         sessions: dict[tuple[str, str], list[Line]] = {}
         for each in work:
             sessions.setdefault((each.day, each.sources[0].session), []).append(each)
-        rows.append("Asked, and done:")
+        rows.append(STORY_HEADING)
         for found in sessions.values():
             answers = _answers(found)
             answered = {id(outcome) for _, outcome in answers}

@@ -82,6 +82,11 @@ def read(fold: Fold, level: str, key: str, now: int) -> Summary | None:
     )
 
 
+def lines_of_day(fold: Fold, day: str) -> list[Line]:
+    node = tree.load(fold, "day", day, fold.now) or Node("day", day)
+    return lines.said_once(_as_read(fold, "day", _with_open(fold, node, _open_chunks(fold, "day", day, _OPEN_READ))))
+
+
 def _children(fold: Fold, level: str, key: str, opened: list[Node], now: int) -> list[str]:
     if level == "chunk":
         return []

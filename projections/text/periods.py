@@ -53,6 +53,11 @@ def find(question: str, today: date) -> Period | None:
     return mention.period if mention else None
 
 
+def named(words: str, today: date) -> Period | None:
+    """The period of words that are meant as one, where a bare "monday" or "january" is enough."""
+    return find(words, today) or find(f"in {words}", today) or find(f"last {words}", today)
+
+
 def without(question: str) -> str:
     """The question less the words that `find` reads, so that "February 12" does not also search for 12."""
     if not (mention := _mention(question, _ANY_DAY)):

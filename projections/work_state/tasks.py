@@ -1,6 +1,7 @@
 """What the sessions of a task have noted. A session with no task is its own, and a sub-agent's is its parent's."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
@@ -137,6 +138,43 @@ def of_session(fold: Fold, session: str) -> str:
             return str(task)
         session = parent
     return session
+
+
+def top_session(fold: Fold, session: str) -> str:
+    """For a sub-agent's session, the one in which the user spoke."""
+    sql = "SELECT parent FROM task_notes WHERE scope_id = ? AND session = ? AND parent NOT NULL"
+    seen = {session}
+    while (parent := fold.db.value(sql, fold.scope_id, session)) and parent not in seen:
+        seen.add(session := parent)
+    return session
+
+
+def named_at(fold: Fold, session: str, time: int) -> str:
+    """The task that a session had at that time. Empty if it was its own."""
+    sql = "SELECT task FROM task_notes WHERE scope_id = ? AND session = ? AND time <= ? ORDER BY position DESC LIMIT 1"
+    task = fold.db.value(sql, fold.scope_id, session := top_session(fold, session), time) or of_session(fold, session)
+    return "" if task == session else str(task)
+
+
+def turn_at(fold: Fold, session: str, time: int) -> list[TaskNote]:
+    """The request that a session was working on at that time, and the report with which that turn ended, if any."""
+    where = "session = ?2 AND section = 'goal' AND time <= ?3 ORDER BY position DESC LIMIT 1"
+    asked = _select(fold, where, session, time)
+    where = "session = ?2 AND section IN ('goal', 'done') AND time >= ?3 ORDER BY position, rank LIMIT ?4"
+    after = [each for each in _select(fold, where, session, time, _LOOKED_THROUGH) if each not in asked]
+    reports = list(takewhile(lambda each: each.note.section == "done" and each.note.key == after[0].note.key, after))
+    return asked + reports[-1:]
+
+
+def first_requests(fold: Fold, session: str) -> list[TaskNote]:
+    return _select(fold, "session = ?2 AND section = 'goal' ORDER BY position LIMIT 3", session)
+
+
+def sessions(fold: Fold) -> list[str]:
+    """All that have noted anything."""
+    return [
+        name for (name,) in fold.db.run("SELECT DISTINCT session FROM task_notes WHERE scope_id = ?", (fold.scope_id,))
+    ]
 
 
 def sessions_of(fold: Fold, task: str) -> list[str]:

@@ -88,7 +88,8 @@ def test_machines_that_name_one_redis_share_a_repositorys_memory(home, monkeypat
 def test_days_are_the_machines_own(home, monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")
     run("remember", "Never merge on a red build.", "--kind", "rule", "--at", "2026-01-05T22:30Z")
-    assert "2026-01-06" in run("briefing").output
+    for words in (["briefing"], ["facts"], ["recall", "merge", "--since", "2026-01-06"]):
+        assert "2026-01-06" in run(*words).stdout
 
 
 @pytest.mark.parametrize("way", ["folder", "variable", "file", "not installed"])

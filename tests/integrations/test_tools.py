@@ -86,7 +86,7 @@ def test_a_popped_event_cannot_be_opened(memory, tools):
         ("recall", {"query": "x", "limt": 1}, "limt"),
         ("remember", {"text": " "}, "a fact must be text"),
         ("open_event", {"id": "nope"}, "no event 'nope'"),
-        ("summary", {"level": "day", "name": "yesterday"}, "not an ISO time"),
+        ("summary", {"level": "day", "name": "soon"}, "is no day"),
     ],
 )
 def test_a_models_mistake_is_told_to_the_model(tools, name, arguments, cause):

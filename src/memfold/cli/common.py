@@ -18,7 +18,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from memfold import Event, InvalidInput, Memory, Source
 from memfold.client.operator import Operator
 from memfold.embedded import own_settings, projects
-from memfold.engine import times
 from memfold.engine.formats.messages import flatten
 from memfold.engine.settings import Settings
 from memfold.projections import settings
@@ -116,8 +115,8 @@ def or_everywhere(command: Command) -> Command:
 
 
 def local(memory: Memory, at: datetime) -> datetime:
-    """In the time zone of the settings, which in the user's own store is the machine's."""
-    return at.astimezone(times.zone(Operator(memory).timezone))
+    """In the user's own store times are shown as the machine's, and elsewhere as UTC."""
+    return at.astimezone(Operator(memory).zone)
 
 
 def with_whole_store(command: Command) -> Command:

@@ -170,10 +170,7 @@ def recall(
         return print_json(hits)
     for hit in hits:
         named = also or hit.scope != memory.scope
-        say(
-            f"{local(memory, hit.at):%Y-%m-%d}  {hit.who}  {cite(hit.sources[:2])}"
-            + (f"  scope {hit.scope}" if named else "")
-        )
+        say(f"{hit.at:%Y-%m-%d}  {hit.who}  {cite(hit.sources[:2])}" + (f"  scope {hit.scope}" if named else ""))
         say(f"    {clip(' '.join(hit.text.split()), 400)}")
     if not hits:
         say("Nothing found.", err=True)

@@ -1,16 +1,34 @@
 """The commands that read sessions and summaries."""
 
 import time
+from collections import defaultdict
+from datetime import UTC, date, datetime
 
 import click
+from msgspec.structs import asdict
 
 from memfold import Event, Memory, NotFound, Session, Summary
-from memfold.cli.common import also_option, cite, count, describe, event_json, json_option, print_json, say, with_memory
+from memfold.cli.common import (
+    also_option,
+    cite,
+    count,
+    describe,
+    event_json,
+    json_option,
+    local,
+    print_json,
+    say,
+    with_memory,
+)
+from memfold.client.operator import Operator
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.conversion import FORMS
 from memfold.engine.formats.messages import flatten
 from memfold.engine.tokens import clip
+from memfold.projections import questions
+from memfold.projections.results import Title
 from memfold.projections.summaries.lines import HEADINGS
+from memfold.projections.text import periods
 
 _BELOW = {"project": "week", "week": "day", "day": "chunk", "session": "chunk"}
 
@@ -25,12 +43,15 @@ def existing(memory: Memory, name: str) -> Session:
 @with_memory
 @json_option
 def sessions(memory: Memory, as_json: bool) -> None:
-    """List the scope's sessions."""
-    found = memory.sessions()
+    """List the scope's sessions, each with its branch or task and its first request."""
+    found, titles = memory.sessions(), defaultdict(Title, Operator(memory).ask(questions.Titles(), patient=False))
     if as_json:
-        return print_json(found)
+        return print_json([asdict(session) | asdict(titles[session.id]) for session in found])
     for session in found:
-        say(f"{session.first_at:%Y-%m-%d %H:%M}  {count(session.events, 'event'):>14}  {session.id}")
+        say(f"{local(memory, session.first_at):%Y-%m-%d %H:%M}  {count(session.events, 'event'):>14}  {session.id}")
+        about = titles[session.id]
+        if about.task or about.title:
+            say(f"    {f'[{about.task}] ' if about.task else ''}{about.title}".rstrip())
     if not found:
         say(f"Scope {memory.scope!r} has no sessions.", err=True)
 
@@ -89,7 +110,7 @@ def tail(memory: Memory, session: str, last: int, follow: bool, id: str | None, 
                 print_json(event_json(event), indent=None)
             else:
                 text = describe(event) if id else clip(" ".join(describe(event)[:2000].split()), 300)
-                say(f"{event.at:%Y-%m-%d %H:%M:%S}  {event.id}  {text}")
+                say(f"{local(memory, event.at):%Y-%m-%d %H:%M:%S}  {event.id}  {text}")
             start = event.position + 1
         if not follow:
             return
@@ -98,9 +119,7 @@ def tail(memory: Memory, session: str, last: int, follow: bool, id: str | None, 
 
 
 @click.command()
-@click.argument(
-    "level", type=click.Choice(["project", "week", "day", "session", "chunk"], case_sensitive=False), default="project"
-)
+@click.argument("level", default="project")
 @click.argument("name", required=False)
 @click.option("--on", metavar="DATE", help="A date in the day or week. Default: the latest that has a summary.")
 @click.option("--tree", is_flag=True, help="Also print the summaries below it.")
@@ -118,7 +137,16 @@ def summary(
     line: int | None,
     as_json: bool,
 ) -> None:
-    """Print a summary. NAME is a date, an ISO week, a session or a chunk."""
+    """Print a summary. LEVEL is project, week, day, session or chunk, and NAME says which.
+
+    A day or week may also stand alone: yesterday, monday, "last week" or 2026-01-05.
+    """
+    if (level := level.lower()) not in _BELOW and level != "chunk":
+        words = f"{level} {name or ''}".strip()
+        first, last = periods.named(words, local(memory, datetime.now(UTC)).date()) or (date.min, date.max)
+        if first.isocalendar()[:2] != last.isocalendar()[:2]:
+            raise click.UsageError(f"{words!r:.40} is not project, week, day, session or chunk, nor one day or week")
+        level, name = "day" if first == last else "week", first.isoformat()
     key = name or on
     if on and (name or level not in ("day", "week")):
         raise click.UsageError("--on picks a day or a week, in place of its NAME")
@@ -138,7 +166,7 @@ def summary(
         if as_json:
             return print_json([event_json(event) for event in events])
         for event in events:
-            say(f"{event.at:%Y-%m-%d %H:%M:%S}  {cite([event.source])}\n{describe(event)}\n")
+            say(f"{local(memory, event.at):%Y-%m-%d %H:%M:%S}  {cite([event.source])}\n{describe(event)}\n")
     elif as_json:
         print_json(list(_walk(memory, found)) if tree else found)
     else:

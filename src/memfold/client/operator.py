@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,9 +49,8 @@ class Operator:
         return self._store.own
 
     @property
-    def timezone(self) -> str:
-        """That of this client's settings."""
-        return self._store.settings.timezone
+    def zone(self) -> tzinfo:
+        return self._store.zone
 
     @property
     def new_folder(self) -> Path | None:

@@ -48,6 +48,7 @@ from memfold.projections.results import (
 
 _MOST_HITS = 1000
 _SHORTEST_SCAN = 3
+_LONGEST_PATH = 300
 
 
 class ScopeOperations:
@@ -125,7 +126,9 @@ class ScopeOperations:
             "key": None if key is None else check_name("a key", key),
             "importance": STATED_IMPORTANCE if importance is None else float(importance),
         }
-        return (yield from self._record(REMEMBER, said | validate.pin(pinned), validate.time(at), meta))
+        return (
+            yield from self._record(REMEMBER, said | validate.pin(pinned), validate.time(at, self.store.zone), meta)
+        )
 
     def revise(self, fact: Fact | str, text: str, *, pinned: bool | None = None, meta: Meta = None) -> Op[Receipt]:
         """State a new version of a fact, with its key, kind, importance, pin and meta. The old one becomes history."""
@@ -165,7 +168,7 @@ class ScopeOperations:
         question = questions.Facts(
             kind=None if kind is None else validate.choice("kind", kind, FACT_KINDS),
             key=None if key is None else check_name("a key", key).strip(),
-            as_of=None if as_of is None else times.micros(as_of, end_of_day=True),
+            as_of=None if as_of is None else times.micros(as_of, end_of_day=True, local=self.store.zone),
             history=bool(history),
         )
         return self.ask(question)
@@ -194,8 +197,8 @@ class ScopeOperations:
             validate.whole("limit", limit, 1, _MOST_HITS),
             None if kind is None else validate.choice("kind", kind, ("event", "summary", *FACT_KINDS)),
             None if session is None else check_name("a session", session),
-            -NEVER if since is None else times.micros(since),
-            NEVER if until is None else times.micros(until, end_of_day=True),
+            -NEVER if since is None else times.micros(since, local=self.store.zone),
+            NEVER if until is None else times.micros(until, end_of_day=True, local=self.store.zone),
             peek=bool(peek),
             role=None if role is None else validate.choice("role", role, ROLES),
             where=metadata.check(where, "where"),
@@ -204,7 +207,9 @@ class ScopeOperations:
         found = {self.scope.name: (yield from self.ask(question))}
         for other in others:
             found[other.scope.name] = yield from other.ask(replace(question, peek=True))
-        return sharing.merged([replace(hit, scope=name) for hit in hits] for name, hits in found.items())[:limit]
+        zone = self.store.zone
+        lists = ([replace(hit, scope=name, at=hit.at.astimezone(zone)) for hit in found[name]] for name in found)
+        return sharing.merged(lists)[:limit]
 
     def attempts(
         self, tool: str | None = None, arguments: Any = None, *, failed: bool | None = None, limit: int = 20
@@ -219,7 +224,8 @@ class ScopeOperations:
             None if tool is None else check_name("a tool", tool),
             validate.whole("limit", limit, 1, _MOST_HITS),
         )
-        return self.ask(questions.Attempts(tool, self._packed(arguments), failed, limit))
+        found = yield from self.ask(questions.Attempts(tool, self._packed(arguments), failed, limit))
+        return [replace(each, last_at=each.last_at.astimezone(self.store.zone)) for each in found]
 
     def warning(self, tool: str, arguments: Any) -> Op[str | None]:
         """If this call is known to fail, a text that says so, with what worked in its place."""
@@ -232,15 +238,22 @@ class ScopeOperations:
     def summary(self, level: str = "project", on: date | str | None = None) -> Op[Summary | None]:
         """The summary of the "project", or of the "day" or "week" that holds the date `on` (default: today).
 
-        `on` may also be one of a summary's `children`, which leads down to the level "chunk".
+        `on` may also be "yesterday", or one of a summary's `children`, which leads down to the level "chunk".
+        The level "open" is what is unfinished, and "file" is who changed the path `on`, and why.
         """
-        level = validate.choice("level", level, ("project", "week", "day", "chunk"))
+        level = validate.choice("level", level, ("project", "week", "day", "chunk", "open", "file"))
         key = "project" if level == "project" else None
         if level == "chunk":
             if not isinstance(on, str) or not on.rpartition("#")[2].isdigit():
                 raise InvalidInput("a chunk is named by one of a day's or a session's children, such as 'ticket-42#0'")
             key = secrets.well_formed(on)
-        elif level != "project" and on is not None:
+        elif level == "file":
+            if not isinstance(on, str) or not on.strip():
+                raise InvalidInput("name the file, by its path or the end of that")
+            key = secrets.well_formed(on[-_LONGEST_PATH:])
+        elif level in ("week", "day") and isinstance(on, str) and not on.strip()[:4].isdigit():
+            key = secrets.well_formed(on.strip()[:_LONGEST_PATH])  # Words, which the worker reads by the scope's days.
+        elif level in ("week", "day") and on is not None:
             if isinstance(on, str):  # An ISO week, such as 2026-W02, reads as its Monday.
                 on = times.moment(times.micros(on.strip()[:10])).date()
             if not isinstance(on, date):

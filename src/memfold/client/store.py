@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -42,6 +43,8 @@ class Store:
         self.settings = own_settings.load(arguments | ({} if place is None else {"store": str(place)}))
         self.own = own_settings.is_own(None if place is None else str(place))
         """Whether it is the user's own store, with a scope for each project."""
+        self.zone = times.zone(self.settings.timezone) if self.own else UTC
+        """In which times are shown, and read if they name none."""
         self.count, self.url = with_flat_media(count or estimate, self.settings.image_tokens), self.settings.store
         self.embedded: Embedded | None = None
         self.written: set[int] = set()

@@ -1,6 +1,7 @@
 """Checks of the arguments that callers give. Each returns the value to use, or raises `InvalidInput`."""
 
 from collections.abc import Iterable
+from datetime import UTC, tzinfo
 from typing import Any
 
 from memfold.engine import secrets, times
@@ -19,8 +20,8 @@ _MOST_OTHERS = 16
 Meta = dict[str, Any] | None
 
 
-def time(at: When | None) -> int | None:
-    return None if at is None else times.micros(at)
+def time(at: When | None, local: tzinfo = UTC) -> int | None:
+    return None if at is None else times.micros(at, local=local)
 
 
 def whole(what: str, number: object, least: int, most: int = 10**9) -> int:

@@ -190,11 +190,11 @@ class _OpenEvent(_Tool):
 
 
 class _Summary(_Tool):
-    """Read the summary of the whole project, or of one week, day or session."""
+    """Read a summary of the project, a week, day or session; what is still open; or who changed a file, and why."""
 
-    level: Literal["project", "week", "day", "session"] = "project"
+    level: Literal["project", "week", "day", "session", "open", "file"] = "project"
     name: Annotated[
-        str, Meta(description="A date (YYYY-MM-DD), an ISO week or a session's id. Default: the current one.")
+        str, Meta(description="YYYY-MM-DD, yesterday, last week, a session's id or a path. Default: the current one.")
     ] = ""
 
     def ask(self, memory: Memory | AsyncMemory, session: str | None) -> Any:
@@ -204,7 +204,7 @@ class _Summary(_Tool):
 
     def tell(self, answer: Summary | None) -> str:
         if not answer:
-            return "There is no such summary."
+            return "None is known." if self.level in ("open", "file") else "There is no such summary."
         below = {"project": "Weeks", "week": "Days"}.get(answer.level)
         return answer.text + (f"\n{below} with a summary: {', '.join(answer.children[-12:])}" if below else "")
 

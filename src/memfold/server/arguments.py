@@ -153,8 +153,10 @@ class OpenEvent(GetEvent):
 
 
 class GetSummary(InScope):
-    level: Literal["project", "week", "day", "session", "chunk"] = "project"
-    key: str | None = Field(None, description="A date, a session's name, or one of a summary's `children`.")
+    level: Literal["project", "week", "day", "session", "chunk", "open", "file"] = "project"
+    key: str | None = Field(
+        None, description="A date, a session's name, a file's path, or one of a summary's `children`."
+    )
 
 
 class ListFacts(InScope):

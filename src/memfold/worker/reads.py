@@ -13,15 +13,16 @@ from memfold.engine.settings import MIB
 from memfold.engine.tokens import estimate
 from memfold.projections import questions
 from memfold.projections.context import briefing as briefings
-from memfold.projections.context import digests, unasked
+from memfold.projections.context import digests, overview, unasked
 from memfold.projections.context import past as pasts
 from memfold.projections.facts import naming, table
 from memfold.projections.reading.statement import REMEMBER, USED, WITHDRAW
-from memfold.projections.results import Block, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Told
+from memfold.projections.results import Block, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Title, Told
 from memfold.projections.search import mentions, opening
 from memfold.projections.search.candidates import Matches
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
+from memfold.projections.text import periods
 from memfold.worker import attempts
 from memfold.worker.request import Handler, Request
 
@@ -128,7 +129,16 @@ def past(request: Request, question: questions.GetPast) -> Past:
 def summary(request: Request, question: questions.GetSummary) -> Summary | None:
     key = question.key
     with request.reading() as fold:
-        key = key or times.local_day(fold.now, fold.policy.timezone).isoformat()
+        if question.level == "open":
+            return overview.still_open(fold)
+        if question.level == "file":
+            return overview.changes(fold, key or "")
+        today = times.local_day(fold.now, fold.policy.timezone)
+        if question.level in ("day", "week") and key and not key[:4].isdigit():
+            if not (period := periods.named(key, today)):
+                raise InvalidInput(f'{key!r:.40} is no day; write one like 2026-01-05, monday or "yesterday"')
+            key = period[0].isoformat()
+        key = key or today.isoformat()
         return outline.read(
             fold, question.level, tree.week_of(key) if question.level == "week" and "W" not in key else key, fold.now
         )
@@ -229,6 +239,16 @@ def sessions(request: Request, _: questions.Sessions) -> list[SessionInfo]:
     ]
 
 
+def titles(request: Request, _: questions.Titles) -> dict[str, Title]:
+    with request.reading() as fold:
+        return overview.titles(fold)
+
+
+def done(request: Request, question: questions.Done) -> Summary | None:
+    with request.reading() as fold:
+        return overview.done(fold, question.first, question.last)
+
+
 def sessions_saying(request: Request, question: questions.SessionsSaying) -> dict[str, int]:
     with request.reading() as fold:
         return mentions.by_session(fold, question.words)
@@ -256,5 +276,7 @@ HANDLERS: list[Handler[Any]] = [
     Handler(questions.Reopen, reopen),
     Handler(questions.ProjectionQuery, query),
     Handler(questions.Sessions, sessions),
+    Handler(questions.Titles, titles),
+    Handler(questions.Done, done),
     Handler(questions.SessionsSaying, sessions_saying),
 ]
