@@ -155,6 +155,8 @@ class Tell(Question[tuple[str, Told]], frozen=True):
     before: Told
     occasion: str
     prompt: str
+    task: str | None = None
+    """Default: the one that the session has logged."""
 
 
 class RecallByText(Query, frozen=True):

@@ -248,6 +248,10 @@ class Told(Struct, frozen=True):
     """The seq up to which its own session has left its view."""
     shown: tuple[str, ...] = ()
     """Hashes of the lines and hits that it has in view."""
+    task: str = ""
+    """A hash of the task that was handed over to it."""
+    handed_over: int = 0
+    """The log time up to which it knows where that task stands."""
 
 
 class SessionInfo(Struct, frozen=True):

@@ -11,6 +11,7 @@ from memfold.projections.line import ADDED, BINDING, DOUBTFUL, FINDINGS, FOREMOS
 from memfold.projections.results import Block, Front, Summary, SummaryLine
 from memfold.projections.summaries import holds, lines, status
 from memfold.projections.text.prose import one_line
+from memfold.projections.work_state.reviews import POINTS
 
 _VITAL = "## Most important facts"
 _RULES = "## Standing rules and preferences"
@@ -24,7 +25,7 @@ _LABELS = {
     "done": "Last outcome: ",
     "questions": "Last question: ",
 }
-_ORDER = (*_LABELS, "constraints", "todos", "decisions", FINDINGS, "failures", "tasks")
+_ORDER = (*_LABELS, "constraints", "todos", POINTS, "decisions", FINDINGS, "failures", "tasks")
 """Of a task's blocks, by the section of their lines."""
 _LATEST_FIRST = ("decisions", FINDINGS, "failures", "tasks")
 """Where room is short, the latest of these stay."""
@@ -37,7 +38,7 @@ def _row(line: Line) -> str:
     if line.section == DOUBTFUL:
         return f"- Said on {line.day}: “{line.text}”"
     text = _LABELS.get(line.section, "") + line.text
-    return f"- {text} ({line.day})" if line.day and line.section != "todos" else f"- {text}"
+    return f"- {text} ({line.day})" if line.day and line.section not in ("todos", POINTS) else f"- {text}"
 
 
 class _Card:
@@ -156,7 +157,28 @@ def rules_beyond(fold: Fold, held: Sequence[Line], known_by: int) -> int:
 def of_scope(fold: Fold, sections: list[Section], task: str | None, budget: int, count: Counter) -> Summary:
     """What a new session of that task is told, for any caller."""
     held, blocks = holds.current(fold), (tuple(added(fold, sections)), tuple(handover.blocks(fold, task)))
-    front = Front(*blocks, holds=tuple(held), more_rules=rules_beyond(fold, held, NEVER))
+    return _briefing(Front(*blocks, holds=tuple(held), more_rules=rules_beyond(fold, held, NEVER)), budget, count)
+
+
+def of_rules(fold: Fold, task: str | None, budget: int, count: Counter) -> Summary:
+    """Only what binds: the scope's rules and vital facts, and the task's constraints."""
+    held, blocks = holds.current(fold), handover.blocks(fold, task) if task else []
+    constraints = tuple(block for block in blocks if block.lines[0].section == "constraints")
+    binding = tuple(line for line in held if line.section in FOREMOST or line.doubts)
+    return _briefing(Front((), constraints, holds=binding, more_rules=rules_beyond(fold, held, NEVER)), budget, count)
+
+
+def of_news(fold: Fold, task: str | None, session: str, since: int, budget: int, count: Counter) -> Summary:
+    """What sessions other than this one have added to the task after the log time `since`."""
+    news = []
+    for block in handover.blocks(fold, task):
+        found = [line for line in block.lines if line.logged > since and line.sources[0].session != session]
+        if found and found[0].section != "tasks":
+            news.append(Block(block.heading, tuple(found)))
+    return _briefing(Front((), tuple(news)), budget, count)
+
+
+def _briefing(front: Front, budget: int, count: Counter) -> Summary:
     text, shown = write(front, budget, count, compacted=False)
     sources = list(dict.fromkeys(source for line in shown for source in line.sources))
     found = [SummaryLine(line.section, line.text, line.sources) for line in shown]

@@ -1,7 +1,7 @@
 """Where a task stands, as blocks of the briefing: what was asked, what is left to do, and what was found."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from memfold.projections.results import Block
 from memfold.projections.settings import tuning
 from memfold.projections.summaries import holds, status
 from memfold.projections.text.prose import one_line
-from memfold.projections.work_state import exchanges, tasks
+from memfold.projections.work_state import exchanges, reviews, tasks
 from memfold.projections.work_state.tasks import CHANGES, TaskNote
 
 _MOST = 200
@@ -24,6 +24,9 @@ _MOST_FAILED_CALLS = 500
 """More than any card has room for. The scope's digest holds them, and that is bounded."""
 _MOST_DECISIONS = 8
 _ONE_EFFORT = 7 * times.DAY
+_TRUNKS, _ONE_SITTING = ("main", "master", "trunk", "develop"), times.DAY // 2
+"""On these branches unrelated jobs follow one another, so only the requests since such a pause belong together."""
+_OF_ONE_EFFORT = {"goal", "done", "questions"}
 _OTHER_TASKS = 4
 _LOOKED_AT = 8
 """Tasks, to find those that are open."""
@@ -36,12 +39,36 @@ class _Task:
     def __init__(self, fold: Fold, name: str, before: int, todos: list[Line]) -> None:
         self._fold, self.name, self._logged = fold, name, _recent(fold, before)
         self.todos = list({line.text: line for line in reversed(todos)}.values())[::-1]
+        self._effort = self._last_sitting() if name in _TRUNKS else self._logged
         last = self._notes("goal", "done", "questions", most=3)
         self.asked = next(iter(self._notes("goal", most=1)), None)
         self.since_asked = [each for each in last if self.asked and each.note.time >= self.asked.note.time]
 
     def _notes(self, *sections: str, most: int = _MOST, first: bool = False) -> list[TaskNote]:
-        return tasks.notes_of(self._fold, self.name, sections, self._logged, most, first)
+        logged = self._effort if set(sections) <= _OF_ONE_EFFORT else self._logged
+        return tasks.notes_of(self._fold, self.name, sections, logged, most, first)
+
+    def _last_sitting(self) -> range:
+        """Its log times. There are none if nothing is open and the project's work has long since moved elsewhere."""
+        said = tasks.notes_of(self._fold, self.name, ("goal", "done"), self._logged, _MOST)
+        if not said or any(each.note.key == "recorded" for each in said):
+            return self._logged
+        if not self.todos and tasks.last_worked(self._fold, self._logged) - said[-1].note.time > _ONE_SITTING:
+            return range(0)
+        starts = [new for old, new in pairwise(said) if new.note.time - old.note.time > _ONE_SITTING]
+        start = next((each for each in reversed(starts) if each.note.section == "goal"), None)
+        return range(start.logged, self._logged.stop) if start else self._logged
+
+    def _open_points(self) -> list[Line]:
+        """Those of the last review, less what a later request or its report dealt with."""
+        if not (raised := self._notes(reviews.POINTS)):
+            return []
+        last = raised[-1]
+        later = [each for each in self._notes("goal", "done") if each.note.time > last.note.time]
+        answered = {(each.session, each.note.request) for each in later}
+        said = [x.note.text for x in later if x.note.section == "done" or (x.session, x.note.event) in answered]
+        raised = [each for each in raised if (each.session, each.note.event) == (last.session, last.note.event)]
+        return [_line(self._fold, x) for x in raised if not any(reviews.settles(text, x.note.text) for text in said)]
 
     def goal(self) -> TaskNote | None:
         """A recorded one, or else the first request."""
@@ -62,6 +89,7 @@ class _Task:
             heading: story,
             f"## Constraints of {name}": self._standing(noted, "constraints"),
             f"## Still to do in {name}": self.todos,
+            f"## Raised in the last review of {name}, and not known to be dealt with": self._open_points(),
             f"## Decided in {name}": self._standing(noted, "decisions")[-_MOST_DECISIONS:],
             f"## Found in {name}": found,
         }
@@ -72,7 +100,7 @@ class _Task:
 
     def _failed_calls(self, sessions: list[str]) -> list[Line]:
         found = []
-        for each in islice(pitfalls.dead_ends(self._fold, sessions, self._logged), _MOST_FAILED_CALLS):
+        for each in islice(pitfalls.dead_ends(self._fold, sessions, self._effort), _MOST_FAILED_CALLS):
             day = times.local_day(each.failure.time, self._fold.policy.timezone).isoformat()
             line = Line.of("failures", each.text, each.sources, each.failure.time, day, 0)
             found.append(replace(line, logged=(each.remedy or each.failure).logged))

@@ -1,18 +1,21 @@
 """What memory adds to the prompt of an agent that keeps its own history, such as a coding agent with hooks."""
 
+from msgspec.structs import replace
+
 from memfold.engine import times
 from memfold.engine.events import fingerprint
 from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.formats.messages import as_memory
 from memfold.engine.tokens import estimate
 from memfold.projections.context import briefing, digests, notes
+from memfold.projections.questions import Tell
 from memfold.projections.results import Hit, Query, ScopeDigest, Told
 from memfold.projections.search import projection as search
 from memfold.projections.search import relevance
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import holds
 from memfold.projections.work_state import projection as work_state
-from memfold.projections.work_state import rendering, tasks
+from memfold.projections.work_state import rendering, reviews, tasks
 
 # In tokens. Any two stay under the size at which Claude Code or Codex puts a hook's text in a file.
 BRIEFING = 1200
@@ -28,30 +31,44 @@ _CANDIDATES, _MOST_HITS = 30, 3
 _MOST_SHOWN = 500
 
 
-def tell(
-    fold: Fold, sections: list[Section], session: str, before: Told, occasion: str, prompt: str
-) -> tuple[str, Told]:
-    """The text to add, and what the agent has been told once it has that. `occasion` is start, compact or prompt."""
+def tell(fold: Fold, sections: list[Section], question: Tell) -> tuple[str, Told]:
+    """The text to add, and what the agent has been told once it has that.
+
+    The occasion is start (which may be a resume), compact, prompt or subagent.
+    """
+    session, before, occasion = question.session, question.before, question.occasion
+    logged = tasks.of_session(fold, session)
+    task = question.task or (None if logged == session else logged)
+    if occasion == "subagent":
+        return "".join(_noted(briefing.of_rules(fold, task, BRIEFING, estimate).text)), before
     scope = ScopeDigest(holds=tuple(holds.current(fold)), ended=tuple(holds.lately_ended(fold)))
     changes, price = notes.changed(scope, session, before.known, scope.changed, estimate)
     texts = [item["content"] for item in changes] if before.briefed and price <= CHANGES else []
-    shown, compacted = list(before.shown), before.compacted
+    told = replace(before, briefed=True, known=scope.changed)
     if occasion == "compact":
-        shown, compacted = [], fold.archive.scope(fold.scope_id).head
-    if occasion != "prompt" or not before.briefed or price > CHANGES:
-        task = tasks.of_session(fold, session)
-        opening = briefing.of_scope(fold, sections, None if task == session else task, BRIEFING, estimate)
-        state = _work_state(fold, session, {line.text for line in opening.lines}) if occasion == "compact" else ""
-        if opening.text or state:
-            texts.append(as_memory("\n".join(filter(None, [_NOTICE, opening.text, state])))["content"])
-        shown += [_mark(line.text) for line in opening.lines]
-    if prompt:
-        hits = _relevant(fold, session, compacted, prompt)
+        told = replace(told, shown=(), compacted=fold.archive.scope(fold.scope_id).head)
+    shown, same_task = list(told.shown), before.task == _mark(task or "")
+    whole = occasion == "compact" or not before.briefed or price > CHANGES
+    if whole or (task and (occasion == "start" or not same_task)):
+        if whole:
+            card = briefing.of_scope(fold, sections, task, BRIEFING, estimate)
+        else:
+            card = briefing.of_news(fold, task, session, before.handed_over if same_task else 0, STATE, estimate)
+        state = _work_state(fold, session, {line.text for line in card.lines}) if occasion == "compact" else ""
+        texts += _noted(card.text, state)
+        shown += [_mark(line.text) for line in card.lines]
+        told = replace(told, task=_mark(task or ""), handed_over=fold.now)
+    if question.prompt:
+        hits = _relevant(fold, session, task, told.compacted, question.prompt)
         fresh = [hit for hit in hits if _mark(hit.text) not in shown]
         hits = notes.fitting(fresh[:_MOST_HITS], RECALLED, estimate)
         texts += [item["content"] for item in notes.recalled(hits, estimate)[0]]
         shown += [_mark(hit.text) for hit in hits]
-    return "\n".join(texts), Told(True, scope.changed, compacted, tuple(dict.fromkeys(shown))[-_MOST_SHOWN:])
+    return "\n".join(texts), replace(told, shown=tuple(dict.fromkeys(shown))[-_MOST_SHOWN:])
+
+
+def _noted(*parts: str) -> list[str]:
+    return [as_memory("\n".join(filter(None, [_NOTICE, *parts])))["content"]] if any(parts) else []
 
 
 def _mark(text: str) -> str:
@@ -65,8 +82,20 @@ def _work_state(fold: Fold, session: str, said: set[str]) -> str:
     return text and f"## Work state\n{text}"
 
 
-def _relevant(fold: Fold, session: str, compacted: int, prompt: str) -> list[Hit]:
+def _relevant(fold: Fold, session: str, task: str | None, compacted: int, prompt: str) -> list[Hit]:
     """The agent has its own session in view, from the last compaction on."""
     recall = Recall(fold, Query(prompt, _CANDIDATES, passages=True), {})
     hits = relevance.clear(recall.hits(), recall.found, search.size(fold))
-    return [hit for hit in hits if hit.sources[0].session != session or 0 < hit.seq <= compacted]
+    unseen = (hit for hit in hits if hit.sources[0].session != session or 0 < hit.seq <= compacted)
+    found = [replace(hit, meta={notes.OTHER_TASK: _other_task(fold, hit, task)}) for hit in unseen]
+    # "The open comments" are those of this branch, however like another's they sound.
+    return [hit for hit in found if not (hit.meta[notes.OTHER_TASK] and reviews.is_about_one(prompt))]
+
+
+def _other_task(fold: Fold, hit: Hit, task: str | None) -> str:
+    """A fact holds on every branch. An event may name its branch though its session logged no task."""
+    if hit.fact:
+        return ""
+    session = hit.sources[0].session
+    logged, branch = tasks.of_session(fold, session), str(hit.meta.get("branch", ""))
+    return "" if task and task in (logged, branch) else branch if logged == session else logged

@@ -15,7 +15,7 @@ from memfold.projections.reading import findings, outcome, quotes
 from memfold.projections.reading.calls import Action
 from memfold.projections.reading.event import Reading, is_scripted
 from memfold.projections.text.prose import one_line
-from memfold.projections.work_state import notes
+from memfold.projections.work_state import notes, reviews
 from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.timeline import Timeline
 
@@ -53,6 +53,8 @@ def track(fold: Fold, reading: Reading, noted: list[Note], timeline: Timeline) -
         found.append(Note(JOINED, "", 0))
     elif event.message.role == "assistant":
         found += _findings(fold, reading)
+        if not (timeline.parent or event.message.calls) and "\n" in reading.words and _asked_for_a_review(fold, event):
+            found += reviews.points(reading)
     elif not (timeline.parent or is_scripted(event)):
         found += [Note(CHANGES, each.words, 0) for each in reading.statements if each.change]
     stamped = (replace(note, event=event.id, time=min(event.time, event.logged)) for note in found)
@@ -72,6 +74,11 @@ def _outlasts_its_session(note: Note, event: Event, delegated: bool) -> bool:
     if note.section == "failures":
         return event.message.role == "record"
     return not delegated and (note.section in ("goal", "questions") or note.final)
+
+
+def _asked_for_a_review(fold: Fold, event: Event) -> bool:
+    where = "session = ?2 AND position < ?3 AND section = 'goal' ORDER BY position DESC LIMIT 1"
+    return any(reviews.is_about_one(each.note.text) for each in _select(fold, where, event.session, event.position))
 
 
 def _findings(fold: Fold, reading: Reading) -> Iterator[Note]:
@@ -208,3 +215,10 @@ def latest(fold: Fold, logged: range) -> list[str]:
         AND section != '{JOINED}' AND logged >= ? AND logged < ? ORDER BY time DESC, session LIMIT ?"""
     found = fold.db.run(sql, (fold.scope_id, logged.start, logged.stop, _LOOKED_THROUGH))
     return list(dict.fromkeys(task for (task,) in found))
+
+
+def last_worked(fold: Fold, logged: range) -> int:
+    """The time of the latest note of any task."""
+    sql = """SELECT time FROM task_notes INDEXED BY notes_by_time WHERE scope_id = ? AND task NOT NULL
+        AND logged >= ? AND logged < ? ORDER BY time DESC LIMIT 1"""
+    return int(fold.db.value(sql, fold.scope_id, logged.start, logged.stop) or 0)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import fingerprint
-from memfold.replay.transcripts import reading, rows
+from memfold.replay.transcripts import reading, reverts, rows
 from memfold.replay.transcripts.formats import claude_code
 from memfold.replay.transcripts.found import Place, Problem, Read, Rewound, TranscriptEvent
 
@@ -58,7 +58,17 @@ def read_new(path: Path, place: Place | None = None, most_bytes: int | None = No
         before = News(Place(place.name, place.path))
         _gather(_lines(path, before.place, place.offset), before)
         news.rewound += [each for each in before.found if (each.session, each.count) in taken_back]
+    if news.place.kept.get("revert") and not place.kept.get("revert"):
+        news.rewound += _cut_from_earlier_files(path, news.place.session)
     return news
+
+
+def _cut_from_earlier_files(path: Path, thread: str) -> Iterator[TranscriptEvent]:
+    """The events of a Codex thread that its rewinds have taken back."""
+    for earlier, lines in reverts.standing_lines(thread, str(path)).items():
+        whole = News(Place(earlier.stem[-200:]))  # With no path, the reader looks for no later file.
+        _gather(_lines(earlier, whole.place, earlier.stat().st_size), whole)
+        yield from (each for each in whole.found if each.line > lines)
 
 
 def unread(path: Path, place: Place | None) -> int:

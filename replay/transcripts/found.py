@@ -34,7 +34,8 @@ class TranscriptEvent(Struct, frozen=True):
     """With `numbered`, the log gave no id, so the event is named by its place. `exported` ones say when they end.
 
     `count` is its row's number. If the log says, `folder` is where its session was started, and `owner` whose it is.
-    `client` is the format's name, if the log is a coding agent's own transcript.
+    `client` is the format's name, if the log is a coding agent's own transcript. There, a `prompt` begins a turn, and a
+    sub-agent's event has a `parent` session, which is "" if the log does not name it.
     """
 
     session: str
@@ -47,6 +48,8 @@ class TranscriptEvent(Struct, frozen=True):
     owner: str = ""
     earlier: Earlier | None = None
     client: str = ""
+    prompt: bool = False
+    parent: str | None = None
 
 
 class Problem(Struct, frozen=True):
@@ -144,7 +147,14 @@ class Place(Struct, omit_defaults=True):
         return self.time
 
     def found(
-        self, message: Row, id: object, *, numbered: bool = False, session: str = "", earlier: Earlier | None = None
+        self,
+        message: Row,
+        id: object,
+        *,
+        numbered: bool = False,
+        session: str = "",
+        earlier: Earlier | None = None,
+        parent: str | None = None,
     ) -> TranscriptEvent:
         """A message of this row, at the time last seen."""
         labels = {"cwd": self.cwd, "branch": self.branch, SCRIPTED: self.scripted and _is_prompt(message)}
@@ -158,6 +168,8 @@ class Place(Struct, omit_defaults=True):
             folder=self.folder,
             earlier=earlier,
             client=self.format,
+            prompt=bool(self.turns) and self.turns[-1].count == self.count,
+            parent=parent,
         )
 
 

@@ -17,7 +17,7 @@ from memfold.engine.events import END, SCOPE_SESSION, TAKEN, check_name, fingerp
 from memfold.engine.metadata import SCRIPTED
 from memfold.engine.redis.log import Draft, Receipt
 from memfold.engine.secrets import without_private
-from memfold.replay.transcripts import reading
+from memfold.replay.transcripts import reading, tasks
 from memfold.replay.transcripts.found import Problem, TranscriptEvent
 from memfold.replay.transcripts.rows import open_text
 
@@ -106,18 +106,20 @@ class Importer:
         self.folders: set[str] = set()
         """Where the sessions were started. "" stands for those that do not say."""
         self.report = Imported()
+        self.memberships: dict[str, tasks.Membership] = {}
+        """The task or parent that was last logged for each session."""
         self._sessions: set[str] = set()
 
-    def _open(self, path: Path, *, by_hook: bool = False) -> None:
-        self._path, self._by_hook = path, by_hook
+    def _open(self, path: Path, *, by_hook: bool = False, branch_now: str = "") -> None:
+        self._path, self._by_hook, self._branch_now = path, by_hook, branch_now
         self._namesake: dict[str, int] = {}
         self._ends: dict[str, tuple[Target, Draft]] = {}
         self._undated = False
         self._owners: set[str] = set()
 
-    def add(self, path: Path, found: list[TranscriptEvent]) -> None:
+    def add(self, path: Path, found: list[TranscriptEvent], branch_now: str = "") -> None:
         """Log what `following` found in a transcript, less what the store has or has erased. Its session stays open."""
-        self._open(path, by_hook=True)
+        self._open(path, by_hook=True, branch_now=branch_now)
         for _, run in groupby(found, lambda each: each.session):
             while batch := list(islice(run, _BATCH_EVENTS)):
                 self._flush(batch)
@@ -181,7 +183,7 @@ class Importer:
             for index in self._erased_rows(session, batch, verdicts):
                 verdicts[index] = "erased"
             new = [found for found, verdict in zip(batch, verdicts, strict=True) if verdict in TAKEN]
-            receipts = self._write(session, list(map(_to_log, new)))
+            receipts = self._write_in_tasks(session, new)
         except (InvalidInput, Conflict) as error:
             if len(batch) == 1:
                 self._problem(batch[0].line, str(error))
@@ -270,6 +272,19 @@ class Importer:
                 raise
             return []
         return list(compress(rows, erased))
+
+    def _write_in_tasks(self, session: str, new: list[TranscriptEvent]) -> list[Receipt]:
+        """Log these events, and before each the session's task if that has changed. Returns the events' receipts."""
+        drafts, own, last = list[Draft](), list[int](), self.memberships.get(session)
+        for found, membership in zip(new, tasks.memberships(new, self._branch_now), strict=True):
+            if membership and membership != last:
+                drafts.append((last := membership).before(found.draft))
+            own.append(len(drafts))
+            drafts.append(_to_log(found))
+        receipts = self._write(session, drafts)
+        if last:
+            self.memberships[session] = last
+        return [receipts[index] for index in own]
 
     def _write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
         deadline = time.monotonic() + _LONGEST_STALL

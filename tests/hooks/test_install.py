@@ -70,7 +70,9 @@ def test_it_can_be_repeated_and_undone_to_the_byte(folder, client, files):
         assert config == {"mcp_servers": {}} | old
     else:
         assert json.loads(after[".claude.json"])["mcpServers"]["memfold"]["command"] == sys.executable
-    assert json.loads(after["hooks.json" if client == "codex" else "settings.json"])["hooks"].keys() == WAITS.keys()
+    events = json.loads(after["hooks.json" if client == "codex" else "settings.json"])["hooks"].keys()
+    assert WAITS.keys() - events == ({"PostToolUseFailure"} if client == "codex" else set())
+    assert events.isdisjoint({"PreToolUse", "PostToolUse"}), "a call that succeeds pays for no hook"
     assert run("install", client).stdout.count("nothing to change") == 2
     assert contents(folder) == after
     assert "removed the Stop hook" in run("install", client, "--remove").stdout

@@ -14,6 +14,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -34,20 +35,26 @@ stream_max_retries = 0
 
 
 def _messages(text):
+    block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}, "end_turn"
+    if isinstance(text, dict):
+        block = {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "name": text["name"], "input": {}}
+        delta, stop = {"type": "input_json_delta", "partial_json": json.dumps(text["arguments"])}, "tool_use"
     usage = {"input_tokens": 700, "output_tokens": 1}
-    opening = {"id": "m", "type": "message", "role": "assistant", "model": "x", "content": [], "usage": usage}
+    opening = {"id": uuid4().hex, "type": "message", "role": "assistant", "model": "x", "content": [], "usage": usage}
     return [
         {"type": "message_start", "message": opening},
-        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 30}},
+        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 30}},
         {"type": "message_stop"},
     ]
 
 
 def _responses(text):
     item = {"type": "message", "role": "assistant", "id": "m", "content": [{"type": "output_text", "text": text}]}
+    if isinstance(text, dict):
+        item = text | {"type": "function_call", "call_id": uuid4().hex, "arguments": json.dumps(text["arguments"])}
     usage = {"input_tokens": 700, "output_tokens": 30, "total_tokens": 730}
     return [
         {"type": "response.created", "response": {"id": "r"}},
@@ -61,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.agents.requests.append(request)
         answer = self.server.agents.answer(request)
-        if isinstance(answer, str):
+        if isinstance(answer, str | dict):
             events = (_messages if "messages" in self.path else _responses)(answer)
             status, kind = 200, "text/event-stream"
             body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
@@ -87,7 +94,8 @@ def _can_isolate():
 class Agents:
     """A context manager. `environment` is all that a client may be given, and has both clients on its PATH.
 
-    `requests` has the bodies that reached the endpoint. `answer` takes one, and returns a text or (status, error).
+    `requests` has the bodies that reached the endpoint. `answer` takes one, and returns a text, (status, error),
+    or a tool call as a dict with its `name` and `arguments`.
     """
 
     def __init__(self, home):

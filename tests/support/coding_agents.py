@@ -76,6 +76,11 @@ class Chat:
         self.last = row["uuid"]
         return self.last
 
+    def check_out(self, branch):
+        (self.project / ".git/HEAD").write_text(f"ref: refs/heads/{branch}\n")
+        self.fields |= {"gitBranch": branch}
+        return self
+
     def fork(self):
         """As `claude --resume --fork-session` does: the rows keep their ids and times."""
         fork = Chat(self.home, self.project)
@@ -83,12 +88,14 @@ class Chat:
         fork.last = self.last
         return fork
 
+    def event(self, name, **fields):
+        event = {"session_id": self.id, "transcript_path": str(self.transcript), "cwd": str(self.project)}
+        return json.dumps(event | {"hook_event_name": name} | fields)
+
     def hook(self, name, **fields):
         """The text that it adds."""
-        event = {"session_id": self.id, "transcript_path": str(self.transcript), "cwd": str(self.project)}
         words = ["-c", _PATIENT_HOOK] if self.patient else ["-m", "memfold", "hook"]
-        given = json.dumps(event | {"hook_event_name": name} | fields)
-        done = self.home.run(sys.executable, *words, input=given, **self.variables)
+        done = self.home.run(sys.executable, *words, input=self.event(name, **fields), **self.variables)
         assert not done.stderr
         if not done.stdout:
             return ""

@@ -32,7 +32,8 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     if "uuid" not in row:
         return
     session, id = str(row.get("sessionId") or place.name), str(row["uuid"])
-    if not (subagent := bool(row.get("isSidechain"))):
+    parent = session if (subagent := bool(row.get("isSidechain"))) else None
+    if not subagent:
         place.enter(session)
     else:  # Its conversation is not part of the main one.
         session += f"/{row.get('agentId') or 'sidechain'}"
@@ -46,16 +47,16 @@ def read(row: Row, place: Place) -> Iterator[Read]:
             yield from _unattached(place)
         earlier = Earlier(Draft(MESSAGE, {"role": kind, "content": content}, id))
         place.when(row)
-        yield place.found({"role": kind, "content": said}, id, session=session, earlier=earlier)
+        yield place.found({"role": kind, "content": said}, id, session=session, earlier=earlier, parent=parent)
         if reason := _reason(said):
-            yield place.found({"role": "user", "content": reason}, f"{id}-reason", session=session)
+            yield place.found({"role": "user", "content": reason}, f"{id}-reason", session=session, parent=parent)
     elif (attached := part(row, "attachment")).get("type") == "queued_command":
         place.kept.pop("taken", None)
         if attached.get("commandMode", "prompt") == "prompt" and (
             said := _user(row | attached, attached.get("prompt"), place)
         ):
             place.when(row)
-            yield place.found({"role": "user", "content": said}, id, session=session)
+            yield place.found({"role": "user", "content": said}, id, session=session, parent=parent)
 
 
 def _results(content: Any) -> list[Row]:

@@ -9,10 +9,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from memfold.engine.events import MESSAGE, fingerprint
 from memfold.engine.redis.log import Draft
-from memfold.replay.transcripts import harness, rows
-from memfold.replay.transcripts.found import Earlier, Place, Read, Row, is_message, part
+from memfold.replay.transcripts import harness, reverts, rows
+from memfold.replay.transcripts.found import Earlier, Place, Read, Row, TranscriptEvent, is_message, part
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context")
 _INSTRUCTIONS = "# AGENTS.md instructions"
@@ -49,11 +51,21 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     elif (item := _item_of(row)) and (said := _said(item, place)):
         if said.get("role") == "user":
             place.begin()
-        if not _inherited(item, place):
-            before = place.kept.get("earlier", "")
-            earlier = Earlier(Draft(MESSAGE, item, str(place.count)), "" if before == place.session else before)
-            place.when(row)
-            yield place.found(said, place.count, numbered=True, earlier=earlier)
+        if place.line > place.kept.get("standing", place.line) or _inherited(item, place):
+            return
+        place.when(row)
+        yield _event(item, said, place)
+
+
+def _event(item: Row, said: Row, place: Place) -> TranscriptEvent:
+    before = place.kept.get("earlier", "")
+    earlier = Earlier(Draft(MESSAGE, item, str(place.count)), "" if before == place.session else before)
+    found = place.found(said, place.count, numbered=True, earlier=earlier, parent=place.kept.get("parent"))
+    if not (revert := place.kept.get("revert")):
+        return found
+    # Row numbers start again after a rewind. A store may have these rows by their numbers alone, in a namesake.
+    earlier = Earlier(found.draft, f"{place.session}~2")
+    return replace(found, draft=replace(found.draft, id=f"{revert}-{place.count}"), earlier=earlier)
 
 
 def _item_of(row: Row) -> Row | None:
@@ -72,6 +84,13 @@ def _start(header: Row, place: Place) -> None:
     place.move(header.get("cwd"), part(header, "git").get("branch"))
     place.scripted = header.get("source") == "exec"
     place.kept["subagent"] = "subagent" in part(header, "source")
+    if place.kept["subagent"]:
+        spawn = part(part(part(header, "source"), "subagent"), "thread_spawn")
+        place.kept["parent"] = str(spawn.get("parent_thread_id") or "")[:200]
+    if reverts.is_revert(header, place.path):
+        place.kept["revert"] = fingerprint(ascii((header.get("timestamp"), header["history_base"])), size=4).hex()
+    if place.path and (lines := reverts.standing_lines(id, place.path).get(Path(place.path).absolute())) is not None:
+        place.kept["standing"] = lines
     if (parent := header.get("forked_from_id")) and not header.get("history_base"):
         place.kept["inherited"] = _history(str(parent), place.path)
 

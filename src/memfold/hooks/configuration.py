@@ -41,6 +41,11 @@ class Client(Struct, frozen=True):
     servers_key: str
     transcripts: Path
 
+    @property
+    def events(self) -> list[str]:
+        """Codex has no event for a failed call, and one for every call would slow those that succeed."""
+        return [event for event in WAITS if event != "PostToolUseFailure" or self.title != "Codex"]
+
 
 class Edit(Struct, frozen=True):
     """`data` is the file's new content, or None if it stays as it is. `report` has a line for each entry."""
@@ -74,7 +79,8 @@ def client_named(name: str) -> Client:
 def edits(client: Client, *, remove: bool) -> list[Edit]:
     """Nothing is written yet, so a fault in either file leaves both as they are."""
     server = partial(_remove_server if remove else _add_server, client.servers_key)
-    return [edit(client.hooks, _remove_hooks if remove else _add_hooks), edit(client.servers, server)]
+    hooks = _remove_hooks if remove else partial(_add_hooks, client.events)
+    return [edit(client.hooks, hooks), edit(client.servers, server)]
 
 
 def installed_hooks(client: Client) -> dict[str, str]:
@@ -178,12 +184,12 @@ def _command_in(words: list[Any]) -> list[Any]:
     return words[len(start) :] if start else []
 
 
-def _add_hooks(document: Table) -> Iterator[str]:
+def _add_hooks(events: list[str], document: Table) -> Iterator[str]:
     command = shlex.join([sys.executable, *MEMFOLD, "hook"])
-    for event, wait in WAITS.items():
+    for event in events:
         groups = part(part(document, "hooks", {}), event, [])
         if not _ours(groups):
-            groups.append({"hooks": [{"type": "command", "command": command, "timeout": wait + _TO_START}]})
+            groups.append({"hooks": [{"type": "command", "command": command, "timeout": WAITS[event] + _TO_START}]})
             yield f"added the {event} hook: {command}"
         for _, hook in _ours(groups):
             if hook["command"] != command:

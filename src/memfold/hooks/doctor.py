@@ -8,7 +8,6 @@ from datetime import datetime
 from memfold.client.doctor import Finding
 from memfold.engine.errors import MemfoldError
 from memfold.hooks import configuration, files
-from memfold.hooks.entry import WAITS
 
 
 def examine() -> Iterator[Finding]:
@@ -28,7 +27,7 @@ def _of_client(name: str) -> Finding | None:
         return None
     if switch:
         return Finding("hooks", "warning", f"{name}: installed, but turned off by {switch}", "take that setting out")
-    if missing := [event for event in WAITS if event not in commands]:
+    if missing := [event for event in client.events if event not in commands]:
         return Finding("hooks", "warning", f"{name}: installed, but not for {', '.join(missing)}", again)
     for program in {shlex.split(command)[0] for command in commands.values()}:
         if not shutil.which(program):

@@ -18,16 +18,26 @@ from memfold.engine.errors import MemfoldError
 from memfold.hooks import files, off_record
 from memfold.hooks.sdk_runs import started_by_sdk
 
-WAITS = {"SessionStart": 8, "UserPromptSubmit": 4, "PreCompact": 2, "Stop": 2, "SessionEnd": 1}
+WAITS = {
+    "SessionStart": 8,
+    "UserPromptSubmit": 4,
+    "SubagentStart": 8,
+    "PostToolUseFailure": 4,
+    "PreCompact": 2,
+    "Stop": 2,
+    "SessionEnd": 1,
+}
 """The events to install, and the seconds that each may hold up the agent. The first may have to start the store."""
 _OTHER_WAIT = 2
 _LONGEST_WORK = 900
 """In seconds. A child that hangs must let go of its transcript. If it was only slow, the next one goes on."""
 _ONLY_LOGGING = ("PreCompact", "Stop", "SessionEnd")
 """The agent is told nothing at these, so it is no fault if the work takes longer than the wait."""
-_FIELDS = ("hook_event_name", "session_id", "transcript_path", "cwd", "source", "prompt")
+_FIELDS = ("hook_event_name", "session_id", "transcript_path", "cwd", "source", "prompt", "agent_id", "tool_name")
 _LONGEST_FIELD = 4096
 """In characters. The start of a prompt is enough to search by."""
+_LONGEST_CALL = 40_000
+"""The same for a failed call's input and output, where the line that says what went wrong may come late."""
 
 
 def run() -> None:
@@ -100,7 +110,10 @@ def _read(data: bytes) -> dict[str, str] | None:
     texts["cwd"] = os.path.abspath(texts["cwd"])
     if "transcript_path" in texts:
         texts["transcript_path"] = os.path.abspath(os.path.expanduser(texts["transcript_path"]))
-    return {name: text[:_LONGEST_FIELD].encode(errors="replace").decode() for name, text in texts.items()}
+    texts = {name: text[:_LONGEST_FIELD] for name, text in texts.items()}
+    if isinstance(error := given.get("error"), str):
+        texts |= {"error": error[:_LONGEST_CALL], "tool_input": json.dumps(given.get("tool_input"))[:_LONGEST_CALL]}
+    return {name: text.encode(errors="replace").decode() for name, text in texts.items()}
 
 
 def _client_of(event: dict[str, str]) -> str:
@@ -140,10 +153,11 @@ def _work(event: dict[str, str], answer: int) -> NoReturn:
         import msgspec
 
         from memfold.hooks import bookmarks, handling
+        from memfold.hooks.event import HookEvent
 
         gc.freeze()
         gc.enable()
-        handling.handle(msgspec.convert(event, handling.HookEvent), reply)
+        handling.handle(msgspec.convert(event, HookEvent), reply)
         if event["hook_event_name"] == "SessionStart":
             bookmarks.migrate()
     except Exception as error:

@@ -1,5 +1,6 @@
 """What a hook does: log the transcript's new lines, and say what the agent should know."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from memfold.embedded import projects
 from memfold.engine.events import fingerprint
 from memfold.engine.private_text import without
 from memfold.engine.secrets import MASK
-from memfold.hooks import bookmarks, exclusions, files
+from memfold.engine.times import SECOND
+from memfold.hooks import bookmarks, branch, exclusions, files, missed, telling
 from memfold.hooks.bookmarks import Bookmark
-from memfold.projections import questions
+from memfold.hooks.event import HookEvent
 from memfold.projections.results import Told
 
 _SMALL_BACKLOG = 2_000_000
@@ -24,34 +26,32 @@ Reply = Callable[[str, str], bool]
 """Gives the hook its text and any fault, and says whether it was still waiting."""
 
 
-class HookEvent(Struct, frozen=True):
-    session_id: str
-    cwd: str
-    name: str = field(name="hook_event_name")
-    transcript_path: str | None = None
-    source: str = ""
-    prompt: str = ""
-    workspace: str = ""
-    """From Cursor, the folder that it has open."""
-
-
 class _Session(Struct):
     """It stays with the `project` in which it began, wherever the agent goes."""
 
     project: str
     told: Told = field(default_factory=Told)
+    told_at: float = 0
+    """When text was last added to it, in seconds."""
 
 
 def handle(event: HookEvent, reply: Reply) -> None:
-    path = files.made("sessions") / fingerprint(event.session_id).hex()
+    path = files.folder() / "sessions" / fingerprint(event.session_id).hex()
     known = _load(path)
     if known and event.workspace not in ("", known.project):
         known = None
-    session = known or _save(path, _Session(event.cwd))
+    session = known or _Session(event.cwd)
     scope = projects.scope_of(projects.project_root(session.project))
-    # It is marked before the store is opened, so that a later hook catches up if that fails.
-    behind = [bookmarks.mark(Path(event.transcript_path), scope)] if event.transcript_path else []
-    if excluded := projects.excluded_by(session.project):
+    excluded = projects.excluded_by(session.project)
+    try:  # It is marked before the store is opened, so that a later hook catches up if that fails.
+        behind = [bookmarks.mark(Path(event.transcript_path), scope)] if event.transcript_path else []
+        if not known:
+            _save(path, session)
+    except OSError:
+        if event.transcript_path and not excluded:
+            missed.note(Path(event.transcript_path), scope)
+        raise
+    if excluded:
         exclusions.note(excluded)
         for each in behind:
             each.skip()
@@ -59,13 +59,17 @@ def handle(event: HookEvent, reply: Reply) -> None:
         return
     if event.name == "SessionStart" or not known:  # The others first: a fork may have copied erased lines from one.
         behind = [*(each for each in bookmarks.behind(scope) if each not in behind), *behind]
+    if event.name == telling.FAILURE:  # The advice needs nothing of this turn, which is logged whole when it ends.
+        behind = []
     early = [each for each in behind if each.unread() <= _SMALL_BACKLOG or event.source == "compact"]
     with Memory(projects.user_store(), scope=scope) as memory:
         event = _masked(event, memory)
-        fault = _log(memory, event, session.project, early, wait=True)
-        text, told = _tell(memory, event, session.told)
-        if news := told != session.told:
-            _save(path, _Session(session.project, told))  # First, since the next hook can follow at once.
+        fault, back_to = _log(memory, event, session.project, early, wait=True)
+        if back_to is not None and back_to < session.told_at * SECOND:  # The rewind took what it was told, too.
+            session = _save(path, _Session(session.project))
+        text, told = telling.tell(memory, event, session.told)
+        if news := told != session.told:  # It is saved first, since the next hook can follow at once.
+            _save(path, _Session(session.project, told, time.time() if text else session.told_at))
         if not reply(text, fault) and news:
             _save(path, session)
         _log(memory, event, session.project, [each for each in behind if each not in early], wait=False)
@@ -76,28 +80,30 @@ def handle(event: HookEvent, reply: Reply) -> None:
 
 def _masked(event: HookEvent, memory: Memory) -> HookEvent:
     """Its words go to the worker through Redis, and so into Redis's files."""
-    prompt = without(event.prompt, MASK, typed=True)
-    return msgspec.structs.replace(event, prompt=Operator(memory).masked(prompt))
+    mask, prompt = Operator(memory).masked, without(event.prompt, MASK, typed=True)
+    return msgspec.structs.replace(
+        event, prompt=mask(prompt), tool_input=mask(event.tool_input), error=mask(event.error)
+    )
 
 
-def _log(memory: Memory, event: HookEvent, project: str, behind: list[Bookmark], *, wait: bool) -> str:
-    """Returns the last fault. A transcript that cannot be logged must not cost the agent its briefing."""
-    fault = ""
+def _log(
+    memory: Memory, event: HookEvent, project: str, behind: list[Bookmark], *, wait: bool
+) -> tuple[str, int | None]:
+    """Returns the last fault, and the time to which the user has rewound this session, if they have.
+
+    A transcript that cannot be logged must not cost the agent its briefing.
+    """
+    fault, back_to = "", None
     for bookmark in behind:
         try:
-            end = event.name == "SessionEnd" and str(bookmark.transcript) == event.transcript_path
-            bookmark.catch_up(memory, project, wait=wait, end=end)
+            if str(bookmark.transcript) == event.transcript_path:
+                end, now = event.name == "SessionEnd", branch.checked_out(event.cwd)
+                back_to = bookmark.catch_up(memory, project, wait=wait, end=end, branch=now)
+            else:
+                bookmark.catch_up(memory, project, wait=wait, end=False)
         except Exception as error:
             fault = files.fault(event.name, error)
-    return fault
-
-
-def _tell(memory: Memory, event: HookEvent, told: Told) -> tuple[str, Told]:
-    if event.name not in ("SessionStart", "UserPromptSubmit"):
-        return "", told
-    occasion = "prompt" if event.name == "UserPromptSubmit" else "compact" if event.source == "compact" else "start"
-    before = Told() if event.source == "clear" else told
-    return Operator(memory).ask(questions.Tell(event.session_id, before, occasion, event.prompt))
+    return fault, back_to
 
 
 def _load(path: Path) -> _Session | None:
@@ -108,5 +114,6 @@ def _load(path: Path) -> _Session | None:
 
 
 def _save(path: Path, session: _Session) -> _Session:
+    files.made(path.parent.name)
     files.replace(path, msgspec.json.encode(session))
     return session

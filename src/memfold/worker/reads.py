@@ -178,8 +178,7 @@ def task_state(request: Request, question: questions.TaskState) -> tuple[Block, 
 
 def tell(request: Request, question: questions.Tell) -> tuple[str, Told]:
     with request.reading() as fold:
-        sections = request.shard.sections(fold)
-        return unasked.tell(fold, sections, question.session, question.before, question.occasion, question.prompt)
+        return unasked.tell(fold, request.shard.sections(fold), question)
 
 
 def recall(request: Request, query: Query) -> list[Hit]:
