@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Any
 
 from memfold import Event, InvalidInput, Memory, NotFound, Unavailable
-from memfold.client.operator import Operator
+from memfold.client.operator import Operator, buffered
 from memfold.client.validate import scope_names
 from memfold.engine import originals
 from memfold.engine.events import ERASED, ORIGINAL, RETAINED, TAKEN, fingerprint
@@ -60,7 +60,7 @@ class MemfoldSessionStore(SessionStore):
     def __init__(self, memory: Memory) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldSessionStore takes a Memory, not {type(memory).__name__}")
-        self._memory, self._operator = memory, Operator(memory)
+        self._memory, self._operator = buffered(memory), Operator(buffered(memory))
         self._transcripts = lru_cache(_OPEN_SESSIONS)(lambda *key: _Transcript())
         self._told = lru_cache(_OPEN_SESSIONS)(lambda session: dict[str, Told]())
         self._resumed = _Transcript()
@@ -132,8 +132,7 @@ class MemfoldSessionStore(SessionStore):
 
     def _find(self, key: SessionKey) -> tuple[str, bool]:
         """The key's session, and whether it exists. It is named as an import names it, unless another key has that."""
-        _, id, subpath = parts = _parts(key)
-        name = f"{id}/{subpath.rpartition('/')[2].removeprefix('agent-')}" if subpath else id
+        name, parts = _name(key), _parts(key)
         spare = f"{name[:230]}~{fingerprint(*parts).hex()}"
         if (label := self._label(name)) and _parts(label) == parts:
             return name, True
@@ -168,8 +167,14 @@ class MemfoldSessionStore(SessionStore):
 
     def _append(self, key: SessionKey, entries: list[Row]) -> None:
         with (transcript := self._transcript(key)).lock:
-            if transcript.place is None:
-                self._read(key, transcript)
+            try:
+                if transcript.place is None:
+                    self._read(key, transcript)
+            except Unavailable:
+                if transcript.session:
+                    raise
+                # The SDK loads a session before it goes on with it, so one that was never read is new.
+                transcript.session, transcript.place = _name(key), Place(key["session_id"])
             place, transcript.place = transcript.place, None  # After a failure, only the store knows what landed.
             assert place is not None
             entries = list(_unseen(entries, transcript.uuids))
@@ -223,6 +228,11 @@ class MemfoldSessionStore(SessionStore):
 
 def _parts(key: SessionKey) -> tuple[str, str, str]:
     return key["project_key"], key["session_id"], key.get("subpath") or ""
+
+
+def _name(key: SessionKey) -> str:
+    _, id, subpath = _parts(key)
+    return f"{id}/{subpath.rpartition('/')[2].removeprefix('agent-')}" if subpath else id
 
 
 def _without_recalled(value: Any) -> Any:

@@ -8,6 +8,7 @@ from threading import Lock
 from typing import Any
 
 from memfold import InvalidInput, Memory, NotFound, Unavailable
+from memfold.client.operator import buffered
 from memfold.client.validate import scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.instructions import in_place
@@ -120,6 +121,7 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldMiddleware takes a Memory, for ainvoke too, not {type(memory).__name__}")
+        memory = buffered(memory)
         self._memory, self._budget, self._session = memory, budgets.checked(budget), session
         self._scope, self._also, self._recall = scopes.checked(scope), scope_names(also), recall
         self._task, self._parent = scopes.checked(task, "a task"), scopes.checked(parent, "a parent")

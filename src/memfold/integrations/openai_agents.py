@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from memfold import AsyncMemory, Event, InvalidInput, Unavailable
+from memfold.client.operator import buffered
 from memfold.client.session import logger
 from memfold.client.validate import scope_names
 from memfold.engine.events import MESSAGE
@@ -25,6 +26,7 @@ from agents.tool_context import ToolContext  # noqa: E402
 __all__ = ["MemfoldSession", "memory_tools"]
 
 _ANCHORS = 20
+_NO_BUDGET = 10**9
 
 
 class MemfoldSession:
@@ -48,7 +50,7 @@ class MemfoldSession:
     ) -> None:
         if not isinstance(memory, AsyncMemory):
             raise InvalidInput(f"MemfoldSession takes an AsyncMemory, not {type(memory).__name__}")
-        self.session_id = session_id
+        self.session_id, memory = session_id, buffered(memory)
         self.session_settings: SessionSettings | None = coerce_session_settings(session_settings or {})
         self._memory, self._session = memory, memory.session(session_id, task=task, parent=parent)
         self._also, self._recall = scope_names(also), recall
@@ -61,15 +63,14 @@ class MemfoldSession:
         """What the filter has logged before the runner did."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        """The items exactly as they were added: all of them, or the last `limit`."""
+        """The items exactly as they were added: all, or the last `limit`. In an outage, those that can be had."""
+        limit = resolve_session_limit(limit, self.session_settings)
         try:
-            events = await self._newest(resolve_session_limit(limit, self.session_settings))
+            items: list[Any] = [unmarked(event.data) for event in await self._newest(limit) if event.kind == MESSAGE]
         except Unavailable as error:
-            if not self._filtered:
-                raise
-            logger.warning("session %r gives the runner no history; its filter reads Redis: %s", self.session_id, error)
-            events = []
-        items: list[Any] = [unmarked(event.data) for event in events if event.kind == MESSAGE]
+            items = [] if self._filtered else (await self._session.context(_NO_BUDGET, peek=True)).messages
+            items = items if limit is None else items[max(len(items) - limit, 0) :]
+            logger.warning("session %r gives the runner a context in place of its history: %s", self.session_id, error)
         self._read = items[-_ANCHORS:]
         return items
 

@@ -10,7 +10,7 @@ from os import urandom
 from typing import Any, Self
 
 from memfold import Event, InvalidInput, MemfoldError, Memory, NotFound, Unavailable
-from memfold.client.operator import Operator
+from memfold.client.operator import Operator, buffered
 from memfold.client.validate import scope_names
 from memfold.engine import originals
 from memfold.engine.events import MESSAGE, ORIGINAL, RETRACTED
@@ -151,7 +151,7 @@ class MemfoldCapability(AbstractCapability[Any]):
     ) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldCapability takes a Memory, for async runs too, not {type(memory).__name__}")
-        self._memory, self._budget, self._scope = memory, budgets.checked(budget), scopes.checked(scope)
+        self._memory, self._budget, self._scope = buffered(memory), budgets.checked(budget), scopes.checked(scope)
         self._also, self._recall = scope_names(also), recall
         self._task, self._parent = scopes.checked(task, "a task"), scopes.checked(parent, "a parent")
         self._definitions = [each["function"] for each in MemoryTools(memory).definitions] if tools else []
