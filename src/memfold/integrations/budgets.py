@@ -22,6 +22,10 @@ def left_after(system: Any, budget: int, memory: Memory | AsyncMemory) -> int:
     return budget - taken
 
 
+def fit(items: list[Any], room: int, memory: Memory | AsyncMemory) -> bool:
+    return sum(cost(item, token_counter(memory)) for item in items) <= room
+
+
 def messages_of(context: Context) -> list[Item]:
     """An adapter's user never sees `Context.incomplete`."""
     if "instructions" in context.incomplete:

@@ -12,6 +12,7 @@ from memfold.client.session import logger
 from memfold.client.validate import scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.instructions import in_place, unmarked
+from memfold.engine.formats.messages import parse
 from memfold.extras import require
 from memfold.integrations import budgets
 from memfold.integrations.tools import MemoryTools, definitions
@@ -130,6 +131,10 @@ class MemfoldSession:
             await self._session.extend(_marked(unsaved))
             self._read, self._ahead = None, unsaved
         context = await self._session.context(room, also=self._also, recall=self._recall)
+        # In an outage, only the runner knows the start of a run that another process paused.
+        unknown = "history" in context.incomplete and _calls(given.input) - _calls(context.messages)
+        if unknown and not context.omitted and budgets.fit(given.input, room, self._memory):
+            return given
         if given.input and not context.parts["recent"] and not context.parts["system"]:
             raise InvalidInput("the filter's session is empty; pass it to the runner too, as session=")
         messages: list[Any] = budgets.messages_of(context)
@@ -174,6 +179,10 @@ def _wrapped(tools_of: Callable[[ToolContext[Any]], MemoryTools]) -> list[Tool]:
 
 def _marked(items: list[Any]) -> list[Any]:
     return [in_place(item) if isinstance(item, dict) else item for item in items]
+
+
+def _calls(items: list[Any]) -> set[str]:
+    return {call.id for item in items for call in parse(item).calls}
 
 
 def _after(history: list[Any], items: list[Any]) -> list[Any]:
