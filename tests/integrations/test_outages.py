@@ -151,6 +151,26 @@ def test_the_agents_sdk_has_its_history_with_no_filter(site):
     ]
 
 
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_a_turn_that_failed_at_the_buffers_limit_is_logged_once_when_it_is_sent_again(adapter, site):
+    memory, model = adapter.connect(site.url, buffer=0.3, timeout=30), Model({0: lambda: time.sleep(0.4)})
+
+    async def run():
+        agent = adapter(memory, model)
+        site.kill()
+        with pytest.raises(Unavailable, match="outlasted"):
+            await agent.ask("ann", "s", "Request 0.")
+        site.start()
+        eventually(lambda: site.events("s", "ann"))
+        model.before, model.steps = {}, 0
+        await agent.ask("ann", "s", "Request 0.")
+        if closing := memory.close():
+            await closing
+
+    asyncio.run(run())
+    assert_whole(site, 1)
+
+
 def test_a_memory_with_no_buffer_keeps_an_adapter_from_waiting(site):
     with Memory(site.url, buffer=0) as memory:
         site.kill()

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from msgspec.structs import replace
 
@@ -32,6 +32,7 @@ WAITING_BYTES = 64 * MIB
 _SENT_BYTES = 16 * MIB
 """Of the latest events that Redis took. A context in an outage needs those that came after the last one it read."""
 _RETRY_SECONDS = 0.2
+_MOST_FAILED = 10_000
 
 
 class Destination(Protocol):
@@ -61,6 +62,8 @@ class Outbox:
         self.pid, self._destination, self._timeout = os.getpid(), destination, timeout
         self.count = 0
         """The number of the latest write."""
+        self._failed: dict[tuple[Scope, str], None] = {}
+        """The sessions whose latest call raised at one of the buffer's limits. Their turns may be sent again."""
         self._lock, self._wake = threading.RLock(), threading.Event()
         self._queues: dict[Scope, _Queue] = {}
         self._sent: deque[Written] = deque()
@@ -74,7 +77,7 @@ class Outbox:
         if (queue := self._queues.get(scope)) and queue.down_since is not None:
             raise RedisUnavailable(queue.cause)
 
-    def ride_out(self, scope: Scope, error: RedisUnavailable, seconds: float) -> None:
+    def ride_out(self, scope: Scope, session: str, error: RedisUnavailable, seconds: float) -> None:
         """Note an outage, so that the thread watches for its end. Raises if it has lasted more than `seconds`."""
         with self._lock:
             if not (queue := self._queues.get(scope)):
@@ -86,12 +89,26 @@ class Outbox:
                 self._sender.start()
                 atexit.register(self._at_exit)
             if queue.down_since is not None and time.monotonic() - queue.down_since > seconds:
-                raise Unavailable(f"the outage has outlasted buffer={seconds:g} seconds: {queue.cause}") from None
+                self._fail(scope, session, f"the outage has outlasted buffer={seconds:g} seconds: {queue.cause}")
+
+    def _fail(self, scope: Scope, session: str, why: str) -> NoReturn:
+        self._failed[scope, session] = None
+        if len(self._failed) > _MOST_FAILED:
+            del self._failed[next(iter(self._failed))]
+        raise Unavailable(why) from None
+
+    def clear_failure(self, scope: Scope, session: str) -> bool:
+        """Whether the session had one."""
+        if (scope, session) not in self._failed:
+            return False
+        with self._lock:
+            self._failed.pop((scope, session), None)
+        return True
 
     def hold(self, scope: Scope, batch: Batch, error: RedisUnavailable, seconds: float) -> list[Receipt]:
         """Keep the events that do not wait already, dated now. All of them, or none."""
         with self._lock:
-            self.ride_out(scope, error, seconds)
+            self.ride_out(scope, batch.session, error, seconds)
             queue, now = self._queues[scope], times.now()
             receipts, events, digests = [], [], dict[tuple[str, str], bytes]()
             for entry, body in batch.events:
@@ -105,7 +122,7 @@ class Outbox:
             # Redis may have taken the batch and lost only its answer, so it must look for the ids among all it knows.
             batch = Batch(batch.session, events, new_ids=False)
             if self._waiting_bytes + batch.size > WAITING_BYTES:
-                raise Unavailable(f"the buffer's {WAITING_BYTES // MIB} MiB are full: {queue.cause}") from None
+                self._fail(scope, batch.session, f"the buffer's {WAITING_BYTES // MIB} MiB are full: {queue.cause}")
             if events:
                 self.count += 1
                 queue.waiting.append(Written(self.count, now, scope, batch))

@@ -53,6 +53,8 @@ class SessionOperations:
 
     def write(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
         """The first write also logs the session's task and parent, under an id that makes a repeat add nothing."""
+        if self.of.buffer and (drafts := list(drafts)):
+            yield from self._take_back_failed_turn(drafts)
         if self._joined:
             return (yield from self.of.write(self.id, drafts))
         drafts, data = list(drafts), {"task": self._task, "parent": self._parent}
@@ -60,6 +62,19 @@ class SessionOperations:
         _, *receipts = yield from self.of.write(self.id, [joining, *drafts])
         self._joined = True
         return receipts
+
+    def _take_back_failed_turn(self, drafts: list[Draft]) -> Op[None]:
+        """A turn that failed at the buffer's limit left its user's message with no reply. Its repeat replaces that."""
+        of, said = self.of, [draft for draft in drafts if draft.kind == MESSAGE]
+        if not (said and of.store.outbox.clear_failure(of.scope, self.id)):
+            return
+        with suppress(Unavailable):
+            yield from of.reach()
+            yield from of.ask(questions.Sync(model_work=False))  # It waits for a worker that is on its way back.
+            for last in (yield from self.events(last=1)):
+                again = last.message.role == "user" and last.data == accept(said[-1], of.store.settings)[0]
+                if again and all(draft.id != last.id for draft in said):
+                    yield from self.rewind(1)
 
     def _rejoin(self, task: str | None, parent: str | None) -> Op[bool]:
         """Log the task and parent if the log has others, as when a session goes back to an earlier task."""
@@ -162,7 +177,7 @@ class SessionOperations:
             if not of.buffer or as_of is not None:
                 raise
             if isinstance(error, RedisUnavailable):
-                outbox.ride_out(of.scope, error, of.buffer)
+                outbox.ride_out(of.scope, self.id, error, of.buffer)
             else:
                 logger.warning("%s. Its context has only what this process knows", error)
             reader = reader or of.store.take_reader(of.store.likely_shard(of.scope), of.scope, self.id)
