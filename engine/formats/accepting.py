@@ -28,7 +28,7 @@ _UNREAD_BLOCKS = {"toolUse", "toolResult", "toolCall", "functionCall", "function
 _UNREAD_FIELDS = ("toolCalls", "toolCallId", "toolInvocations", "functionCall")
 _KNOWN_PART = re.compile(
     r".*(?:text|image|audio|video|file|document|thinking|reasoning|tool_use|_result|_call|_output).*"
-    r"|refusal|compaction|custom|container_upload|tool_reference|tool-(?:call|result|approval-request|approval-response)"
+    r"|refusal|compaction|custom|fallback|container_upload|tool_reference|tool-(?:call|result|approval-request|approval-response)"
 )
 """Words, media, reasoning, and calls with their results. Providers keep adding to each family."""
 

@@ -22,9 +22,8 @@ _ARGUMENT = re.compile(r"(?s)<(\w+)>(.*?)(?:</\1>|\Z)")
 _THOUGHT = re.compile(r"(?s)<thinking>.*?(?:</thinking>|\Z)")
 _RESULT = re.compile(r"\[\w+[^\n]{0,2000}?\] Result:\s*")
 _TAGGED = r"<(task|feedback|answer|user_message)>(.*?)(?:</\1>|\Z)"
-_TYPED = re.compile(
-    rf"(?s)(?:(?:The user|\[TASK RESUMPTION\]|New instructions|New message|You seem to be)[^<]*)?{_TAGGED}"
-)
+_LEAD_IN = r"The user (?:denied|approved|provided|has provided)|\[TASK RESUMPTION\]|New (?:instructions|message)"
+_TYPED = re.compile(rf"(?s)(?:(?:{_LEAD_IN}|You seem to be)[^<]*)?{_TAGGED}")
 """Only at the start of a text, or after the client's own lead-in. Further on, such a tag is part of some file."""
 _FAILED = ("The tool execution failed", "The user denied this operation")
 _KNOWN = ("thinking", "redacted_thinking", "reasoning", "image", "tool_use", "tool_result")

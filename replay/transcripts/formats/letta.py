@@ -16,6 +16,8 @@ _OWN_MESSAGES = ("heartbeat", "login", "system_alert", "system_message")
 """What Letta itself says in the user's role."""
 _SPEAKS = "send_message"
 """The tool by which older agents speak. The text beside its call is a thought."""
+_PREAMBLES = ("This is what I know so far about the user", "This is my section of core memory")
+"""With these, Letta's templates tell the agent what a block is for."""
 
 
 def _agents(row: Row) -> list[Row]:
@@ -88,7 +90,7 @@ def _facts(block: Row, place: Place) -> Iterator[TranscriptEvent]:
     label = str(block.get("label"))[:100]
     lines = [] if label == "persona" else str(block.get("value") or "").splitlines()
     for line in dict.fromkeys(each.strip().removeprefix("- ") for each in lines):
-        if any(map(str.isalnum, line)) and not line.endswith(("?", ":")):
+        if any(map(str.isalnum, line)) and not line.endswith(("?", ":")) and not line.startswith(_PREAMBLES):
             text = f"{'About the user' if label == 'human' else label}: {line}"
             fact = {"text": text, "kind": "fact", "key": None, "importance": STATED_IMPORTANCE}
             draft = Draft(REMEMBER, fact, f"letta-{fingerprint(ascii(text)).hex()}", place.time)
