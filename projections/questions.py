@@ -157,6 +157,10 @@ class Tell(Question[tuple[str, Told]], frozen=True):
     prompt: str
     task: str | None = None
     """Default: the one that the session has logged."""
+    loaded: tuple[str, ...] = ()
+    """The Markdown that the agent has loaded by itself."""
+    everywhere: bool = False
+    """This is the scope that all of a user's projects share."""
 
 
 class RecallByText(Query, frozen=True):

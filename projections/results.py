@@ -252,6 +252,8 @@ class Told(Struct, frozen=True):
     """A hash of the task that was handed over to it."""
     handed_over: int = 0
     """The log time up to which it knows where that task stands."""
+    everywhere: "Told | None" = None
+    """What it has had from the scope that all projects share."""
 
 
 class SessionInfo(Struct, frozen=True):

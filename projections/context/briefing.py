@@ -1,6 +1,6 @@
 """The card that a context starts with: what holds, what projections add, and where the task stands."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.times import NEVER
@@ -154,10 +154,13 @@ def rules_beyond(fold: Fold, held: Sequence[Line], known_by: int) -> int:
     return table.count_binding(fold, known_by) - binding if held and binding == len(held) else 0
 
 
-def of_scope(fold: Fold, sections: list[Section], task: str | None, budget: int, count: Counter) -> Summary:
-    """What a new session of that task is told, for any caller."""
+def of_scope(
+    fold: Fold, sections: list[Section], task: str | None, budget: int, count: Counter, known: Container[str] = ()
+) -> Summary:
+    """What a new session of that task is told, for any caller, less the facts whose texts are `known` to it."""
     held, blocks = holds.current(fold), (tuple(added(fold, sections)), tuple(handover.blocks(fold, task)))
-    return _briefing(Front(*blocks, holds=tuple(held), more_rules=rules_beyond(fold, held, NEVER)), budget, count)
+    new = tuple(line for line in held if line.text not in known)
+    return _briefing(Front(*blocks, holds=new, more_rules=rules_beyond(fold, held, NEVER)), budget, count)
 
 
 def of_rules(fold: Fold, task: str | None, budget: int, count: Counter) -> Summary:

@@ -59,7 +59,7 @@ class _Task:
         start = next((each for each in reversed(starts) if each.note.section == "goal"), None)
         return range(start.logged, self._logged.stop) if start else self._logged
 
-    def _open_points(self) -> list[Line]:
+    def open_points(self) -> list[Line]:
         """Those of the last review, less what a later request or its report dealt with."""
         if not (raised := self._notes(reviews.POINTS)):
             return []
@@ -89,7 +89,7 @@ class _Task:
             heading: story,
             f"## Constraints of {name}": self._standing(noted, "constraints"),
             f"## Still to do in {name}": self.todos,
-            f"## Raised in the last review of {name}, and not known to be dealt with": self._open_points(),
+            f"## Raised in the last review of {name}, and not known to be dealt with": self.open_points(),
             f"## Decided in {name}": self._standing(noted, "decisions")[-_MOST_DECISIONS:],
             f"## Found in {name}": found,
         }
@@ -209,14 +209,13 @@ def unfinished(fold: Fold) -> list[Block]:
 
 
 def _left_hanging(fold: Fold, task: _Task) -> list[Line]:
-    if not task.asked:
-        return []
-    if not task.since_asked or task.since_asked[-1].note.section == "goal":
-        label, last = "No outcome was logged for", task.asked
-    elif (last := task.since_asked[-1]).note.section == "questions" and not exchanges.is_offer(last.note.text):
-        label = "The agent asked"
-    else:
-        return []
+    found, last = {"Raised in a review": task.open_points()}, task.since_asked[-1] if task.since_asked else task.asked
+    if last and last.note.section == "goal":
+        found["No outcome was logged for"] = [_line(fold, last)]
+    elif last and last.note.section == "questions" and not exchanges.is_offer(last.note.text):
+        found["The agent asked"] = [_line(fold, last)]
     return [
-        replace(line, text=f"{label}: {line.text}", quotes=()) for line in status.holding(fold, [_line(fold, last)])
+        replace(line, text=f"{label}: {line.text}", quotes=())
+        for label, lines in found.items()
+        for line in status.holding(fold, lines)
     ]

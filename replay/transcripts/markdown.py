@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
@@ -63,6 +64,12 @@ def notes(markdown: str) -> list[Note]:
     return found
 
 
+@lru_cache(maxsize=32)
+def wordings(markdown: str) -> frozenset[str]:
+    """Of its notes, both as they are imported and as they stand in the file."""
+    return frozenset(each for note in notes(markdown) for each in (note.text, note.words))
+
+
 def _of_blocks(blocks: list[SyntaxTreeNode], outer: str) -> Iterator[tuple[str, str, int, bool]]:
     """The words, lead-in and line of each note, and whether it is prose. "Before a commit:" leads into what follows."""
     lead = outer
@@ -93,7 +100,7 @@ def _of_blocks(blocks: list[SyntaxTreeNode], outer: str) -> Iterator[tuple[str, 
 def _words(block: SyntaxTreeNode) -> str:
     """On one line, with no bold type. A line that only names another file to load has none."""
     text = " ".join("".join(child.content for child in block.children).replace("\u00a0", " ").split())
-    text = re.sub(r"(`+).*?\1|(?<![\w/*])\*\*(?=\S)(.+?)\*\*(?![\w/*])", lambda each: each[2] or each[0], text)
+    text = re.sub(r"`[^`]*`|(?<![\w/*])\*\*(?=\S)(.{1,200}?)\*\*(?![\w/*])", lambda each: each[1] or each[0], text)
     if all(word.startswith("@") for word in text.split()):
         return ""
     return (text[4:] if _CHECKBOX.match(text) else text).removeprefix("\\")

@@ -1,15 +1,18 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from support.repositories import git, repository
 
-from memfold.embedded.projects import exclusion_list, project_scope, user_store
+from memfold.embedded.projects import exclusion_list, project_scope, scope_of, user_settings, user_store
+from memfold.embedded.server import Server, find_server
 from memfold.engine.events import check_name
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     user_store().mkdir(parents=True)
     return tmp_path / "home"
@@ -104,3 +107,16 @@ def test_an_exclusion_covers_subfolders_and_worktrees_and_no_neighbour(home):
     exclusion_list().write_bytes(b"\xef\xbb\xbf# Not these\r\n\r\n~/clients/ \r\n")
     assert [project_scope(each) for each in (secret, secret / "src", home / "elsewhere")] == [None] * 3
     assert project_scope(home / "clients-of-mine")
+    assert scope_of(secret) not in (user_store() / "projects.json").read_text()
+
+
+def test_a_repository_keeps_its_scope_while_a_shared_redis_is_away(home, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("redis")
+    server = Server(find_server(), folder, folder / "r.sock")
+    try:
+        user_settings().parent.mkdir(parents=True)
+        user_settings().write_text(f'store = "unix://{folder}/r.sock"')
+        scope = project_scope(repository(home / "shop"))
+    finally:
+        server.stop()
+    assert project_scope((home / "shop").rename(home / "store")) == scope

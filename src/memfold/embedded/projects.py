@@ -59,7 +59,7 @@ def scope_of(root: Path) -> str:
             known["begun"] = ""
             for each in _hooked_projects():
                 _enter(each, known)
-        return _enter(root, known)
+        return _enter(root, dict(known) if excluded_by(root) else known)  # Not even its name is kept.
 
 
 def _enter(root: Path, known: Register) -> str:
@@ -116,7 +116,7 @@ def _hooked_projects() -> list[Path]:
         with suppress(OSError, ValueError, KeyError):
             folders[json.loads(session.read_bytes())["project"]] += 1
     roots = dict.fromkeys(project_root(folder) for folder, _ in folders.most_common())
-    return [root for root in roots if _is_archived(_free_name(root, {}))]
+    return [root for root in roots if _is_archived(_free_name(root, {})) and not excluded_by(root)]
 
 
 def project_root(folder: str | os.PathLike[str]) -> Path:

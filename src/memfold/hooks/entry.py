@@ -53,7 +53,7 @@ def run() -> None:
             return
         name, client = event["hook_event_name"], _client_of(event)
         signal.alarm(WAITS.get(name, _OTHER_WAIT))
-        answer = _ask(event)
+        answer = _ask(event | {"client": client})
         signal.alarm(0)
         fault = answer["fault"]
         if answer["text"]:

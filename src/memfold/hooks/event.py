@@ -12,6 +12,8 @@ class HookEvent(Struct, frozen=True):
     prompt: str = ""
     workspace: str = ""
     """From Cursor, the folder that it has open."""
+    client: str = ""
+    """claude-code, codex, or empty for any other."""
     agent_id: str = ""
     """Set if the event is a sub-agent's. `session_id` is then its parent's."""
     tool_name: str = ""

@@ -1,4 +1,4 @@
-"""The notes that a coding agent loads by itself, from CLAUDE.md, AGENTS.md and the like, which need no repeating."""
+"""The files that a coding agent loads by itself, such as CLAUDE.md and AGENTS.md. Memory need not repeat them."""
 
 import os
 import re
@@ -17,15 +17,10 @@ _IMPORT = re.compile(r"(?<!\S)@(\S+\.md)\b")
 _FOR_SOME_PATHS = re.compile(r"\A---\n(?:.*\n)*?paths:")
 
 
-def notes(client: str, folder: str) -> tuple[str, ...]:
-    """The texts, as they are imported and as they stand in their files."""
-    start = Path(folder)
-    texts = _of_codex(start) if client == "codex" else _of_claude_code(start) if client == "claude-code" else []
-    if not any(texts):
-        return ()
-    from memfold.replay.transcripts import markdown
-
-    return tuple({each: None for text in texts for note in markdown.notes(text) for each in (note.text, note.words)})
+def files(client: str, folder: str) -> tuple[str, ...]:
+    """The text of each."""
+    read = {"claude-code": _of_claude_code, "codex": _of_codex}.get(client)
+    return tuple(filter(None, read(Path(folder)))) if read else ()
 
 
 def _of_claude_code(start: Path) -> list[str]:

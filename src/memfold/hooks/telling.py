@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from memfold.client.memory import Memory
 from memfold.client.operator import Operator
+from memfold.embedded.projects import EVERYWHERE
 from memfold.engine import codec
 from memfold.engine.events import fingerprint
 from memfold.engine.formats.messages import as_memory
-from memfold.hooks import branch
+from memfold.hooks import branch, loaded
 from memfold.hooks.event import HookEvent
 from memfold.projections import questions
 from memfold.projections.results import Hit, Told
@@ -28,7 +29,14 @@ def tell(memory: Memory, event: HookEvent, told: Told) -> tuple[str, Told]:
         return "", told
     occasion = "compact" if event.source == "compact" else occasion
     before, task = Told() if event.source == "clear" else told, tasks.of_branch(branch.checked_out(event.cwd))
-    return Operator(memory).ask(questions.Tell(event.session_id, before, occasion, event.prompt, task))
+    in_view, project = loaded.files(event.client, event.cwd), Operator(memory)
+    for_all = questions.Tell(
+        event.session_id, before.everywhere or Told(), occasion, "", None, in_view, everywhere=True
+    )
+    shared, of_all = Operator(memory.scoped(EVERYWHERE)).ask(for_all)
+    own, told = project.ask(questions.Tell(event.session_id, before, occasion, event.prompt, task, in_view))
+    text = "\n".join(filter(None, [shared, own]))
+    return text, before if occasion == "subagent" else replace(told, everywhere=of_all)
 
 
 def _advised(advice: Hit | None, told: Told) -> tuple[str, Told]:

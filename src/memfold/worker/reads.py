@@ -22,7 +22,9 @@ from memfold.projections.search import mentions, opening
 from memfold.projections.search.candidates import Matches
 from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
+from memfold.projections.summaries.fact_lines import held_text
 from memfold.projections.text import periods
+from memfold.replay.transcripts import markdown
 from memfold.worker import attempts
 from memfold.worker.request import Handler, Request
 
@@ -177,8 +179,9 @@ def task_state(request: Request, question: questions.TaskState) -> tuple[Block, 
 
 
 def tell(request: Request, question: questions.Tell) -> tuple[str, Told]:
+    loaded = {held_text(each) for text in question.loaded for each in markdown.wordings(text)}
     with request.reading() as fold:
-        return unasked.tell(fold, request.shard.sections(fold), question)
+        return unasked.tell(fold, request.shard.sections(fold), question, loaded)
 
 
 def recall(request: Request, query: Query) -> list[Hit]:
