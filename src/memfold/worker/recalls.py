@@ -83,6 +83,9 @@ class Recalls:
             return
         with self._pace.running():
             for scope, watch in list(self._watches.items()):
+                if watch.owned.stopping.is_set():  # The shard has gone to another worker, and is closed here.
+                    del self._watches[scope]
+                    continue
                 if reply := _next_reply(watch.owned.open(), scope, watch):
                     drawing = int(draws_on(reply, watch.query, watch.texts))
                     self._count(scope.tenant, recall_replies=1, recall_replies_drawing=drawing)
