@@ -14,6 +14,7 @@ from support.postgres import PASSWORD, Postgres
 from support.processes import Proxy
 
 from memfold import InvalidInput, Memory, StoreError, Unavailable
+from memfold.client import doctor
 from memfold.engine import codec
 from memfold.engine.archive import erasure
 from memfold.engine.archive.intake import Arrival, ingest
@@ -29,7 +30,7 @@ pytest.importorskip("psycopg", reason="the extra `postgres` is not installed")
 
 import psycopg
 
-from memfold.engine.archive.postgres import schema, writer
+from memfold.engine.archive.postgres import checks, schema, writer
 from memfold.engine.archive.postgres.archive import PostgresArchive
 from memfold.engine.archive.postgres.database import Database
 
@@ -197,6 +198,16 @@ def database_rows(archive_url):
             }
 
     return having
+
+
+def test_doctor_accepts_that_neon_runs_with_fsync_off(archive_url):
+    def failures(url):
+        with closing(Database(url)) as database:
+            schema.prepare(database, 1)
+            return [each.found for each in doctor.of_database(checks.figures(database)) if each.level == "failure"]
+
+    assert "fsync is off" in failures(archive_url)[0]
+    assert failures(f"{archive_url}?options=-cneon.safekeepers%3Dsafekeeper") == []
 
 
 def test_doctor_examines_the_database(postgres, archive_url, open_memory, url):

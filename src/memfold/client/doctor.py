@@ -204,7 +204,7 @@ def of_database(found: dict[str, Any]) -> Iterator[Finding]:
     yield Finding("database", "ok", f"{held}, {milliseconds:.2f} ms a round trip from a worker")
     if milliseconds > _SLOW_MILLISECONDS:
         yield Finding("database", "warning", "recall waits for several round trips", "run the workers nearer to it")
-    if not found["fsync"]:
+    if not found["fsync"] and not found.get("safekeepers"):
         yield Finding("database", "failure", "fsync is off: a power cut can destroy the archive", "set fsync = on")
     if found["replicas"] and not found["synchronous"]:
         risk = "no replica is synchronous: a failover loses the newest events, which Redis has already trimmed"
