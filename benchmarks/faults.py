@@ -1,4 +1,4 @@
-"""The long fault run: python benchmarks/faults.py [--postgres] [--events N] [--faults N]. It exits 1 on a problem."""
+"""The long fault run: python benchmarks/faults.py [--postgres | --sentinel] [--faults N]. It exits 1 on a problem."""
 
 import argparse
 import shutil
@@ -10,10 +10,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.faults import TIMEOUT, OneServer, ThreeMasters
+from support.faults import TIMEOUT, BehindSentinel, OneServer, ThreeMasters
 from support.postgres_faults import BehindPgBouncer, SharedArchive
 
-SHARES = {OneServer: 0.6, ThreeMasters: 0.4, SharedArchive: 0.5, BehindPgBouncer: 0.5}
+SHARES = {OneServer: 0.6, ThreeMasters: 0.4, SharedArchive: 0.5, BehindPgBouncer: 0.5, BehindSentinel: 1}
 
 
 def listed(counts):
@@ -32,6 +32,7 @@ def drive(kind, options):
         found = driver.drive(faults, events, may_begin=may_begin)
     print(f"{kind.__name__}: {found.events:,} events, {found.faults.total()} faults: {listed(found.faults)}")
     print(f"  appends refused: {found.refusals:,}; slowest: {found.slowest:.2f} s at a {TIMEOUT:g} s timeout")
+    print(f"  back after a failover: in {found.slowest_return:.1f} s at most")
     print(f"  lost by Redis: {listed(found.lost)}\n  incidents: {listed(found.incidents)}")
     if found.changes:
         print(f"  shards: {listed(found.changes)}")
@@ -48,8 +49,10 @@ def main():
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--stop-file", type=Path, help="once it exists, begin no more faults and check what there is")
     parser.add_argument("--postgres", action="store_true", help="three workers that share an archive in Postgres")
+    parser.add_argument("--sentinel", action="store_true", help="a master and a replica behind three Sentinels")
     options = parser.parse_args()
     kinds = (SharedArchive, BehindPgBouncer) if options.postgres else (OneServer, ThreeMasters)
+    kinds = (BehindSentinel,) if options.sentinel else kinds
     with ProcessPoolExecutor(len(kinds)) as pool:
         return any(pool.map(drive, kinds, [options] * len(kinds)))
 

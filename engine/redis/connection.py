@@ -10,6 +10,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -20,20 +21,23 @@ from redis import exceptions
 from redis.backoff import NoBackoff
 
 from memfold.engine.errors import BacklogFull, InvalidInput, MemfoldError, RedisUnavailable, StoreError, Unavailable
+from memfold.engine.redis import sentinel
 from memfold.engine.redis.lua import Script
 
 T = TypeVar("T")
 Op = Generator[tuple[Any, ...], Any, T]
 
-SCHEMES = ("redis://", "rediss://", "unix://")
+SCHEMES = ("redis://", "rediss://", "unix://", *sentinel.SCHEMES)
 BLOCK = 0.25
 """The longest that one command blocks, in seconds."""
 
 _FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _RESHAPING = (exceptions.ClusterError, exceptions.TryAgainError, exceptions.SlotNotCoveredError)
 _REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
-_OUT_OF_SERVICE = (*_RESHAPING, exceptions.ReadOnlyError, exceptions.MasterDownError)
+_NO_MASTER = (redis.sentinel.MasterNotFoundError, redis.asyncio.sentinel.MasterNotFoundError)
 _ATTEMPTS = 3
+_ASK_SENTINEL, _ASK_SILENT_SENTINEL = 0.5, 10
+"""In seconds: how soon a busy client asks again who is master, and how soon if no Sentinel could say."""
 _NEEDS = "memfold needs Redis 7.0 or later, or Valkey"
 _CLOSED = "this memory is closed"
 
@@ -54,6 +58,12 @@ def without_password(url: str) -> str:
     return re.sub(r"(?s)\A((?>.*?://)(?:[^:/]*:)?).*@", r"\1***@", url)
 
 
+def _demoted(error: Exception) -> bool:
+    """Whether the server is a replica. A master that a failover demotes keeps its connections, and refuses writes."""
+    unblocked = isinstance(error, exceptions.ResponseError) and "instance state changed" in str(error)
+    return unblocked or isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError)
+
+
 class _Link:
     """What the two clients share. The server is looked at on first use, which also tells a Cluster from one node."""
 
@@ -64,6 +74,10 @@ class _Link:
         """Called before a command is sent again. The embedded store restarts its server here."""
         self.guard: Callable[[tuple[Any, ...]], None] = lambda words: None
         """Called before a command is sent. The embedded store raises here if its folder has gone."""
+        self.through_sentinel = url.lower().startswith(sentinel.SCHEMES)
+        self._ask_sentinel_at = 0.0
+        if self.through_sentinel:
+            return
         try:
             parts = urlsplit(url)
             # A password such as 123/x would be read as a port and a path, and show in errors.
@@ -85,30 +99,52 @@ class _Link:
             # A master that is down takes only its own shards with it.
             return module.RedisCluster.from_url(self.url, require_full_coverage=False, **options)
         try:
-            pool = module.BlockingConnectionPool.from_url(self.url, timeout=self.timeout, **options)
+            if self.through_sentinel:
+                client = sentinel.client(module, self.url, options)
+            else:
+                pool = module.BlockingConnectionPool.from_url(self.url, timeout=self.timeout, **options)
+                client = module.Redis.from_pool(pool)
+            pool = client.connection_pool
             pool.connection_class(**pool.connection_kwargs)  # An unknown option fails only here.
         except (ValueError, TypeError, exceptions.DataError):
-            raise InvalidInput(
-                f"{self.name} is not a Redis URL, or has an option that redis-py does not know"
-            ) from None
-        return module.Redis.from_pool(pool)
+            kind = f"like {sentinel.FORM}" if self.through_sentinel else "a Redis URL"
+            raise InvalidInput(f"{self.name} is not {kind}, or has an option that redis-py does not know") from None
+        return client
 
     def _inspect(self, hello: dict[bytes, Any]) -> None:
         """HELLO, unlike INFO, is open to every ACL user."""
         version = hello[b"version"].decode()
         if int(version.partition(".")[0]) < 7:
             raise StoreError(f"{self.name} runs Redis {version}; {_NEEDS}")
+        if hello[b"mode"] == b"sentinel":
+            raise StoreError(f"{self.name} is a Sentinel; give a URL like {sentinel.FORM}")
         self.cluster = hello[b"mode"] == b"cluster"
 
     def _passing(self, error: Exception, attempt: int, started: float) -> bool:
         """Whether to send a command again. That is always safe: each one is idempotent."""
         if self.closed or isinstance(error, _REFUSED) or time.monotonic() - started > self.timeout / 2:
             return False
-        return isinstance(error, _RESHAPING) or (isinstance(error, exceptions.ConnectionError) and attempt < _ATTEMPTS)
+        if isinstance(error, exceptions.ConnectionError):
+            return attempt < _ATTEMPTS or self.through_sentinel
+        return isinstance(error, _RESHAPING) or _demoted(error)
+
+    def _must_reconnect(self, error: Exception) -> bool:
+        """Whether only new connections can reach the master. Cluster and Sentinel clients find it by themselves."""
+        return _demoted(error) and not (self.cluster or self.through_sentinel or self.closed)
+
+    def _time_to_ask_sentinel(self) -> bool:
+        """Sentinel demotes a former master only seconds after a failover. Until then it takes writes that are lost."""
+        if not self.through_sentinel or time.monotonic() < self._ask_sentinel_at:
+            return False
+        self._ask_sentinel_at = time.monotonic() + _ASK_SILENT_SENTINEL
+        return True
+
+    def _sentinel_answered(self) -> None:
+        self._ask_sentinel_at = time.monotonic() + _ASK_SENTINEL
 
     def _for_operation(self, error: Exception) -> Exception:
-        refusal = isinstance(error, exceptions.ResponseError) and not isinstance(error, _OUT_OF_SERVICE)
-        return error if refusal and self.checked else self._explain(error)
+        refusal = isinstance(error, exceptions.ResponseError) and not isinstance(error, _RESHAPING)
+        return error if refusal and self.checked and not _demoted(error) else self._explain(error)
 
     def _explain(self, error: Exception) -> MemfoldError:
         text = str(error).partition(", with args")[0]  # What follows may be a payload or a password.
@@ -118,7 +154,29 @@ class _Link:
             return StoreError(f"{self.name} runs a Redis older than 6; {_NEEDS}")
         if isinstance(error, exceptions.OutOfMemoryError):
             return BacklogFull(f"{self.name} is at maxmemory. Nothing was written; try again, or give it more memory")
+        if isinstance(error, _NO_MASTER):  # Its text may quote the Sentinels' password.
+            text = "no Sentinel names a master that is up. If this lasts, check the name and sentinel_password"
+        elif _demoted(error):
+            text = "it is a replica, as after a failover. The address must lead to the master"
         return RedisUnavailable(f"Redis at {self.name} failed: {text}")
+
+
+def _evaluate(pool: Any, spare: list[Any], words: tuple[Any, ...]) -> Any:
+    """`execute_command` less its layers, which add nothing to a script's call but a fifth of an append's time."""
+    try:
+        connection = spare.pop()
+    except IndexError:
+        connection = pool.get_connection()
+    try:
+        connection.send_packed_command([hiredis.pack_command(words)])
+        return connection.read_response()
+    except exceptions.ResponseError:
+        raise
+    except BaseException:
+        connection.disconnect()  # A reply may be on its way, and the next caller must not get it.
+        raise
+    finally:
+        (pool.release if spare else spare.append)(connection)
 
 
 class Connection(_Link):
@@ -160,37 +218,29 @@ class Connection(_Link):
         started, attempt = time.monotonic(), 0
         while True:
             self.guard(words)
+            spares, client = self._spare, self.client
+            if self._time_to_ask_sentinel():
+                with suppress(*_FAULTS):
+                    client.connection_pool.get_master_address()  # It drops the connections to a former master.
+                    self._sentinel_answered()
             try:
-                if words[0] == "EVALSHA" and not self.cluster:
-                    return self._evaluate(words)
-                return self.client.execute_command(*words)
+                if words[0] == "EVALSHA" and not (self.cluster or self.through_sentinel):
+                    return _evaluate(client.connection_pool, spares.setdefault(os.getpid(), []), words)
+                return client.execute_command(*words)
             except _FAULTS as error:
+                if self._must_reconnect(error) and client is self.client:
+                    # Other threads may be using the former client. It closes itself once the last has let go of it.
+                    self.client, self._spare = self._connect(redis), {}
                 if not self._passing(error, attempt := attempt + 1, started):
                     raise
                 time.sleep(0.02 * min(attempt, 5))
                 self.revive()
 
-    def _evaluate(self, words: tuple[Any, ...]) -> Any:
-        """`execute_command` less its layers, which add nothing to a script's call but a fifth of an append's time."""
-        pool, spare = self.client.connection_pool, self._spare.setdefault(os.getpid(), [])
-        try:
-            connection = spare.pop()
-        except IndexError:
-            connection = pool.get_connection()
-        try:
-            connection.send_packed_command([hiredis.pack_command(words)])
-            return connection.read_response()
-        except exceptions.ResponseError:
-            raise
-        except BaseException:
-            connection.disconnect()  # A reply may be on its way, and the next caller must not get it.
-            raise
-        finally:
-            (pool.release if spare else spare.append)(connection)
-
     def close(self) -> None:
         self.closed = True
         self.client.close()
+        for each in sentinel.sentinels(self.client) if self.through_sentinel else ():
+            each.close()
 
 
 class AsyncConnection(_Link):
@@ -236,9 +286,18 @@ class AsyncConnection(_Link):
         started, attempt = time.monotonic(), 0
         while True:
             self.guard(words)
+            client = self.client
+            if self._time_to_ask_sentinel():
+                with suppress(*_FAULTS):
+                    await client.connection_pool.get_master_address()
+                    self._sentinel_answered()
             try:
-                return await self.client.execute_command(*words)
+                return await client.execute_command(*words)
             except _FAULTS as error:
+                if self._must_reconnect(error):
+                    if client is self.client:
+                        self.client = self._connect(redis.asyncio)
+                    await client.connection_pool.disconnect(inuse_connections=False)
                 if not self._passing(error, attempt := attempt + 1, started):
                     raise
                 await asyncio.sleep(0.02 * min(attempt, 5))
@@ -248,3 +307,5 @@ class AsyncConnection(_Link):
         self.closed = True
         if self._home == (os.getpid(), asyncio.get_running_loop()):
             await self.client.aclose()
+            for each in sentinel.sentinels(self.client) if self.through_sentinel else ():
+                await each.aclose()

@@ -101,6 +101,8 @@ class Listener:
         self.recovery = Recovery(owned)
         self._answerer = Answering(worker.spawn, lambda: worker.progress.wait(_LOOK_AGAIN))
         self._renewed, self._said = -math.inf, ""
+        self.tried = time.monotonic()
+        """When it last set out to renew the lease."""
         self.answering: set[str] = set()
         self._answered: dict[str, float] = {}
 
@@ -115,6 +117,7 @@ class Listener:
                 self._take(popped[1])
 
     def renew(self) -> None:
+        self.tried = time.monotonic()
         if self.recovery.renew():
             self._worker.spawn(self._recover)
         self._renewed = time.monotonic()

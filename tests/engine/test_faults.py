@@ -3,7 +3,7 @@
 import resource
 
 import pytest
-from support.faults import OneServer, ThreeMasters
+from support.faults import BehindSentinel, OneServer, ThreeMasters
 from support.postgres_faults import SharedArchive
 
 pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="the full disk needs Linux's prlimit")
@@ -24,6 +24,23 @@ def test_the_history_holds_through_every_fault(tmp_path):
     assert found.refusals
     assert found.lost
     assert set(found.lost) <= {"restart_with_data", "restart_without_data", "promote_replica", "corrupt_entry"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [OneServer, SharedArchive])
+def test_all_are_back_soon_after_a_planned_failover_and_nothing_is_lost(tmp_path, kind):
+    with kind(tmp_path, seed=1) as driver:
+        found = driver.drive(2, kinds=["planned_failover"])
+    assert (found.problems, found.lost) == ([], {})
+    assert found.slowest_return
+
+
+@pytest.mark.slow
+def test_all_follow_sentinel_to_the_new_master(tmp_path):
+    with BehindSentinel(tmp_path, seed=1) as driver:
+        found = driver.drive(2, kinds=["sentinel_failover", "kill_master"])
+    assert found.problems == []
+    assert found.slowest_return
 
 
 @pytest.mark.slow

@@ -3,23 +3,22 @@
 import json
 import threading
 import time
-import urllib.error
-import urllib.request
 from collections import Counter
 from contextlib import ExitStack, suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import RunningWorker, eventually, run, text_of, user
+from support import RunningWorker, assistant, eventually, run, text_of, user
 from support.canary import in_files
 from support.postgres import Postgres
-from support.processes import Node, Proxy, WorkerProcess, free_port, paused
+from support.processes import Node, Proxy, WorkerProcess, free_port, get, paused
 
 from memfold import Memory, Unavailable
 from memfold.engine.archive.ownership import Census, Holding, Member, even_shares
+from memfold.engine.events import Scope
 from memfold.engine.redis import lua
-from memfold.engine.redis.keys import ShardKeys
+from memfold.engine.redis.keys import ShardKeys, shard_of
 from memfold.engine.runtime import cache, sharing
 from memfold.projections.facts.projection import Facts
 from memfold.worker import endpoint
@@ -89,15 +88,6 @@ def warnings_of_doctor(url):
     """It fails, since the tests' Postgres never syncs."""
     findings = json.loads(run("doctor", "--json", store=url, code=1).stdout)["findings"]
     return {each["check"]: each["found"] for each in findings if each["level"] == "warning"}
-
-
-def get(port, path):
-    try:
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}") as reply:
-            return reply.status, reply.read().decode()
-    except urllib.error.HTTPError as error:
-        with error:
-            return error.code, error.read().decode()
 
 
 @given(st.integers(1, 9), st.lists(st.integers(0, 12), min_size=1, max_size=40))
@@ -224,6 +214,17 @@ def test_a_worker_that_cannot_open_a_shard_leaves_it_to_the_others(join, agent, 
     eventually(lambda: len(numbers(failing)) == 2, 90)
     fill(agent)
     assert recalls_all(agent)
+
+
+def test_recalls_are_still_counted_after_a_hand_over(join, agent):
+    first = join("first", metrics_port=(port := free_port()))
+    fill(agent)
+    assert recalls_all(agent)  # The worker now watches each scope for a reply.
+    second = join("second")
+    eventually(lambda: len(numbers(first)) == len(numbers(second)) == 2)
+    kept = next(name for name in reversed(SCOPES) if shard_of(Scope("default", name), SHARDS) in numbers(first))
+    agent.scoped(kept).session("s").append(assistant("The parcel is there."))
+    eventually(lambda: "memfold_recall_replies_total 1.0" in get(port, "/metrics")[1], 10)
 
 
 def test_a_worker_whose_rounds_have_stopped_is_not_healthy(join, monkeypatch):

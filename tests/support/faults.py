@@ -25,9 +25,11 @@ from memfold.engine.redis.log import decode_entry
 from memfold.engine.sqlite import database
 from support import assistant, eventually, text_of, user
 from support.model import FakeModel, Raw, faithful
-from support.processes import LOOPBACK, Cluster, Node, Proxy, WorkerProcess, paused
+from support.processes import Cluster, Node, Proxy, Sentinels, WorkerProcess, paused
 
 SHARDS, TIMEOUT = 4, 1.0
+BACK_WITHIN = 10
+"""In seconds from the end of a failover: by then every agent must have appended, and every worker answered."""
 _WRITERS, _SCOPES, _SESSION_EVENTS = 2, 12, 400
 _LOSSES = ("redis_lost", "redis_rolled_back", "redis_changed", "gap")
 ERASED = "quokka"
@@ -57,6 +59,7 @@ class Outcome(Struct):
     lost: Counter
     incidents: Counter
     problems: list[str]
+    slowest_return: float
     changes: Counter | None = None
 
 
@@ -120,7 +123,7 @@ class Driver(ExitStack):
         super().__init__()
         self.rng, self._seed, self._folder = random.Random(seed), seed, folder
         self._module = ("support.mutants", mutation) if mutation else ("memfold",)
-        self._destroyed, self._fault = {}, None
+        self._destroyed, self._fault, self._slowest_return = {}, None, 0
         self._left = {}
         """By scope and session, the ids that removals should have left."""
 
@@ -218,6 +221,21 @@ class Driver(ExitStack):
     def until_refused(self):
         before = sum(writer.refusals for writer in self.writers)
         eventually(lambda: sum(writer.refusals for writer in self.writers) > before)
+
+    @contextmanager
+    def failing_over(self):
+        """Times the return of agents and workers from when the block ends, on connections made before it."""
+        with Memory(self.url, shards=SHARDS, timeout=BACK_WITHIN) as memory:
+            scopes = [memory.scoped(scope) for worker in self.workers for scope in scopes_of(worker)[:1]]
+            for scope in scopes:
+                patiently(scope.facts)
+            yield
+            ended, before = time.monotonic(), [writer.events for writer in self.writers]
+            # An append that was acknowledged just before may be counted just after. It has at most 12 events.
+            eventually(lambda: all(w.events > count + 12 for w, count in zip(self.writers, before, strict=True)))
+            for scope in scopes:
+                patiently(scope.facts)
+            self._slowest_return = max(self._slowest_return, time.monotonic() - ended)
 
     def destroyed(self, ids):
         for id in ids:
@@ -364,8 +382,11 @@ class Driver(ExitStack):
                         problems.append(f"{id} was lost in {fault}, and the operator was not told")
         if (slowest := max(writer.slowest for writer in self.writers)) > 10 * TIMEOUT:
             problems.append(f"an append hung for {slowest:.1f} s")
+        if self._slowest_return > BACK_WITHIN:
+            problems.append(f"agents and workers were back only {self._slowest_return:.1f} s after a failover")
         kinds = Counter(kind for found in incidents.values() for kind, _ in found)
-        return Outcome(self.events, made, sum(w.refusals for w in self.writers), slowest, lost, kinds, problems)
+        refusals = sum(writer.refusals for writer in self.writers)
+        return Outcome(self.events, made, refusals, slowest, lost, kinds, problems, self._slowest_return)
 
     def _incidents(self):
         """From the archives, since `status` lists only the newest."""
@@ -385,6 +406,7 @@ class OneServer(Driver):
         "restart_without_data",
         "cut_append",
         "promote_replica",
+        "planned_failover",
         "stale_worker",
     )
 
@@ -394,7 +416,7 @@ class OneServer(Driver):
         return self.proxy.url
 
     def _start_node(self):
-        return self.enter_context(Node("--appendonly", "yes", "--repl-diskless-sync-delay", 0))
+        return self.enter_context(Node("--appendonly", "yes"))
 
     def node_of(self, shard):
         return self.node
@@ -424,10 +446,17 @@ class OneServer(Driver):
 
     def promote_replica(self):
         """One that has missed the master's last writes."""
-        replica = self._start_node()
-        replica.admin.replicaof(LOOPBACK, self.node.port)
-        eventually(lambda: replica.admin.info("replication")["master_link_status"] == "up")
+        replica = self._start_node().follow(self.node)
         self._replace_server(lambda: replica, before=lambda: replica.admin.replicaof("NO", "ONE"))
+
+    def planned_failover(self):
+        """It loses nothing. The address moves a little later, and open connections stay with the former master."""
+        former, replica = self.node, self._start_node().follow(self.node)
+        with self.failing_over():
+            former.hand_over()
+            self.until_refused()
+            self.node, self.proxy.target = replica, replica.port
+        former.kill()
 
     def cut_append(self):
         """Three in a row outlast the client's own retries."""
@@ -501,6 +530,43 @@ class ThreeMasters(Driver):
         self.until_refused()
         node.start()
         self.cluster.agree()
+
+
+class BehindSentinel(Driver):
+    """A master and a replica, of which agents and workers know only the Sentinels."""
+
+    FAULTS = ("sentinel_failover", "kill_master", "kill_worker", "kill_while_removing")
+
+    def start_redis(self):
+        self.sentinels = self.enter_context(Sentinels("--appendonly", "yes"))
+        return self.sentinels.url
+
+    def node_of(self, shard):
+        return eventually(lambda: self.sentinels.master)
+
+    def _not_replicated(self, former):
+        self.destroyed(_held(former.admin, archived=False) - _held(self.node_of(0).admin, archived=True))
+
+    def sentinel_failover(self):
+        """For some seconds there are two masters. What the former one has taken is gone once it is demoted."""
+        with self.failing_over():
+            former = self.sentinels.fail_over()
+            # It is kept from being demoted until the driver has looked at it, so nobody learns of it by READONLY.
+            former.admin.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+        self._not_replicated(former)
+        former.admin.execute_command("ACL", "SETUSER", "default", "+@all")
+        eventually(former.is_following, 120)
+        self.sentinels.settle()
+
+    def kill_master(self):
+        with self.failing_over():
+            former = self.sentinels.fail_over(kill=True)
+        with Node("--appendonly", "yes", "--dir", former.folder) as remains:
+            eventually(lambda: not remains.admin.info("persistence")["loading"])
+            self._not_replicated(remains)
+        former.start()
+        eventually(former.is_following, 120)
+        self.sentinels.settle()
 
 
 def scopes_of(worker):

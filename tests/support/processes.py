@@ -1,4 +1,4 @@
-"""Real processes on loopback: servers, a Cluster, workers, and a proxy that can cut or hold a connection."""
+"""Real processes on loopback: servers, a Cluster, Sentinels, workers, and a proxy that can cut or hold a connection."""
 
 import os
 import shutil
@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+import urllib.error
+import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -27,6 +29,16 @@ _SLOTS = 16384
 def free_port():
     with socket.create_server((LOOPBACK, 0)) as probe:
         return probe.getsockname()[1]
+
+
+def get(port, path):
+    """The status and text of a worker's answer on its `metrics_port`."""
+    try:
+        with urllib.request.urlopen(f"http://{LOOPBACK}:{port}{path}") as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
 
 
 class Node(ExitStack):
@@ -55,6 +67,73 @@ class Node(ExitStack):
 
     def lose_data(self):
         shutil.rmtree(self.folder / "appendonlydir")
+
+    def follow(self, master):
+        master.admin.config_set("repl-diskless-sync-delay", 0)
+        self.admin.replicaof(LOOPBACK, master.port)
+        eventually(self.is_following)
+        return self
+
+    def is_following(self):
+        return self.admin.info("replication").get("master_link_status") == "up"
+
+    def hand_over(self):
+        """A planned failover: it waits for its replica, and they change roles. Its connections stay open."""
+        eventually(lambda: self.admin.info("replication").get("slave0", {}).get("state") == "online")
+        self.admin.execute_command("FAILOVER")
+        eventually(self.is_following)
+
+
+class Sentinels(ExitStack):
+    """A master and a replica, which three Sentinels watch under the name `main`."""
+
+    def __init__(self, *options, password=None, sentinel_password=None):
+        super().__init__()
+        options += ("--masterauth", password) if password else ()
+        self.nodes = first, second = [self.enter_context(Node(*options, password=password)) for _ in range(2)]
+        second.follow(first)
+        lines = [f"bind {LOOPBACK}", f"sentinel monitor main {LOOPBACK} {first.port} 2"]
+        lines += ["sentinel down-after-milliseconds main 2000", "sentinel failover-timeout main 5000"]
+        lines += [f"sentinel auth-pass main {password}"] if password else []
+        lines += [f"requirepass {sentinel_password}"] if sentinel_password else []
+        self.ports, self.processes, self.admins = [free_port() for _ in range(3)], [], []
+        for port in self.ports:
+            (file := first.folder / f"sentinel-{port}.conf").write_text("\n".join([f"port {port}", *lines, ""]))
+            process = subprocess.Popen([find_server(), file, "--sentinel"], stdout=subprocess.DEVNULL)
+            self.callback(process.wait)
+            self.callback(process.kill)
+            self.processes.append(process)
+            self.admins.append(self.enter_context(redis.Redis(LOOPBACK, port, password=sentinel_password)))
+        hosts = ",".join(f"{LOOPBACK}:{port}" for port in self.ports)
+        self.url = f"redis+sentinel://{f':{password}@' if password else ''}{hosts}/main"
+        self.url += f"?sentinel_password={sentinel_password}" if sentinel_password else ""
+        self.settle()
+
+    @property
+    def master(self):
+        """None while the Sentinels disagree."""
+        ports = {admin.sentinel_master("main")["port"] for admin in self.admins}
+        return next((node for node in self.nodes if ports == {node.port}), None)
+
+    def settle(self):
+        """Returns once they could fail over."""
+
+        def ready(admin):
+            with suppress(redis.ConnectionError):
+                replicas = [(each["flags"], each.get("master-link-status")) for each in admin.sentinel_slaves("main")]
+                return admin.sentinel_master("main")["num-other-sentinels"] == 2 and replicas == [("slave", "ok")]
+
+        eventually(lambda: all(map(ready, self.admins)), 120)
+
+    def fail_over(self, kill=False):
+        """Returns the former master once all name the new one. Unless it is killed, it takes writes for a while."""
+        former = eventually(lambda: self.master)
+        if kill:
+            former.kill()
+        else:
+            self.admins[0].sentinel_failover("main")
+        eventually(lambda: self.master not in (None, former), 120)
+        return former
 
 
 class Cluster(ExitStack):
@@ -159,14 +238,16 @@ class Proxy(ExitStack):
         super().__init__()
         self.target, self.decide = target, lambda chunk: None
         self._listener, self._open = socket.create_server((LOOPBACK, 0), backlog=256), set()
-        self.port = self._listener.getsockname()[1]
+        self.port, self._cuts = self._listener.getsockname()[1], 0
         self.url = f"redis://{LOOPBACK}:{self.port}"
         self.callback(self.point_at, None)
         self.callback(_shut, self._listener)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def point_at(self, target):
+        """It cuts the open connections. To leave them, as a change in DNS does, set `target`."""
         self.target = target
+        self._cuts += 1
         _shut(*list(self._open))
 
     def _accept(self):
@@ -175,7 +256,7 @@ class Proxy(ExitStack):
                 threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, client):
-        doomed, ends = threading.Event(), [client]
+        doomed, ends, cuts = threading.Event(), [client], self._cuts
 
         def replies(server):
             with suppress(OSError):
@@ -190,7 +271,7 @@ class Proxy(ExitStack):
                 for end in ends:
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 threading.Thread(target=replies, args=(server,), daemon=True).start()
-                while self.target == target and (chunk := client.recv(1 << 16)):
+                while self._cuts == cuts and (chunk := client.recv(1 << 16)):
                     if (cut := self.decide(chunk)) == "request":
                         server.sendall(chunk[: len(chunk) // 2])
                         break

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 
@@ -12,35 +13,41 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
 from memfold.engine.errors import MemfoldError, StoreError
-from memfold.engine.redis.connection import command
+from memfold.engine.redis.connection import Connection, command
+from memfold.engine.redis.keys import ShardKeys
 from memfold.engine.runtime.process import Worker
 from memfold.worker.metrics import Gauges
 
 _STUCK = 120
 """In seconds. Every wait in a round of leases has a timeout, and together they are far shorter."""
+_PROBE_TIMEOUT = 2
+"""In seconds. Whoever checks readiness waits for less time than the worker's own connection does."""
 
 
 def unhealthy(worker: Worker) -> str | None:
     """Only what a restart would mend. An outage of Redis or Postgres is waited out."""
-    if worker.sharing and time.monotonic() - worker.sharing.turned > _STUCK + worker.settings.lease:
+    tried = [worker.sharing.turned] if worker.sharing else [each.tried for each in worker.listeners.values()]
+    if tried and time.monotonic() - min(tried) > _STUCK + worker.settings.lease:
         return "the worker has stopped renewing its leases"
     return None
 
 
-def unready(worker: Worker) -> str | None:
+def unready(worker: Worker, redis: Connection) -> str | None:
     """A worker is ready once it could take over from another. It need not own a shard: there may be too few."""
     if worker.stopping.is_set() or not worker.started:
         return "the worker is stopping" if worker.stopping.is_set() else "the worker is starting"
     if worker.sharing and (trouble := worker.sharing.trouble):
         return trouble
+    shards = worker.shards
     try:
-        worker.redis.run(command("PING"))
+        # A write that changes nothing. A master that was demoted still answers PING.
+        redis.run(command("DEL", f"{ShardKeys(shards[0].number if shards else 0).state}:probe"))
     except MemfoldError as error:
         return str(error)
+    for owned in shards:
+        if time.monotonic() - owned.lease.renewed > worker.settings.lease:
+            return f"the worker's lease on shard {owned.number} has run out in Redis"
     return unhealthy(worker)
-
-
-_CHECKS = {"/healthz": unhealthy, "/readyz": unready}
 
 
 class _Quiet(WSGIRequestHandler):
@@ -55,12 +62,13 @@ def served(worker: Worker, registry: CollectorRegistry) -> Iterator[None]:
         yield
         return
     registry.register(Gauges(worker))
-    metrics = make_wsgi_app(registry)
+    metrics, probe = make_wsgi_app(registry), Connection(worker.settings.store, _PROBE_TIMEOUT)
+    checks = {"/healthz": partial(unhealthy, worker), "/readyz": partial(unready, worker, probe)}
 
     def application(environment: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
-        if not (check := _CHECKS.get(environment["PATH_INFO"])):
+        if not (check := checks.get(environment["PATH_INFO"])):
             return metrics(environment, start_response)  # type: ignore[no-any-return]
-        problem = check(worker)
+        problem = check()
         start_response("503 Service Unavailable" if problem else "200 OK", [("Content-Type", "text/plain")])
         return [f"{problem or 'ok'}\n".encode()]
 
@@ -74,5 +82,6 @@ def served(worker: Worker, registry: CollectorRegistry) -> Iterator[None]:
     try:
         yield
     finally:
+        probe.close()
         server.shutdown()
         server.server_close()
