@@ -47,20 +47,27 @@ def sections(fold: Fold) -> list[Section]:
 
 
 def _working(fold: Fold) -> list[tuple[str, Row]]:
-    """Each is shown as it is most often run, or by its first words if no one way leads."""
+    """Each is shown as most sessions run it.
+
+    If no one way leads it is shown by its first words, and only where no check is always run in the same way.
+    """
     sql = """SELECT habit, count(DISTINCT session) AS sessions, group_concat(key) FROM (
-        SELECT habit, session, key FROM attempts INDEXED BY attempts_habitual
-        WHERE scope_id = ? AND failed = 0 AND habit NOT NULL ORDER BY time DESC LIMIT ?)
+        SELECT DISTINCT habit, session, key FROM (SELECT habit, session, key FROM attempts INDEXED BY attempts_habitual
+        WHERE scope_id = ? AND failed = 0 AND habit NOT NULL ORDER BY time DESC LIMIT ?))
         GROUP BY habit HAVING sessions > 1 ORDER BY sessions DESC, habit LIMIT ?"""
-    counted, found = fold.db.run(sql, (fold.scope_id, _LATEST_WORKED, 2 * _MOST_HABITS)).fetchall(), []
+    counted = fold.db.run(sql, (fold.scope_id, _LATEST_WORKED, 2 * _MOST_HABITS)).fetchall()
+    fixed, varying = list[tuple[str, Row]](), list[tuple[str, Row]]()
     for habit, sessions, keys in counted:
         if sessions * _RARE < counted[0][1]:
             break
         key = max(sorted(usual := Counter(keys.split(","))), key=usual.__getitem__)
         (row,) = table.select(fold, f"key = ? AND failed = 0 {table.OLDEST_FIRST} LIMIT 1", key, index="by_key")
         if (sessions >= _SESSIONS or row.action.checks) and not pitfalls.evidence(fold, row.action, "key"):
-            varies = len(usual) > 1 and usual[key] * 2 <= usual.total() and row.action.target != habit
-            found.append((f"`{habit} …`" if varies else row.action.label, row))
+            if usual[key] * 2 > sessions or row.action.target == habit:
+                fixed.append((row.action.label, row))
+            else:
+                varying.append((f"`{habit} …`", row))
+    found = fixed if any(row.action.checks for _, row in fixed) else fixed + varying
     return sorted(found[:_MOST_HABITS], key=lambda pair: (not pair[1].action.checks, pair[0]))
 
 

@@ -16,6 +16,7 @@ from memfold.projections.settings import tuning
 from memfold.projections.summaries import holds, status
 from memfold.projections.text.prose import one_line
 from memfold.projections.work_state import exchanges, reviews, tasks
+from memfold.projections.work_state.notes import Note
 from memfold.projections.work_state.tasks import CHANGES, TaskNote
 
 _MOST = 200
@@ -24,6 +25,7 @@ _MOST_FAILED_CALLS = 500
 """More than any card has room for. The scope's digest holds them, and that is bounded."""
 _MOST_DECISIONS = 8
 _ONE_EFFORT = 7 * times.DAY
+"""With nothing open, what came this long before the last request was other work."""
 _TRUNKS, _ONE_SITTING = ("main", "master", "trunk", "develop"), times.DAY // 2
 """On these branches unrelated jobs follow one another, so only the requests since such a pause belong together."""
 _OF_ONE_EFFORT = {"goal", "done", "questions"}
@@ -42,7 +44,7 @@ class _Task:
         self._effort = self._last_sitting() if name in _TRUNKS else self._logged
         last = self._notes("goal", "done", "questions", most=3)
         self.asked = next(iter(self._notes("goal", most=1)), None)
-        self.since_asked = [each for each in last if self.asked and each.note.time >= self.asked.note.time]
+        self.since_asked = [each for each in last if self.asked and _answers(each.note, self.asked.note)]
 
     def _notes(self, *sections: str, most: int = _MOST, first: bool = False) -> list[TaskNote]:
         logged = self._effort if set(sections) <= _OF_ONE_EFFORT else self._logged
@@ -80,7 +82,8 @@ class _Task:
         own = self._notes("constraints", "decisions", CHANGES) + self._notes(FINDINGS, "facts", "failures")
         noted = sorted(own + tasks.of_subagents(fold, sessions, self._logged), key=lambda each: each.note.time)
         found = _newest_findings(fold, noted)
-        story = self._requests(goal, under_way=bool(self.todos or found))
+        under_way = bool(self.todos or found)
+        story = self._requests(goal, under_way)
         outcome = {each.note.section: each for each in self.since_asked if each.note.section != "goal"}
         said = [each for each in outcome.values() if not any(each.note.text in line.text for line in found)]
         story += [_line(fold, each) for each in said]
@@ -95,7 +98,9 @@ class _Task:
         }
         lists = {title: status.holding(fold, lines) for title, lines in lists.items()}
         recorded = status.holding(fold, [_line(fold, each) for each in noted if each.note.section == "failures"])
-        lists[f"## Dead ends of {name}"] = recorded + self._failed_calls(sessions)
+        latest = self.asked.note.time if self.asked else tasks.last_worked(fold, self._logged)
+        failed = [line for line in self._failed_calls(sessions) if under_way or latest - line.time < _ONE_EFFORT]
+        lists[f"## Dead ends of {name}"] = recorded + failed
         return [_block(title, lines) for title, lines in lists.items() if lines]
 
     def _failed_calls(self, sessions: list[str]) -> list[Line]:
@@ -107,7 +112,7 @@ class _Task:
         return found[::-1]
 
     def _requests(self, goal: TaskNote | None, under_way: bool) -> list[Line]:
-        """With nothing open, the first request is no goal: it was met, or, long before the last, was other work."""
+        """With nothing open, the first request is no goal, since it was met."""
         last = [_line(self._fold, self.asked, "request")] if self.asked else []
         if goal and (under_way or goal.note.key == "recorded"):
             return [_line(self._fold, goal, "goal"), *(last if self.asked != goal else [])]
@@ -125,6 +130,11 @@ class _Task:
             elif each.note.section == section and not changes.is_passing(text):
                 found[text] = each
         return [_line(self._fold, each) for each in found.values()]
+
+
+def _answers(said: Note, request: Note) -> bool:
+    """An import may give all of a session's events one time, so an outcome must name its request."""
+    return said.time >= request.time and (said.section != "done" or said.request == request.event)
 
 
 def _block(heading: str, lines: list[Line]) -> Block:

@@ -235,3 +235,13 @@ def test_http_the_command_and_the_tool_follow(memory, url):
 def test_bad_arguments_are_refused(memory, given):
     with pytest.raises(InvalidInput):
         memory.attempts(**given)
+
+
+def test_a_check_that_one_session_repeats_or_that_always_varies_yields_to_a_fixed_one(memory):
+    for _ in range(3):
+        ran(memory.session("a"), "pytest tests/a.py")
+    ran(memory.session("b"), "pytest tests/b.py")
+    assert "- `pytest …`" in memory.briefing().text
+    for name in "ab":
+        ran(memory.session(name), "just test")
+    assert "- `just test`" in (text := memory.briefing().text) and "pytest" not in text

@@ -82,6 +82,7 @@ def test_a_statement_has_its_kind_and_reach(text, kind):
         "If the file is new, create it.\nIf it is locked, always retry twice.",
         "It rained, so we decided to stay in.",
         "I prefer the shorter one.",
+        "Mark them ignored with inline linter directive comments.",
         "Should we always squash?",
         "My coach says always stretch first.",
         "Whenever I open the app, it crashes.",

@@ -1,5 +1,7 @@
 """Tasks, sub-agents and findings, as the next session is told of them. The wordings are model-written."""
 
+from datetime import UTC, datetime
+
 import pytest
 from support import assistant, call, conversation, eventually, result, run, text_of, user
 from support.erasure import verify
@@ -178,3 +180,10 @@ def test_a_users_projection_adds_a_section_that_erasure_reaches(open_memory):
     assert "## Deadlines" in told(memory)
     memory.forget(session="s")
     assert "audit" not in text_of(memory.session("next").context(4000))
+
+
+def test_a_request_with_no_reply_is_not_given_the_outcome_of_the_one_before(memory):
+    said = [user("Make the installer detect the shell."), assistant("The installer now detects the shell from $SHELL.")]
+    memory.session("a", task="t").extend([*said, user("Now rename the profile function.")], at=datetime.now(UTC))
+    text = memory.briefing(task="t").text
+    assert "Last request: Now rename" in text and "now detects" not in text
