@@ -33,7 +33,7 @@ _FOR_EACH_PASSING, _MOST_PASSING = 20, 8
 _REASON = re.compile(
     r"(?i)(?:(?:that's|that is|this is|it's|mainly|mostly) )?because |(?:the |our |my )?(?:main )?reason(?: is| was|:)"
 )
-_POINTS_BACK = re.compile(r"(?i)(?:[\w']{1,20} ){1,3}(?:it|them|this|these|those)\b")
+_POINTS_BACK = re.compile(r"(?i)(?:please )?\w{1,20} (?:it|them)\b")
 """As in "Mark them as ignored", which says nothing outside its conversation."""
 _BEYOND_TASK = re.compile(
     r"(?i)\b(?:also|by the way|btw|in general|whenever|every time|my|me|our|we|from (?:now|here|today) on|forward"
@@ -117,7 +117,7 @@ def _statement(index: int, sentence: str, in_task: bool, passing: int) -> Extrac
     if lasts >= (_DOUBTFUL_IF_VITAL if importance == VITAL else _DOUBTFUL[kind]):
         rambles = kind in ("fact", "preference") and importance != VITAL
         sure = change == "strong" or lasts >= _SURE[kind] + rambles * max(0, len(sentence) - _PLAIN_LENGTH)
-        if sure or kind not in ("rule", "decision") or not _POINTS_BACK.match(sentence):
+        if kind not in ("rule", "decision") or not _POINTS_BACK.match(sentence) or _BEYOND_TASK.search(sentence):
             return Extracted((index,), sentence, kind, "scope", importance, change, not sure)
     return Extracted((index,), sentence, CHANGE, "scope", importance, change) if change else None
 
