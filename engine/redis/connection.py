@@ -67,9 +67,13 @@ def _demoted(error: Exception) -> bool:
 class _Link:
     """What the two clients share. The server is looked at on first use, which also tells a Cluster from one node."""
 
+    client: Any
+
     def __init__(self, url: str, timeout: float) -> None:
         self.url, self.timeout, self.name = url, timeout, without_password(url)
         self.checked = self.cluster = self.closed = False
+        self.nodes: list[tuple[str, int]] = []
+        """Of a Cluster, besides the one in the URL."""
         self.revive: Callable[[], object] = lambda: None
         """Called before a command is sent again. The embedded store restarts its server here."""
         self.guard: Callable[[tuple[Any, ...]], None] = lambda words: None
@@ -97,7 +101,8 @@ class _Link:
         }
         if self.cluster:
             # A master that is down takes only its own shards with it.
-            return module.RedisCluster.from_url(self.url, require_full_coverage=False, **options)
+            nodes = [module.cluster.ClusterNode(*node) for node in self.nodes]
+            return module.RedisCluster.from_url(self.url, startup_nodes=nodes, require_full_coverage=False, **options)
         try:
             if self.through_sentinel:
                 client = sentinel.client(module, self.url, options)
@@ -110,6 +115,14 @@ class _Link:
             kind = f"like {sentinel.FORM}" if self.through_sentinel else "a Redis URL"
             raise InvalidInput(f"{self.name} is not {kind}, or has an option that redis-py does not know") from None
         return client
+
+    def another(self) -> "Connection":
+        """A blocking connection to the same Redis. It finds a Cluster though the node in the URL has since gone."""
+        other = Connection(self.url, self.timeout)
+        other.guard, other.revive = self.guard, self.revive
+        if self.checked and self.cluster:
+            other.cluster, other.nodes = True, [(node.host, node.port) for node in self.client.get_nodes()]
+        return other
 
     def _inspect(self, hello: dict[bytes, Any]) -> None:
         """HELLO, unlike INFO, is open to every ACL user."""
@@ -208,7 +221,8 @@ class Connection(_Link):
             raise self._explain(error) from None
 
     def _check(self) -> None:
-        self._inspect(self._send(("HELLO",)))
+        if not self.cluster:
+            self._inspect(self._send(("HELLO",)))
         if self.cluster:
             single, self.client = self.client, self._connect(redis)
             single.close()

@@ -5,15 +5,17 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 from support import assistant, call, conversation, eventually, result, text_of, user
-from support.processes import Proxy, paused
+from support.processes import Cluster, Proxy, paused
 
 from memfold import AsyncMemory, Conflict, InvalidInput, Memory, Unavailable
 from memfold.client import outbox
-from memfold.engine.redis import lua
+from memfold.engine.events import Scope
+from memfold.engine.redis import keys, lua
 
 ONE, TWO, THREE = user("one"), assistant("two"), user("three")
 
@@ -178,6 +180,53 @@ def test_the_sessions_of_a_scope_keep_their_order(link, linked):
     linked.session("last").append(ONE, at="2026-01-05")
     assert [each.id for each in linked.sessions()] == [*(f"s{number * 7 % 20}" for number in range(20)), "last"]
     assert [fact.text for fact in linked.facts(key="port")] == ["The port is 19"]
+
+
+@pytest.mark.slow
+def test_threads_that_write_through_many_outages_lose_and_repeat_nothing(site, link, linked):
+    def write(name):
+        session, pending = linked.scoped(f"scope-{name % 2}").session(str(name)), 0
+        for number in range(150):
+            pending += session.append(user(str(number))).pending
+            if number % 10 == 0:
+                assert session.context(200).messages[-1] == user(str(number))
+            if name == 0 and number % 25 == 10:
+                link.mend() if link.target is None else link.cut()
+                time.sleep(0.1)
+        return pending
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(write, range(4)))
+    linked.sync()
+    for name in range(4):
+        assert site.said(str(name), f"scope-{name % 2}") == [user(str(number)) for number in range(150)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Memory, AsyncMemory])
+def test_in_a_cluster_a_dead_master_holds_up_only_its_scopes_though_the_url_names_it(kind):
+    async def done(value):
+        return await value if kind is AsyncMemory else value
+
+    async def run(cluster):
+        first, replica = cluster.nodes[0], cluster.add()
+        cluster.agree()
+        replica.admin.execute_command("CLUSTER", "REPLICATE", first.id)
+        memory = kind(cluster.url, buffer=60)
+        on_first = {cluster.node_of(keys.shard_of(Scope("default", n), 16)) is first: n for n in "abcdefghijkl"}
+        stricken, spared = (memory.scoped(on_first[each]).session("s") for each in (True, False))
+        await done(stricken.append(ONE))
+        eventually(lambda: replica.admin.dbsize() == first.admin.dbsize())
+        first.kill()
+        assert (await done(stricken.append(TWO))).pending
+        assert not (await done(spared.append(ONE))).pending
+        replica.admin.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+        with Memory(replica.url, scope=on_first[True]) as other:
+            eventually(lambda: other.session("s").context().messages == [ONE, TWO])
+        await done(memory.close())
+
+    with Cluster() as cluster:
+        asyncio.run(run(cluster))
 
 
 REMOVALS = {

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from itertools import count
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from claude_agent_sdk.testing import run_session_store_conformance
 from support import run
 from support.agents import Agents
 
+from memfold import Memory
 from memfold.embedded.server import find_server
 from memfold.integrations.claude_agent_sdk import MemfoldSessionStore
 
@@ -175,3 +177,33 @@ def test_the_real_client_is_briefed_and_resumes_from_the_store_less_what_was_era
     _, prompt = ask("And now?", resume=second)
     assert "What is the staging database called?" in prompt
     assert "zq4471" not in prompt and "heron" not in prompt
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("starts_in_it", [False, True])
+def test_the_real_clients_tool_loop_rides_out_an_outage(site, agents, starts_in_it):
+    steps = [{"name": "Bash", "arguments": {"command": f"echo step-{number}"}} for number in range(3)]
+    before = {} if starts_in_it else {1: site.kill, 2: lambda: time.sleep(30)}
+
+    def answer(request):
+        if not request.get("tools"):
+            return "A title"
+        done = json.dumps(request["messages"]).count('"tool_result"')
+        before.pop(done, lambda: None)()
+        return [*steps, "All done."][done]
+
+    async def turn(store):
+        given = ClaudeAgentOptions(cli_path=agents.program, session_store=store, hooks=store.hooks())
+        given.allowed_tools, given.session_store_flush = ["Bash"], "eager"
+        return [message async for message in query(prompt="Run the steps.", options=given)]
+
+    agents.answer = answer
+    if starts_in_it:
+        site.kill()
+    with Memory(site.url) as memory:
+        messages = asyncio.run(turn(MemfoldSessionStore(memory)))
+        site.start()
+    assert messages[-1].result == "All done." and "mirror_error" not in str(messages)
+    logged = [event.message for event in site.events(messages[-1].session_id) if event.kind == "message"]
+    shown = [each.results[0].text if each.results else "call" if each.calls else each.text for each in logged]
+    assert shown == ["Run the steps.", "call", "step-0", "call", "step-1", "call", "step-2", "All done."]

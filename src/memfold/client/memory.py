@@ -15,7 +15,7 @@ from memfold.client.spans import traced
 from memfold.client.store import Store
 from memfold.engine.errors import MemfoldError, RedisUnavailable
 from memfold.engine.events import check_name
-from memfold.engine.redis.connection import AsyncConnection, Op
+from memfold.engine.redis.connection import AsyncConnection, Connection, Op
 from memfold.engine.tokens import Counter
 
 P = ParamSpec("P")
@@ -149,8 +149,9 @@ class Memory(_Memory):
     """One scope of a store. It may be shared between threads, and used after a fork."""
 
     def _connect(self) -> None:
-        self._connection = self._store.connect()
+        self._connection = Connection(self._store.url, self._store.settings.timeout)
         self._run = self._connection.run
+        self._store.attach(self._connection)
         try:
             self._run(self._opening())
         except BaseException:

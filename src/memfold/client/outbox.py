@@ -36,6 +36,8 @@ _MOST_FAILED = 10_000
 
 
 class Destination(Protocol):
+    """The store, as far as its outbox needs it."""
+
     def connect(self) -> Connection: ...
 
     def append(self, scope: Scope, batch: Batch) -> Op[list[Receipt]]: ...
@@ -85,7 +87,10 @@ class Outbox:
                     logger.warning("%s. Appends wait in this process, for up to %g s", error, seconds)
                 queue = self._queues[scope] = _Queue(str(error), time.monotonic())
             if not self._sender:
-                self._sender = threading.Thread(target=self._keep_sending, name="memfold-outbox", daemon=True)
+                own = self._destination.connect()
+                self._sender = threading.Thread(
+                    target=self._keep_sending, args=[own], name="memfold-outbox", daemon=True
+                )
                 self._sender.start()
                 atexit.register(self._at_exit)
             if queue.down_since is not None and time.monotonic() - queue.down_since > seconds:
@@ -176,8 +181,8 @@ class Outbox:
             self._wake.set()
             yield from self._destination.ping(scope)
 
-    def _keep_sending(self) -> None:
-        with closing(self._destination.connect()) as connection:
+    def _keep_sending(self, connection: Connection) -> None:
+        with closing(connection):
             while True:
                 self._wake.wait(_RETRY_SECONDS)
                 self._wake.clear()

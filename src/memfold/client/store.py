@@ -84,12 +84,13 @@ class Store:
 
     def attach(self, connection: Connection | AsyncConnection) -> None:
         """Let an embedded store refuse the connection's commands, and restart when they fail."""
+        self._attached = connection
         if self.embedded:
             connection.guard, connection.revive = self.embedded.guard, self.embedded.revive
 
     def connect(self) -> Connection:
-        self.attach(connection := Connection(self.url, self.settings.timeout))
-        return connection
+        """For the outbox's thread."""
+        return self._attached.another()
 
     @property
     def outbox(self) -> Outbox:
