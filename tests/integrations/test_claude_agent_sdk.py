@@ -113,6 +113,14 @@ def test_a_shared_scope_is_told_once(memory):
     assert second == {}
 
 
+def test_a_session_is_told_where_the_stores_task_stands(memory):
+    for task, asked in (("prices", "Compare the prices of five vendors."), ("taxes", "File the quarterly taxes.")):
+        asyncio.run(MemfoldSessionStore(memory, task=task).append(key := new_key(), chat(key, asked, "On it.")))
+    (hook,) = MemfoldSessionStore(memory, task="prices").hooks(recall=False)["UserPromptSubmit"][0].hooks
+    told = json.dumps(asyncio.run(hook({"session_id": "next", "prompt": "Carry on."})))
+    assert "five vendors" in told and "quarterly" not in told
+
+
 def test_an_export_carries_the_entries(memory, url, tmp_path):
     append(memory, key := new_key(), entries := chat(key, "Hello.", "Hi."))
     (tmp_path / "export.jsonl").write_text(run("export", "--store", url).stdout)

@@ -15,7 +15,7 @@ from memfold import Event, InvalidInput, Memory, NotFound, Unavailable
 from memfold.client.operator import Operator, buffered
 from memfold.client.validate import scope_names
 from memfold.engine import originals
-from memfold.engine.events import ERASED, ORIGINAL, RETAINED, TAKEN, fingerprint
+from memfold.engine.events import ERASED, ORIGINAL, RETAINED, TAKEN, check_name, fingerprint
 from memfold.engine.formats.content import CLOSE, OPEN
 from memfold.engine.originals import Original
 from memfold.engine.redis.log import Draft
@@ -24,6 +24,7 @@ from memfold.projections import questions
 from memfold.projections.results import Told
 from memfold.replay.transcripts import following
 from memfold.replay.transcripts.found import Place, Row, part
+from memfold.replay.transcripts.tasks import Membership
 
 require("claude-agent-sdk", "claude_agent_sdk")
 
@@ -37,6 +38,7 @@ logger = logging.getLogger("memfold")
 _LABEL = "claude-session"
 """The id of the original that says which of the SDK's keys a session has."""
 _OPEN_SESSIONS = 1024
+_NO_TASK = Membership()
 _RECALLED = re.compile(rf"{OPEN}(?:(?!{OPEN}).)*?{CLOSE}", re.S)
 
 
@@ -55,12 +57,14 @@ class MemfoldSessionStore(SessionStore):
     """For `ClaudeAgentOptions.session_store`. It keeps one scope: give each person `memory.scoped(their_name)`.
 
     Set `setting_sources=[]` too, or every person's run loads the account's own hooks and instructions.
+    `task` is that of its sessions, which their subagents share.
     """
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, *, task: str | None = None) -> None:
         if not isinstance(memory, Memory):
             raise InvalidInput(f"MemfoldSessionStore takes a Memory, not {type(memory).__name__}")
         self._memory, self._operator = buffered(memory), Operator(buffered(memory))
+        self._task = None if task is None else check_name("a task", task)
         self._transcripts = lru_cache(_OPEN_SESSIONS)(lambda *key: _Transcript())
         self._told = lru_cache(_OPEN_SESSIONS)(lambda session: dict[str, Told]())
         self._resumed = _Transcript()
@@ -110,7 +114,8 @@ class MemfoldSessionStore(SessionStore):
     def _tell(self, scopes: list[str], session: str, prompt: str) -> str:
         told, texts = self._told(session), []
         for scope in scopes:
-            question = questions.Tell(session, told.get(scope, Told()), "prompt", prompt)
+            task = self._task if scope == self._memory.scope else None
+            question = questions.Tell(session, told.get(scope, Told()), "prompt", prompt, task)
             try:
                 operator = Operator(self._memory.scoped(scope))
                 text, told[scope] = operator.ask(question, patient=False)
@@ -197,7 +202,8 @@ class MemfoldSessionStore(SessionStore):
                 drafts.append(Original({"entry": entry}, of or None).draft(id))
             for parent in parents:
                 self._write(parent, [Original({}, [], transcript.session).draft(f"fork-{transcript.session}"[:256])])
-            self._write(transcript.session, drafts)
+            member = Membership(parent=key["session_id"]) if key.get("subpath") else Membership(self._task)
+            self._write(transcript.session, drafts, member)
             transcript.place, transcript.labelled = news.place, True
 
     def _copied_from(self, entry: Row, transcript: _Transcript) -> tuple[str, str] | None:
@@ -214,7 +220,7 @@ class MemfoldSessionStore(SessionStore):
         first = next((index for index, event in enumerate(events) if event.id in prompts), len(events))
         session.rewind(len(events) - first)
 
-    def _write(self, session: str, drafts: list[Draft]) -> None:
+    def _write(self, session: str, drafts: list[Draft], member: Membership = _NO_TASK) -> None:
         """Less what the store has or has erased. Beside an erased message, nothing is kept that may repeat it."""
         judged = list(zip(drafts, self._operator.judge(session, drafts), strict=True))
         erased = {draft.id for draft, verdict in judged if verdict == "erased"}
@@ -223,7 +229,8 @@ class MemfoldSessionStore(SessionStore):
             return draft.kind == ORIGINAL and (draft.data["of"] is None or not erased.isdisjoint(draft.data["of"]))
 
         new = [draft for draft, verdict in judged if verdict in TAKEN and not (erased and repeats(draft))]
-        self._operator.write(session, new)
+        if new:  # An erased session stays empty.
+            self._operator.write(session, new, member.task, member.parent)
 
 
 def _parts(key: SessionKey) -> tuple[str, str, str]:
