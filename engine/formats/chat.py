@@ -16,6 +16,7 @@ from memfold.engine.formats.content import (
 from memfold.engine.formats.excerpts import Cut, uncut
 
 _MEDIA = {"image_url", "input_audio", "file"}
+_LANGCHAIN_MEDIA = {"audio", "video", "text-plain"}
 _REASONING = (
     "extra_content",
     "provider_specific_fields",
@@ -61,7 +62,7 @@ def shorten(item: Item, cut: Cut) -> Item:
 
 
 def _shorten_part(part: Item, cut: Cut) -> Item:
-    if kind_of(part) in _MEDIA:
+    if kind_of(part) in _MEDIA | _LANGCHAIN_MEDIA:
         return cut.medium(part, "text")
     return cut.fields(part, "text", "refusal") if kind_of(part) in ("text", "refusal") else part
 

@@ -11,7 +11,7 @@ from memfold.engine import codec
 from memfold.engine.formats.content import STRUCTURE, Item, kind_of
 from memfold.engine.identifiers import identifiers
 
-_MEDIA = {"image", "image_url", "input_image", "input_audio", "input_file", "document", "file"}
+_MEDIA = {"image", "image_url", "input_image", "input_audio", "input_file", "document", "file", "audio", "video"}
 _SEALED = {"thinking", "redacted_thinking"}
 _SCANNED = 200_000
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

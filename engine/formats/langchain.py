@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from memfold.engine.formats import media
 from memfold.engine.formats.content import Item, dicts, kind_of
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}
@@ -49,6 +50,20 @@ def _part(block: Any) -> Any:
     if data:
         return {"type": "file", "file": {"filename": block.get("filename") or "file.pdf", "file_data": url}}
     return {"type": "input_file", "file_url": url} if url else block
+
+
+def price(block: Item) -> int | None:
+    """Of one of LangChain's own blocks for an image, a file, a recording or a video."""
+    if not block.keys() & {"url", "base64", "file_id", "source_type"}:
+        return None
+    match kind_of(block):
+        case "image":
+            return media.tiled(block.get("base64"))
+        case "file" | "text-plain" if "text" not in block:
+            return media.document(block.get("base64"))
+        case "audio" | "video":  # Their length cannot be told, so each counts as a page.
+            return media.document(None)
+    return None
 
 
 def _call(call: Item) -> Item:

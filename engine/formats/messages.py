@@ -8,7 +8,7 @@ import json
 import re
 from typing import Any
 
-from memfold.engine.formats import agents_js, anthropic, chat, responses, vercel
+from memfold.engine.formats import agents_js, anthropic, chat, langchain, responses, vercel
 from memfold.engine.formats.content import (
     CLOSE,
     OPEN,
@@ -181,6 +181,7 @@ def _price(part: Item) -> int | None:
         or chat.price(part)
         or responses.price(part)
         or anthropic.price(part)
+        or langchain.price(part)
     )
 
 

@@ -84,9 +84,9 @@ class Operator:
         """Whether an erasure covers each of these rows of a coding agent's transcript."""
         return self.ask(questions.ErasedRows(session, rows, by_hook))
 
-    def read(self, session: str, last: int | None = None) -> list[Event]:
-        """A session's events of every kind: all, or those from its `last` few messages and records on."""
-        return self._connection.run(SessionOperations(self._scope, session).read(lambda _: True, last))
+    def read(self, session: str, last: int | None = None, start: int = 0) -> list[Event]:
+        """A session's events of every kind: all, from its `last` few messages and records on, or from `start` on."""
+        return self._connection.run(SessionOperations(self._scope, session).read(lambda _: True, last, start))
 
     def write(
         self, session: str, drafts: list[Draft], task: str | None = None, parent: str | None = None

@@ -1,18 +1,15 @@
 """A middleware for LangChain's `create_agent`, which is also a LangGraph graph."""
 
 import asyncio
-import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from functools import lru_cache
 from threading import Lock
 from typing import Any
 
-from memfold import InvalidInput, Memory, NotFound, Unavailable
-from memfold.client.operator import buffered
+from memfold import BudgetTooSmall, InvalidInput, Memory
+from memfold.client.operator import buffered, token_counter
 from memfold.client.validate import scope_names
-from memfold.engine.events import MESSAGE
-from memfold.engine.formats.instructions import in_place
-from memfold.engine.formats.messages import Item
+from memfold.engine.formats.messages import cost
 from memfold.extras import require
 from memfold.integrations import budgets, scopes
 from memfold.integrations.tools import MemoryTools, definitions
@@ -20,78 +17,42 @@ from memfold.integrations.tools import MemoryTools, definitions
 require("langchain", "langchain", "langgraph")
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest  # noqa: E402
-from langchain_core.messages import BaseMessage, convert_to_messages, convert_to_openai_messages  # noqa: E402
 from langchain_core.tools import BaseTool, StructuredTool  # noqa: E402
 from langgraph.config import get_config  # noqa: E402
 from langgraph.prebuilt.tool_node import ToolCallRequest  # noqa: E402
 from langgraph.runtime import get_runtime  # noqa: E402
 
+from memfold.integrations.langchain_prompt import Request  # noqa: E402
+from memfold.integrations.langchain_thread import Mirror, as_chat  # noqa: E402
+
 __all__ = ["MemfoldMiddleware"]
 
 _THREADS = 1024
-_TRUSTED_GAP = 100
-"""If more messages than this follow the last one logged here, another process may have logged them."""
+_claiming = Lock()
+_CHECKPOINTER = "__pregel_checkpointer"
 
 
-class _Mirror:
-    """Keeps a session in step with a thread's messages. A message's id is its event's id, so each is logged once."""
-
-    def __init__(self, memory: Memory, session: str, task: str | None, parent: str | None) -> None:
-        self.memory, self.session = memory, memory.session(session, task=task, parent=parent)
-        self._newest: str | None = None
-        self._lock = Lock()  # Parallel tool calls come here at once.
-
-    def follow(self, messages: Sequence[BaseMessage]) -> None:
-        with self._lock:
-            recent = [message.id for message in messages[-_TRUSTED_GAP:]]
-            if self._newest and self._newest in recent:
-                start, spent = len(messages) - len(recent) + recent.index(self._newest) + 1, set[str]()
-            else:
-                start, spent = self._rejoin(messages)
-            items, ids = [], list[str | None]()
-            for message in messages[start:]:
-                for index, item in enumerate(convert_to_openai_messages([message])):
-                    items.append(in_place(item))
-                    ids.append(None if message.id in spent else message.id and _event_id(message.id, index))
-            self.session.extend(items, ids)
-            self._newest = recent[-1] if recent else None
-
-    def _rejoin(self, messages: Sequence[BaseMessage]) -> tuple[int, set[str]]:
-        """How many of `messages` the log has, and the ids that it has taken back and so cannot hold again."""
-        spent = set[str]()
-        for index in reversed(range(len(messages))):
-            if not (id := messages[index].id):
-                continue
-            try:
-                event = self.session.event(_event_id(id, len(convert_to_openai_messages([messages[index]])) - 1))
-            except NotFound:
-                continue
-            except Unavailable:  # With no worker to ask, the ids keep repeats out.
-                break
-            if event.kind != MESSAGE:
-                spent.add(id)
-                continue
-            later = self.session.events(start=event.position + 1)
-            if any(each.kind == MESSAGE for each in later):  # The thread has gone back to an earlier checkpoint.
-                self.session.rewind(len(later))
-            return index + 1, spent
-        return 0, spent
+@lru_cache(_THREADS)
+def _started_from(checkpoint: str, scope: str, session: str) -> list[str]:
+    """The graph's tasks that have come to a session in one step, and so run at once, in the order of their coming."""
+    return []
 
 
-def _event_id(message_id: str, part: int) -> str:
-    return f"{message_id}#{part}" if part else message_id
-
-
-def _restored(items: list[Item], originals: Sequence[BaseMessage]) -> list[Any]:
-    """A message that the context shows unchanged is sent as it was, with what only its provider understands."""
-    unchanged: dict[str, list[BaseMessage]] = {}
-    for message in originals[-2 * len(items) :]:
-        unchanged.setdefault(json.dumps(convert_to_openai_messages([message]), sort_keys=True), []).append(message)
-    found = [
-        same.pop() if (same := unchanged.get(json.dumps([item], sort_keys=True))) else {"content": "", **item}
-        for item in reversed(items)
-    ]
-    return convert_to_messages(found[::-1])
+def _branch(config: dict[str, Any], scope: str, session: str, named: bool) -> str | None:
+    """A name for the session of an agent that a tool runs, or that runs beside the one that has `session`."""
+    *path, _ = str(config.get("checkpoint_ns", "")).split("|")
+    for depth, task in enumerate(path):
+        node, _, id = task.partition(":")
+        if node == "tools" and not named:
+            return f"tool-{id}"
+        if checkpoint := config.get("checkpoint_map", {}).get("|".join(path[:depth])):
+            with _claiming:
+                if task not in (tasks := _started_from(checkpoint, scope, session)):
+                    tasks.append(task)
+            if earlier := tasks[: tasks.index(task)]:
+                namesakes = sum(each.partition(":")[0] == node for each in earlier)
+                return f"{node}-{namesakes}" if namesakes else node
+    return None
 
 
 class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -125,7 +86,7 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
         self._memory, self._budget, self._session = memory, budgets.checked(budget), session
         self._scope, self._also, self._recall = scopes.checked(scope), scope_names(also), recall
         self._task, self._parent = scopes.checked(task, "a task"), scopes.checked(parent, "a parent")
-        self._mirrors = lru_cache(_THREADS)(lambda scope, *names: _Mirror(memory.scoped(scope), *names))
+        self._mirrors = lru_cache(_THREADS)(lambda scope, *names: Mirror(memory.scoped(scope), *names))
         self.tools = [self._tool(**each["function"]) for each in definitions()] if tools else []
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
@@ -135,25 +96,41 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
 
         return StructuredTool(name=name, description=description, args_schema=parameters, func=run)
 
-    def _mirror(self) -> _Mirror:
-        id = get_config().get("configurable", {}).get("thread_id") if self._session is None else self._session
+    def _mirror(self) -> Mirror:
+        config = get_config().get("configurable", {})
+        id = config.get("thread_id") if self._session is None else self._session
         if id is None:
             raise InvalidInput(
                 'name the session: give the run {"configurable": {"thread_id": ...}}, or the middleware session='
             )
         runtime = get_runtime()
         scope = scopes.of_request(self._memory, self._scope, runtime).scope
-        return self._mirrors(scope, str(id), scopes.chosen(self._task, runtime), scopes.chosen(self._parent, runtime))
+        task, parent = scopes.chosen(self._task, runtime), scopes.chosen(self._parent, runtime)
+        if branch := _branch(config, scope, str(id), self._session is not None):
+            return self._mirrors(scope, f"{id}/{branch}", task, str(id))
+        return self._mirrors(scope, str(id), task, parent)
+
+    def _is_whole(self) -> bool:
+        """Whether the run's messages are the whole conversation. If not, the session is what holds it."""
+        return self._session is None and get_config().get("configurable", {}).get(_CHECKPOINTER) is not None
 
     def _log(self, state: Any) -> None:
-        self._mirror().follow(state["messages"])
+        self._mirror().follow(state["messages"], self._is_whole())
 
     def _bounded(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        mirror, whole, count = self._mirror(), self._is_whole(), token_counter(self._memory)
+        wanted = Request(request.state["messages"], request.messages)
+        mirror.follow(request.state["messages"], whole, wanted.masked)
         system = request.system_message.content if request.system_message else None
         room = budgets.left_after(system, self._budget, self._memory)
-        (mirror := self._mirror()).follow(request.state["messages"])
-        context = mirror.session.context(room, also=self._also, recall=self._recall)
-        return request.override(messages=_restored(budgets.messages_of(context), request.messages))
+        taken = wanted.added_tokens(mirror, count)
+        while taken < room:  # An edit may have made a message longer than the context reckons.
+            context = mirror.session.context(room - taken, also=self._also, recall=self._recall)
+            prompt = wanted.prompt(budgets.messages_of(context), mirror, whole, room)
+            if (over := sum(cost(item, count) for message in prompt for item in as_chat(message)) - room) <= 0:
+                return request.override(messages=prompt)
+            taken = room - context.tokens + over
+        raise BudgetTooSmall(f"what other middleware adds takes all {room:,} tokens that the system prompt leaves")
 
     # A reply is logged when its tools start or the run ends, and so after any middleware has edited or redacted it.
 
