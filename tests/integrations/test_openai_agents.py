@@ -263,3 +263,83 @@ def test_a_later_instruction_stays_where_it_stood_and_replaces_none(in_session, 
         assert model.last_call.input == items[:-1] and items[3] == {"role": role, "content": "It is 10:00."}
 
     in_session(scenario)
+
+
+def own(items):
+    return [item for item in items if not str(item.get("content")).startswith("<memfold-memory>")]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("approval", [None, "of the agent", "of its tool"])
+def test_an_agent_that_runs_as_a_tool_is_sent_what_it_would_be_without_memfold(in_session, streamed, approval):
+    request = "Where is 1?"
+    outer_script = [calls("ask", input=request), calls("ask", input="And 2?"), says("Both left."), says("Bye.")]
+    inner_script = [calls("track", number=1), says("1 left."), calls("track", number=2), says("2 left.")]
+
+    @function_tool(name_override="track", needs_approval=approval == "of its tool")
+    def tracks(number: int) -> str:
+        return report(number)
+
+    async def converse(options):
+        outer, inner = ScriptedModel(outer_script), ScriptedModel(inner_script)
+        ask = Agent("finder", model=inner, tools=[tracks]).as_tool("ask", "", needs_approval=approval == "of the agent")
+        agent = Agent("a", model=outer, tools=[ask])
+        for text in (request, "Thanks."):
+            result = await run_agent(agent, text, streamed, **options())
+            while result.interruptions:
+                (state := result.to_state()).approve(result.interruptions[0])
+                result = await run_agent(agent, state, streamed, **options())
+        return [own(call.input) for call in (*outer.calls, *inner.calls)], await options()["session"].get_items()
+
+    async def scenario(session):
+        reference = SQLiteSession("s")
+        expected = await converse(lambda: {"session": reference})
+        assert await converse(lambda: bounded(MemfoldSession("s", session._memory), 20_000)) == expected
+        reference.close()
+
+    in_session(scenario)
+
+
+def test_parallel_sub_agents_have_the_rules_and_their_own_bounded_sessions(in_session, memory):
+    memory.remember("Never reroute parcels through Oslo.", kind="rule")
+    memory.sync()
+
+    def respond(call):
+        assert_sendable(call.input, 1500)
+        brief, *steps = own(call.input)
+        assert "through Oslo" in str(call.input) and "Find both" not in str(own(call.input))
+        if not steps:
+            return calls("track", number=int(brief["content"].split()[1][:-1]))
+        if cut := len(steps) == 2 and re.search(r"of event (\S+) omitted", str(steps)):
+            return calls("open_event", id=cut[1])
+        assert "Error" not in steps[-1]["output"]
+        return says(f"{brief['content'][5:8]} It left.")
+
+    async def scenario(session):
+        finder = Agent("finder", model=ScriptedModel([ModelStep.respond(respond)] * 5), tools=[track, *memory_tools()])
+        briefs = [calls("ask", input=f"Find {number}. Never write any files.")[0] for number in (11, 97)]
+        agent = Agent("a", model=ScriptedModel([briefs, says("Done.")]), tools=[finder.as_tool("ask", "")])
+        await Runner.run(agent, "Find both.", **bounded(session))
+
+    in_session(scenario)
+    logs = [memory.session(each.id).events() for each in memory.sessions() if each.id.startswith("s/finder-")]
+    assert sorted((log[-1].data["content"], len(log)) for log in logs) == [("11. It left.", 4), ("97. It left.", 6)]
+    assert "write any files" not in str(memory.facts())
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_handoff_and_media_are_sent_as_without_memfold(in_session, memory, streamed):
+    first, second = [calls("transfer_to_b")], [calls("track", number=1), says("It left.")]
+    media = [{"type": "input_file", "file_url": "https://example.com/a.pdf"}, {"type": "input_image", "file_id": "f"}]
+
+    async def converse(**options):
+        model = ScriptedModel([*first, *second])
+        agent = Agent("a", model=model, handoffs=[Agent("b", model=model, tools=[track])])
+        await run_agent(agent, [user(media)], streamed, **options)
+        return [own(call.input) for call in model.calls]
+
+    async def scenario(session):
+        assert await converse(**bounded(session, 20_000)) == await converse()
+
+    in_session(scenario)
+    assert len(memory.sessions()) == 1

@@ -2,18 +2,23 @@
 
 import asyncio
 import re
+from dataclasses import replace
 
 import pytest
 from pydantic_ai import (
     Agent,
+    AudioUrl,
     BinaryImage,
     DeferredToolRequests,
     DeferredToolResults,
+    DocumentUrl,
     ModelRetry,
     ToolReturn,
     UsageLimits,
+    VideoUrl,
 )
-from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, ThinkingPart, ToolCallPart, UserPromptPart
 from pydantic_ai.models.function import FunctionModel
 from support.prompts import assert_sendable, report
 
@@ -262,3 +267,101 @@ def test_a_task_is_handed_over_and_a_sub_agents_brief_is_no_rule(memory):
     last = str(shown(script.prompts[-1]))
     assert "five vendors" in last and "Never sign up" in last
     assert "write any files" not in last and "taxes" not in last
+
+
+def test_a_call_is_logged_before_it_runs_and_one_that_raised_is_in_the_next_prompt(memory):
+    prompts, logged = [], []
+
+    def answer(messages, info):
+        prompts.append(messages)
+        if len(prompts) > 1:
+            return ModelResponse([TextPart("I tried.")])
+        return ModelResponse([ToolCallPart("look", {}, "c0"), ToolCallPart("refund", {"order": 1138}, "c1")])
+
+    agent = Agent(FunctionModel(answer), capabilities=[MemfoldCapability(memory)])
+    agent.tool_plain(name="look", sequential=True)(lambda: "It was paid.")
+
+    @agent.tool_plain
+    def refund(order: int) -> str:
+        logged.extend(memory.session("c").events())
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(agent.run("Refund me.", conversation_id="c"))
+    assert len(logged[-1].data["tool_calls"]) == 2
+    asyncio.run(agent.run("Well?", conversation_id="c"))
+    parts = [part for message in prompts[-1] for part in message.parts]
+    assert [part.part_kind for part in parts if getattr(part, "tool_call_id", "") == "c1"] == [
+        "tool-call",
+        "tool-return",
+    ]
+    assert "It was paid." in str(parts) and parts[-1].content == "Well?"
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_an_approval_needs_no_message_history(memory, approved):
+    sent = []
+    for given in (None, memory):
+        options = {"output_type": [str, DeferredToolRequests], "system_prompt": "Be kind."}
+        agent = paying_agent(given, "A receipt.", prompts := [], approved=True, **options)
+        first = asyncio.run(agent.run("Pay it.", conversation_id="c"))
+        approval = DeferredToolResults(approvals={first.output.approvals[0].tool_call_id: approved})
+        history = None if given else first.all_messages()
+        last = asyncio.run(agent.run(conversation_id="c", message_history=history, deferred_tool_results=approval))
+        sent.append([part[:3] for part in shown(prompts[-1])])
+    assert sent[1] == sent[0] and load_messages(memory, "c") == last.all_messages()
+    assert len(said(memory)) == 4 + approved
+
+
+def assert_as_without_memfold(memory, requests, *earlier, passes_history=True):
+    """The model gets the same with and without memfold, after the `earlier` capabilities. Gives its prompts with it."""
+    sent = []
+    for last in ([], [MemfoldCapability(memory, 100_000, tools=False)]):
+        script, history = Script(memory), []
+        script.agent = Agent(
+            FunctionModel(script.answer),
+            system_prompt="Be kind.",
+            instructions="Be brief.",
+            capabilities=[*earlier, *last],
+        )
+        script.agent.tool_plain(name="track")(lambda: ToolReturn({"at": "depot"}, content="A photo."))
+        for request in requests:
+            history = script.say(
+                request, message_history=history if passes_history or not last else None
+            ).all_messages()
+        sent.append(
+            [[part for part in shown(each) if not part[1].startswith("<memfold-memory>")] for each in script.prompts]
+        )
+    assert sent[1] == sent[0]
+    return script.prompts
+
+
+@pytest.mark.parametrize("passes_history", [True, False])
+def test_the_model_gets_the_same_messages_as_without_memfold(memory, passes_history):
+    kinds = {DocumentUrl: "application/pdf", VideoUrl: "video/mp4", AudioUrl: "audio/mpeg"}
+    media = [kind("https://example.com/a", media_type=name, identifier="a") for kind, name in kinds.items()]
+    media.append(BinaryImage(b"\x89PNG\xff", media_type="image/png", identifier="b"))
+    requests = ["Track it.", ["Look.", *media], "Yes.", "Yes."]
+    assert_as_without_memfold(memory, requests, passes_history=passes_history)
+
+
+def test_what_an_earlier_capability_masks_or_adds_stays_so(memory):
+    def masked(part):
+        return UserPromptPart(part.content.replace("Ada Byron", "[name]")) if "Ada" in str(part) else part
+
+    class Masking(AbstractCapability):
+        async def before_model_request(self, ctx, request):
+            request.messages = [replace(each, parts=[*map(masked, each.parts)]) for each in request.messages]
+            request.messages.append(ModelRequest([UserPromptPart("It is 10:00.")]))
+            return request
+
+    prompts = assert_as_without_memfold(memory, ["Always call me Ada Byron.", "Who am I?"], Masking())
+    assert "Ada Byron" not in str(prompts) + str(memory.facts()) + str(said(memory)) and len(said(memory)) == 4
+
+
+def test_a_reply_that_a_history_processor_edits_is_logged_once(memory):
+    def without_thinking(messages):
+        return [replace(each, parts=[p for p in each.parts if p.part_kind != "thinking"]) for each in messages]
+
+    assert_as_without_memfold(memory, ["Track it.", "Thanks."], ProcessHistory(without_thinking))
+    assert len(said(memory)) == 7

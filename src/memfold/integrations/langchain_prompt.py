@@ -1,8 +1,7 @@
 """A context as LangChain's messages, with what other middleware has edited, removed or added."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -12,12 +11,11 @@ from memfold.engine.formats.excerpts import Cut, was_cut
 from memfold.engine.formats.messages import OPEN, Item, as_memory, cost, shorten
 from memfold.engine.secrets import MASK
 from memfold.engine.tokens import Counter, estimate
+from memfold.integrations import pairing
 from memfold.integrations.langchain_thread import Logged, Mirror, as_chat, hash_of, outline
 
 _RULES = "Rules and preferences from earlier in this conversation:"
 _RULES_SHARE = 4
-_CANDIDATES = 3
-"""How many messages with no known id are compared with one of the thread's, to find its edited copy."""
 
 
 class Request:
@@ -25,7 +23,7 @@ class Request:
 
     def __init__(self, thread: Sequence[BaseMessage], sent: Sequence[BaseMessage]) -> None:
         self._thread = {str(message.id): message for message in thread}
-        pairs = dict(_pairs(thread, sent))
+        pairs = dict(pairing.pairs(_said(thread), _said(sent)))
         self._sent = [(pairs.get(index), message) for index, message in enumerate(sent)]
         self._versions = {id: message for id, message in self._sent if id}
 
@@ -92,7 +90,7 @@ def _rules_missing(shown: list[tuple[str | None, Any]], mirror: Mirror, room: in
     notes = "\n".join(str(message["content"]) for id, message in shown if not id)
     lines: list[str] = []
     for rule in reversed(rules):
-        own = {source.event for source in rule.sources if source.session == mirror.session.id}
+        own = {source.id for source in rule.sources if source.session == mirror.session.id}
         if own and own.isdisjoint(sent) and rule.text not in notes and (room := room - estimate(rule.text)) > 0:
             lines.insert(0, f"- {rule.text}")
     return [as_memory("\n".join([_RULES, *lines]))] if lines else []
@@ -127,19 +125,5 @@ def _sources(items: list[Item], logged: list[Logged]) -> list[Logged | None]:
     return found[::-1]
 
 
-def _pairs(thread: Sequence[BaseMessage], sent: Sequence[BaseMessage]) -> Iterator[tuple[int, str]]:
-    """The index of each sent message that is one of the thread's, and its id there. A copy may have lost the id."""
-    ids, sent_ids = [str(message.id) for message in thread], [str(message.id) for message in sent]
-    if ids == sent_ids:
-        yield from enumerate(ids)
-        return
-    for change, start, end, low, high in SequenceMatcher(None, ids, sent_ids, autojunk=False).get_opcodes():
-        if change == "equal":
-            yield from enumerate(ids[start:end], low)
-        elif change == "replace":
-            for own in reversed(thread[start:end]):
-                near = range(high - 1, max(low, high - _CANDIDATES) - 1, -1)
-                if alike := [index for index in near if sent[index].type == own.type]:
-                    words = set(own.text.split())
-                    high = max(alike, key=lambda index: len(words.intersection(sent[index].text.split())))
-                    yield high, str(own.id)
+def _said(messages: Sequence[BaseMessage]) -> list[pairing.Said]:
+    return [pairing.Said(str(message.id), message.type, message.text) for message in messages]

@@ -122,17 +122,21 @@ class Mirror:
         unlogged = {id: message for id, message in zip(ids, messages, strict=True) if id not in places}
         erased = self._erased(unlogged) if events else set()
         first = next((index for index, id in enumerate(ids) if id in places), 0)
-        shared, last = first, -1
-        while shared < len(ids) and (ids[shared] in erased or places.get(ids[shared], -1) > last):
-            last, shared = places.get(ids[shared], last), shared + 1
+        shared, last, present = first, -1, set(ids)
+        for id in (id for id in places if id in present):  # In the log's order.
+            while shared < len(ids) and ids[shared] in erased:
+                shared += 1
+            if ids[shared : shared + 1] != [id]:
+                break
+            last, shared = places[id], shared + 1
         spent = {event.id for event in events if event.kind == RETRACTED}
-        if 0 <= last < len(logged) - 1:
-            after = [event.id for event in events].index(logged[last].event) + 1
+        if not present.isdisjoint(places) and last < len(logged) - 1:
+            after = [event.id for event in events].index(logged[last + 1].event)
             self.session.rewind(sum(not event.kind.startswith(INTERNAL) for event in events[after:]))
             spent.update(each.message for each in logged[last + 1 :])
             del logged[last + 1 :]
         # If the log has nothing before them, retention took the first messages, and they replace nothing.
-        replaces = first and logged[0].message != ids[first]
+        replaces = first and logged and logged[0].message != ids[first]
         self.logged, self.in_front = logged, set(ids[:first]) - erased if replaces else set()
         rest = [index for index in range(shared, len(ids)) if ids[index] not in erased]
         self._append([messages[index] for index in rest], [ids[index] for index in rest], spent)

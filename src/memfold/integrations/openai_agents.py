@@ -15,6 +15,7 @@ from memfold.engine.formats.instructions import in_place, unmarked
 from memfold.engine.formats.messages import parse
 from memfold.extras import require
 from memfold.integrations import budgets
+from memfold.integrations.openai_sub_agents import SubAgents
 from memfold.integrations.tools import MemoryTools, definitions
 
 require("openai-agents", "agents")
@@ -55,13 +56,16 @@ class MemfoldSession:
         self.session_settings: SessionSettings | None = coerce_session_settings(session_settings or {})
         self._memory, self._session = memory, memory.session(session_id, task=task, parent=parent)
         self._also, self._recall = scope_names(also), recall
-        self._tools = MemoryTools(memory, session_id, also=self._also)
         self._filtered = False
         """A filter replaces the history that the runner reads, so a run can do without that."""
         self._read: list[Any] | None = None
         """The end of the history that the runner has read, until it next writes."""
         self._ahead: list[Any] = []
         """What the filter has logged before the runner did."""
+        self._due = False
+        """The runner has read or saved items, and so the filter's next call is for the session's own agent."""
+        self._last: CallModelData[Any] | None = None
+        self._sub_agents = SubAgents(memory, session_id)
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The items exactly as they were added: all, or the last `limit`. In an outage, those that can be had."""
@@ -72,7 +76,7 @@ class MemfoldSession:
             items = [] if self._filtered else (await self._session.context(_NO_BUDGET, peek=True)).messages
             items = items if limit is None else items[max(len(items) - limit, 0) :]
             logger.warning("session %r gives the runner a context in place of its history: %s", self.session_id, error)
-        self._read = items[-_ANCHORS:]
+        self._read, self._due = items[-_ANCHORS:], True
         return items
 
     async def _newest(self, limit: int | None) -> list[Event]:
@@ -91,7 +95,10 @@ class MemfoldSession:
         if items[: len(ahead)] != ahead:  # The log is to hold what the runner saves, and nothing else.
             await self.rewind(len(ahead))
             ahead = []
-        await self._session.extend(_marked(items[len(ahead) :]))
+        await self._session.extend(_marked(new := items[len(ahead) :]))
+        if new and not _calls(new[-1:]):
+            self._due = True
+            await self._sub_agents.finish(new)
 
     async def pop_item(self) -> TResponseInputItem | None:
         """The item leaves the context and the views. The archive keeps it."""
@@ -122,10 +129,27 @@ class MemfoldSession:
     def input_filter(self, budget: int = 4000) -> Callable[[CallModelData[Any]], Awaitable[ModelInputData]]:
         """For `RunConfig.call_model_input_filter`: the instructions and this session's context, in `budget` tokens."""
         self._filtered = True
-        return _Filter(partial(self._bounded, budgets.checked(budget)), self._tools)
+        return _Filter(partial(self._bounded, budgets.checked(budget)), self._tools_for)
 
-    async def _bounded(self, budget: int, given: ModelInputData) -> ModelInputData:
+    async def _is_sub_agents(self, call: CallModelData[Any]) -> bool:
+        """The runner saves each step of the session's own run. Any step in between is of an agent run as a tool."""
+        if self._due:
+            return False
+        if last := self._last:  # Unless the model is tried again.
+            return call.agent is not last.agent or call.model_data.input != last.model_data.input
+        try:  # A run that was resumed starts with its tools.
+            return bool(await self._session.events(last=1))
+        except Unavailable:
+            return True
+
+    async def _bounded(self, budget: int, call: CallModelData[Any]) -> ModelInputData:
+        given = call.model_data
         room = budgets.left_after(given.instructions, budget, self._memory)
+        if await self._is_sub_agents(call):
+            own = self._memory.session(await self._sub_agents.log(call.agent.name, given.input))
+            shown: list[Any] = budgets.messages_of(await own.context(room, also=self._also, recall=self._recall))
+            return ModelInputData(input=shown, instructions=given.instructions)
+        self._due, self._last = False, call
         # A streamed run saves its new input only after its first prompt is made, which must already show it.
         if self._read is not None and (unsaved := _after(self._read, given.input)):
             await self._session.extend(_marked(unsaved))
@@ -142,18 +166,22 @@ class MemfoldSession:
 
     def tools(self) -> list[Tool]:
         """The memory tools, bound to this session. An agent that serves several people needs `memory_tools()`."""
-        return _wrapped(lambda _: self._tools)
+        return _wrapped(lambda _, arguments: self._tools_for(arguments))
+
+    def _tools_for(self, arguments: str) -> MemoryTools:
+        session = self._sub_agents.session_named_in(arguments) or self.session_id
+        return MemoryTools(self._memory, session, also=self._also)
 
 
 @dataclass(frozen=True)
 class _Filter:
     """It is all that a tool can see of its run's session."""
 
-    bounded: Callable[[ModelInputData], Awaitable[ModelInputData]]
-    tools: MemoryTools
+    bounded: Callable[[CallModelData[Any]], Awaitable[ModelInputData]]
+    tools_for: Callable[[str], MemoryTools]
 
     async def __call__(self, call: CallModelData[Any]) -> ModelInputData:
-        return await self.bounded(call.model_data)
+        return await self.bounded(call)
 
 
 def memory_tools() -> list[Tool]:
@@ -161,16 +189,16 @@ def memory_tools() -> list[Tool]:
     return _wrapped(_tools_of)
 
 
-def _tools_of(run: ToolContext[Any]) -> MemoryTools:
+def _tools_of(run: ToolContext[Any], arguments: str) -> MemoryTools:
     if not isinstance(found := run.run_config and run.run_config.call_model_input_filter, _Filter):
         raise InvalidInput("memory_tools() needs RunConfig(call_model_input_filter=session.input_filter()) in each run")
-    return found.tools
+    return found.tools_for(arguments)
 
 
-def _wrapped(tools_of: Callable[[ToolContext[Any]], MemoryTools]) -> list[Tool]:
+def _wrapped(tools_of: Callable[[ToolContext[Any], str], MemoryTools]) -> list[Tool]:
     def wrapped(name: str, description: str, parameters: dict[str, Any]) -> Tool:
         async def invoke(run: ToolContext[Any], arguments: str) -> str:
-            return await tools_of(run).acall(name, arguments)
+            return await tools_of(run, arguments).acall(name, arguments)
 
         return FunctionTool(name, description, parameters, invoke, strict_json_schema=False)
 

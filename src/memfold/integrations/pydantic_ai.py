@@ -3,14 +3,15 @@
 import asyncio
 import copy
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import urandom
+from threading import Lock
 from typing import Any, Self
 
-from memfold import Event, InvalidInput, MemfoldError, Memory, NotFound, Unavailable
-from memfold.client.operator import Operator, buffered
+from memfold import BudgetTooSmall, Event, InvalidInput, MemfoldError, Memory, NotFound, Unavailable
+from memfold.client.operator import Operator, buffered, token_counter
 from memfold.client.validate import scope_names
 from memfold.engine import originals
 from memfold.engine.events import MESSAGE, ORIGINAL, RETRACTED
@@ -22,12 +23,13 @@ from memfold.integrations.tools import MemoryTools
 
 require("pydantic-ai", "pydantic_ai")
 
-from pydantic_ai import FunctionToolset, RunContext, Tool  # noqa: E402
+from pydantic_ai import FunctionToolset, RunContext, Tool, UserPromptNode  # noqa: E402
 from pydantic_ai.capabilities import AbstractCapability  # noqa: E402
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelRequest  # noqa: E402
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelRequest, ModelResponse  # noqa: E402
 from pydantic_ai.models import ModelRequestContext  # noqa: E402
 
 from memfold.integrations import pydantic_ai_steps as steps  # noqa: E402
+from memfold.integrations.pydantic_ai_edits import Edits  # noqa: E402
 
 __all__ = ["MemfoldCapability", "load_messages"]
 
@@ -61,6 +63,9 @@ class _Conversation:
         """Those that were rewound, so that the session cannot hold their ids again."""
         self._erased: set[str] = set()
         self._prompts: list[Any] = []
+        self._replies: dict[tuple[Any, ...], str] = {}
+        """The id of each reply with calls, by its time and theirs, which stay when a history processor edits it."""
+        self._lock = Lock()  # Parallel tool calls log at once.
 
     def join(self, history: list[ModelMessage], prompt: Any) -> None:
         """Without a history, the run goes on from the session's end. With one, the session must end as it does."""
@@ -70,9 +75,22 @@ class _Conversation:
             if given:
                 self._align(given)
             logged = _messages(self._operator.read(self.session.id, self.recent.maxlen))
-            self.recent.extend(step for message in logged for step in steps.of(message))
+            self.recent.extend(step for message in logged for step in self.steps_of(message))
         self.log(history)
         self._prompts.append(prompt)
+
+    def steps_of(self, message: ModelMessage) -> list[steps.HistoryItem]:
+        found = steps.of(message, self._prompts)
+        if isinstance(message, ModelResponse) and message.tool_calls:
+            key = (message.timestamp, *(call.tool_call_id for call in message.tool_calls))
+            found[0].id = self._replies.setdefault(key, found[0].id)
+        return found
+
+    def resume(self) -> list[ModelMessage]:
+        """The logged conversation, as the history of a run that answers its deferred calls."""
+        history = load_messages(self.memory, self.session.id)
+        self._whole.update(step.id for message in history for step in steps.of(message))
+        return history
 
     def _align(self, given: list[steps.HistoryItem]) -> None:
         known = self._shared(given)
@@ -94,22 +112,32 @@ class _Conversation:
         last = [event.data for event in self.session.events(last=2)]
         return len(given) if last == [step.item for step in given[-2:]] else 0
 
-    def log(self, messages: list[ModelMessage], *, pending: bool = False) -> None:
-        """A `pending` request is still being filled in, so its original waits for the next call."""
+    def log(
+        self, messages: list[ModelMessage], *, pending: bool = False, masked: Mapping[str, steps.HistoryItem] = {}
+    ) -> None:
+        """A `pending` request is still being filled in, so its original waits for the next call.
+
+        `masked` has the versions to log of some steps, by id.
+        """
+        with self._lock:
+            self._log(messages, pending, masked)
+
+    def _log(self, messages: list[ModelMessage], pending: bool, masked: Mapping[str, steps.HistoryItem]) -> None:
         drafts, events, whole, new = [], dict[str, str](), set[str](), []
         for message, found in reversed(list(self._unlogged(messages))):
             for step in found:
                 if not (id := self._events.get(step.id)):
                     id = urandom(8).hex() if step.id in self._spent else step.id
-                    drafts.append(Draft(MESSAGE, step.item, id))
-                    new.append(step)
+                    new.append(masked.get(step.id, step))
+                    drafts.append(Draft(MESSAGE, new[-1].item, id))
                 events[step.id] = id
             if not (pending and message is messages[-1]):
                 (data,) = ModelMessagesTypeAdapter.dump_python([message], mode="json")
                 ids = [events[step.id] for step in found]
                 drafts.append(Original(data, ids).draft(f"original-{ids[0]}"))
                 whole.update(step.id for step in found)
-        self._operator.write(self.session.id, drafts, self._task, self._parent)
+        if drafts:
+            self._operator.write(self.session.id, drafts, self._task, self._parent)
         self._events |= events
         self._whole |= whole
         self.recent.extend(new)
@@ -117,7 +145,7 @@ class _Conversation:
     def _unlogged(self, messages: list[ModelMessage]) -> Iterator[tuple[ModelMessage, list[steps.HistoryItem]]]:
         """Newest first. Of two requests that were joined, only the later."""
         for message in reversed(messages):
-            found = steps.of(message, self._prompts)
+            found = self.steps_of(message)
             if fresh := [step for step in found if step.id not in self._whole and step.id not in self._erased]:
                 if len(fresh) < len(found) and isinstance(message, ModelRequest):
                     parts: list[Any] = [part for step in fresh for part in step.message.parts]
@@ -136,6 +164,8 @@ class MemfoldCapability(AbstractCapability[Any]):
 
     _conversation: _Conversation
     """Only the copy that serves one run has it."""
+    _messages: Sequence[ModelMessage] = ()
+    """The run's own list. The context that `on_run_error` is given has the one from before the run."""
 
     def __init__(
         self,
@@ -179,6 +209,17 @@ class MemfoldCapability(AbstractCapability[Any]):
     async def before_run(self, ctx: RunContext[Any]) -> None:
         await asyncio.to_thread(self._conversation.join, list(ctx.messages), ctx.prompt)
 
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if isinstance(node, UserPromptNode) and node.deferred_tool_results is not None and not ctx.messages:
+            ctx.messages[:] = await asyncio.to_thread(self._conversation.resume)
+        self._messages = ctx.messages
+        return node
+
+    async def before_tool_execute(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
+        """A call is logged before it runs, so that a tool that raises, or a process that dies, leaves a trace of it."""
+        await asyncio.to_thread(self._conversation.log, list(ctx.messages))
+        return args
+
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
@@ -186,12 +227,16 @@ class MemfoldCapability(AbstractCapability[Any]):
         return request_context
 
     def _bounded(self, messages: list[ModelMessage], request: ModelRequestContext) -> list[ModelMessage]:
-        conversation, system = self._conversation, steps.system_prompt(messages)
+        conversation, system = self._conversation, steps.system_prompt(request.messages)
         instructions = [part.content for part in request.model_request_parameters.instruction_parts or ()]
         room = budgets.left_after([*(part.content for part in system), *instructions], self._budget, self._memory)
-        conversation.log(messages, pending=True)
-        context = conversation.session.context(room, also=self._also, format="chat", recall=self._recall)
-        prompt = steps.restored(budgets.messages_of(context), conversation.recent)
+        edits = Edits(messages, request.messages, conversation.steps_of, token_counter(self._memory))
+        conversation.log(messages, pending=True, masked=edits.masked)
+        if edits.tokens >= room:
+            raise BudgetTooSmall(f"what other capabilities add takes all {room:,} tokens that the instructions leave")
+        context = conversation.session.context(room - edits.tokens, also=self._also, format="chat", recall=self._recall)
+        shown = steps.restored(budgets.messages_of(context), edits.applied(conversation.recent, len(context.messages)))
+        prompt = list(steps.joined([*edits.first, *shown, *edits.last]))
         if isinstance(first := prompt[0], ModelRequest):
             first.parts = [*system, *first.parts]
         elif system:
@@ -206,5 +251,5 @@ class MemfoldCapability(AbstractCapability[Any]):
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
         with suppress(MemfoldError):  # The run's own error says more.
-            await asyncio.to_thread(self._conversation.log, list(ctx.messages))
+            await asyncio.to_thread(self._conversation.log, list(self._messages))
         raise error

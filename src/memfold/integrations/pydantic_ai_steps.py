@@ -127,18 +127,19 @@ def _block(content: Any) -> Item | None:
     return {"type": "file", "file": {"file_id": content.url}} if isinstance(content, ai.FileUrl) else None
 
 
-def restored(items: list[Item], steps: Iterable[HistoryItem]) -> list[ai.ModelMessage]:
-    """A step that the context shows unchanged is sent as it was, with what only its provider understands."""
+def restored(items: list[Item], steps: Iterable[tuple[HistoryItem, list[ai.ModelMessage]]]) -> list[ai.ModelMessage]:
+    """A step that the context shows unchanged is sent as its own messages, with what only its provider understands."""
     unchanged, replies = defaultdict(list), {}
-    for step in steps:
+    for step, messages in steps:
         for gist in step.gists:
-            unchanged[gist].append(step.message)
+            unchanged[gist].append(messages)
         replies.update({call["id"]: step.message for call in step.item.get("tool_calls", ())})
     names = {call["id"]: call["function"]["name"] for item in items for call in item.get("tool_calls", ())}
     found = [
-        same.pop() if (same := unchanged.get(_gist(item))) else _made(item, names, replies) for item in reversed(items)
+        same.pop() if (same := unchanged.get(_gist(item))) else [_made(item, names, replies)]
+        for item in reversed(items)
     ]
-    return list(_joined(reversed(found)))
+    return [message for messages in reversed(found) for message in messages]
 
 
 def _gist(item: Item) -> str:
@@ -174,7 +175,7 @@ def _content(block: Item) -> Any:
     return ai.BinaryContent.from_data_uri(url) if url.startswith("data:") else ai.ImageUrl(url)
 
 
-def _joined(messages: Iterable[ai.ModelMessage]) -> Iterator[ai.ModelMessage]:
+def joined(messages: Iterable[ai.ModelMessage]) -> Iterator[ai.ModelMessage]:
     parts: list[Any] = []
     for message in messages:
         if isinstance(message, ai.ModelRequest):
