@@ -86,13 +86,15 @@ class _Task:
         story = self._requests(goal, under_way)
         outcome = {each.note.section: each for each in self.since_asked if each.note.section != "goal"}
         said = [each for each in outcome.values() if not any(each.note.text in line.text for line in found)]
+        points = self.open_points()
+        said = [each for each in said if not any(line.text in each.note.text for line in points)]
         story += [_line(fold, each) for each in said]
         name = _quoted(self.name)
         lists = {
             heading: story,
             f"## Constraints of {name}": self._standing(noted, "constraints"),
             f"## Still to do in {name}": self.todos,
-            f"## Raised in the last review of {name}, and not known to be dealt with": self.open_points(),
+            f"## Raised in the last review of {name}, and not known to be dealt with": points,
             f"## Decided in {name}": self._standing(noted, "decisions")[-_MOST_DECISIONS:],
             f"## Found in {name}": found,
         }

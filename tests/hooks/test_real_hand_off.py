@@ -50,6 +50,7 @@ class Developer:
 def developer(request, tmp_path, monkeypatch):
     home = Home(tmp_path / "home")
     monkeypatch.setenv("HOME", str(home.path))
+    monkeypatch.setenv("PATH", home.environment["PATH"], prepend=":")
     request.addfinalizer(home.close)
     with Agents(home.path) as agents:
         yield Developer(request.param, home, agents)
