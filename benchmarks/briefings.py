@@ -3,14 +3,11 @@
 python benchmarks/briefings.py DATA
 """
 
-import json
 import random
 import sys
 from pathlib import Path
 
 from corpus import Data, fresh, main
-
-from memfold.projections.reading.voice import spoken
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import assistant, call, result, text_of, user
@@ -25,28 +22,6 @@ WORDINGS = (
     "I checked {v}: the team plan is ${p} a month. Next I will look at its limits.",
 )
 """Model-written."""
-
-
-def branches(data: Data) -> None:
-    """Print each briefing of the month, with the branch as the task, and what the session then asked. To be read."""
-    sessions = []
-    for path in (data.folder / "claude_code_month").glob("*.jsonl"):
-        lines = path.read_text("utf-8").splitlines()
-        if rows := [row for row in map(json.loads, filter(str.strip, lines)) if row.get("gitBranch")]:
-            sessions.append((rows[0]["timestamp"], rows[0]["gitBranch"], data.yardstick.claude_code_run(lines)))
-    with fresh() as (memory, _):
-        for number, (at, branch, messages) in enumerate(sorted(sessions, key=lambda each: each[0])[: data.most]):
-            print(f"\n===== {number} {at[:10]} {branch}\n{memory.briefing(1200, task=branch).text}\n----- then asked:")
-            said = (
-                spoken(data.yardstick.text(m))
-                for m in messages
-                if m["role"] == "user" and not data.yardstick.results(m)
-            )
-            for text in filter(None, said):
-                print(">", " ".join(text.split())[:200])
-            session = memory.session(f"session-{number}", task=branch)
-            session.extend(messages, at=at)
-            session.end()
 
 
 def crawl(data: Data) -> None:
@@ -84,4 +59,4 @@ def crawl(data: Data) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, branches, crawl)
+    main(__doc__, crawl)
