@@ -1,5 +1,6 @@
 """The card that a context starts with: what holds, what projections add, and where the task stands."""
 
+import re
 from collections.abc import Container, Sequence
 
 from memfold.engine.fold.projection import Fold, Section
@@ -11,6 +12,7 @@ from memfold.projections.line import ADDED, BINDING, DOUBTFUL, FINDINGS, FOREMOS
 from memfold.projections.results import Block, Front, Summary, SummaryLine
 from memfold.projections.summaries import holds, lines, status
 from memfold.projections.text.prose import one_line
+from memfold.projections.work_state import tasks
 from memfold.projections.work_state.reviews import POINTS
 
 _VITAL = "## Most important facts"
@@ -29,6 +31,7 @@ _ORDER = (*_LABELS, "constraints", "todos", POINTS, "decisions", FINDINGS, "fail
 """Of a task's blocks, by the section of their lines."""
 _LATEST_FIRST = ("decisions", FINDINGS, "failures", "tasks")
 """Where room is short, the latest of these stay."""
+_POINTING = re.compile(r"(?i)\b(?:it|them|these|those)\b")
 _LONGEST_ADDED, _MOST_ADDED = 400, 50
 _DOUBTFUL_SHARE = 3
 """Doubtful words take at most this part of the room that is left for them."""
@@ -160,7 +163,15 @@ def of_scope(
     """What a new session of that task is told, for any caller, less the facts whose texts are `known` to it."""
     held, blocks = holds.current(fold), (tuple(added(fold, sections)), tuple(handover.blocks(fold, task)))
     new = tuple(line for line in held if line.text not in known)
+    new = tuple(line for line in new if not (task and _points_into_another_task(fold, line, task)))
     return _briefing(Front(*blocks, holds=new, more_rules=rules_beyond(fold, held, NEVER)), budget, count)
+
+
+def _points_into_another_task(fold: Fold, line: Line, task: str) -> bool:
+    """Doubtful words such as "Skip those for now" mean nothing away from the work in which they were said."""
+    if line.section != DOUBTFUL or line.doubts or not _POINTING.search(line.text):
+        return False
+    return tasks.of_session(fold, line.sources[0].session) not in (task, line.sources[0].session)
 
 
 def of_rules(fold: Fold, task: str | None, budget: int, count: Counter) -> Summary:

@@ -41,8 +41,11 @@ def test_what_comes_from_another_branch_is_labelled_or_left_out(on):
     other = on("search")
     other.turn("Address the open comments", "Already fixed: the open comments were addressed in the last commit.")
     other.turn("And CI?", "The nightly export hangs on a lock that the vacuum job holds.")
+    other.turn("Tests?", "The tests of the zebra quota ranking already pass, all seven of them.")
+    other.turn("More", "Let me look at how the walrus cache expires its entries.")
     chat = on("coupons")
     assert chat.hook("SessionStart") + chat.turn("address the open comments") == ""
+    assert chat.turn("The zebra quota ranking is failing") + chat.turn("How does the walrus cache expire?") == ""
     assert "another branch or task, “search”" in chat.turn("Why does the nightly export hang?")
 
 
@@ -53,6 +56,7 @@ def test_a_turn_belongs_to_the_branch_that_the_agent_made_in_it(on):
     chat.hook("Stop")
     assert "Add coupons to the cart" in on("coupons").hook("SessionStart")
     assert on("main").hook("SessionStart") == ""
+    assert "Add coupons" not in chat.home.memfold("briefing", cwd=chat.project).stdout
 
 
 def test_a_resumed_session_is_told_only_what_is_new(on, memory):

@@ -1,5 +1,6 @@
 """The commands that state and find what is remembered."""
 
+import os
 from typing import Any
 
 import click
@@ -18,10 +19,12 @@ from memfold.cli.common import (
 )
 from memfold.cli.reading import existing
 from memfold.client.operator import Operator, in_project, whole_briefing
-from memfold.embedded.projects import EVERYWHERE
+from memfold.embedded.projects import EVERYWHERE, project_scope
 from memfold.engine.tokens import clip
+from memfold.hooks.branch import checked_out
 from memfold.projections.results import FACT_KINDS, ROLES
 from memfold.replay.transcripts import markdown
+from memfold.replay.transcripts.tasks import of_branch
 
 _KIND = click.Choice(FACT_KINDS, case_sensitive=False)
 
@@ -123,11 +126,13 @@ def withdraw(memory: Memory, fact: str, reason: str | None, as_json: bool) -> No
 
 @click.command()
 @click.option("--budget", type=click.IntRange(1), default=2000, show_default=True, help="In tokens.")
-@click.option("--task", help="Hand over this task, and not the latest.")
+@click.option("--task", help="Hand over this task, and not the branch's or the latest.")
 @with_memory
 @json_option
 def briefing(memory: Memory, budget: int, task: str | None, as_json: bool) -> None:
     """Print what a new session should know."""
+    if not task and in_project(memory) and memory.scope == project_scope("."):
+        task = of_branch(checked_out(os.getcwd()))
     found = whole_briefing(memory, budget, task)
     if as_json:
         return print_json(found)
