@@ -7,6 +7,7 @@ from memfold.projections.reading import quotes
 from memfold.projections.reading.event import Reading
 from memfold.projections.text.prose import one_line, sentences
 from memfold.projections.text.terms import terms
+from memfold.projections.work_state import exchanges
 from memfold.projections.work_state.notes import Note
 
 POINTS = "points"
@@ -41,7 +42,8 @@ def is_about_one(request: str) -> bool:
 def points(reading: Reading) -> list[Note]:
     """Of a report on a review: what it says to do, or else the faults that it lists, or else its numbered items."""
     items = [each for each in _items(reading.words[:_SCANNED]) if not _SETTLED.search(each[0])]
-    items = [each for each in items if not _FIXED.search(each[1])]
+    # A list under "I'll make these changes:" is a plan for this turn.
+    items = [each for each in items if not (_FIXED.search(each[1]) or exchanges.narrates(each[0]))]
     chosen = (
         [text for heading, text, _ in items if _TO_DO.search(heading)]
         or [text for heading, text, _ in items if _FAULTS.search(heading)]

@@ -9,7 +9,7 @@ REPORTS = {
     "in a table": "### Problems\n| # | What |\n|---|---|\n| 1 | **{}** |\n| 2 | {} |\n\n### What's good\n- Clear names",
     "as sections": "## Findings\n### 1. {}\n- Clear names would help\n### 2. {}\n```\n- Clear names\n```",
     "numbered": "I read it all.\r\n\r\n1. {}\r\n2. {}\r\n3. Clear names: already fixed",
-    "after a lead-in": "Fixed:\n- Clear names\n\nStill open:\n- {}\n- {}",
+    "after a lead-in": "Fixed:\n- Names\n\nI'll mend the open one:\n1. Typos\n\nStill open:\n- {}\n- {}",
 }
 
 
