@@ -47,9 +47,10 @@ def span(name: str, attributes: Attributes) -> Iterator[Add]:
             raise
 
 
-def model_call(operation: str, model: str) -> AbstractContextManager[Add]:
-    """A span named as OpenTelemetry's conventions for generative AI have it."""
-    return span(f"{operation} {model}", {"gen_ai.operation.name": operation, "gen_ai.request.model": model})
+def model_call(operation: str, model: str, provider: str = "openai") -> AbstractContextManager[Add]:
+    """A span named as OpenTelemetry's conventions for generative AI have it. `provider` is whose API is spoken."""
+    attributes = {"gen_ai.operation.name": operation, "gen_ai.provider.name": provider, "gen_ai.request.model": model}
+    return span(f"{operation} {model}", attributes)
 
 
 def usage(input_tokens: int, output_tokens: int) -> Attributes:

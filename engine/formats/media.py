@@ -2,8 +2,9 @@
 
 import base64
 import math
-import re
 import struct
+from hashlib import sha256
+from io import BytesIO
 from typing import Any
 
 Size = tuple[int, int]
@@ -11,17 +12,19 @@ Size = tuple[int, int]
 _HEADER_CHARACTERS = 256 * 1024
 """A JPEG's size comes after its metadata and thumbnail."""
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_PAGE = re.compile(rb"/Type\s*/Page\b")
 
 LOW_DETAIL = 85
 _TILE, _TILE_SIDE, _LONG_SIDE, _SHORT_SIDE = 170, 512, 2048, 768
-_UNSEEN = (2048, 1536)
+_UNSEEN = (1600, 1200)
 """An image that is given by address or id is taken for a photo."""
-_PIXELS_A_TOKEN, _MOST_SIDE, _MOST_BY_AREA = 750, 1568, 1600
+_PATCH_SIDE, _MOST_SIDE, _MOST_PATCHES = 28, 2576, 4784
 _PAGE_TOKENS = 2000
 """A page is sent as its text and as an image. Anthropic gives 1,500 to 3,000 for one."""
 _PAGE_BYTES = 100_000
-"""For a PDF whose list of pages is compressed."""
+"""For a PDF that is damaged, or needs a password."""
+_MOST_COUNTED = 1024
+_counted: dict[bytes, int] = {}
+"""Pages by a PDF's hash, since each context prices its files again."""
 _TEXT_BYTES = 3
 _AUDIO_BYTES = {"wav": 1000, "mp3": 500}
 """For one token, at Gemini's 32 a second: 16 kHz mono, and 128 kbit/s."""
@@ -36,19 +39,34 @@ def tiled(source: Any) -> int:
 
 
 def by_area(source: Any) -> int:
-    """Anthropic's price for an image."""
+    """The price of an image in Anthropic's newer models. Older ones scale it down further, and charge less."""
     width, height = _size(source) or _UNSEEN
     scale = min(1, _MOST_SIDE / max(width, height))
-    return min(math.ceil(width * height * scale**2 / _PIXELS_A_TOKEN), _MOST_BY_AREA)
+    across, down = (math.ceil(max(round(side * scale), 1) / _PATCH_SIDE) for side in (width, height))
+    return min(across * down, _MOST_PATCHES)
 
 
 def document(source: Any) -> int:
     """One that is given by address or id counts as one page."""
     if not (data := _decoded(source)):
         return _PAGE_TOKENS
-    if not data.startswith(b"%PDF"):
+    if b"%PDF-" not in data[:1024]:
         return math.ceil(len(data) / _TEXT_BYTES)
-    return _PAGE_TOKENS * (len(_PAGE.findall(data)) or math.ceil(len(data) / _PAGE_BYTES))
+    if (pages := _counted.get(key := sha256(data).digest())) is None:
+        if len(_counted) >= _MOST_COUNTED:
+            _counted.clear()
+        pages = _counted[key] = _pages(data) or math.ceil(len(data) / _PAGE_BYTES)
+    return _PAGE_TOKENS * pages
+
+
+def _pages(pdf: bytes) -> int:
+    """0 if it cannot be read."""
+    from pypdf import PdfReader  # It is slow to import, and few processes meet a PDF.
+
+    try:
+        return len(PdfReader(BytesIO(pdf)).pages)
+    except Exception:  # A damaged file raises errors of many kinds, and is the provider's to refuse.
+        return 0
 
 
 def recording(source: Any, format: Any) -> int:

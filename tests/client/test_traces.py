@@ -81,6 +81,7 @@ def test_the_workers_model_calls_are_spans(open_memory, model, spans):
     spent = memory.stats()["spent_today"]
     assert sum(span.attributes["gen_ai.usage.output_tokens"] for span in answered) == spent["output_tokens"] > 0
     assert spans("embeddings e")[0].attributes["gen_ai.usage.input_tokens"] > 0
+    assert {span.attributes["gen_ai.provider.name"] for span in (failed, *spans("embeddings e"))} == {"openai"}
 
 
 def test_memfold_never_imports_opentelemetry(memory, url):

@@ -204,8 +204,9 @@ class Vectors:
                 return None
             return self._halves(worker, tenant, texts, embed)
         texts = [text[:_LONGEST] for text in texts]
+        provider = "fastembed" if self.model.startswith(LOCAL) else "openai"
         try:
-            with traces.model_call("embeddings", self.model) as add:
+            with traces.model_call("embeddings", self.model, provider) as add:
                 add(lambda: traces.usage(sum(map(estimate, texts)), 0))
                 matrix = numpy.nan_to_num(numpy.array(embed(texts), dtype="float32"))
         except ModelError as error:
