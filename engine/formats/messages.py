@@ -107,7 +107,7 @@ def is_continued(item: Item) -> bool:
 def stand_in(call: Item, id: str) -> Item | None:
     """A result for the call `id` of the message `call`, which has none. None if it needs none."""
     if not role_of(call):
-        return (agents_js if "callId" in call else responses).stand_in(call, id)
+        return agents_js.stand_in(call, id) if "callId" in call else responses.stand_in(call, id)
     if any(each.id == id for each in vercel.calls(call)):
         return vercel.stand_in(call, id)
     return chat.stand_in(call, id) if chat.calls(call) else anthropic.stand_in(id)

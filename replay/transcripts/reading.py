@@ -40,7 +40,7 @@ from memfold.replay.transcripts.formats import (
     swe_agent,
     vercel_ui,
 )
-from memfold.replay.transcripts.found import Earlier, Place, Problem, Read, Rewound, Row, TranscriptEvent, is_message
+from memfold.replay.transcripts.found import Earlier, Place, Problem, Read, Rewound, Row, TranscriptEvent
 from memfold.replay.transcripts.rows import parse, rows
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".af")
@@ -196,7 +196,8 @@ def read_row(row: Any, place: Place) -> Iterator[Read]:
 
 
 def _items(items: list[Any], place: Place) -> Iterator[Read]:
-    found = False
+    """An array whose first 20 items are all foreign is no log, and is refused as a whole."""
+    found, problems = False, []
     for number, item in enumerate(items, 1):
         try:
             yield from read_row({"messages": item} if isinstance(item, list) else item, place)
@@ -204,5 +205,7 @@ def _items(items: list[Any], place: Place) -> Iterator[Read]:
         except InvalidInput as error:
             if not found and number == min(len(items), 20):
                 raise
-            if found or any(is_message(later) for later in items[number : number + 20]):
-                yield Problem(place.line, f"item {number}: {error}")
+            problems.append(Problem(place.line, f"item {number}: {error}"))
+        if found:
+            yield from problems
+            problems.clear()

@@ -236,6 +236,14 @@ LOGS = FAILING | {
             cline("user", "[ERROR] You did not use a tool in your previous response! Always use one.", DETAILS),
         ]
     ],
+    "cline with no task tag": [
+        [
+            cline("user", ASK, DETAILS),
+            cline("assistant", "<search_files><to>Tallinn</to></search_files>"),
+            cline("user", f"[search_files] Result:\n{OUTPUT}", DETAILS),
+            cline("assistant", ANSWER),
+        ]
+    ],
     "cline with blocks": [
         [
             cline("user", f"<task>{ASK}</task>", DETAILS),
@@ -340,6 +348,11 @@ def test_a_part_that_is_not_known_is_named_once_and_the_rest_is_read(tmp_path, n
     (problem,) = (each for each in found if isinstance(each, Problem))
     assert ("toolCalls" if name == "field" else "hologram") in problem.cause
     assert said([each for each in found if each is not problem])[0] == ASK
+
+
+def test_a_foreign_item_at_the_start_of_an_array_is_named(tmp_path):
+    ask, problem = whole(write(tmp_path / "t.json", [[ODD, OPENHANDS[0]]]))
+    assert problem.cause.startswith("item 1:") and said([ask]) == [ASK]
 
 
 def test_in_cline_only_the_tags_that_the_client_wrote_hold_the_users_words(tmp_path):

@@ -15,6 +15,7 @@ from memfold.replay.transcripts.formats import chat
 from memfold.replay.transcripts.found import Place, Read, Row, TranscriptEvent
 
 _FILE = "api_conversation_history"
+_TASKS = ("<task>", "<user_message>")
 _DETAILS = "<environment_details>"
 _FOLDER = re.compile(r"# Current (?:Working|Workspace) Directory \((.{1,500}?)\) Files")
 _OPENS = re.compile(r"(?m)^<([a-z]+(?:_[a-z]+)+)>")
@@ -34,8 +35,10 @@ _SPOKEN = {"attempt_completion": "result", "plan_mode_respond": "response", "ask
 def claims(row: Row, place: Place) -> bool:
     if not isinstance(row.get("messages"), list):
         return False
-    first = next((text_of(each.get("content")) for each in chat.items_of(row) if each.get("role") == "user"), "")
-    return first.lstrip().startswith(("<task>", "<user_message>")) and (place.name == _FILE or _DETAILS in first)
+    texts = (text_of(each.get("content")).lstrip() for each in chat.items_of(row) if each.get("role") == "user")
+    return any(
+        (place.name == _FILE or _DETAILS in text) and (text.startswith(_TASKS) or _RESULT.match(text)) for text in texts
+    )
 
 
 def read(row: Row, place: Place) -> Iterator[Read]:
@@ -47,7 +50,10 @@ def read(row: Row, place: Place) -> Iterator[Read]:
         if item.get("isSummary") or item.get("type") == "reasoning":
             return []
         if item.get("role") == "user":
-            return _from_user(item.get("content"), call, spoken, place)
+            messages = _from_user(item.get("content"), call, spoken, place)
+            if messages or number > 1:
+                return messages
+            return blocks.prompt(text_of(item.get("content")).partition(_DETAILS)[0].strip())  # A task with no tag.
         if item.get("role") != "assistant":
             return None
         call = f"call-{number}"
