@@ -26,6 +26,8 @@ _FIRST_FAILURES = 6
 _RECORD = re.compile(r"\d|\b[A-Z]{5}")
 """A call that names a record by its id shows no way of working."""
 _ONE_OFF = re.compile(r"""["'<;]|--(?:help|version)""")
+_PLAIN_BUILD = re.compile(r"(?:go|cargo|dotnet|swift|zig) build(?: \.\S*)?")
+"""It is the same in every project of that language."""
 
 
 def name(call: Action) -> str | None:
@@ -35,6 +37,8 @@ def name(call: Action) -> str | None:
     if call.form != "command":
         return None if call.form == "other" and _RECORD.search(call.target) else call.key
     if len(call.steps) > 1 or calls.is_everyday(call.target) or _ONE_OFF.search(call.target):
+        return None
+    if _PLAIN_BUILD.fullmatch(call.target):
         return None
     return " ".join(calls.head(call.target)) if call.checks else call.key
 
