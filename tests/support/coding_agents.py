@@ -1,28 +1,17 @@
-"""A user's home with projects in it, and the real Claude Code and Codex against a scripted endpoint on loopback."""
+"""A user's home with projects in it, and sessions there as Claude Code would run them."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from uuid import uuid4
 
 from memfold.embedded.server import find_server
 
-PROGRAMS = {"claude-code": ("claude_agent_sdk", "_bundled/claude"), "codex": ("codex_cli_bin", "bin/codex")}
 _PATIENT_HOOK = "from memfold.hooks import entry; entry.WAITS = dict.fromkeys(entry.WAITS, 120); entry.run()"
 """`memfold hook`, with time limits that a busy machine can keep."""
-
-
-def program(client):
-    """None if it is not installed."""
-    package, path = PROGRAMS[client]
-    found = (spec := find_spec(package)) and Path(spec.origin).parent / path
-    return found if found and found.exists() else None
 
 
 class Home:
@@ -109,19 +98,3 @@ class Chat:
         self.write("assistant", reply)
         self.hook("Stop")
         return added
-
-
-@cache
-def _own_network():
-    """The words that run a command with only loopback, where this user may do that."""
-    if not (ip := shutil.which("ip")) or not (unshare := shutil.which("unshare")):
-        return []
-    words = [unshare, "-n", "sh", "-c", f'{ip} link set lo up && exec "$@"', "sh"]
-    return words if subprocess.run([*words, "true"], capture_output=True).returncode == 0 else []
-
-
-def say(client, home, project, *words, call=""):
-    """Runs the real client once. Returns the conversation that its model was last sent."""
-    script = Path(__file__).with_name("scripted_agent.py")
-    done = home.run(*_own_network(), sys.executable, "-P", script, client, call, program(client), *words, cwd=project)
-    return json.loads(done.stdout)[-1]["input" if client == "codex" else "messages"]
