@@ -63,7 +63,7 @@ def test_a_rule_reaches_the_next_session_of_its_project_until_it_is_withdrawn(ho
     assert len(fact["sources"]) == 1, "what memfold gave was not learnt again"
     home.memfold("withdraw", fact["id"], cwd=shop)
     last = agents.say(client, "Touch up the audit tables.", cwd=shop)
-    assert "Move the billing database" in last and RULE not in last
+    assert "Add an index to the invoices" in last and RULE not in last
     assert f"{client}: installed, last ran" in home.memfold("doctor", cwd=shop).stdout
 
 
@@ -90,12 +90,12 @@ def test_a_run_with_the_variable_has_no_memory(home, agents, client):
     assert not in_files(home.store)
 
 
-@pytest.mark.parametrize("allowed", [True, False])
-def test_the_memory_tools_need_no_approval_once_they_are_allowed(home, agents, client, allowed):
+@pytest.mark.parametrize(("client", "allowed"), [("claude-code", True), ("claude-code", False), ("codex", False)])
+def test_only_claude_code_needs_the_memory_tools_allowed(home, agents, client, allowed):
     home.memfold("install", client, *["--allow-tools"] * allowed)
     call_once(agents, client, "remember", text="The port is 5432.")
     agents.say(client, "Go on.", *agents.wait_for_tools(client), cwd=home.project("shop"))
-    assert facts(home) == ["The port is 5432."] * allowed
+    assert facts(home) == ["The port is 5432."] * (allowed or client == "codex")
 
 
 @only_claude_code

@@ -60,7 +60,7 @@ def test_it_can_be_repeated_and_undone_to_the_byte(folder, client, files):
     for name, text in files.items():
         (folder / name).write_bytes(text.encode())
     before, said = contents(folder), run("install", client, "--allow-tools").stdout
-    assert "allowed the memory tools" in said
+    assert ("allowed the memory tools" in said) == (client == "claude-code")
     assert "added the Stop hook" in said and "added the MCP server" in said
     assert ("trusted" in said) == (client == "codex")
     after = contents(folder)

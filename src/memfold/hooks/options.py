@@ -1,7 +1,6 @@
 """What `memfold install` turns on only if the user agrees: the client as the model, and its use of the memory tools."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from memfold.embedded.projects import user_settings
 from memfold.hooks.configuration import SERVER, Client, Edit, Table, edit, is_our_server, load, part
@@ -9,7 +8,6 @@ from memfold.hooks.configuration import SERVER, Client, Edit, Table, edit, is_ou
 DAILY_TOKENS = 300_000
 """The budget that goes with a plan. The default one is for an endpoint that is paid by use."""
 _ALL_TOOLS = f"mcp__{SERVER}"
-_APPROVAL = "default_tools_approval_mode"
 
 
 def named_model() -> str:
@@ -28,19 +26,11 @@ def name_model(name: str) -> Edit:
 
 
 def tools_allowed(client: Client, allowed: bool) -> Edit:
-    """A server of the user's own with memfold's name is left alone."""
-    servers, unchanged = load(client.servers).get(client.servers_key), Edit(client.servers, None, [])
-    if not (isinstance(servers, dict) and is_our_server(servers.get(SERVER))):
-        return unchanged
-    if client.servers.suffix == ".toml":  # Codex keeps it with the server, and so it goes with that.
-        return edit(client.servers, partial(_approve, client.servers_key)) if allowed else unchanged
+    """Codex never asks about tools that destroy nothing. A user's own server with memfold's name is left alone."""
+    servers = load(client.servers).get(client.servers_key)
+    if client.title == "Codex" or not (isinstance(servers, dict) and is_our_server(servers.get(SERVER))):
+        return Edit(client.hooks, None, [])
     return edit(client.hooks, _allow if allowed else _disallow)
-
-
-def _approve(key: str, config: Table) -> Iterator[str]:
-    if config[key][SERVER].get(_APPROVAL) != "approve":
-        config[key][SERVER][_APPROVAL] = "approve"
-        yield "allowed the memory tools"
 
 
 def _allow(settings: Table) -> Iterator[str]:
