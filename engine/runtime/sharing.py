@@ -71,10 +71,11 @@ class Sharing(ExitStack):
         worker, url, lease = self._worker, self._worker.settings.archive or "", self._worker.settings.lease
         with ExitStack() as stack:
             stack.enter_context(cache.emptied(worker.data))
-            self.database = Database(url)
+            self.database = Database(url, primary=True)
             stack.callback(self.database.close)
             # Its own connection, so that no load on the archive can keep the lease from being renewed.
-            stack.callback((for_leases := Database(url, connections=1, timeout=max(lease / 3, 2))).close)
+            for_leases = Database(url, connections=1, timeout=max(lease / 3, 2), primary=True)
+            stack.callback(for_leases.close)
             self._numbers = worker.count_shards(schema.shard_count(self.database) or None, self.database.name)
             schema.prepare(self.database, worker.settings.shards)
             self._leases = Leases(for_leases, new_token(worker.data), lease)

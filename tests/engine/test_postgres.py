@@ -32,7 +32,7 @@ import psycopg
 
 from memfold.engine.archive.postgres import checks, schema, writer
 from memfold.engine.archive.postgres.archive import PostgresArchive
-from memfold.engine.archive.postgres.database import Database
+from memfold.engine.archive.postgres.database import CONNECTIONS, Database
 
 SCOPE = Scope("t", "a")
 
@@ -70,10 +70,18 @@ def test_a_paused_server_is_noticed_and_used_again(postgres, archive_url):
         assert eventually(lambda: database.rows("SELECT 1")) == [(1,)]
 
 
+def test_a_connection_that_cannot_be_made_fails_with_its_reason(archive_url):
+    with closing(Database(archive_url.replace(PASSWORD, "wrong"), timeout=600)) as database:
+        for _ in range(2 * CONNECTIONS):
+            with pytest.raises(Unavailable, match="password authentication failed"):
+                database.rows("SELECT 1")
+
+
 @pytest.mark.parametrize("password", ["x{}", "a@{}", "{}/b", "1/{}", "{}%zz", "{} b", "a@b/{}", "{}?a=b", "{}#b"])
 def test_no_error_holds_the_password(archive_url, password):
-    with pytest.raises((InvalidInput, Unavailable)) as raised:
-        Database(archive_url.replace(PASSWORD, password.format(PASSWORD))).rows("SELECT 1")
+    url = archive_url.replace(PASSWORD, password.format(PASSWORD))
+    with pytest.raises((InvalidInput, Unavailable)) as raised, closing(Database(url)) as database:
+        database.rows("SELECT 1")
     assert PASSWORD not in str(raised.value)
     assert raised.value.__suppress_context__ or not raised.value.__context__
 

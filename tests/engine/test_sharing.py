@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import RunningWorker, assistant, eventually, run, text_of, user
 from support.canary import in_files
 from support.postgres import Postgres
-from support.processes import Node, Proxy, WorkerProcess, free_port, get, paused
+from support.processes import LOOPBACK, Node, Proxy, WorkerProcess, free_port, get, paused
 
 from memfold import Memory, Unavailable
 from memfold.engine.archive.ownership import Census, Holding, Member, even_shares
@@ -289,6 +289,27 @@ def test_while_postgres_is_away_agents_go_on_and_nothing_is_trimmed(
     assert len(session.events()) == 30
     eventually(lambda: get(port, "/readyz")[0] == 200)
     assert [each.worker.shards for each in workers] == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["address", "list of hosts"])
+def test_a_worker_follows_postgres_to_its_new_primary(stack, join, agent, by):
+    former = stack.enter_context(Postgres())
+    archive = former.new_database()
+    standby, address = stack.enter_context(Postgres(standby_of=former)), stack.enter_context(Proxy(former.port))
+    places = f"{address.port}" if by == "address" else f"{former.port},{LOOPBACK}:{address.port}"
+    running = join("only", archive=archive.replace(f":{former.port}", f":{places}"), metrics_port=(port := free_port()))
+    fill(agent)
+    assert recalls_all(agent)
+    before = list(running.worker.shards)
+
+    former.hand_over(standby)
+    agent.session("meanwhile").append(user("The pallet is at customs."))
+    eventually(lambda: "read-only" in get(port, "/readyz")[1])
+    address.target = standby.port
+    eventually(lambda: get(port, "/readyz")[0] == 200)
+    assert agent.recall("pallet")
+    assert running.worker.shards == before
 
 
 def test_an_event_is_not_parked_because_postgres_went_away_while_it_was_folded(

@@ -56,17 +56,22 @@ class _Service(ExitStack):
 class Postgres(_Service):
     """Unless it is `durable`, it never syncs: it then survives being killed, but not its machine's end."""
 
-    def __init__(self, *, durable=False):
+    def __init__(self, *, durable=False, standby_of=None):
         initdb = Path(_program("initdb")).resolve()
         super().__init__()
         self._server, self.data, self._names = initdb.with_name("postgres"), self.folder / "data", itertools.count()
         self._options = [f"--listen_addresses={LOOPBACK}", f"--port={self.port}", f"--fsync={durable}"]
         access = ("--username=postgres", "--auth-local=trust", "--auth-host=scram-sha-256")
-        made = self._spawn(initdb, self.data, *access, "--no-sync", "--encoding=UTF8", "--locale=C")
+        if standby_of:
+            source = ("--dbname", standby_of._admin_url(), "--write-recovery-conf", "--checkpoint=fast")
+            made = self._spawn(initdb.with_name("pg_basebackup"), "--pgdata", self.data, *source, "--no-sync")
+        else:
+            made = self._spawn(initdb, self.data, *access, "--no-sync", "--encoding=UTF8", "--locale=C")
         assert made.wait() == 0, self.log.read_text()
         self.start()
         self.callback(self.kill)
-        self.admin(f"CREATE ROLE memfold LOGIN PASSWORD '{PASSWORD}'")
+        if not standby_of:
+            self.admin(f"CREATE ROLE memfold LOGIN PASSWORD '{PASSWORD}'")
 
     def _admin_url(self, database="postgres"):
         return f"postgresql://postgres@/{database}?host={self.folder}&port={self.port}"
@@ -118,6 +123,16 @@ class Postgres(_Service):
             for each in (*children, parent):
                 with suppress(psutil.NoSuchProcess):
                     each.resume()
+
+    def hand_over(self, standby):
+        """It refuses writes from now on, but keeps its connections. The standby is promoted once it has everything."""
+        self.admin("ALTER SYSTEM SET default_transaction_read_only = on")
+        self.admin("SELECT pg_reload_conf()")
+        eventually(lambda: self.admin("SHOW transaction_read_only") == [("on",)])
+        eventually(lambda: not self.admin("SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL"))
+        ((end,),) = self.admin("SELECT pg_current_wal_flush_lsn()")
+        eventually(lambda: standby.admin(f"SELECT pg_last_wal_replay_lsn() >= '{end}'") == [(True,)])
+        standby.admin("SELECT pg_promote()")
 
     def remember(self):
         """Keep a copy of it as it is now, for `go_back`."""

@@ -1,15 +1,16 @@
 """Talking to Postgres. Nothing outlives a transaction on a connection, so a pooler may stand in between."""
 
+import logging
+import math
 import select
-import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from memfold.engine.errors import (
     ArchiveUnavailable,
@@ -27,7 +28,11 @@ TIMEOUT = 10.0
 """In seconds: how long the server may be silent, and how long it lets a silent worker keep a transaction open."""
 _RESPITE = 0.5
 """For this many seconds after the server was silent, calls fail at once: those in a queue need not each wait it out."""
+_LOOK = 0.1
+"""In seconds: how often one who waits for a connection looks whether the pool has failed to make one."""
 _RAISED = {"MF001": Fenced, "MF002": WentBack}
+
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # It warns of errors that are raised here too.
 
 
 class _Silent(psycopg.OperationalError):
@@ -38,6 +43,17 @@ class _Connection(psycopg.Connection[Any]):
     """A paused server still acknowledges packets, and runs no timer of its own. Only the client can give up."""
 
     patience = TIMEOUT
+
+    @classmethod
+    def connect(cls, *url: str, patience: float, failed: Callable[[psycopg.Error], None], **parts: Any) -> Self:  # type: ignore[override]
+        """The pool connects in a thread of its own and keeps the error to itself, so `failed` is told."""
+        try:
+            connection = super().connect(*url, autocommit=True, prepare_threshold=None, **parts)
+        except psycopg.Error as error:
+            failed(error)
+            raise
+        connection.patience = patience
+        return connection
 
     def wait(self, gen: Any, *arguments: Any, **keywords: Any) -> Any:
         return super().wait(self._impatient(gen), *arguments, **keywords)
@@ -101,23 +117,39 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class Database:
-    """A pool of at most `connections`, made as they are needed. It raises only memfold's errors."""
+    """A pool of at most `connections`, made as they are needed. It raises only memfold's errors.
 
-    def __init__(self, url: str, *, connections: int = CONNECTIONS, timeout: float = TIMEOUT) -> None:
-        self._parts = {
+    With `primary`, a server that takes no writes is passed over for the URL's next host, or refused.
+    """
+
+    def __init__(
+        self, url: str, *, connections: int = CONNECTIONS, timeout: float = TIMEOUT, primary: bool = False
+    ) -> None:
+        parts = {
             "connect_timeout": round(min(max(timeout, 2), TIMEOUT)),
             "application_name": "memfold",
+            **({"target_session_attrs": "read-write"} if primary else {}),
             **_parse(url),
         }
-        host, port = self._parts.get("host", ""), self._parts.get("port")
-        self.name = f"postgresql://{host}{f':{port}' if port else ''}/{self._parts.get('dbname', '')}"
+        host, port = parts.get("host", ""), parts.get("port")
+        self.name = f"postgresql://{host}{f':{port}' if port else ''}/{parts.get('dbname', '')}"
         """For messages: it has no password."""
         self.timeout = timeout
-        self._free = threading.BoundedSemaphore(connections)
-        self._idle: list[_Connection] = []
-        self._lock = threading.Lock()
-        self._silent = -float("inf")
-        self._closed = False
+        self._silent = -math.inf
+        self._failure: tuple[float, psycopg.Error] | None = None
+        """When a connection last could not be made, and why."""
+        self._pool = ConnectionPool(
+            connection_class=_Connection,
+            kwargs=parts | {"patience": timeout, "failed": self._failed},
+            min_size=0,
+            max_size=connections,
+            num_workers=connections,
+            reconnect_timeout=0,  # Callers try again, and sooner than the pool's back-off would.
+            open=True,
+        )
+
+    def _failed(self, error: psycopg.Error) -> None:
+        self._failure = (time.monotonic(), error)
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -126,7 +158,9 @@ class Database:
         except psycopg.Error as error:
             if isinstance(error, _Silent | psycopg.errors.ConnectionTimeout):
                 self._silent = time.monotonic()
-                self._close_idle()
+                self._pool.drain()
+            elif isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                self._pool.drain()  # A demoted server may keep its connections. New ones reach its successor.
             raise self._translated(error) from None
 
     def _translated(self, error: psycopg.Error) -> MemfoldError:
@@ -143,36 +177,24 @@ class Database:
     @contextmanager
     def link(self) -> Iterator[Link]:
         """A transaction that is left open is rolled back."""
-        if not self._free.acquire(timeout=self.timeout):
-            raise ArchiveUnavailable(f"Postgres at {self.name} is unavailable: every connection was busy")
+        connection = self._take()
         try:
-            connection = self._take()
-            try:
-                yield Link(self, connection)
-            finally:
-                self._give_back(connection)
+            yield Link(self, connection)
         finally:
-            self._free.release()
+            self._pool.putconn(connection)
 
     def _take(self) -> _Connection:
-        if time.monotonic() - self._silent < _RESPITE:
-            raise ArchiveUnavailable(f"Postgres at {self.name} is unavailable: no answer in {self.timeout:g} s")
-        with self._lock:
-            while self._idle:
-                if not (connection := self._idle.pop()).hung_up():
+        asked = time.monotonic()
+        while self._silent < asked - _RESPITE and time.monotonic() < asked + self.timeout:
+            with self.translating(), suppress(PoolTimeout):
+                if (failure := self._failure) and failure[0] > asked:
+                    raise failure[1]
+                if not (connection := self._pool.getconn(_LOOK)).hung_up():
                     return connection
                 connection.close()
-        with self.translating():
-            connection = _Connection.connect(autocommit=True, prepare_threshold=None, **self._parts)
-        connection.patience = self.timeout
-        return connection
-
-    def _give_back(self, connection: _Connection) -> None:
-        with self._lock:
-            if self._closed or connection.pgconn.transaction_status != TransactionStatus.IDLE:
-                connection.close()
-            else:
-                self._idle.append(connection)
+                self._pool.putconn(connection)
+        busy = "" if self._silent >= asked - _RESPITE else ", or every connection was busy"
+        raise ArchiveUnavailable(f"Postgres at {self.name} is unavailable: no answer in {self.timeout:g} s{busy}")
 
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
         """Run one statement, as a transaction of its own."""
@@ -187,11 +209,5 @@ class Database:
             yield link
             link.rows("COMMIT")
 
-    def _close_idle(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().close()
-
     def close(self) -> None:
-        self._closed = True
-        self._close_idle()
+        self._pool.close(timeout=0)  # Its threads may be waiting for a silent server.

@@ -33,7 +33,7 @@ def _folders_of(store: str | None) -> list[Path]:
 
 
 def _from_postgres(url: str, target: Path) -> dict[str, int]:
-    extras.require("postgres", "psycopg")
+    extras.require("postgres", "psycopg", "psycopg_pool")
     from memfold.engine.archive.postgres import transfer
     from memfold.engine.archive.postgres.database import Database
 
@@ -86,7 +86,7 @@ def restore(backups: tuple[Path, ...], archive: str | None, as_json: bool) -> No
     chosen = settings.load(**{"archive": archive} if archive else {})
     if not chosen.archive:
         raise click.UsageError("Missing option '--archive'. To restore into a folder, copy the backup there.")
-    extras.require("postgres", "psycopg")
+    extras.require("postgres", "psycopg", "psycopg_pool")
     from memfold.engine.archive.postgres import transfer
     from memfold.engine.archive.postgres.database import Database
 

@@ -43,7 +43,7 @@ def make_worker(
     settings: Settings, data: Path, numbers: Sequence[int] | None = None, clock: Callable[[], int] = times.now
 ) -> ShippedWorker:
     if settings.archive:
-        extras.require("postgres", "psycopg")
+        extras.require("postgres", "psycopg", "psycopg_pool")
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
     registry = CollectorRegistry()
     measured = Recalls(registry)
