@@ -179,7 +179,8 @@ def test_a_restart_goes_unnoticed_and_going_back_in_time_does_not():
         assert logged(PostgresArchive(database, 0, 0)) == ["a"]
 
 
-def test_an_erasure_leaves_no_row_and_claims_no_file(archive_url, open_memory, database_rows, url):
+def test_an_erasure_leaves_no_row_and_claims_no_file(archive_url, open_memory, database_rows, url, monkeypatch):
+    monkeypatch.setattr("memfold.engine.runtime.owned._LEAVING", 30)  # On a busy machine it would leave no checkpoint.
     memory = open_memory(archive=archive_url)
     memory.session("s").extend([user(f"The code is {CANARY}."), user(f"{CANARY} " * 10_000), *conversation(2)])
     memory.session("kept").extend(conversation(2))

@@ -231,6 +231,8 @@ class Driver(ExitStack):
                 patiently(scope.facts)
             yield
             ended, before = time.monotonic(), [writer.events for writer in self.writers]
+            for writer in self.writers:
+                writer.allowed = writer.events + self.AHEAD
             # An append that was acknowledged just before may be counted just after. It has at most 12 events.
             eventually(lambda: all(w.events > count + 12 for w, count in zip(self.writers, before, strict=True)))
             for scope in scopes:
