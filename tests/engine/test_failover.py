@@ -9,7 +9,9 @@ from support import RunningWorker, eventually, run, user
 from support.processes import LOOPBACK, Node, Proxy, Sentinels, free_port, get, paused
 
 from memfold import AsyncMemory, InvalidInput, Memory, StoreError, Unavailable
+from memfold.engine.redis import feed
 from memfold.engine.redis.connection import Connection, command
+from memfold.engine.redis.keys import ShardKeys
 from memfold.worker import endpoint
 
 
@@ -62,6 +64,21 @@ def test_after_a_failover_no_connection_reads_from_the_former_master(pair):
         for connection in [pool.get_connection() for _ in range(5)]:
             connection.send_command("ROLE")
             assert connection.read_response()[0] == b"master"
+
+
+def test_an_event_that_takes_the_number_of_a_lost_one_is_not_taken_for_archived(stack, pair):
+    replica = pair[1]
+    shard, sessions = ShardKeys(0), [stack.enter_context(Memory(each.url, shards=1)).session("s") for each in pair[:2]]
+    former, successor = (stack.enter_context(closing(Connection(each.url, 5))) for each in pair[:2])
+    sessions[0].append(user("replicated"))
+    eventually(lambda: replica.admin.xlen(shard.feed))
+    replica.admin.replicaof("NO", "ONE")
+    sessions[0].append(user("lost"))
+    delivery = successor.run(feed.fetch(shard, former.run(feed.pointers(shard, count=10))))
+    sessions[1].append(user("new"))
+    replica.admin.hset(shard.state, "worker", "token")
+    successor.run(feed.acknowledge(shard, "token", "archive", delivery, (0, 1)))
+    assert int(replica.admin.hget(delivery.spans[0].prefix, "archived")) < 2
 
 
 def test_an_async_client_is_unavailable_on_a_replica_until_the_address_moves(pair):

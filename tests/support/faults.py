@@ -112,7 +112,7 @@ class Writer(threading.Thread):
 class Driver(ExitStack):
     """Two workers with two shards each. A subclass supplies Redis, and the faults that are its own."""
 
-    WORKERS, PAUSE, AHEAD = 2, 0.015, math.inf
+    WORKERS, PAUSE, AHEAD = 2, 0.015, 100
     """An agent pauses for so many seconds between appends, and slows down so many events past what is asked of it."""
     FAULTS = (
         "kill_worker", "pause_worker", "full_disk", "delete_view", "corrupt_view", "corrupt_entry", "model_outage",

@@ -15,8 +15,8 @@ for i, seen in ipairs(cjson.decode(ARGV[5])) do
   local epoch, last, archived = unpack(redis.call('HMGET', session, 'epoch', 'last', 'archived'))
   local entry = redis.pcall('XRANGE', stream, id, id)[1]
   local seen_epoch, number = string.match(id, '(%d+)-(%d+)')
-  -- After a failover, Redis may no longer hold what the worker saw.
-  local same = not entry or logged == '' or entry[2][2] == logged
+  -- After a failover, Redis may no longer hold what the worker saw, or have given a missing entry's id to a new one.
+  local same = not entry or (string.match(entry[2][2] or '', '^%d+$') or '') == logged
   if seen_epoch == epoch and same and tonumber(number) <= tonumber(last) and tonumber(number) > tonumber(archived) then
     redis.call('HSET', session, 'archived', number)
   end
