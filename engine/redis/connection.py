@@ -9,8 +9,8 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -36,8 +36,8 @@ _RESHAPING = (exceptions.ClusterError, exceptions.TryAgainError, exceptions.Slot
 _REFUSED = (exceptions.AuthenticationError, exceptions.NoPermissionError)
 _NO_MASTER = (redis.sentinel.MasterNotFoundError, redis.asyncio.sentinel.MasterNotFoundError)
 _ATTEMPTS = 3
-_ASK_SENTINEL, _ASK_SILENT_SENTINEL = 0.5, 10
-"""In seconds: how soon a busy client asks again who is master, and how soon if no Sentinel could say."""
+_ASK_SENTINEL = 0.5
+"""In seconds: how soon a busy client asks again who is master."""
 _NEEDS = "memfold needs Redis 7.0 or later, or Valkey"
 _CLOSED = "this memory is closed"
 
@@ -147,13 +147,19 @@ class _Link:
 
     def _time_to_ask_sentinel(self) -> bool:
         """Sentinel demotes a former master only seconds after a failover. Until then it takes writes that are lost."""
-        if not self.through_sentinel or time.monotonic() < self._ask_sentinel_at:
-            return False
-        self._ask_sentinel_at = time.monotonic() + _ASK_SILENT_SENTINEL
-        return True
+        return self.through_sentinel and time.monotonic() >= self._ask_sentinel_at
 
-    def _sentinel_answered(self) -> None:
-        self._ask_sentinel_at = time.monotonic() + _ASK_SENTINEL
+    @contextmanager
+    def _asking_sentinel(self) -> Iterator[None]:
+        """One caller asks at a time. Sentinels that are slow or silent take at most a third of its time."""
+        started = time.monotonic()
+        self._ask_sentinel_at = started + self.timeout
+        try:
+            with suppress(*_FAULTS):
+                yield
+        finally:
+            now = time.monotonic()
+            self._ask_sentinel_at = now + max(_ASK_SENTINEL, 2 * (now - started))
 
     def _for_operation(self, error: Exception) -> Exception:
         refusal = isinstance(error, exceptions.ResponseError) and not isinstance(error, _RESHAPING)
@@ -234,9 +240,8 @@ class Connection(_Link):
             self.guard(words)
             spares, client = self._spare, self.client
             if self._time_to_ask_sentinel():
-                with suppress(*_FAULTS):
+                with self._asking_sentinel():
                     client.connection_pool.get_master_address()  # It drops the connections to a former master.
-                    self._sentinel_answered()
             try:
                 if words[0] == "EVALSHA" and not (self.cluster or self.through_sentinel):
                     return _evaluate(client.connection_pool, spares.setdefault(os.getpid(), []), words)
@@ -302,9 +307,8 @@ class AsyncConnection(_Link):
             self.guard(words)
             client = self.client
             if self._time_to_ask_sentinel():
-                with suppress(*_FAULTS):
+                with self._asking_sentinel():
                     await client.connection_pool.get_master_address()
-                    self._sentinel_answered()
             try:
                 return await client.execute_command(*words)
             except _FAULTS as error:

@@ -37,6 +37,8 @@ _LEAVING = 0.25
 """In seconds: how long a hand-over may take to leave bookmarks. Questions wait meanwhile."""
 _WARY = 0.2
 """In seconds: the longest that a shard's new owner blocks, while a former one may take its notices."""
+_BEHIND_SENTINEL = 1.0
+"""In seconds: the longest that it blocks behind Sentinel, which does not wake those who wait on a former master."""
 _LATE = 5.0
 """In seconds. Appends that have waited so long, or since before the shard had this worker, are noted as a backlog."""
 
@@ -150,6 +152,8 @@ class OwnedShard:
 
     def blocking(self, seconds: float) -> float:
         """How long to wait for a notice. A former owner's last read may still be blocked, and be given it instead."""
+        if self.redis.through_sentinel:
+            seconds = min(seconds, _BEHIND_SENTINEL)
         wary = self.tenure and self.tenure.epoch > 1 and time.monotonic() - self._taken < BLOCK + self.settings.lease
         return min(seconds, _WARY) if wary else seconds
 
