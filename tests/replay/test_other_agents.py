@@ -330,6 +330,7 @@ WITH_AN_ODD_PART = {
     "chat": [message("user", [text(ASK), ODD])] * 2,
     "field": [message("user", ASK), message("assistant", "", toolCalls=[FUNCTION])],
     "droid": [{"type": "session_start", "id": "s"}, droid("user", text(ASK), ODD)],
+    "cline": [[cline("user", f"<task>{ASK}</task>", DETAILS), cline("assistant", ANSWER), cline("user", OUTPUT)]],
     "pi": [droid("user", text(ASK), ODD)],
     "gemini": [{"sessionId": "s", "messages": [{"type": "user", "content": [{"text": ASK}, {"hologram": {}}]}]}],
     "vercel ui": [{"role": "user", "parts": [text(ASK), ODD]}],
@@ -346,7 +347,7 @@ WITH_AN_ODD_PART = {
 def test_a_part_that_is_not_known_is_named_once_and_the_rest_is_read(tmp_path, name):
     found = whole(write(tmp_path / "t.jsonl", WITH_AN_ODD_PART[name]))
     (problem,) = (each for each in found if isinstance(each, Problem))
-    assert ("toolCalls" if name == "field" else "hologram") in problem.cause
+    assert {"field": "toolCalls", "cline": "no tag"}.get(name, "hologram") in problem.cause
     assert said([each for each in found if each is not problem])[0] == ASK
 
 

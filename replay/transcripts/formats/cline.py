@@ -26,6 +26,8 @@ _TAGGED = r"<(task|feedback|answer|user_message)>(.*?)(?:</\1>|\Z)"
 _LEAD_IN = r"The user (?:denied|approved|provided|has provided)|\[TASK RESUMPTION\]|New (?:instructions|message)"
 _TYPED = re.compile(rf"(?s)(?:(?:{_LEAD_IN}|You seem to be)[^<]*)?{_TAGGED}")
 """Only at the start of a text, or after the client's own lead-in. Further on, such a tag is part of some file."""
+_NOTICES = ("[", "<", "#", "Skipping tool", "Tool [")
+"""How the client's own texts begin."""
 _FAILED = ("The tool execution failed", "The user denied this operation")
 _KNOWN = ("thinking", "redacted_thinking", "reasoning", "image", "tool_use", "tool_result")
 _SPOKEN = {"attempt_completion": "result", "plan_mode_respond": "response", "ask_followup_question": "question"}
@@ -105,6 +107,8 @@ def _from_user(content: object, call: str, spoken: set[str], place: Place) -> li
             text = text[: words.start(1) - 1]
         if answered and text:
             outputs[answered].append(text.strip())
+        elif call and text and not words and not text.startswith(_NOTICES):
+            place.not_read("a text that is no result and has no tag in the role", "user")
     results = [
         blocks.result(place, id, output := "\n".join(texts), output.startswith(_FAILED))
         for id, texts in outputs.items()
