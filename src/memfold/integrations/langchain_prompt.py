@@ -43,7 +43,8 @@ class Request:
 
     def _added(self, mirror: Mirror) -> dict[str | None, list[BaseMessage]]:
         """The messages that are not logged, by the id of the one that they follow. None stands for the start."""
-        added, after = defaultdict(list), None
+        added: dict[str | None, list[BaseMessage]] = defaultdict(list)
+        after = None
         for id, message in self._sent:
             if id is None or id in mirror.in_front:
                 added[after].append(message)
@@ -70,7 +71,7 @@ class Request:
         added, ids = self._added(mirror), [id for id, _ in shown]
         first = next((index for index, id in enumerate(ids) if id), len(ids))
         last_of = {id: index for index, id in enumerate(ids) if id}
-        following = defaultdict(list)
+        following: dict[int, list[Any]] = defaultdict(list)
         for id, messages in added.items():
             following[last_of[id] if id in last_of else first - 1] += messages
         prompt = following[-1]

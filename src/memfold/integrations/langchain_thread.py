@@ -66,6 +66,22 @@ def _logged(event: str, item: Item, masked: bool = False) -> Logged:
     return Logged(_SUFFIX.sub("", event, count=1), event, hash_of(item), outline(item), masked)
 
 
+def _agreement(ids: list[str], first: int, logged: list[Logged], erased: set[str]) -> tuple[int, int]:
+    """How many of a thread's messages, and how many events, come before the two part ways.
+
+    They are compared from the message at `first`. An event that the thread has dropped is no difference, until its end.
+    """
+    present, ends = set(ids), {each.message: end for end, each in enumerate(logged, 1)}
+    shared, kept = first, next((at for at, each in enumerate(logged) if each.message in present), len(logged))
+    for id in (id for id in ends if id in present):
+        while shared < len(ids) and ids[shared] in erased:
+            shared += 1
+        if ids[shared : shared + 1] != [id]:
+            break
+        shared, kept = shared + 1, ends[id]
+    return shared, kept
+
+
 class Mirror:
     """A message's id is its event's id, so each is logged once."""
 
@@ -118,26 +134,20 @@ class Mirror:
             self._append(messages, ids, set())
             return
         logged = [_logged(each.id, each.data, MASK in str(each.data)) for each in events if each.kind == MESSAGE]
-        places = {each.message: place for place, each in enumerate(logged)}
-        unlogged = {id: message for id, message in zip(ids, messages, strict=True) if id not in places}
+        held = {each.message for each in logged}
+        unlogged = {id: message for id, message in zip(ids, messages, strict=True) if id not in held}
         erased = self._erased(unlogged) if events else set()
-        first = next((index for index, id in enumerate(ids) if id in places), 0)
-        shared, last, present = first, -1, set(ids)
-        for id in (id for id in places if id in present):  # In the log's order.
-            while shared < len(ids) and ids[shared] in erased:
-                shared += 1
-            if ids[shared : shared + 1] != [id]:
-                break
-            last, shared = places[id], shared + 1
+        first = next((index for index, id in enumerate(ids) if id in held), 0)
+        shared, kept = _agreement(ids, first, logged, erased)
         spent = {event.id for event in events if event.kind == RETRACTED}
-        if not present.isdisjoint(places) and last < len(logged) - 1:
-            after = [event.id for event in events].index(logged[last + 1].event)
+        if kept < len(logged):
+            after = [event.id for event in events].index(logged[kept].event)
             self.session.rewind(sum(not event.kind.startswith(INTERNAL) for event in events[after:]))
-            spent.update(each.message for each in logged[last + 1 :])
-            del logged[last + 1 :]
+            spent.update(each.message for each in logged[kept:])
+            del logged[kept:]
         # If the log has nothing before them, retention took the first messages, and they replace nothing.
-        replaces = first and logged and logged[0].message != ids[first]
-        self.logged, self.in_front = logged, set(ids[:first]) - erased if replaces else set()
+        reheld = first and logged and logged[0].message != ids[first]
+        self.logged, self.in_front = logged, set(ids[:first]) - erased if reheld else set()
         rest = [index for index in range(shared, len(ids)) if ids[index] not in erased]
         self._append([messages[index] for index in rest], [ids[index] for index in rest], spent)
 
