@@ -180,6 +180,7 @@ def test_a_restart_goes_unnoticed_and_going_back_in_time_does_not():
 
 
 def test_an_erasure_leaves_no_row_and_claims_no_file(archive_url, open_memory, database_rows, url, monkeypatch):
+    monkeypatch.setattr("memfold.engine.runtime.leaving.SHORTEST_TAIL", 1)
     monkeypatch.setattr("memfold.engine.runtime.owned._LEAVING", 30)  # On a busy machine it would leave no checkpoint.
     memory = open_memory(archive=archive_url)
     memory.session("s").extend([user(f"The code is {CANARY}."), user(f"{CANARY} " * 10_000), *conversation(2)])
