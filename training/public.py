@@ -8,6 +8,7 @@ import lzma
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from random import Random
 
 from written import Example
 
@@ -23,6 +24,8 @@ PERSONAL |= {"works", "eat", "quit", "changed", "anymore"}
 ONE_MEAL = {"this", "it", "passing", "thanks", "id", "would", "ask", "?", "want", "maybe"}
 ASKING = {"?", "ask", "maybe", "think", "id", "you", "thanks"}
 RESTRICTIONS = ("allergies", "diet_requirements", "ingredient_dislike", "cuisine_dislike")
+
+RULE_STARTS = ("never", "never", "always", "always", "do not ever", "please never")
 
 
 def rows(path: Path) -> list[dict]:
@@ -152,4 +155,15 @@ def chats(folder: Path) -> Iterator[Example]:
 
 def examples(folder: Path) -> list[Example]:
     sets = (laps, memora, personas, requests, coding, chats)
-    return list(dict.fromkeys(each for read in sets for each in read(folder)))
+    found = list(dict.fromkeys(each for read in sets for each in read(folder)))
+    return [*found, *as_rules(found)]
+
+
+def as_rules(found: list[Example]) -> Iterator[Example]:
+    """ "Book a table" is a request and "Never book a table" a rule. Without such pairs, a table counts against rules."""
+    for each in found:
+        first, *rest = features.words(each.text) or ["?"]
+        is_order = features.class_of(first) in ("edit", "handle", "use", "git") and not first.endswith(("s", "ing", "ed"))
+        if is_order and 1 < len(rest) < 12 and not (each.labels or each.question):
+            for start in Random(each.text).sample(RULE_STARTS, 2):
+                yield Example(f"{start} {each.text}", frozenset({"lasts", "rule"}))

@@ -18,6 +18,8 @@ def read(text, question=""):
     ("text", "kind"),
     [
         ("Never rebase a shared branch.", "rule"),
+        ("Never drop the orders table.", "rule"),
+        ("Never email the customer directly.", "rule"),
         ("Always list side effects when I ask about medicines.", "rule"),
         ("Could you always spell out acronyms?", "rule"),
         ("Every time you add a route, document it.", "rule"),
