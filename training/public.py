@@ -163,7 +163,9 @@ def as_rules(found: list[Example]) -> Iterator[Example]:
     """ "Book a table" is a request and "Never book a table" a rule. Without such pairs, a table counts against rules."""
     for each in found:
         first, *rest = features.words(each.text) or ["?"]
-        is_order = features.class_of(first) in ("edit", "handle", "use", "git") and not first.endswith(("s", "ing", "ed"))
+        is_order = features.class_of(first) in ("edit", "handle", "use", "git") and not first.endswith(
+            ("s", "ing", "ed")
+        )
         if is_order and 1 < len(rest) < 12 and not (each.labels or each.question):
             for start in Random(each.text).sample(RULE_STARTS, 2):
                 yield Example(f"{start} {each.text}", frozenset({"lasts", "rule"}))
