@@ -24,7 +24,7 @@ PERSONAL |= {"works", "eat", "quit", "changed", "anymore"}
 ONE_MEAL = {"this", "it", "passing", "thanks", "id", "would", "ask", "?", "want", "maybe"}
 ASKING = {"?", "ask", "maybe", "think", "id", "you", "thanks"}
 RESTRICTIONS = ("allergies", "diet_requirements", "ingredient_dislike", "cuisine_dislike")
-
+VERBS = {"edit", "handle", "use", "git"}
 RULE_STARTS = ("never", "never", "always", "always", "do not ever", "please never")
 
 
@@ -160,12 +160,10 @@ def examples(folder: Path) -> list[Example]:
 
 
 def as_rules(found: list[Example]) -> Iterator[Example]:
-    """ "Book a table" is a request and "Never book a table" a rule. Without such pairs, a table counts against rules."""
+    """A rule from each short order, so that what requests are often about does not count against a rule."""
     for each in found:
         first, *rest = features.words(each.text) or ["?"]
-        is_order = features.class_of(first) in ("edit", "handle", "use", "git") and not first.endswith(
-            ("s", "ing", "ed")
-        )
+        is_order = features.class_of(first) in VERBS and not first.endswith(("s", "ing", "ed"))
         if is_order and 1 < len(rest) < 12 and not (each.labels or each.question):
             for start in Random(each.text).sample(RULE_STARTS, 2):
                 yield Example(f"{start} {each.text}", frozenset({"lasts", "rule"}))
