@@ -135,8 +135,10 @@ class _Task:
 
 
 def _answers(said: Note, request: Note) -> bool:
-    """An import may give all of a session's events one time, so an outcome must name its request."""
-    return said.time >= request.time and (said.section != "done" or said.request == request.event)
+    """An import may give a session's events one time, so an outcome names its request. After "carry on" it has none."""
+    if said.section != "done":
+        return said.time >= request.time
+    return said.request == request.event if said.request else said.time > request.time
 
 
 def _block(heading: str, lines: list[Line]) -> Block:
