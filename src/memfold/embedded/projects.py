@@ -9,7 +9,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from hashlib import blake2b
 from itertools import chain, count
 from pathlib import Path
@@ -100,13 +100,9 @@ def _hash(root: Path) -> str:
 
 def _is_archived(scope: str) -> bool:
     """Whether the store's folder has a memory of that name, which its checkout must then keep."""
-    import sqlite3
+    from memfold.engine.archive import peek
 
-    for archive in () if shared_redis() else user_store().glob("*/archive.db"):
-        with closing(sqlite3.connect(f"{archive.as_uri()}?mode=ro", uri=True)) as db, suppress(sqlite3.Error):
-            if db.execute("SELECT 1 FROM scopes WHERE name = ? AND head", (scope,)).fetchone():
-                return True
-    return False
+    return not shared_redis() and peek.has_events(user_store(), scope)
 
 
 def _hooked_projects() -> list[Path]:
