@@ -175,7 +175,7 @@ def test_an_event_that_cannot_be_masked_is_parked_and_left_out_of_contexts(memor
 
 
 def test_an_event_that_the_work_state_raises_on_still_leaves_a_context(memory, client, url, monkeypatch):
-    raise_in(monkeypatch, WorkState, "update", lambda _, event: event.id == "bad")
+    raise_in(monkeypatch, WorkState, "update", lambda _, reading: reading.event.id == "bad")
     session = memory.session("s")
     session.append(user("poison"), id="bad")
     assert_the_shard_goes_on(memory, client)

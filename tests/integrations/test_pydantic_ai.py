@@ -170,6 +170,7 @@ def test_an_earlier_sessions_rule_and_fact_are_in_the_first_prompt(memory, recal
     assert "cracked lid" in prompt or not recall
 
 
+@pytest.mark.slow
 def test_two_hundred_users_at_once_see_only_their_own(memory):
     script = Script(memory, scope=lambda ctx: ctx.deps)
 
@@ -228,6 +229,7 @@ def test_what_is_erased_stays_gone_though_the_caller_still_has_it(memory):
     assert memory.scan("zq4471") == []
 
 
+@pytest.mark.slow
 def test_two_thousand_steps_stay_within_the_budget(memory):
     """A step is a call or its result. Forty runs share the session, since Pydantic AI rereads a run at each step."""
     calls = 0
