@@ -229,6 +229,8 @@ def test_a_read_only_token_is_marked_and_the_server_refuses_it_every_change(page
         "context": {"session": "s", "query": "database port"},
         "recall": {"query": "port"},
         "scan": {"text": "5433"},
+        "attempts": {},
+        "warning": {"tool": "fetch", "arguments": {"url": "https://alder.example"}},
         "sync": {},
     }
     changes = {
