@@ -35,6 +35,10 @@ _REASON = re.compile(
 )
 _POINTS_BACK = re.compile(r"(?i)(?:please )?\w{1,20} (?:it|them)\b")
 """As in "Mark them as ignored", which says nothing outside its conversation."""
+_FORBIDS = re.compile(
+    r"(?i)(?:please )?(?:do not|don['’]?t) (?!(?:worry|know|mind|think|see|care|have|get|bother|understand|you|we|i)\b)"
+)
+"""Whatever its score, such an order binds the task in hand."""
 _BEYOND_TASK = re.compile(
     r"(?i)\b(?:also|by the way|btw|in general|whenever|every time|my|me|our|we|from (?:now|here|today) on|forward"
     r"|henceforth|by default|as a rule|future)\b"
@@ -103,6 +107,8 @@ def _statement(index: int, sentence: str, in_task: bool, passing: int) -> Extrac
     change: Change = "strong" if changes > 0 else "weak" if changes > _MAY_CHANGE else ""
     if change == "strong" and scores["withdraws"] > 0 and not remembered:
         return Extracted((index,), sentence, ENDING, change=change)
+    if _FORBIDS.match(sentence) and lasts < _DOUBTFUL["rule"] and not (remembered or is_vital(sentence)):
+        return Extracted((index,), sentence, "rule", "task", change=change)
     if lasts < _DOUBTFUL_IF_VITAL and not (remembered or change) and scores["for_task"] <= 0:
         return None  # As most sentences do.
     kind = max(KINDS, key=scores.__getitem__)

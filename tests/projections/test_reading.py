@@ -99,6 +99,12 @@ def test_other_text_does_not_stand(text):
     assert not [sense for sense in read(text) if sense.kind in STANDING and sense.reach == "scope"]
 
 
+@pytest.mark.parametrize("text", ["Do not include the test accounts.", "Don't drop the orders table."])
+def test_a_plain_prohibition_binds_its_task(text):
+    assert [(each.kind, each.reach) for each in read(text)] == [("rule", "task")]
+    assert read("Don't worry about it.") == []
+
+
 def test_what_is_to_be_remembered_stands_alone():
     assert [sense.text for sense in read("Oh, and keep in mind that the lab shuts at six.")] == [
         "the lab shuts at six."
