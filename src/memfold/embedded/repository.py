@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 _MOST_HOPS = 5
 """From a clone to the folder that it was cloned from, and on."""
-_ADDRESS = re.compile(r"(?:[\w+]+://)?(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+(?=/))?[:/]+(?P<path>.*?)(?:\.git)?/*")
+_SERVER = re.compile(r"(?:[\w+]++://)?+(?:[^/]*@)?+(?P<host>[^/:]++)(?::\d++(?=/))?[:/]++")
 
 
 def checkout(folder: Path) -> str:
@@ -25,8 +25,10 @@ def checkout(folder: Path) -> str:
 
 def origin(folder: Path) -> str:
     """Of the server that it came from, the same over SSH and HTTPS, and whatever user or password the URL has."""
-    address = _ADDRESS.fullmatch(_sources(folder)[1].lower())
-    return _mark("origin", f"{address['host']}/{address['path']}") if address else ""
+    url = _sources(folder)[1].lower()
+    if not (server := _SERVER.match(url)):
+        return ""
+    return _mark("origin", f"{server['host']}/{url[server.end() :].rstrip('/').removesuffix('.git')}")
 
 
 def first_commit(folder: Path) -> str:
