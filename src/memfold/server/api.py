@@ -60,8 +60,8 @@ class _Memories:
         self._for_one_scope: bool = request.app.state.for_one_scope
         self._tenant: str = request.state.tenant
 
-    def __call__(self, scope: str) -> AsyncMemory:
-        """`scope` is empty if the request names none."""
+    def __call__(self, scope: str | None) -> AsyncMemory:
+        """`scope` is None if the request names none."""
         if not scope and not self._for_one_scope:
             raise memfold.InvalidInput(
                 "scope: name whose memory this is. If all requests are one person's, start the server with --scope"

@@ -1,6 +1,6 @@
 """What each request holds. Names travel in the query or the body, since a path cannot hold every name."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
@@ -22,7 +22,10 @@ Scopes = Annotated[list[Name], Field(description="Other scopes of the tenant to 
 class InScope(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    scope: Name = Field(default_factory=str, description="Required, unless the server was started with --scope.")
+    # A missing one is None, since older FastAPIs validate any other default. `null` and "" are refused.
+    scope: Name = Field(
+        default_factory=lambda: cast(str, None), description="Required, unless the server was started with --scope."
+    )
 
 
 class InSession(InScope):
