@@ -27,7 +27,7 @@ _UNREAD_BLOCKS = {"toolUse", "toolResult", "toolCall", "functionCall", "function
 """Calls and results as Bedrock's Converse API, Gemini and others write them."""
 _UNREAD_FIELDS = ("toolCalls", "toolCallId", "toolInvocations", "functionCall")
 _KNOWN_PART = re.compile(
-    r".*(?:text|image|audio|video|file|document|thinking|reasoning|tool_use|_result|_call|_output).*"
+    r"(?>.*(?:text|image|audio|video|file|document|thinking|reasoning|tool_use|_result|_call|_output)).*"
     r"|refusal|compaction|custom|fallback|container_upload|tool_reference|tool-(?:call|result|approval-request|approval-response)"
 )
 """Words, media, reasoning, and calls with their results. Providers keep adding to each family."""

@@ -19,7 +19,7 @@ _COMMAND = ("command", "cmd", "commands", "command_line", "CommandLine")
 _ASIDE = re.compile(r"(?i)description|explanation|justification|reason|thought|timeout\w*|run_in_background")
 """Arguments that do not change what a call does."""
 _FILE = re.compile(r"(?i)path$|(?<!pro)file(?:_?name)?$|dir(?:ectory)?$")
-_ADDRESS = re.compile(r"https?://([^/\s?#]+)\S*")
+_ADDRESS = re.compile(r"https?://([^/\s?#]++)\S*")
 _PART = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|(?!&&).)++""", re.S)
 _SETUP = re.compile(r"(?:cd|pushd|export|source|\.) [^;\n|]*")
 _PREFIX = re.compile(r"\A(?:cd [^;\n]*[;\n]\s*|[A-Z_][A-Z0-9_]*=\S* +|timeout \d+\w? +|time +|#.*\n\s*)+")

@@ -67,7 +67,7 @@ _LIKING = re.compile(r"(?i)\b(?:like|love|prefer|enjoy)\b")
 _VERB = (
     r"is|are|has|have|was|can|can't|cannot|must|should|doesn't|does|(?:work|live|run|take|like|love|need|use|eat|open)s"
 )
-_THIRD_PERSON = re.compile(rf"(?i)\W*(?!(?:i|we|you|always|never|please)\b)((?:[\w'-]+ ){{1,5}}?)(?:{_VERB})\b")
+_THIRD_PERSON = re.compile(rf"(?i)\W*+(?!(?:i|we|you|always|never|please)\b)((?:[\w'-]+ ){{1,5}}?)(?:{_VERB})\b")
 _SOMEONE_ELSE = re.compile(r"(?i)\b(?:he|she|they|his|her|their)\b|\b\w+(?<!\bit)(?<!that)(?<!let)'s \w")
 _KIN = frozenset(
     words("wife husband partner son daughter mother mom mum father dad brother sister kids child friend boss dog cat")

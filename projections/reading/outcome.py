@@ -29,7 +29,7 @@ _UNTRIED = re.compile(
 )
 _EXIT = re.compile(
     r"(?im)^\W{0,2}(?:(?:process |command )?(?:exit(?:ed|ed with)?|failed with exit|return)[ _]?(?:code|status))"
-    r"\W{1,3}(\d+)\S*"
+    r"\W{1,3}(\d++)\S*"
 )
 _WRAPPING = re.compile(r"(?m)</?\w+_error>|\x1b\[[\d;]*m|^(?:Chunk ID|Wall time|Original token count|Output):.*")
 _ERROR = re.compile(
@@ -50,7 +50,7 @@ _STATUS = re.compile(
 )
 _TITLE = re.compile(r"(?i)<title>([^<]{1,80})</title>")
 _CHECK_FAILED = re.compile(
-    r"(?m)^\W*(?:Tests?:? +)?[1-9]\d* (?:fail(?:ed|ing)?\b|errors?\b)|^(?:--- )?FAIL(?:ED)?\b|^Found [1-9]\d* errors?"
+    r"(?m)^[^\w\n]*+(?:Tests?:? +)?[1-9]\d* (?:fail(?:ed|ing)?\b|errors?\b)|^(?:--- )?FAIL(?:ED)?\b|^Found [1-9]\d* errors?"
     r"|exited with code [1-9]|ERROR task failed|\berror TS\d|^make.*\*\*\*|^test result: FAILED"
 )
 _CAUSE = re.compile(

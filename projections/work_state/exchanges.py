@@ -28,7 +28,7 @@ _OPEN_CHOICE = re.compile(r"(?i)^(?:which|what|where|when|who|how)\b")
 
 _NO_WORDS = re.compile(r"(?:</?[\w-]+>|\[[^\]]*\]|[^\w\[<])*+")
 """Only marks, empty tags, or what stands for an image."""
-_TITLE = re.compile(r"\s*#+ (?:\w+: )?(.{1,120})$", re.M)
+_PASTED_TITLE = re.compile(r"\s*#+ (?:\w+: )?(.{1,120})$", re.M)
 """Of a pasted document, which says more than the "Implement this plan:" before it."""
 _HEADING = re.compile(r"(?m)^[ \t]*(?:#+ .*|\*\*[^*\n]*[^*\n.!?]\*\*:?)[ \t]*$")
 _BEFORE_A_BLOCK = re.compile(r"(?m)^.*:\**(?=\s*\n[ \t]*(?:```|\||>))")
@@ -53,7 +53,11 @@ def request(reading: Reading, apart: set[str]) -> tuple[str, tuple[Quote, ...]]:
     parts = [part for part in excerpts.telling(reading.sentences) if not _NO_WORDS.fullmatch(part.text)]
     parts = [part for part in parts if not excerpts.small_talk(part.text)] or (parts if len(parts) == 1 else [])
     parts = [part for part in parts if part.id not in apart]
-    if parts and (title := _TITLE.match(reading.words.partition(parts[-1].text)[2])) and parts[-1].text.endswith(":"):
+    if (
+        parts
+        and (title := _PASTED_TITLE.match(reading.words.partition(parts[-1].text)[2]))
+        and parts[-1].text.endswith(":")
+    ):
         parts[-1] = Sentence(f"{parts[-1].text} {title[1].strip()}", parts[-1].id)
     line, named = excerpts.quoted_lead(parts, _REQUEST_CHARACTERS)
     ask = next((index for index, part in enumerate(parts) if _ASKS.search(part.text)), 0)

@@ -21,7 +21,7 @@ _ALL_OF_THEM = re.compile(
     r"(?i)\b(?:fix|address|resolve|apply|implement|handle)\b(?: (?:all|of|the|open|remaining|review|these|those))*"
     r" (?:all|them|these|those|everything|comments|points|issues|findings|feedback|recommendations)\W*$"
 )
-_HEADING = re.compile(r"(#{1,6}) +(.+)|\*\*([^*]+)\*\*:?$|([^-*|\d\s].*):$")
+_LIST_HEADING = re.compile(r"(#{1,6}) +(.+)|\*\*([^*]+)\*\*:?$|([^-*|\d\s].*):$")
 _ITEM = re.compile(r"(?:(\d{1,2})[.)]|[-*]) +(.+)")
 _NUMBERED = re.compile(r"\d{1,2}[.)] +(.+)")
 _SETTLED = re.compile(
@@ -72,7 +72,7 @@ def _items(report: str) -> Iterator[tuple[str, str, bool]]:
             in_table |= not line.strip("|-: ")
             continue
         in_table = False
-        if found := _HEADING.match(line):
+        if found := _LIST_HEADING.match(line):
             title = (found[2] or found[3] or found[4]).replace("**", "")
             if numbered := _NUMBERED.match(title):  # A point with a section of its own, whose lists are its details.
                 in_item = True

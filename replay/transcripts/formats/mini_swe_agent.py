@@ -9,7 +9,8 @@ from memfold.replay.transcripts.formats import chat
 from memfold.replay.transcripts.found import Place, Read, Row
 
 _COMMAND = re.compile(
-    r"(?s)```(?:bash|mswea_bash_command)[ \t\r]*\n(.*?)\n```|<mswea_bash_command>(.*?)</mswea_bash_command>"
+    r"(?s)```(?:bash|mswea_bash_command)[ \t\r]*+\n(.*?)(?:\n```|\Z)"
+    r"|<mswea_bash_command>(.*?)(?:</mswea_bash_command>|\Z)"
 )
 _CODE = re.compile(r"\s*(?:<exception>[^<]*</exception>\s*)?<returncode>(-?\d+)</returncode>\s*")
 _OUTPUT = re.compile(r"(?s)<output>\s?(.*)</output>\s*")

@@ -6,9 +6,10 @@ import unicodedata
 from memfold.engine.events import fingerprint
 
 _TOKEN = re.compile(
-    r"(?:(?<!\w)[-+./~@^*]+(?<!\*\*))?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
+    r"((?:(?<!\w)[-+./~@^*]+(?<!\*\*))?\w+(?:[.:/@'+-]+\w+|,\d{3}\b)*[+#%]*|[<>=!]=?(?=\s?[\w$-])|[$?]"
     r"|(?<!\S)[*|^;:,~=+/\\%#]+(?!\S)"  # A mark that stands alone is a value.
-    r"|[^\w\s\x00-\x7f\u2010-\u2027\u3000-\u303f«»¿¡]"  # Symbols and emoji, but not punctuation.
+    r"|[^\w\s\x00-\x7f\u2010-\u2027\u3000-\u303f«»¿¡])"  # Symbols and emoji, but not punctuation.
+    r"|(?<!\w)[-+./~@^*]+"  # Marks that lead to no word are passed over at once.
 )
 _LETTER_A = re.compile(r"(?<=[a-z] )A\b")
 _CONTRACTIONS = [
@@ -52,7 +53,7 @@ def _words(text: str) -> list[str]:
         text = text[opener.end() :]
     words = [
         part
-        for word in _TOKEN.findall(text)
+        for word in filter(None, _TOKEN.findall(text))
         for part in (word.split("-") if word.replace("-", "").isalpha() else [word])
     ]
     # "a few" is not "few", and "plan a" is not "plan".
