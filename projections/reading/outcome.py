@@ -50,8 +50,8 @@ _STATUS = re.compile(
 )
 _TITLE = re.compile(r"(?i)<title>([^<]{1,80})</title>")
 _CHECK_FAILED = re.compile(
-    r"(?m)^[^\w\n]*+(?:Tests?:? +)?[1-9]\d* (?:fail(?:ed|ing)?\b|errors?\b)|^(?:--- )?FAIL(?:ED)?\b|^Found [1-9]\d* errors?"
-    r"|exited with code [1-9]|ERROR task failed|\berror TS\d|^make.*\*\*\*|^test result: FAILED"
+    r"(?m)^[^\w\n]*+(?:Tests?:? +)?[1-9]\d* (?:fail(?:ed|ing)?\b|errors?\b)|^(?:--- )?FAIL(?:ED)?\b"
+    r"|^Found [1-9]\d* errors?|exited with code [1-9]|ERROR task failed|\berror TS\d|^make.*\*\*\*|^test result: FAILED"
 )
 _CAUSE = re.compile(
     r"(?i)(?<![\w-])\w*error\b|\bfail|denied|not found|cannot|undefined|invalid|illegal|unknown|timed out|no such"
