@@ -121,10 +121,11 @@ def undo(fold: Fold, session: str, start: int) -> None:
     fold.db.run(sql, (fold.scope_id, session, start))
 
 
-def _select(fold: Fold, where: str, *parameters: object) -> list[TaskNote]:
-    found = fold.db.run(
-        f"SELECT session, logged, data FROM task_notes WHERE scope_id = ?1 AND {where}", (fold.scope_id, *parameters)
-    )
+def _select(fold: Fold, where: str, *parameters: object, index: str = "") -> list[TaskNote]:
+    """Without its `index` named, SQLite reads all the scope's notes in order to save a sort."""
+    table = f"task_notes INDEXED BY {index}" if index else "task_notes"
+    sql = f"SELECT session, logged, data FROM {table} WHERE scope_id = ?1 AND {where}"
+    found = fold.db.run(sql, (fold.scope_id, *parameters))
     return [TaskNote(session, logged, _DECODER.decode(data)) for session, logged, data in found]
 
 
@@ -200,13 +201,14 @@ def notes_of(
     names, order = ", ".join(f"'{name}'" for name in sections), "" if first else " DESC"
     where = f"task = ?2 AND section IN ({names}) AND logged >= ?3 AND logged < ?4"
     where += f" ORDER BY time{order}, logged{order}, position{order}, rank{order} LIMIT ?5"
-    found = _select(fold, where, task, logged.start, logged.stop, most)
+    found = _select(fold, where, task, logged.start, logged.stop, most, index="notes_by_task")
     return found if first else found[::-1]
 
 
 def of_subagents(fold: Fold, sessions: list[str], logged: range) -> list[TaskNote]:
     where = f"parent = ?2 AND section != '{JOINED}' AND logged >= ?3 AND logged < ?4 ORDER BY time, position, rank"
-    return [each for session in sessions for each in _select(fold, where, session, logged.start, logged.stop)]
+    found = (_select(fold, where, each, logged.start, logged.stop, index="notes_by_parent") for each in sessions)
+    return [each for of_one in found for each in of_one]
 
 
 def latest(fold: Fold, logged: range) -> list[str]:
