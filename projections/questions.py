@@ -4,7 +4,9 @@ A recall's question is `results.Query`. The handlers are in `memfold.worker`.
 """
 
 from datetime import date
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from memfold.engine.archive.erasure import TranscriptRow
 from memfold.engine.events import Record
@@ -47,6 +49,23 @@ class History(Question[tuple[list[Record], int | None]], frozen=True):
 
     topic = "history"
     after: int
+
+
+class ExportPlace(Struct, frozen=True):
+    """Where a page of an export starts: after an event's `seq`, or after the level and key of a `summary`."""
+
+    part: Literal["events", "facts", "summaries"] = "events"
+    seq: int = 0
+    summary: tuple[str, str] = ("", "")
+
+
+class Export(Question[tuple[str, ExportPlace | None]], frozen=True):
+    """A page of JSON lines, and where the next one starts."""
+
+    topic = "export"
+    session: str | None
+    derived: bool
+    place: ExportPlace
 
 
 class Scan(Question[tuple[list[Match], int | None]], frozen=True):

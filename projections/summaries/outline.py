@@ -104,6 +104,17 @@ def _children(fold: Fold, level: str, key: str, opened: list[Node], now: int) ->
     return ["".join(p) for p in sorted(split, key=lambda p: (p[0], int(p[2]))) if level == "day" or p[0] == key]
 
 
+def names(fold: Fold, only: str | None = None) -> list[tuple[str, str]]:
+    """The level and key of every summary of the scope, or of `only` that session. They are sorted."""
+    sql = "SELECT level, key, iif(level = 'session', key, session) FROM summaries WHERE scope_id = ?"
+    found = fold.db.run(sql, (fold.scope_id,)).fetchall()
+    sql = "SELECT session, day FROM open_chunks WHERE scope_id = ?"
+    for session, day in fold.db.run(sql, (fold.scope_id,)).fetchall():
+        found += [("session", session, session), ("day", day, None)]
+        found += [("week", tree.week_of(day), None), ("project", "project", None)]
+    return sorted({(level, key) for level, key, session in found if only in (None, session)})
+
+
 def statuses(fold: Fold) -> dict[str, int]:
     """How many of the scope's chunks, days, weeks and projects have each."""
     sql = "SELECT status, count(*) FROM summaries WHERE scope_id = ? AND level != 'session' AND expires > ? GROUP BY 1"

@@ -138,6 +138,31 @@ def test_an_export_imports_to_the_same_events_and_facts(memory, url, tmp_path):
     assert imported(url, "all.jsonl")["added"] == 0
 
 
+def test_a_derived_export_has_every_fact_and_summary_and_still_imports(memory, url, tmp_path, monkeypatch):
+    monkeypatch.setattr("memfold.worker.exporting._SUMMARIES_A_PAGE", 2)
+    memory.session("old").append(user("Book a table. I am allergic to peanuts."), at="2026-01-05T10:00Z")
+    memory.session("old").end()
+    memory.session("new").append(user("Cancel the table."), at="2026-01-13T10:00Z")
+    memory.remember("The port is 5432", key="port")
+    memory.remember("The port is 5433", key="port")
+    memory.scoped("bob").remember("Bob lives in Oslo")
+
+    def derived(what, *options):
+        run("export", "--derived", "-o", "all.jsonl", *options, store=url)
+        rows = map(json.loads, (tmp_path / "all.jsonl").read_text().splitlines())
+        return [row["data"] for row in rows if row.get("derived") == what]
+
+    assert [fact["text"] for fact in derived("fact", "--session", "old")] == ["I am allergic to peanuts."]
+    assert [summary["key"] for summary in derived("summary", "--session", "old")] == ["old#0", "old"]
+    assert [fact["text"] for fact in derived("fact")] == [fact.text for fact in memory.facts(history=True)]
+    summaries = {summary["key"]: summary["text"] for summary in derived("summary")}
+    assert list(summaries) == ["old#0", "2026-01-05", "2026-01-13", "project", "new", "old", "2026-W02", "2026-W03"]
+    assert summaries["new"] == memory.session("new").summary().text and "Cancel the table" in summaries["2026-W03"]
+
+    report = imported(url, "all.jsonl", "--scope", "copy")
+    assert (report["added"], report["problems"]) == (4, [])
+
+
 def write_namesakes(tmp_path, **logs):
     for folder, log in logs.items():
         (tmp_path / folder).mkdir(exist_ok=True)

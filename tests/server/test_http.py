@@ -41,6 +41,8 @@ def ask(http, method, path, headers=None, status=200, **arguments):
     where = {"params": arguments} if method == "GET" else {"content": json.dumps(arguments)}
     response = http.request(method, path, headers=JSON | (headers or {}), **where)
     assert response.status_code == status, response.text
+    if response.headers["Content-Type"] == "application/x-ndjson":
+        return [json.loads(line) for line in response.iter_lines()]
     return response.json()
 
 
@@ -54,6 +56,15 @@ def post(http, name, *more, **arguments):
 
 def plain(value):
     return json.loads(msgspec.json.encode(value, enc_hook=int))
+
+
+def test_an_export_is_that_of_the_command(http, memory, url):
+    memory.session("s").extend([*conversation(300), user("lone \ud83d")])
+    memory.remember("The port is 5433")
+    written = [json.loads(line) for line in run("export", "--derived", store=url).stdout.splitlines()]
+    assert {row.get("derived") for row in written} == {None, "fact", "summary"}
+    assert get(http, "export", derived=True) == written
+    assert get(http, "export") == written[:1202]
 
 
 def test_an_agent_gets_what_the_library_gives(http, memory):
@@ -320,6 +331,7 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
         "/v1/event": step | {"id": "1"},
         "/v1/summary": place,
         "/v1/facts": place,
+        "/v1/export": place | {"derived": True},
         "/v1/briefing": place,
         "/dashboard/steps": step,
         "/dashboard/event": step | {"id": "1"},

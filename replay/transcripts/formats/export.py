@@ -1,15 +1,17 @@
-"""memfold's own export: one event a line."""
+"""memfold's own export: one event a line, and perhaps then one fact or summary a line."""
 
 import json
 from collections.abc import Iterator
 from typing import Any
+
+import msgspec
 
 from memfold.engine import metadata, originals, times
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import END, INTERNAL, MESSAGE, ORIGINAL, TASK, TIMEZONE, Event
 from memfold.engine.redis.log import Draft
 from memfold.projections.reading.statement import FORGET_FACT, INHERIT, REMEMBER, WITHDRAW
-from memfold.projections.results import FACT_KINDS
+from memfold.projections.results import FACT_KINDS, Fact, Summary
 from memfold.replay.transcripts.found import Place, Row, TranscriptEvent
 
 EXPORT_FORMAT = 1
@@ -20,6 +22,14 @@ EXPORTED = (END, REMEMBER, WITHDRAW, TIMEZONE, FORGET_FACT, INHERIT, ORIGINAL, T
 def export_line(event: Event) -> str:
     row = {"memfold": EXPORT_FORMAT, "session": event.session, "id": event.id, "at": event.at.isoformat()}
     row |= {"kind": event.kind, "data": event.data} | ({"meta": event.meta} if event.meta else {})
+    return _line(row)
+
+
+def derived_line(what: str, made: Fact | Summary) -> str:
+    return _line({"memfold": EXPORT_FORMAT, "derived": what, "data": msgspec.to_builtins(made)})
+
+
+def _line(row: dict[str, Any]) -> str:
     text = json.dumps(row, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()  # A lone surrogate becomes its JSON escape.
 
@@ -35,6 +45,8 @@ def claims(row: Row, place: Place) -> bool:
 def read(row: Row, place: Place) -> Iterator[TranscriptEvent]:
     if row["memfold"] != EXPORT_FORMAT:
         raise InvalidInput(f"it has export format {row['memfold']!r}; upgrade memfold to read it")
+    if "derived" in row:  # The worker makes it again from the events.
+        return
     kind, data = row.get("kind"), row.get("data")
     if not all(isinstance(row.get(key), str) for key in ("session", "id", "kind")) or "data" not in row:
         raise InvalidInput("an exported event needs a session, an id, a kind and data")

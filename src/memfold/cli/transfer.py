@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 
 import click
 
-from memfold import Event, Memory, NotFound, Unavailable
+from memfold import Memory, NotFound, Unavailable
 from memfold.cli.common import count, json_option, or_everywhere, print_json, progress_bar, say, with_memory
 from memfold.cli.notes import import_notes
 from memfold.cli.reading import existing
@@ -20,7 +20,6 @@ from memfold.engine.events import Record
 from memfold.hooks import off_record
 from memfold.projections import questions
 from memfold.replay.transcripts import markdown, reading
-from memfold.replay.transcripts.formats.export import export_line, exportable
 from memfold.replay.transcripts.importer import Imported, Importer, files_in
 
 _SHOWN_LINES = 50
@@ -153,8 +152,11 @@ def _records(memory: Memory) -> Iterator[Record]:
         yield from page
 
 
-def scope_log(memory: Memory, session: str | None = None) -> Iterator[Event]:
-    return (record.open() for record in _records(memory) if session in (None, record.session))
+def _exported(memory: Memory, session: str | None, derived: bool) -> Iterator[str]:
+    place: questions.ExportPlace | None = questions.ExportPlace()
+    while place:
+        page, place = Operator(memory).ask(questions.Export(session, derived, place))
+        yield page
 
 
 def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: bool) -> None:
@@ -181,6 +183,7 @@ def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: 
 
 @click.command()
 @click.option("--session", help="Only this session. Default: the whole scope.")
+@click.option("--derived", is_flag=True, help="After the events, write the facts and summaries made from them.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, allow_dash=True), help="Default: stdout.")
 @click.option(
     "--fixture",
@@ -190,20 +193,23 @@ def _export_fixture(memory: Memory, folder: Path, session: str | None, as_json: 
 )
 @with_memory
 @json_option
-def export(memory: Memory, session: str | None, output: str | None, fixture: Path | None, as_json: bool) -> None:
+def export(
+    memory: Memory, session: str | None, derived: bool, output: str | None, fixture: Path | None, as_json: bool
+) -> None:
     """Write events as JSON lines, which `memfold import` reads back, or as a fixture."""
     if output and fixture:
         raise click.UsageError("give either --output or --fixture")
+    if derived and fixture:
+        raise click.UsageError("a fixture has its summaries already; leave out --derived")
     if session:
         existing(memory, session)
     if fixture:
         return _export_fixture(memory, fixture, session, as_json)
-    events = (event for event in scope_log(memory, session) if exportable(event.kind))
-    lines = (export_line(event) + "\n" for event in events)
+    pages = _exported(memory, session, derived)
     if not output or output == "-":
-        return click.open_file("-", "w", encoding="utf-8").writelines(lines)
+        return click.open_file("-", "w", encoding="utf-8").writelines(pages)
     with TemporaryFile("w+", encoding="utf-8") as whole:  # An export that fails must not replace an earlier one.
-        whole.writelines(lines)
+        whole.writelines(pages)
         whole.seek(0)
         try:
             with private.open_file(Path(output), "w", encoding="utf-8") as file:

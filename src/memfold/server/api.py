@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from msgspec import Struct
 
 import memfold
@@ -23,13 +24,15 @@ from memfold import (
     Source,
     Summary,
 )
-from memfold.client.operator import masked_event
+from memfold.client.operator import ask, masked_event
 from memfold.engine.settings import MIB
+from memfold.projections.questions import Export, ExportPlace
 from memfold.server import arguments
 from memfold.server.replies import Failure, reply
 
 _PAGE_BYTES = 4 * MIB
 _READ_AT_ONCE = 25
+_JSON_LINES = "application/x-ndjson"
 
 router = APIRouter(prefix="/v1", generate_unique_id_function=lambda route: route.name)
 SCHEMAS: dict[str, Any] = {}
@@ -232,6 +235,25 @@ async def event(memory: Memories, given: Annotated[arguments.OpenEvent, Query()]
     """One event in full: one of the `sources` of a summary, fact or hit, or one that a context shortened."""
     scope, source = memory(given.scope), Source(given.session, given.id)
     return reply(Event.of(await (masked_event(scope, source) if given.masked else scope.event(source))))
+
+
+@router.get(
+    "/export",
+    response_class=StreamingResponse,
+    responses=_gives(None) | {200: {"description": "One JSON object a line.", "content": {_JSON_LINES: {}}}},
+)
+async def export(memory: Memories, given: Annotated[arguments.GetExport, Query()]) -> Response:
+    """All of a scope's data, as `memfold export` writes it. If the store fails halfway, the connection is broken."""
+    scope = memory(given.scope)
+
+    async def pages(page: str, place: ExportPlace | None) -> AsyncIterator[str]:
+        yield page
+        while place:
+            page, place = await ask(scope, Export(None, given.derived, place))
+            yield page
+
+    first = await ask(scope, Export(None, given.derived, ExportPlace()))  # While an error can still be the status.
+    return StreamingResponse(pages(*first), media_type=_JSON_LINES)
 
 
 @router.post("/attempts", responses=_gives(list[Attempt]))

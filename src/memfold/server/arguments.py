@@ -146,6 +146,10 @@ class ListEvents(InSession):
     limit: int = Field(100, ge=1, le=1000)
 
 
+class GetExport(InScope):
+    derived: bool = Field(False, description="After the events, give the facts and summaries made from them.")
+
+
 class GetEvent(InScope):
     session: str = Field("", max_length=256, description="Empty for a remembered fact.")
     id: Name

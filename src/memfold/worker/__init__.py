@@ -18,10 +18,10 @@ from memfold.engine import times
 from memfold.engine.runtime.owned import Projections
 from memfold.engine.runtime.process import Blueprint, Worker
 from memfold.engine.settings import Settings
-from memfold.projections import built_in
+from memfold.projections import built_in, questions
 from memfold.projections.context.digests import Digests
 from memfold.projections.results import Query
-from memfold.worker import bookmarking, changes, endpoint, erasing, privacy, reads, replays, shards, stats
+from memfold.worker import bookmarking, changes, endpoint, erasing, exporting, privacy, reads, replays, shards, stats
 from memfold.worker.quotas import Quotas
 from memfold.worker.recalls import Recalls
 from memfold.worker.request import Handler, answer
@@ -55,6 +55,7 @@ def make_worker(
         *shards.HANDLERS,
         *stats.HANDLERS,
         *replays.HANDLERS,
+        Handler(questions.Export, exporting.export),
         Handler(Query, measured.recall),
     ]
     answers = partial(answer, {handler.kind.topic: handler for handler in handlers}, vectors)
