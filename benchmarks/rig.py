@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
 import redis
 from chart import figure
 
@@ -119,9 +120,12 @@ class Rig:
             time.sleep(0.5)
         return sum(path.stat().st_size for path in (self.folder / "data").rglob("*") if path.is_file())
 
+    def worker_processes(self) -> list[psutil.Process]:
+        first = psutil.Process(self._worker.pid)
+        return [first, *first.children(recursive=True)]
+
     def worker_cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self._worker.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return sum(sum(each.cpu_times()[:2]) for each in self.worker_processes())
 
     def worker_peak_megabytes(self) -> float:
         return int(Path(f"/proc/{self._worker.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
