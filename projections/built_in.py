@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable
 
 from memfold.engine.errors import InvalidInput
-from memfold.engine.fold.projection import Projection
-from memfold.engine.fold.shard import MAIN, Layout
+from memfold.engine.fold.projection import MAIN, Layout, Projection
 from memfold.engine.runtime.owned import ARCHIVE_GROUP
 from memfold.projections.attempts.projection import Attempts
 from memfold.projections.facts.projection import Facts

@@ -12,8 +12,8 @@ from memfold.engine.errors import NotFound, Unavailable
 from memfold.engine.events import TICK, Scope, Source
 from memfold.engine.fold.comparison import differences
 from memfold.engine.fold.delivery import Rebase
-from memfold.engine.fold.projection import Fold
-from memfold.engine.fold.shard import MAIN, Generation, Shard
+from memfold.engine.fold.projection import MAIN, Fold
+from memfold.engine.fold.shard import Generation, Shard
 from memfold.engine.fold.view import View
 from memfold.engine.secrets import masked
 from memfold.projections.summaries import outline
@@ -131,7 +131,7 @@ def _compare_scope(shard: Shard, live: View, rebuilt: View, scope_id: int, clock
                     shard.log(one.scope, TICK, None, clock())
                     continue
                 later = any(archive.items(shelf, scope_id, since=one.folded) for shelf in ("answers", "failures"))
-                if one.folded == other.folded and live.steady(one) and rebuilt.steady(other) and not later:
+                if one.folded == other.folded and one.steady() and other.steady() and not later:
                     return differences(one, other, live.projections)
     raise Unavailable(f"the scope {archive.scope(scope_id).name!r} did not hold still long enough to be compared")
 

@@ -5,6 +5,7 @@ With a remote archive, a scope that was left idle is cold: it is not behind unti
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from sys import intern
@@ -41,8 +42,8 @@ class Backlog:
         """For each of those, a seq up to which it lacks nothing."""
         self._seen = self._opened_at = 0
         self._reset_at: dict[int, int] = {}
-        self.wanted: dict[int, list[threading.Event]] = {}
-        """The scopes that someone is waiting for. Each who waits has an event, which is set when the scope moves."""
+        self.wanted: Counter[int] = Counter()
+        """How many are waiting for each scope."""
         self.woken: Callable[[], None] = lambda: None
         """Called when a cold scope has joined the queue."""
         self._marking = False
@@ -62,13 +63,12 @@ class Backlog:
                 self._unmarked = dict.fromkeys(positions, Change(0, 0))
                 self._find_cold([stored for stored in scopes if stored.id not in positions], bookmarks)
                 self._queue(scopes, 0)
-            for scope_id in self.wanted:
-                self._signal(scope_id)
 
     def _look(self) -> None:
-        changed = self._archive.scopes(seen := self._seen)
-        with self._lock:
-            self._queue(changed, seen)
+        if (seen := self._seen) != self._archive.head:
+            changed = self._archive.scopes(seen)
+            with self._lock:
+                self._queue(changed, seen)
 
     def _queue(self, changed: list[StoredScope], seen: int) -> None:
         for stored in changed:
@@ -153,18 +153,12 @@ class Backlog:
                 if scope_id in self._unloaded and position >= self._unloaded[scope_id].position:
                     del self._unloaded[scope_id]
                 self._note_change(scope_id)
-            self._signal(scope_id)
 
     def gone(self, scope_id: int) -> None:
         with self._lock:
             self._cold.discard(scope_id)
             for known in (self._positions, self._heads, self._since, self._reset_at, self._unloaded, self._unmarked):
                 known.pop(scope_id, None)
-            self._signal(scope_id)
-
-    def _signal(self, scope_id: int) -> None:
-        for moved in self.wanted.get(scope_id, ()):
-            moved.set()
 
     def position(self, scope_id: int) -> int:
         return self._positions.get(scope_id, 0)
@@ -179,10 +173,10 @@ class Backlog:
         return self.position(scope_id) >= needed
 
     def scopes(self) -> list[int]:
-        """Those that someone waits for come first."""
+        """Those that are behind, in the order of their turns."""
         self._look()
         with self._lock:
-            return sorted(self._heads, key=lambda scope_id: scope_id not in self.wanted)
+            return list(self._heads)
 
     def reached(self) -> int:
         """A seq up to which every scope is folded."""
@@ -192,14 +186,14 @@ class Backlog:
             return min(self._since.values(), default=head)
 
     @contextmanager
-    def wanting(self, scope_id: int) -> Iterator[threading.Event]:
+    def wanting(self, scope_id: int) -> Iterator[None]:
         with self._lock:
-            self.wanted.setdefault(scope_id, []).append(moved := threading.Event())
+            self.wanted[scope_id] += 1
         try:
             self.wake(scope_id)
-            yield moved
+            yield
         finally:
             with self._lock:
-                self.wanted[scope_id].remove(moved)
+                self.wanted[scope_id] -= 1
                 if not self.wanted[scope_id]:
                     del self.wanted[scope_id]

@@ -8,7 +8,6 @@ import msgspec
 
 from memfold.engine import codec
 from memfold.engine.archive.interface import Archive, Item
-from memfold.engine.fold import precedence
 from memfold.engine.fold.bookmarks import Bookmarks, Checkpoint
 from memfold.engine.fold.file import tables
 from memfold.engine.fold.projection import Fold
@@ -45,7 +44,6 @@ def _pieces(db: Database, scope_id: int) -> Iterator[bytes]:
     for table in sorted(tables(db), key=lambda name: name == "_scopes"):
         found = db.run(_select(db, table), (scope_id,))
         while rows := found.fetchmany(_ROWS_AT_ONCE):
-            precedence.give_way()
             if size >= PIECE_BYTES:
                 yield codec.freeze(parts)
                 parts, size = [], 0
@@ -96,4 +94,3 @@ def load(archive: Archive, scope_id: int, key: str, db: Database) -> None:
             columns = _columns(db, table)
             inserts[table] = f'INSERT INTO "{table}" ({", ".join(columns)}) VALUES ({", ".join("?" * len(columns))})'
         db.run_many(inserts[table], rows)
-        precedence.give_way()

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from memfold.engine import codec
-from memfold.engine.fold import precedence
 from memfold.engine.fold.file import tables
 from memfold.engine.fold.projection import Fold, Projection
 
@@ -36,7 +35,6 @@ def _counted(rows: Iterable[Any]) -> Counter[int]:
     counts: Counter[int] = Counter()
     for row in rows:
         counts[hash(repr(row))] += 1
-        precedence.give_way()
     return counts
 
 

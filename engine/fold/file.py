@@ -1,5 +1,6 @@
 """A view's SQLite file: the one connection that writes it, and those through which it is read meanwhile."""
 
+import itertools
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -8,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import structlog
+from msgspec import Struct
 
 from memfold.engine.errors import InvalidInput, Unavailable
 from memfold.engine.fold.projection import Projection
 from memfold.engine.sqlite import database
 from memfold.engine.sqlite.database import Database, Writer
+from memfold.engine.sqlite.readers import Readers
 
 logger = structlog.get_logger()
 
@@ -35,9 +38,16 @@ CREATE TABLE dead_letters (
 BOOKKEEPING = ("_scopes", "_policies", "_replays")
 """The tables that no projection fills."""
 
-_IDLE_READERS = 2
 _READERS_WAIT = 10
 """In seconds. A file is not replaced under a reader, unless that is a user's query which hangs."""
+_openings = itertools.count()
+
+
+class Opening(Struct, frozen=True):
+    """Names a view's file to the read process. One that takes its place has the same path, and another `number`."""
+
+    path: Path
+    number: int
 
 
 class ViewFile:
@@ -52,7 +62,7 @@ class ViewFile:
             database.remove(path)
             self.db = Writer(path, durable=False)
         self.closed = False
-        self._idle: list[Database] = []
+        self.readers, self._number = Readers(path), next(_openings)
         self._reading = 0
         self._returned = threading.Condition()
 
@@ -71,32 +81,24 @@ class ViewFile:
                 self.db.put(name, value)
 
     @contextmanager
-    def reading(self) -> Iterator[Database]:
-        """The file as it is now, whatever is written meanwhile. It waits for no fold."""
+    def held(self) -> Iterator[Opening]:
+        """Whoever reads the file holds it, so that it is not replaced meanwhile."""
         with self._returned:
             if self.closed:
                 raise Unavailable("the view is being replaced; try again")
-            db = self._idle.pop() if self._idle else Database(self.path, read_only=True)
             self._reading += 1
         try:
-            db.run("BEGIN")
-            yield db
+            yield Opening(self.path.absolute(), self._number)
         finally:
-            db.conn.rollback()
             with self._returned:
                 self._reading -= 1
-                if self.closed or len(self._idle) >= _IDLE_READERS:
-                    db.close()
-                else:
-                    self._idle.append(db)
                 self._returned.notify_all()
 
     def close(self) -> None:
         with self._returned:
             self.closed = True
             self._returned.wait_for(lambda: not self._reading, _READERS_WAIT)
-            while self._idle:
-                self._idle.pop().close()
+        self.readers.close()
         self.db.close()
 
 

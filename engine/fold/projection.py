@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # An agent's process imports this module, and has no use for 
 T = TypeVar("T")
 
 TIMER = "memfold.timer"
+MAIN = "views"
+"""The view from which contexts are published."""
 
 
 class Job(Struct, frozen=True):
@@ -128,6 +130,10 @@ class Projection:
         return {}
 
 
+Layout = Mapping[str, Sequence[Projection]]
+"""The projections of each view, by the name of its file."""
+
+
 class Fold:
     """One scope of a view, for the length of one transaction."""
 
@@ -162,6 +168,12 @@ class Fold:
     def cache(self) -> dict[Any, Any]:
         """The projection's own, until the transaction ends."""
         return self._caches.setdefault(self.owner, {})
+
+    def steady(self) -> bool:
+        """Whether the rows have nothing that was removed, and lack nothing that is being folded again."""
+        pending = self.archive.removals(self.db.get("removal")).values()
+        replaying = self.db.value("SELECT 1 FROM _replays WHERE scope_id = ?", self.scope_id)
+        return not replaying and all(removal.scope_id != self.scope_id for removal in pending)
 
     def policy_at(self, seq: int) -> Policy:
         """The settings under which that event was folded."""

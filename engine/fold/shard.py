@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,13 @@ from memfold.engine.archive.intake import Arrival, own_event
 from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import TICK, Scope
+from memfold.engine.fold import sections
 from memfold.engine.fold.delivery import Rebase
-from memfold.engine.fold.projection import Fold, Projection, Section
+from memfold.engine.fold.projection import MAIN, Fold, Layout, Section
 from memfold.engine.fold.view import REBUILDS, View
 from memfold.engine.settings import Policy
 from memfold.engine.sqlite import database
 from memfold.engine.times import NEVER
-
-MAIN = "views"
-"""The view from which contexts are published."""
-
-Layout = Mapping[str, Sequence[Projection]]
-"""The projections of each view, by the name of its file."""
 
 _SCOPES_A_TICK = 200
 _CLOSING_PATIENCE = 2
@@ -102,12 +97,7 @@ class Shard:
 
     def sections(self, main: Fold) -> list[Section]:
         """What all projections add to the briefing of a scope whose main view is being read."""
-        found = self.main.sections(main)
-        for view in [view for view in self.live.views.values() if view.briefs and view is not self.main]:
-            with view.reading(main.scope_id) as fold:
-                fold.now = main.now
-                found += view.sections(fold) if view.steady(fold) else []
-        return found
+        return sections.of_scope(self.layout, main, lambda name: self.live.views[name].reading(main.scope_id))
 
     def catch_up(self) -> None:
         """In this thread, for where no worker runs."""

@@ -19,13 +19,12 @@ from memfold.engine import batches, faults
 from memfold.engine.archive.interface import Archive, Removal
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import SCOPE_SESSION, Record, fingerprint
-from memfold.engine.fold import checkpoint, precedence, snapshot
+from memfold.engine.fold import checkpoint, sections, snapshot
 from memfold.engine.fold.backlog import Backlog
 from memfold.engine.fold.bookmarks import Bookmarks
 from memfold.engine.fold.delivery import Delivery, Rebase
-from memfold.engine.fold.file import ViewFile, tables
-from memfold.engine.fold.projection import Fold, Projection, Section
-from memfold.engine.fold.time_slice import TimeSlice
+from memfold.engine.fold.file import Opening, ViewFile, tables
+from memfold.engine.fold.projection import Fold, Projection
 from memfold.engine.sqlite import database
 from memfold.engine.sqlite.database import Writer
 from memfold.engine.times import NEVER
@@ -34,8 +33,10 @@ logger = structlog.get_logger()
 
 _FORMAT = 3
 """Of the tables that every view has."""
-_SHORTEST_TURN = 0.005
-"""In seconds. A scope gives up its turn to one that is waited for, but not so soon that commits take all the time."""
+_SHORTEST_STEP, _LONGEST_STEP = 0.01, 0.25
+"""In seconds. A step ends early for one who waits, but not so soon that commits take all the time."""
+_READS_AT_ONCE = 4
+"""In the read process. More would only take turns at its interpreter, and all end late."""
 REBUILDS = "rebuilds"
 """The note that counts the rebuilds that were swapped in. Checkpoints from before one have the rows that it mended."""
 _WHOLE_VIEW = 0
@@ -58,9 +59,10 @@ class View:
         self.name = path.stem.removeprefix("view-")
         self.by_session = all(type(each).on_removal is not Projection.on_removal for each in projections)
         """Whether it takes events out by itself. If not, the scope is folded again."""
-        self.briefs = any(type(each).briefing is not Projection.briefing for each in projections)
+        self.briefs = sections.any_from(projections)
+        self.read_slots = threading.Semaphore(_READS_AT_ONCE)
         self.lock = threading.RLock()
-        self._holders = 0
+        self._holders, self._began = 0, 0.0
         self._swap = threading.RLock()
         """Held while the file is replaced, so that a read waits for the new one."""
         self.backlog = Backlog(archive)
@@ -131,43 +133,30 @@ class View:
             self.lock.release()
 
     @contextmanager
-    def reading(self, scope_id: int) -> Iterator[Fold]:
+    def held(self) -> Iterator[Opening]:
+        """Its file, which is not replaced meanwhile."""
         with ExitStack() as stack:
             with self._swap:
-                db = stack.enter_context(self._file.reading())
+                opening = stack.enter_context(self._file.held())
+            yield opening
+
+    @contextmanager
+    def reading(self, scope_id: int) -> Iterator[Fold]:
+        with self.held(), self._file.readers.reading() as db:
             yield Fold(db, self.archive, scope_id)
-
-    def steady(self, fold: Fold) -> bool:
-        """Whether what is being read has nothing that was removed, and lacks nothing that is being folded again."""
-        pending = self.archive.removals(fold.db.get("removal")).values()
-        replaying = fold.db.value("SELECT 1 FROM _replays WHERE scope_id = ?", fold.scope_id)
-        return not replaying and all(removal.scope_id != fold.scope_id for removal in pending)
-
-    def sections(self, fold: Fold) -> list[Section]:
-        """What its projections add to the briefing. One that raises adds nothing."""
-        found = []
-        for projection in self.projections:
-            fold.owner = projection.name
-            try:
-                found += [Section(str(each.heading), list(each.lines)) for each in projection.briefing(fold)]
-            except Exception as error:
-                if faults.of_surroundings(error):
-                    raise
-                logger.error("briefing failed", projection=projection.name, error=faults.describe(error))
-        return found
 
     @property
     def lag(self) -> int:
         """At most this many events are not folded."""
         return max(self.archive.head - self.backlog.reached(), 0) if self.backlog.scopes() else 0
 
-    def advance(self, limit: int = batches.BATCH) -> int | None:
-        """Take a step in the scope whose turn it is. Returns that scope, or None if none is behind."""
+    def advance(self, limit: int = batches.BATCH) -> bool:
+        """Take a step in the scopes that someone waits for, or else in all. False if none is behind."""
         if scopes := self.backlog.scopes():
-            self.step(scopes[0], limit)
-            return scopes[0]
-        self.take_removals()
-        return None
+            self.step(*([id for id in scopes if id in self.backlog.wanted] or scopes), limit=limit)
+        else:
+            self.take_removals()
+        return bool(scopes)
 
     def catch_up(self, scope_id: int, upto: int | None = None) -> None:
         """Fold one scope as far as the archive has it now, or `upto` a seq."""
@@ -177,21 +166,40 @@ class View:
             while self.backlog.position(scope_id) < min(head, self.archive.scope(scope_id).head):
                 self.step(scope_id, upto=NEVER if upto is None else upto)
 
-    def step(self, scope_id: int, limit: int = batches.BATCH, upto: int = NEVER) -> None:
-        """One transaction. It starts from the position that the file has, so a stale worker folds nothing twice."""
+    def step(self, *scope_ids: int, limit: int = batches.BATCH, upto: int = NEVER) -> None:
+        """One transaction, with up to `limit` events of each scope that there is time for.
+
+        It starts from the positions that the file has, so a stale worker folds nothing twice.
+        """
         if _WHOLE_VIEW in self.backlog.wanted:
-            time.sleep(_SHORTEST_TURN / 10)  # The lock is not fair, and this thread may just have had it.
+            time.sleep(_SHORTEST_STEP / 10)  # The lock is not fair, and this thread may just have had it.
         self.take_removals()
         with self._writing():
-            if self._load_piece(scope_id):
-                return self._moved(scope_id, self._position(scope_id))
-            try:
-                with self.db.transaction():
-                    position = self._replay(scope_id, limit) or self._fold_next(scope_id, limit, upto)
-            except BaseException:
-                self._unfolded.clear()
-                raise
-            self._moved(scope_id, position)
+            self._began, positions = time.monotonic(), dict[int, int]()
+            if self._load_piece(scope_ids[0]):
+                return self._moved(scope_ids[0], self._position(scope_ids[0]))
+            with self._transaction():
+                for scope_id in scope_ids:
+                    if positions and (self._out_of_time() or (self.bookmarks and not self._position(scope_id))):
+                        break
+                    positions[scope_id] = self._replay(scope_id, limit) or self._fold_next(scope_id, limit, upto)
+            for scope_id, position in positions.items():
+                self._moved(scope_id, position)
+
+    def _out_of_time(self) -> bool:
+        return time.monotonic() - self._began > (_SHORTEST_STEP if self.backlog.wanted else _LONGEST_STEP)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Sessions count as touched only once it has committed, or they might be published as they were."""
+        self._touching: set[tuple[int, str]] = set()
+        try:
+            with self.db.transaction():
+                yield
+        except BaseException:
+            self._unfolded.clear()
+            raise
+        self.touched.update(self._touching)
 
     def _load_piece(self, scope_id: int) -> bool:
         """False if the scope has no checkpoint to go on with."""
@@ -238,13 +246,12 @@ class View:
         return self.db.value("SELECT position FROM _scopes WHERE scope_id = ?", scope_id) or 0
 
     def _delivery(self, scope_id: int, **options: object) -> Delivery:
-        time_slice, wanted = TimeSlice(_SHORTEST_TURN), self.backlog.wanted
+        wanted = self.backlog.wanted
 
         def enough() -> bool:
-            precedence.give_way()
             if self._holders:  # The lock outlasts this step, so short ones would let nobody else in.
                 return False
-            return len(wanted) > (scope_id in wanted) and time_slice.over
+            return len(wanted) > (scope_id in wanted) and self._out_of_time()
 
         open_fold = partial(Fold, self.db, self.archive, scope_id)
         return Delivery(self.projections, open_fold, enough, rebase=self.rebase, **options)  # type: ignore[arg-type]
@@ -266,7 +273,7 @@ class View:
         done = delivery.fold(wanted)
         position = min(reached, upto) if done == len(wanted) else wanted[done - 1].seq
         self.db.run("UPDATE _scopes SET position = ? WHERE scope_id = ?", (position, scope_id))
-        self.touched.update((scope_id, session) for session in delivery.touched)
+        self._touching.update((scope_id, session) for session in delivery.touched)
         if done < len(records):  # Only the last scope to give up its turn keeps what it had read.
             self._unfolded = {scope_id: (position, records[done:], reached)}
         return position
@@ -287,7 +294,7 @@ class View:
         delivery = self._delivery(scope_id, starts=starts)
         following = records[delivery.fold(records) - 1].position + 1
         self._note_replay(scope_id, session, {name: max(start, following) for name, start in starts.items()})
-        self.touched.update((scope_id, each) for each in delivery.touched)
+        self._touching.update((scope_id, each) for each in delivery.touched)
         return position
 
     def _note_replay(self, scope_id: int, session: str, starts: dict[str, int]) -> None:
@@ -301,13 +308,12 @@ class View:
         while self.removal < self.archive.last_removal():
             with self._writing():
                 self._unfolded.clear()
-                with self.db.transaction():
+                with self._transaction():
                     pending, scopes = self.archive.removals(self.db.get("removal")), set()
                     number = max(pending, default=self.db.get("removal"))
                     for removal in pending.values():
                         self._remove(removal)
                         scopes.add(removal.scope_id)
-                        precedence.give_way()
                     self.db.put("removal", number)
                 for scope_id in scopes:
                     self._loading.pop(scope_id, None)
@@ -337,7 +343,7 @@ class View:
         run, key = self.db.run, (removal.scope_id, session)
         delivery = self._delivery(removal.scope_id)
         starts = delivery.remove(removal)
-        self.touched.update((removal.scope_id, each) for each in delivery.touched)
+        self._touching.update((removal.scope_id, each) for each in delivery.touched)
         earlier = self.db.value("SELECT starts FROM _replays WHERE scope_id = ? AND session = ?", *key)
         for name, start in json.loads(earlier or "{}").items():
             starts[name] = min(start, starts.get(name, start))
@@ -363,7 +369,7 @@ class View:
     def next_timers(self, until: int = NEVER, most: int = 1) -> dict[int, int]:
         """When the first timer is due in each scope. One that is behind may hold timers that its log already fires."""
         behind, found = set(self.backlog.scopes()), dict[int, int]()
-        with self._file.reading() as db:
+        with self.held(), self._file.readers.reading() as db:
             sql = "SELECT scope_id, due FROM _timers INDEXED BY _timers_by_due WHERE due <= ? ORDER BY due"
             for scope_id, due in db.run(sql, (until,)):
                 if scope_id not in behind:

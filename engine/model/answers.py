@@ -45,7 +45,7 @@ def prepare(shard: Shard, job: Job) -> Prepared | None:
     erasures = shard.archive.scope(job.scope_id).erasures
     for view in shard.views(following=True):
         with view.reading(job.scope_id) as fold:
-            if not fold.job(job.key) or not view.steady(fold):
+            if not fold.job(job.key) or not fold.steady():
                 continue
             if item := shard.archive.item("answers", job.scope_id, job.key):
                 recorded = codec.thaw(item.data, dict[str, Any])
@@ -78,7 +78,7 @@ def finish(shard: Shard, prepared: Prepared, answer: dict[str, Any] | None, reas
         view.catch_up(job.scope_id)
         with view.reading(job.scope_id) as fold, archive.writing():
             stored = archive.scope(job.scope_id)
-            if not fold.job(job.key) or not view.steady(fold) or stored.erasures != prepared.erasures:
+            if not fold.job(job.key) or not fold.steady() or stored.erasures != prepared.erasures:
                 return
             session, start = (work.boundary.session, work.boundary.start) if work.boundary else ("", 0)
             data = reason.encode() if answer is None else codec.freeze(answer)

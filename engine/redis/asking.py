@@ -32,14 +32,14 @@ def ask(
 ) -> Op[Reply]:
     """Ask the shard's worker. With no worker this fails at once, unless `patient`."""
     deadline, token, asked, again = time.monotonic() + timeout, os.urandom(8).hex(), None, 0.0
-    packed, names = encode(question), (shard.asks, shard.owner, shard.feed, shard.reply(token))
+    packed, names = encode(question), (shard.asks, shard.owner, shard.feed, shard.reply(token), shard.newest)
     while (left := deadline - time.monotonic()) > 0:
         if not asked or time.monotonic() > again or asked != (yield ("GET", shard.owner)):
             envelope, again = (
                 encode(Envelope(token, question.topic, scope, packed, left)),
                 time.monotonic() + _ASK_AGAIN,
             )
-            asked = yield from script(lua.ASK, names, envelope, int(left * 1000) + 1)
+            asked = yield from script(lua.ASK, names, envelope, int(left * 1000) + 1, keys.scope_tag(scope))
         if not asked and not patient:
             break
         if reply := (yield ("BLPOP", shard.reply(token), max(0.01, min(left, BLOCK if asked else 0.05)))):

@@ -190,7 +190,7 @@ def acknowledge(keys: ShardKeys, worker: str, group: str, delivery: Delivery, he
     """Mark a delivery as archived. `heads` are the archive's at the last call and now. Run it fenced."""
     named = [span for span in delivery.spans if span.names]
     seen = [(id, logged.decode() if logged.isdigit() else "") for id, logged in (span.seen for span in named)]
-    names = [keys.feed, keys.state, *(span.prefix + end for span in named for end in ("", ":log"))]
+    names = [keys.feed, keys.state, keys.newest, *(span.prefix + end for span in named for end in ("", ":log"))]
     return script(lua.ACKNOWLEDGE, names, worker, *heads, group, json.dumps(seen), *delivery.ids_and_texts)
 
 

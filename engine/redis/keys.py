@@ -18,6 +18,10 @@ def tenant_tag(tenant: str) -> str:
     return fingerprint(tenant).hex()
 
 
+def scope_tag(scope: Scope) -> str:
+    return fingerprint(scope.tenant, scope.name).hex()
+
+
 def spending(tenant: str, day: str) -> str:
     return f"memfold:spent:{tenant_tag(tenant)}:{day}"
 
@@ -47,6 +51,7 @@ class ShardKeys:
         self.number = shard
         self.prefix = f"memfold:{{{shard}}}:"
         self.feed = self.prefix + "feed"
+        self.newest = self.prefix + "newest"
         self.archived = self.prefix + "archived"
         self.state = self.prefix + "state"
         self.roster = self.prefix + "roster"

@@ -135,9 +135,9 @@ class Log:
     def __init__(self, settings: Settings, shard: keys.ShardKeys, scope: Scope, session: str) -> None:
         prefix = shard.session(scope, session)
         self._settings, self._scope = settings, scope
-        self._keys = [key.encode() for key in (*keys.session_keys(prefix), shard.feed, shard.state, shard.roster)]
-        place = keys.roster_place(prefix)
-        header = [keys.tenant_tag(scope.tenant), settings.backlog_bytes, settings.dedup_window, *place]
+        names = (*keys.session_keys(prefix), shard.feed, shard.newest, shard.state, shard.roster)
+        self._keys, tags = [key.encode() for key in names], (keys.tenant_tag(scope.tenant), keys.scope_tag(scope))
+        header = [*tags, settings.backlog_bytes, settings.dedup_window, *keys.roster_place(prefix)]
         self._headers = [msgspec.json.encode([*header, generated]) for generated in (False, True)]
         self._names = encode((scope, session))
 

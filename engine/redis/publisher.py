@@ -118,7 +118,7 @@ class Publisher:
                 with view.reading(scope_id) as fold:
                     if not fold.scope.name:
                         del self._waiting[scope_id]
-                    elif view.steady(fold) and view.backlog.keeps_up(scope_id):
+                    elif fold.steady() and view.backlog.keeps_up(scope_id):
                         self._settle_scope(fold)
                     else:
                         view.backlog.wake(scope_id)
@@ -206,7 +206,7 @@ class Publisher:
             with self.lock, view.reading(scope_id) as fold:
                 if not fold.scope.name:
                     self.stale_scopes.discard(scope_id)
-                elif view.steady(fold) and view.backlog.keeps_up(scope_id):
+                elif fold.steady() and view.backlog.keeps_up(scope_id):
                     self._publish(fold)
                 else:
                     view.backlog.wake(scope_id)
@@ -225,9 +225,9 @@ class Publisher:
                 self.publish([scope_id])
 
     def _publish(self, fold: Fold) -> None:
-        fold.now, view = self._clock(), self._shard().main
+        fold.now = self._clock()
         try:
-            digest = self._digests.scope(fold, self._shard().sections(fold), lambda: view.steady(fold))
+            digest = self._digests.scope(fold, self._shard().sections(fold), fold.steady)
         except Exception as error:
             self._park(error, "the scope's briefing and rules are left out of contexts", fold.scope, SCOPE_SESSION)
             digest = b""

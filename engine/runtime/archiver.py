@@ -1,7 +1,6 @@
 """The archive's consumer: it takes a shard's feed into the archive, and tells the views."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 from memfold.engine import faults, parking
@@ -13,15 +12,19 @@ from memfold.engine.redis.publisher import Settling
 from memfold.engine.runtime.owned import ARCHIVE_GROUP, BLOCK, QUIET, OwnedShard
 
 _POINTERS = 1000
-_GATHER = 0.025
-"""Each batch costs an fsync, so unless someone is waiting, the next one is left to grow for this many seconds."""
+_GATHER = 0.25
+"""In seconds. A small batch costs nearly as much as a larger, so the next is left to grow, unless it is wanted."""
+_ENOUGH = 100
+"""After a batch of so many events, the next is not waited for."""
+_CROWDED = 0.025
+"""In seconds: how often it looks whether the views have made room."""
 _MOST_UNSETTLED = 20_000
 """Archived events stay in Redis until they are folded. Past this many, new ones wait, and count as backlog."""
 
 
 class Archiver:
-    def __init__(self, owned: OwnedShard, announce: Callable[[], None]) -> None:
-        self._owned, self._stopping, self._announce = owned, owned.stopping, announce
+    def __init__(self, owned: OwnedShard) -> None:
+        self._owned, self._stopping = owned, owned.stopping
         self._drained = 0.0
         self._tidied = -1
 
@@ -33,17 +36,17 @@ class Archiver:
             idle = QUIET if self._untidy() else BLOCK
             owned.redis.run(feed.receive(owned.keys.feed, ARCHIVE_GROUP, owned.blocking(idle)))
         elif owned.publisher.unsettled > _MOST_UNSETTLED:
-            self._stopping.wait(_GATHER)
+            self._stopping.wait(_CROWDED)
         else:
             owned.note_backlogs(pointers[0])
             with owned.publisher.lock:
                 if self._stopping.is_set():
                     return
-                self._drain(pointers)
+                small = self._drain(pointers) < _ENOUGH
             self._drained = time.monotonic()
             owned.notify()
-            self._announce()
-            if len(pointers) < _POINTERS and not owned.unarchived(pointers[-1][0]):
+            owned.announce()
+            if small and not owned.unarchived(pointers[-1][0]):  # Else they were few because they were large.
                 owned.wanted.wait(_GATHER)
 
     def _untidy(self) -> bool:
@@ -58,8 +61,8 @@ class Archiver:
         shard.tidy()
         return False
 
-    def _drain(self, pointers: list[Any]) -> None:
-        """Archive and acknowledge the first of `pointers`. After a crash it is all done again."""
+    def _drain(self, pointers: list[Any]) -> int:
+        """Archive and acknowledge the first of `pointers`, and count their events. A crash has it done again."""
         owned, shard = self._owned, self._owned.open()
         delivery = owned.redis.run(feed.fetch(owned.keys, pointers))
         owned.publisher.in_step = False
@@ -81,6 +84,7 @@ class Archiver:
             owned.acknowledged, owned.publisher.in_step = head, True
         finally:  # It may have landed although it raised, and then the pointers are gone.
             self._expect(shard, delivery.spans, refused)
+        return sum(len(span.found) for span in delivery.spans)
 
     def _expect(self, shard: Shard, spans: list[feed.Span], refused: set[tuple[Scope, str]]) -> None:
         scopes = {scope: shard.archive.scope_id(scope) for scope in {span.names[0] for span in spans if span.names}}

@@ -5,16 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from memfold.engine.errors import Unavailable
-from memfold.engine.fold.shard import MAIN, Shard
-from memfold.engine.fold.time_slice import TimeSlice
+from memfold.engine.fold.projection import MAIN
+from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
 from memfold.engine.redis import feed
 from memfold.engine.redis.connection import command
 from memfold.engine.runtime.owned import BLOCK, QUIET, OwnedShard
 
 _SCOPES_A_TURN = 200
-_STEPS_FOR = 0.02
-"""In seconds. Small steps in several scopes share one round of publishing and acknowledging."""
 
 
 class Consumer:
@@ -46,17 +44,13 @@ class Consumer:
     def _fold(self, views: list[View]) -> bool:
         """Returns whether there is more to do. A rebuild that follows the live view may be discarded meanwhile."""
         live, *aside = views
-        time_slice = TimeSlice(_STEPS_FOR)
-        while (busy := live.advance() is not None) and not self._stopping.is_set():
-            self._announce()
-            if time_slice.over:
-                break
+        live.advance()
         for view in aside:
             with suppress(Unavailable):
-                busy |= view.advance() is not None
+                view.advance()
                 view.touched.clear()
-                self._announce()
-        return busy
+        self._announce()
+        return any(view.backlog.scopes() for view in views)
 
     def _tick(self, shard: Shard, views: list[View]) -> float:
         """Returns in how many seconds the next timer is due. Time does not pass an event that waits in the feed."""

@@ -15,6 +15,8 @@ import msgspec
 
 from memfold.engine import faults
 from memfold.engine.errors import Fenced, InvalidInput, StoreError, Unavailable
+from memfold.engine.reads.process import ReadProcess
+from memfold.engine.reads.server import Server
 from memfold.engine.redis import log
 from memfold.engine.redis.connection import Connection
 from memfold.engine.runtime.archiver import Archiver
@@ -41,9 +43,10 @@ class ShardHost:
         self.settings, self.data, self.clock = settings, data, clock
         self.projections, self.answer = projections, answer
         self.redis = Connection(settings.store, max(settings.timeout, BLOCK + 2))
+        self.reads = ReadProcess(Server(settings, projections.layout))
         self.stopping = threading.Event()
         self.progress = threading.Event()
-        """Set and replaced whenever something is done that a question may be waiting for."""
+        """Set and replaced whenever any shard's is, for the chores."""
         self.shards: list[OwnedShard] = []
         """Replaced as shards come and go, never changed, so that any thread may go through it."""
         self.removals: dict[OwnedShard, Removals] = {}
@@ -87,9 +90,9 @@ class ShardHost:
 
     def serve(self, owned: OwnedShard) -> None:
         """Start the threads of a shard that has been added. They end once it is `stopping`."""
-        self.repeat(Archiver(owned, self.announce).step, owned)
+        self.repeat(Archiver(owned).step, owned)
         for name in self.projections.layout:
-            self.repeat(Consumer(owned, name, self.announce).step, owned)
+            self.repeat(Consumer(owned, name, partial(self.announce, owned)).step, owned)
         self.repeat(self.listeners[owned].step, owned)
 
     def remove(self, owned: OwnedShard) -> None:
@@ -98,9 +101,12 @@ class ShardHost:
             self.shards = [each for each in self.shards if each is not owned]
             self.removals = {each: self.removals[each] for each in self.shards}
             self.listeners = {each: self.listeners[each] for each in self.shards}
-        self.announce()
+        self.announce(owned)
 
-    def announce(self) -> None:
+    def announce(self, only: OwnedShard | None = None) -> None:
+        """Wake the chores, and the questions that wait in one shard or in all."""
+        for owned in [only] if only else self.shards:
+            owned.announce()
         progress, self.progress = self.progress, threading.Event()
         progress.set()
 

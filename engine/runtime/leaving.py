@@ -64,7 +64,7 @@ def _bookmark(view: View, scope_ids: list[int], publisher: Publisher, figures: F
     removal = view.removal
     for scope_id in scope_ids:
         with view.reading(scope_id) as fold:
-            if fold.folded and view.steady(fold):
+            if fold.folded and fold.steady():
                 due = fold.db.value("SELECT min(due) FROM _timers WHERE scope_id = ?", scope_id)
                 found[scope_id] = {
                     "position": fold.folded,
@@ -91,5 +91,5 @@ def _checkpoint(view: View, scope_id: int, share: float, give_up: Callable[[], b
     if stored.length - covered < max(SHORTEST_TAIL, covered * share):
         return True
     with view.reading(scope_id) as fold:
-        whole = fold.folded >= stored.head and view.steady(fold)
+        whole = fold.folded >= stored.head and fold.steady()
         return whole and checkpoint.store(fold, view.path.stem, view.bookmarks, stored.length, give_up)

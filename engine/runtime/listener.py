@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, Protocol
 
 import msgspec
@@ -15,14 +14,14 @@ from memfold.engine import faults
 from memfold.engine.errors import Fenced, MemfoldError, StoreError, Unavailable
 from memfold.engine.redis import asking, log
 from memfold.engine.redis.connection import command
-from memfold.engine.runtime.answering import LONGEST_REST, Answering
 from memfold.engine.runtime.owned import BLOCK, OwnedShard
 from memfold.engine.runtime.recovery import Recovery
 
-_LOOK_AGAIN = 0.05
+MOST_QUESTIONS = 1000
+"""That a shard has in hand at once. Each has a thread, which mostly waits."""
+_LOOK_AGAIN = 0.25
 """In seconds. Not all that a question may wait for is announced."""
-_WITHOUT_NEWS = 1
-"""In seconds. One who waits for news looks up this often, in case the shard is stopping."""
+_NO_POINTER = "0-0"
 _ECHO = 1
 """In seconds. A question that comes again this soon after its answer was sent to two owners, and is not a retry."""
 
@@ -30,7 +29,6 @@ _ECHO = 1
 class Host(Protocol):
     """What a listener needs of its worker."""
 
-    progress: threading.Event
     answer: Callable[["Asked"], Any]
 
     def spawn(self, work: Callable[[], None]) -> None: ...
@@ -39,55 +37,42 @@ class Host(Protocol):
 
 
 class Asked(Struct):
-    """A question, and all that its answer may need. `after` is the feed's end when it was asked."""
+    """A question. When it was asked the feed reached to `feed_end`, and its scope's own appends to `scope_end`."""
 
-    host: Host
     owned: OwnedShard
     envelope: asking.Envelope
-    after: str
+    feed_end: str
+    scope_end: str
     arrived: float
-    answering: Answering
 
     @property
     def deadline(self) -> float:
         """A little early, so that the caller hears what was in the way."""
         return self.arrived + self.envelope.seconds - min(0.25, self.envelope.seconds / 4)
 
-    @property
-    def abandoned(self) -> bool:
-        """Whether its caller has stopped waiting."""
-        return time.monotonic() > self.arrived + self.envelope.seconds
-
-    def wait(
-        self, blocker: Callable[[], str | None], seconds: float = math.inf, news: threading.Event | None = None
-    ) -> str | None:
+    def wait(self, blocker: Callable[[], str | None], seconds: float = math.inf) -> str | None:
         """Wait until `blocker` returns None. If time runs out first, returns what it last named.
 
-        `seconds` count from the question's arrival. When many wait, the handler is unwound here and later run again.
-        Give `news` if that is set whenever the wait may be over: the looking of a crowd starves the work it waits for.
+        `seconds` count from the question's arrival.
         """
         deadline = min(self.deadline, self.arrived + seconds)
-
-        def in_time() -> bool:
-            return time.monotonic() <= deadline and not self.owned.stopping.is_set()
-
-        progress = self.host.progress
-        if not (reason := blocker()) or not in_time():
-            return reason
-        with self.answering.waiting(lambda: in_time() and bool(blocker())):
-            while reason and in_time():
-                if news:
-                    news.wait(min(deadline - time.monotonic(), _WITHOUT_NEWS))
-                    news.clear()
-                else:
-                    self.owned.stopping.wait(min((time.monotonic() - self.arrived) / 10, LONGEST_REST))
-                    progress.wait(_LOOK_AGAIN)
-                    progress = self.host.progress
-                reason = blocker()
-        return reason
+        while True:
+            progress = self.owned.progress  # Taken first, so that none is missed.
+            reason, left = blocker(), deadline - time.monotonic()
+            if not reason or left <= 0 or self.owned.stopping.is_set():
+                return reason
+            progress.wait(min(left, _LOOK_AGAIN))
 
     def unarchived(self) -> str | None:
-        if self.after == "0-0" or not self.owned.unarchived(self.after):
+        """A blocker, for all that was appended to the shard before the question."""
+        return self._unarchived(self.feed_end)
+
+    def scope_unarchived(self) -> str | None:
+        """A blocker, for what was appended to its scope."""
+        return self._unarchived(self.scope_end)
+
+    def _unarchived(self, end: str) -> str | None:
+        if end == _NO_POINTER or not self.owned.unarchived(end):
             return None
         self.owned.wanted.set()
         return "the archive"
@@ -99,7 +84,6 @@ class Listener:
     def __init__(self, worker: Host, owned: OwnedShard) -> None:
         self._worker, self._owned = worker, owned
         self.recovery = Recovery(owned)
-        self._answerer = Answering(worker.spawn, lambda: worker.progress.wait(_LOOK_AGAIN))
         self._renewed, self._said = -math.inf, ""
         self.tried = time.monotonic()
         """When it last set out to renew the lease."""
@@ -139,7 +123,7 @@ class Listener:
                 self._worker.mend(error)
 
     def _take(self, entry: bytes) -> None:
-        after, _, packed = entry.partition(b" ")
+        feed_end, scope_end, packed = entry.split(b" ", 2)
         envelope, now = msgspec.msgpack.decode(packed, type=asking.Envelope), time.monotonic()
         for token, when in list(self._answered.items()):
             if now - when < _ECHO:
@@ -148,12 +132,12 @@ class Listener:
         # A caller that waits long asks again.
         if envelope.token not in self.answering and envelope.token not in self._answered:
             self.answering.add(envelope.token)
-            asked = Asked(self._worker, self._owned, envelope, after.decode(), now, self._answerer)
-            self._answerer.submit(partial(self._answer, asked))
+            asked = Asked(self._owned, envelope, feed_end.decode(), scope_end.decode(), now)
+            threading.Thread(target=self._answer, args=[asked], daemon=True).start()
 
     def _answer(self, asked: Asked) -> None:
         owned, token = self._owned, asked.envelope.token
-        if not owned.stopping.is_set() and not asked.abandoned and (reply := self._reply(asked)):
+        if not owned.stopping.is_set() and (reply := self._reply(asked)):
             with suppress(MemfoldError):
                 owned.redis.run(asking.send_reply(owned.keys, token, reply, owned.lease.token))
                 self._answered[token] = time.monotonic()
@@ -163,6 +147,8 @@ class Listener:
         """None if the caller is to ask the next owner."""
         name = asked.envelope.topic
         try:
+            if len(self.answering) > MOST_QUESTIONS:
+                raise Unavailable(f"{MOST_QUESTIONS:,} questions are waiting for this shard's worker; try again")
             return log.encode(("", self._worker.answer(asked)))
         except Exception as error:
             if isinstance(error, Fenced):

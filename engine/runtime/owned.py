@@ -17,7 +17,9 @@ from memfold.engine.archive import sqlite
 from memfold.engine.archive.interface import Archive, Incident
 from memfold.engine.errors import Fenced, MemfoldError, WentBack
 from memfold.engine.events import Scope
-from memfold.engine.fold.shard import MAIN, Layout, Shard
+from memfold.engine.fold.projection import MAIN, Layout
+from memfold.engine.fold.shard import Shard
+from memfold.engine.reads.process import ReadProcess
 from memfold.engine.redis import feed, keys, waiting
 from memfold.engine.redis.connection import Connection, Op, command
 from memfold.engine.redis.lease import Lease, Remembered
@@ -91,6 +93,7 @@ class OwnedShard:
         folder: Path,
         settings: Settings,
         redis: Connection,
+        reads: ReadProcess,
         projections: Projections,
         token: str,
         clock: Callable[[], int],
@@ -98,6 +101,7 @@ class OwnedShard:
     ) -> None:
         self.number, self.settings, self.redis, self.clock = number, settings, redis, clock
         self.keys, self.folder, self.projections = keys.ShardKeys(number), folder, projections
+        self.reads = reads
         self.groups = {name: "built-in" if name == MAIN else name.removeprefix("view-") for name in projections.layout}
         self.tenure, self._taken = tenure, time.monotonic()
         place, epoch = (tenure.place, tenure.epoch) if tenure else (str(folder), 0)
@@ -116,6 +120,8 @@ class OwnedShard:
         self._backlogs_noted = -math.inf
         self.wanted = threading.Event()
         """Set when a question is waiting for the feed."""
+        self.progress = threading.Event()
+        """Set and replaced whenever something is done that a question may be waiting for."""
         self.shard = self._open_files() if tenure or (self.folder / sqlite.FILE).exists() else None
         self.acknowledged: int = self.shard.archive.note("acknowledged", 0) if self.shard else 0
         """The archive's head as Redis was last told it."""
@@ -144,6 +150,10 @@ class OwnedShard:
     def claim(self) -> Remembered:
         with self._claiming:
             return self.lease.claim(self.shard.archive if self.shard else None)
+
+    def announce(self) -> None:
+        progress, self.progress = self.progress, threading.Event()
+        progress.set()
 
     def fenced_by(self, error: Fenced) -> None:
         if not self.fenced or isinstance(error, WentBack):
@@ -198,6 +208,7 @@ class OwnedShard:
             leaving.leave(shard, self.publisher, self.projections.figures, seconds, quiet, self.stopping)
 
     def close(self) -> None:
+        self.reads.release(self.folder)
         with self.publisher.lock:
             try:
                 # If this fails the shard is not released, which tells the next worker to publish it all again.
@@ -214,6 +225,7 @@ class OwnedShard:
     def let_go(self, *, orderly: bool, succeeded: bool) -> None:
         """End a tenure. Only a worker that can still write lets go `orderly`; otherwise the next one republishes."""
         shard = self.open()
+        self.reads.release(self.folder)
         try:
             if isinstance(self.fenced, WentBack):  # The heads need not show it: what was lost may be an erasure.
                 self.redis.run(command("HSET", self.keys.state, "went_back", 1))

@@ -54,6 +54,7 @@ class Worker(ShardHost):
         """Work until cancelled. The batch in hand is finished first."""
         with ExitStack() as stack:
             stack.callback(self.redis.close)
+            stack.enter_context(self.reads.running(self._lose_reads))
             self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self.settings.archive:
                 self.sharing = stack.enter_context(Sharing(self))
@@ -71,6 +72,9 @@ class Worker(ShardHost):
                     self._stop()
         if self._fault:
             raise self._fault
+
+    def _lose_reads(self) -> None:
+        self.fail(StoreError("the worker's read process has ended, perhaps for lack of memory; start the worker again"))
 
     def _start(self) -> None:
         for owned in self.shards:
@@ -92,7 +96,7 @@ class Worker(ShardHost):
             except filelock.Timeout:
                 raise StoreError(f"another worker owns shard {number} in {self.data}") from None
             folder = self.data / f"shard-{number:02}"
-            owned = OwnedShard(number, folder, self.settings, self.redis, projections, token, self.clock)
+            owned = OwnedShard(number, folder, self.settings, self.redis, self.reads, projections, token, self.clock)
             stack.callback(owned.close)
             owned.lease.check(owned.shard.archive if owned.shard else None)
             self.add(owned, Listener(self, owned))

@@ -5,6 +5,7 @@ All that is left to do is noted in the archive, so each step can be taken again,
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import ClassVar
 
@@ -97,13 +98,11 @@ class Removals:
                 self._rewrite_aof()
             for view in shard.views():
                 with view.locked(_VIEW_PATIENCE):
-                    deadline = time.monotonic() + _READERS_PATIENCE
-                    while not view.db.wipe():
-                        if time.monotonic() > deadline:
-                            return False
-                        time.sleep(0.001)
-            if not shard.archive.wipe():
+                    if not _once_unread(view.db.wipe):
+                        return False
+            if not _once_unread(shard.archive.wipe):
                 return False
+            self._owned.reads.release(self._owned.folder)
             with shard.archive.writing():
                 if shard.archive.note(UNWIPED) == unwiped:  # Else an erasure reached the views after they were wiped.
                     shard.archive.set_note(UNWIPED, None)
@@ -150,3 +149,13 @@ class Removals:
             if wait() != "ok":
                 raise Unavailable("Redis could not rewrite its AOF; see its log. The erasure goes on in the background")
             self._rewritten[name] = began
+
+
+def _once_unread(wipe: Callable[[], bool]) -> bool:
+    """False if a reader of the file stays in the way."""
+    deadline = time.monotonic() + _READERS_PATIENCE
+    while not wipe():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.001)
+    return True

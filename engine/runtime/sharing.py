@@ -183,7 +183,9 @@ class Sharing(ExitStack):
         archive, taken_over = PostgresArchive(self.database, number, epoch), row.owner not in (None, self._leases.name)
         tenure = Tenure(archive, epoch, self.database.name, worker.clock(), taken_over)
         projections, token = worker.projections, f"{self._leases.name}.{epoch}"
-        owned = OwnedShard(number, folder, worker.settings, worker.redis, projections, token, worker.clock, tenure)
+        owned = OwnedShard(
+            number, folder, worker.settings, worker.redis, worker.reads, projections, token, worker.clock, tenure
+        )
         stack.callback(self._let_go, claim, owned)
         (listener := Listener(worker, owned)).recovery.reintroduce()
         worker.add(owned, listener)

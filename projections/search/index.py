@@ -13,7 +13,6 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from memfold.engine.fold import precedence
 from memfold.engine.fold.projection import Fold
 
 SCHEMA = """
@@ -200,7 +199,6 @@ def sweep(fold: Fold, lane: int) -> None:
             continue
         dead = {place << 7 | rest for place in range(_BLOCK) if place not in alive for rest in range(128)}
         for term, entries in run("SELECT term, entries FROM postings WHERE scope_id = ? AND block = ?", key).fetchall():
-            precedence.give_way()
             if not dead.isdisjoint(codes := array("H", entries)):
                 run("DELETE FROM postings WHERE scope_id = ? AND block = ? AND term = ?", (*key, term))
                 if kept := array("H", [code for code in codes if code not in dead]):
@@ -212,7 +210,6 @@ def contents(fold: Fold) -> Iterator[tuple[object, ...]]:
     """Each document with a sum over its terms, whichever id and block it has come to have."""
     run, sums = fold.db.run, defaultdict[int, int](int)
     for block, term, entries in run("SELECT block, term, entries FROM postings WHERE scope_id = ?", (fold.scope_id,)):
-        precedence.give_way()
         first, mark = block << _BLOCK_BITS, hash(term)
         for code in array("H", entries):
             sums[first + (code >> 7)] += mark * ((code >> 5 & 3) + 1)

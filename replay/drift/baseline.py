@@ -8,8 +8,8 @@ from msgspec import Struct
 from memfold.engine import codec
 from memfold.engine.events import Source
 from memfold.engine.fold.file import tables as tables_of
-from memfold.engine.fold.projection import Fold
-from memfold.engine.fold.shard import MAIN, Generation
+from memfold.engine.fold.projection import MAIN, Fold
+from memfold.engine.fold.shard import Generation
 from memfold.engine.tokens import estimate
 from memfold.projections.facts import table as facts
 from memfold.projections.summaries import lines, outline, tree

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from memfold.engine.fold.shard import MAIN
+from memfold.engine.fold.projection import MAIN
 from memfold.projections import built_in
 from memfold.replay.drift.comparison import Report
 from memfold.replay.drift.detector import Finding

@@ -3,12 +3,8 @@
 import json
 import random
 import shutil
-import sys
 import threading
-import time
-import traceback
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 from support import conversation, eventually, result, run, text_of, user
@@ -17,9 +13,8 @@ from support.processes import WorkerProcess
 
 from memfold import Memory, StoreError, Unavailable
 from memfold.engine.events import Scope
-from memfold.engine.fold.time_slice import TimeSlice
 from memfold.engine.redis import keys
-from memfold.engine.runtime import answering, listener
+from memfold.engine.runtime import archiver, listener
 
 SCOPE = Scope("default", "default")
 SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))
@@ -96,7 +91,7 @@ def test_an_idle_session_leaves_no_key_and_the_worker_brings_it_back(agent, star
     worker.stop()
     eventually(lambda: not client.keys("*:[sc]:*"))
     lasting = {key.decode().rpartition(":")[2] for key in client.keys("*") if client.ttl(key) == -1}
-    assert lasting <= {"store", "feed", "archived", "state", "seen", "roster", "usage"}
+    assert lasting <= {"store", "feed", "archived", "state", "roster", "usage"}
     with pytest.raises(Unavailable, match=r"has left Redis.*memfold worker"):
         agent.session("s").context()
     assert agent.session("new").context().messages == []
@@ -243,14 +238,12 @@ def test_many_interleaved_sessions_are_each_settled(agent, start_worker, client)
     assert all(client.ttl(key) > 0 for key in client.keys("*:s:*"))
 
 
-def answering_threads():
-    serve = answering.Answering._serve.__code__
-    stacks = [traceback.walk_stack(frame) for frame in sys._current_frames().values()]
-    return sum(any(frame.f_code is serve for frame, _ in stack) for stack in stacks)
+def questions_in_hand(memory):
+    return sum(len(each.answering) for each in memory.worker.worker.listeners.values())
 
 
-def test_many_long_waits_take_few_threads_and_hold_up_no_other_question(open_memory, model):
-    released, callers = threading.Event(), 3 * answering.MOST_THREADS
+def test_many_long_waits_hold_up_no_other_question(open_memory, model):
+    released, callers = threading.Event(), 50
     model.answer = lambda request: released.wait(60) and faithful(request)
     memory = open_memory(model="slow")
     memory.session("s").extend(conversation(3))
@@ -259,8 +252,7 @@ def test_many_long_waits_take_few_threads_and_hold_up_no_other_question(open_mem
     with ThreadPoolExecutor(callers) as pool:
         try:
             syncs = [pool.submit(memory.sync, 60) for _ in range(callers)]
-            eventually(lambda: sum(len(each.answering) for each in memory.worker.worker.listeners.values()) == callers)
-            eventually(lambda: answering_threads() == answering.MOST_WAITING)
+            eventually(lambda: questions_in_hand(memory) == callers)
             assert [info.id for info in memory.sessions()] == ["s"]
             with pytest.raises(Unavailable, match="waiting for the model's summaries"):
                 memory.sync(2)
@@ -270,55 +262,41 @@ def test_many_long_waits_take_few_threads_and_hold_up_no_other_question(open_mem
         assert [each.result() for each in syncs] == [None] * callers
 
 
-def test_a_wait_for_the_view_is_woken_by_its_scope_and_polls_no_archive(memory, monkeypatch):
-    monkeypatch.setattr(listener, "_WITHOUT_NEWS", 3600)
-    write(memory, 0, 3)
+def test_a_read_sees_its_own_writes_without_waiting_for_a_timer(memory, monkeypatch):
+    monkeypatch.setattr(listener, "_LOOK_AGAIN", 3600)
+    monkeypatch.setattr(archiver, "_GATHER", 3600)
+    for number in range(5):
+        (name,) = write(memory, number, number + 1)
+        assert memory.recall(name)[0].text == f"note {name}"
+        write(memory, 100 + number, 101 + number)
+        memory.sync()
+
+
+def test_appends_that_nobody_waits_for_are_archived_together(memory, monkeypatch):
+    monkeypatch.setattr(archiver, "_GATHER", 3600)
+    write(memory, 0, 1)
     memory.sync()
-    view, looks = memory.worker.shard.main, []
-    queued, scope = view.backlog.queued, view.archive.scope
-
-    def spied(name, function):
-        def call(scope_id):
-            if sys._getframe(1).f_code.co_name == "blocker":
-                looks.append(name)
-            return function(scope_id)
-
-        return call
-
-    monkeypatch.setattr(view.backlog, "queued", spied("backlog", queued))
-    monkeypatch.setattr(view.archive, "scope", spied("archive", scope))
-    with ThreadPoolExecutor(1) as pool:
-        with view.lock:
-            write(memory, 3, 4)
-            eventually(view.backlog.scopes)
-            asked = pool.submit(memory.recall, "e3")
-            eventually(lambda: len(looks) == 2)  # Before and after it has said that it wants the scope.
-            for _ in range(20):
-                memory.worker.worker.announce()
-                time.sleep(0.01)
-            assert looks == ["backlog", "backlog"]
-        assert "note e3" in asked.result()[0].text
+    shard, batches = memory.worker.shard, []
+    ingest = shard.ingest
+    monkeypatch.setattr(shard, "ingest", lambda arrivals: batches.append(len(arrivals)) or ingest(arrivals))
+    for number in range(40):
+        write(memory, number + 1, number + 2)
+    memory.sync()
+    assert sum(batches) == 40 and len(batches) <= 2  # The first may meet an archiver that the `sync` left awake.
 
 
-def test_a_turn_of_folding_is_used_up_by_work_and_hardly_by_waiting(monkeypatch):
-    clocks = SimpleNamespace(thread_time=lambda: worked, monotonic=lambda: passed)
-    monkeypatch.setattr("memfold.engine.fold.time_slice.time", clocks)
-    worked = passed = 0
-    running = TimeSlice(0.005)
-    for worked, passed, over in [(0.001, 0.2, False), (0.006, 0.006, True), (0.001, 1, True)]:
-        assert running.over is over, (worked, passed)
-
-
-def test_a_locked_shard_takes_few_threads_and_holds_up_no_other_shard(memory):
+def test_a_shard_with_too_many_questions_refuses_the_next_and_holds_up_no_other_shard(memory, monkeypatch):
     write(memory, 0, 3)
     memory.sync()
     other = next(name for name in "abcdefgh" if keys.shard_of(Scope("default", name), 2) != keys.shard_of(SCOPE, 2))
-    callers = 3 * answering.MOST_THREADS
+    monkeypatch.setattr(listener, "MOST_QUESTIONS", callers := 20)
     with ThreadPoolExecutor(callers) as pool:
         with memory.worker.shard.archive.writing():
+            write(memory, 3, 4)
             asked = [pool.submit(memory.sessions) for _ in range(callers)]
-            eventually(lambda: sum(len(each.answering) for each in memory.worker.worker.listeners.values()) == callers)
-            eventually(lambda: answering_threads() == answering.MOST_THREADS)
+            eventually(lambda: questions_in_hand(memory) == callers)
+            with pytest.raises(Unavailable, match="20 questions are waiting"):
+                memory.sessions()
             assert memory.scoped(other).sessions() == []
         assert [len(each.result()) for each in asked] == [1] * callers
 

@@ -11,7 +11,8 @@ from memfold.engine import codec, times
 from memfold.engine.archive.intake import Arrival
 from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.events import END, MESSAGE, SCOPE_SESSION, Record, Scope, digest
-from memfold.engine.fold.shard import MAIN, Shard
+from memfold.engine.fold.projection import MAIN
+from memfold.engine.fold.shard import Shard
 from memfold.engine.model import answers
 from memfold.engine.model.request import ModelError
 from memfold.engine.settings import Policy

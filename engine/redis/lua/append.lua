@@ -1,9 +1,9 @@
 #!lua
 -- Appends events to a session. Lua does not roll back, so every check comes before the first write.
--- KEYS: session, stream, ids, bodies, feed, shard state, roster
+-- KEYS: session, stream, ids, bodies, feed, newest, shard state, roster
 -- ARGV: header (JSON), names, then three for each event: mark (8 bytes of id hash, 4 of digest), entry, body
-local session, stream, ids, bodies, feed, state, roster = unpack(KEYS)
-local tenant, backlog_limit, window, bucket, own_mark, generated = unpack(cjson.decode(ARGV[1]))
+local session, stream, ids, bodies, feed, newest, state, roster = unpack(KEYS)
+local tenant, scope, backlog_limit, window, bucket, own_mark, generated = unpack(cjson.decode(ARGV[1]))
 
 -- Reading the whole window is most of an append's cost. Ids that the client has just generated come twice only if
 -- this very call is sent again, so the newest marks are enough for them, and the archive would catch the rest.
@@ -72,5 +72,6 @@ if last == archived or not archived then
   for i = 1, 3 do redis.call('PERSIST', KEYS[i]) end
 end
 redis.call('HSET', state, 'backlog', backlog + bytes, 'backlog:' .. tenant, own + bytes)
-redis.call('XADD', feed, '*', 'p', table.concat({session, epoch, first, last + #fresh, tenant, bytes}, ' '))
+local pointer = table.concat({session, epoch, first, last + #fresh, tenant, bytes}, ' ')
+redis.call('HSET', newest, scope, redis.call('XADD', feed, '*', 'p', pointer))
 return {'ok', table.concat(flags)}

@@ -49,6 +49,7 @@ def worker(data: Path | None, archive: str | None, shards: list[int] | None, sto
     own_process()
     folder = data or click.get_current_context().with_resource(cache.temporary())
     running = make_worker(chosen, folder, shards)
+    running.fork_reads()
 
     async def until_signal() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:

@@ -47,8 +47,8 @@ _FROZEN_AFTER = 30
 
 
 class Daemon:
-    def __init__(self, folder: Path, program: str, order: Order) -> None:
-        self._folder, self._program, self._order = folder, program, order
+    def __init__(self, folder: Path, program: str, order: Order, worker: service.ShippedWorker) -> None:
+        self._folder, self._program, self._order, self._worker = folder, program, order, worker
         self._address = socket_path(folder)
         self._clients, self._door = Lock(folder / CLIENTS), Lock(folder / DOOR)
         self._running, self._finishing = Lock(folder / RUNNING), Lock(folder / FINISHING)
@@ -62,13 +62,10 @@ class Daemon:
         self._last_use = time.time()
 
     def start(self) -> None:
-        hangs.exit_after(self._order.longest_start)
         self._running.take()
         self._running.file.truncate(0)
         self._running.file.write(msgspec.json.encode(self._order).decode())
         self._running.file.flush()
-        self._worker = service.make_worker(self._order.settings, _HERE)  # It imports from the client's working folder.
-        os.chdir(self._folder)
         self._servers_files.take()
         self._start_server()
         portal = self._worker_stack.enter_context(start_blocking_portal())
@@ -200,11 +197,16 @@ def main() -> NoReturn:
     os.dup2(2, 1)
     sys.path += [path for path in order.path if path not in sys.path]
     service.own_process()
-    daemon = Daemon(Path(sys.argv[1]), sys.argv[2], order)
+    hangs.exit_after(order.longest_start)
+    folder, daemon = Path(sys.argv[1]), None
     try:
-        daemon.start()
+        worker = service.make_worker(order.settings, _HERE)  # It imports from the client's working folder.
+        os.chdir(folder)
+        worker.fork_reads(closing=[reply])  # Before the locks, which the read process must not hold.
+        (daemon := Daemon(folder, sys.argv[2], order, worker)).start()
     except MemfoldError as error:
-        daemon.stop()
+        if daemon:
+            daemon.stop()
         _answer(reply, error)
         os._exit(1)
     _answer(reply, None)

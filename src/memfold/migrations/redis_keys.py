@@ -15,4 +15,6 @@ def migrate(shards: int) -> Op[None]:
         for shard in map(keys.ShardKeys, range(shards)):
             yield ("DEL", shard.prefix + "seen")  # A Bloom filter, whose job the roster has.
             yield ("HDEL", shard.state, "roster_head")
+            for id, _ in (yield ("XREVRANGE", shard.feed, "+", "-", "COUNT", 1)):
+                yield ("HSET", shard.newest, "*", id)  # Whose pointers these are is not known, so every read waits.
         yield ("SET", keys.STORE, json.dumps(store | {"format": 2}))

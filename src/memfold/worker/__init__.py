@@ -21,10 +21,22 @@ from memfold.engine.settings import Settings
 from memfold.projections import built_in, questions
 from memfold.projections.context.digests import Digests
 from memfold.projections.results import Query
-from memfold.worker import bookmarking, changes, endpoint, erasing, exporting, privacy, reads, replays, shards, stats
+from memfold.worker import (
+    bookmarking,
+    changes,
+    endpoint,
+    erasing,
+    exporting,
+    privacy,
+    publishing,
+    reads,
+    replays,
+    shards,
+    stats,
+)
 from memfold.worker.quotas import Quotas
-from memfold.worker.recalls import Recalls
-from memfold.worker.request import Handler, answer
+from memfold.worker.recall_metrics import RecallMetrics
+from memfold.worker.request import Handler, answer, reader
 from memfold.worker.retention import Retention
 from memfold.worker.schedule import in_turn
 from memfold.worker.vectors import Vectors, drop_unused
@@ -33,6 +45,11 @@ from memfold.worker.vectors import Vectors, drop_unused
 class ShippedWorker(Worker):
     registry: CollectorRegistry
     vectors: Vectors | None
+
+    def fork_reads(self, closing: Sequence[int] = ()) -> None:
+        """In a process that is only this worker, before it opens or starts anything else."""
+        self.reads.fork(closing)
+        os.nice(5)  # On a shared machine, agents, Redis and reads come before the fold.
 
     async def run(self, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         with endpoint.served(self, self.registry):
@@ -46,16 +63,17 @@ def make_worker(
         extras.require("postgres", "psycopg", "psycopg_pool")
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
     registry = CollectorRegistry()
-    measured = Recalls(registry)
+    measured = RecallMetrics(registry)
     handlers = [
         *reads.HANDLERS,
+        *publishing.HANDLERS,
         *changes.HANDLERS,
         *erasing.HANDLERS,
         *privacy.HANDLERS,
         *shards.HANDLERS,
         *stats.HANDLERS,
         *replays.HANDLERS,
-        Handler(questions.Export, exporting.export),
+        reader(questions.Export, exporting.export),
         Handler(Query, measured.recall),
     ]
     answers = partial(answer, {handler.kind.topic: handler for handler in handlers}, vectors)
@@ -72,7 +90,6 @@ def make_worker(
 
 def own_process() -> None:
     """Set up a process that is only a worker. It logs for a person at a terminal, and as JSON lines otherwise."""
-    os.nice(5)  # On a shared machine, agents and Redis come first.
     sys.setswitchinterval(0.001)  # Else a question that arrives during a fold waits 5 ms at each step of its way.
     gc.set_threshold(20_000)  # A batch makes many objects and few cycles, so the default collects far too often.
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # It warns of errors that it also raises.

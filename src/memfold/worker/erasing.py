@@ -51,7 +51,7 @@ class _Target(Struct):
 
 def forget(request: Request, question: questions.Forget) -> Erasure:
     session = question.session
-    with request.reading(quick=False) as fold:
+    with request.reading() as fold:
         target = (
             _of_fact(fold, question.fact)
             if question.fact

@@ -1,30 +1,30 @@
 """A scope's export, a page at a time: its events and, if asked, the facts and summaries made from them."""
 
 from memfold.engine.fold.projection import Fold
+from memfold.engine.reads.read import Read
 from memfold.engine.times import NEVER
 from memfold.projections.facts import table
 from memfold.projections.questions import Export, ExportPlace, History
 from memfold.projections.summaries import outline
 from memfold.replay.transcripts.formats.export import derived_line, export_line, exportable
 from memfold.worker import reads
-from memfold.worker.request import Request
 
 _SUMMARIES_A_PAGE = 200
 
 Page = tuple[list[str], ExportPlace | None]
 
 
-def export(request: Request, question: Export) -> tuple[str, ExportPlace | None]:
+def export(read: Read, question: Export) -> tuple[str, ExportPlace | None]:
     if question.place.part == "events":
-        lines, following = _events(request, question)
+        lines, following = _events(read, question)
     else:
-        with request.reading() as fold:
+        with read.view() as fold:
             lines, following = (_facts if question.place.part == "facts" else _summaries)(fold, question)
     return "".join(f"{line}\n" for line in lines), following
 
 
-def _events(request: Request, question: Export) -> Page:
-    records, reached = reads.history(request, History(question.place.seq))
+def _events(read: Read, question: Export) -> Page:
+    records, reached = reads.history(read, History(question.place.seq))
     wanted = (record for record in records if question.session in (None, record.session) and exportable(record.kind))
     lines = [export_line(record.open()) for record in wanted]
     if reached is not None:

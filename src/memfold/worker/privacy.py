@@ -2,23 +2,24 @@
 
 from typing import Any
 
+from memfold.engine.reads.read import Read
 from memfold.projections import questions
 from memfold.projections.results import Hit, Query
-from memfold.worker import reads
-from memfold.worker.request import Handler, Request
+from memfold.worker import recalling
+from memfold.worker.request import Handler, Request, reader
 
 
-def redact_patterns(request: Request, _: questions.RedactPatterns) -> tuple[str, ...]:
-    with request.reading() as fold:
-        return (*fold.policy.redact_patterns, *request.worker.settings.redact_patterns)
+def redact_patterns(read: Read, _: questions.RedactPatterns) -> tuple[str, ...]:
+    with read.view() as fold:
+        return (*fold.policy.redact_patterns, *read.settings.redact_patterns)
 
 
 def recall_by_text(request: Request, query: Query) -> list[Hit]:
     request.vectors = None
-    return reads.recall(request, query)
+    return recalling.recall(request, query).hits
 
 
 HANDLERS: list[Handler[Any]] = [
-    Handler(questions.RedactPatterns, redact_patterns),
+    reader(questions.RedactPatterns, redact_patterns),
     Handler(questions.RecallByText, recall_by_text),
 ]

@@ -1,4 +1,4 @@
-"""The questions that read one scope."""
+"""The questions that only read one scope. They are answered in the read process."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,56 +7,26 @@ from memfold.engine import batches, codec, needle, secrets, times
 from memfold.engine.archive import intake
 from memfold.engine.errors import InvalidInput, MemfoldError, NotFound
 from memfold.engine.events import INTERNAL, ORIGINAL, RETRACTED, SCOPE_SESSION, Record, Source
-from memfold.engine.fold.projection import Fold
 from memfold.engine.parking import PARKED
+from memfold.engine.reads.read import Read
 from memfold.engine.settings import MIB
 from memfold.engine.tokens import estimate
 from memfold.projections import questions
 from memfold.projections.context import briefing as briefings
-from memfold.projections.context import digests, overview, unasked
+from memfold.projections.context import overview, unasked
 from memfold.projections.context import past as pasts
 from memfold.projections.facts import naming, table
-from memfold.projections.reading.statement import REMEMBER, USED, WITHDRAW
-from memfold.projections.results import Block, Fact, Hit, Match, Past, Query, SessionInfo, Summary, Title, Told
+from memfold.projections.reading.statement import REMEMBER, WITHDRAW
+from memfold.projections.results import Fact, Hit, Match, Past, SessionInfo, Summary, Title, Told
 from memfold.projections.search import mentions, opening
-from memfold.projections.search.candidates import Matches
-from memfold.projections.search.recall import Recall
 from memfold.projections.summaries import outline, tree
 from memfold.projections.summaries.fact_lines import held_text
 from memfold.projections.text import periods
 from memfold.replay.transcripts import markdown
 from memfold.worker import attempts
-from memfold.worker.request import Handler, Request
+from memfold.worker.request import Handler, Request, reader
 
 _PAGE_BYTES = 4 * MIB
-_COUNTED_AS_USED = 10
-
-
-def sync(request: Request, question: questions.Sync) -> None:
-    model_work = question.model_work
-    request.wait(request.asked.unarchived)
-    shard, tenant, vectors = request.shard, request.scope.tenant, request.vectors
-    head, scope_id = shard.archive.head, shard.archive.scope_id(request.scope)
-
-    def blocker() -> str | None:
-        own = shard.archive.scope(scope_id).head if model_work else 0
-        for view in shard.live.views.values():
-            if own:
-                view.backlog.wake(scope_id)
-            if view.backlog.reached() < head or view.backlog.position(scope_id) < own:
-                return f"the view {view.name!r}"
-            with view.reading(scope_id) as fold:
-                if model_work and fold.db.value("SELECT 1 FROM _jobs WHERE scope_id = ? AND awaited", scope_id):
-                    pause = request.worker.calls.pause_of(tenant)
-                    return "the model's summaries" + (f", which are paused: {pause}" if pause else "")
-                embeds = model_work and view is shard.main
-                if embeds and vectors and not vectors.pause_of(tenant) and vectors.missing(fold):
-                    return "the embeddings"
-        return None
-
-    request.wait(blocker)
-    request.owned.publisher.settle()
-    request.owned.publisher.publish(list(request.owned.publisher.stale_scopes))
 
 
 def _page(records: Iterable[Record]) -> list[Record]:
@@ -68,9 +38,9 @@ def _page(records: Iterable[Record]) -> list[Record]:
     return page
 
 
-def events(request: Request, question: questions.Events) -> tuple[list[Record], int]:
+def events(read: Read, question: questions.Events) -> tuple[list[Record], int]:
     session, start, last = question.session, question.start, question.last
-    scope_id, archive = request.archived(), request.archive
+    scope_id, archive = read.scope_id, read.archive
     length = stored.length if (stored := archive.session(scope_id, session)) else 0
     if last is not None:
         start = length
@@ -80,16 +50,15 @@ def events(request: Request, question: questions.Events) -> tuple[list[Record], 
     return _page(archive.read(scope_id, session, start, min(start + question.limit, length))), length
 
 
-def history(request: Request, question: questions.History) -> tuple[list[Record], int | None]:
-    scope_id = request.archived()
-    records, reached = request.archive.read_scope(scope_id, question.after, batches.BATCH)
+def history(read: Read, question: questions.History) -> tuple[list[Record], int | None]:
+    records, reached = read.archive.read_scope(read.scope_id, question.after, batches.BATCH)
     if len(page := _page(records)) < len(records):
         reached = page[-1].seq
-    return page, reached if reached < request.archive.scope(scope_id).head else None
+    return page, reached if reached < read.archive.scope(read.scope_id).head else None
 
 
-def scan(request: Request, question: questions.Scan) -> tuple[list[Match], int | None]:
-    page, reached = history(request, questions.History(question.after))
+def scan(read: Read, question: questions.Scan) -> tuple[list[Match], int | None]:
+    page, reached = history(read, questions.History(question.after))
     found = []
     for record in page:
         event, wrapped = record.open(), record.kind in (RETRACTED, PARKED)
@@ -100,37 +69,30 @@ def scan(request: Request, question: questions.Scan) -> tuple[list[Match], int |
     return found, reached
 
 
-def event(request: Request, question: questions.Event) -> Record:
-    if not (record := request.archive.find(request.archived(), Source(question.session, question.id))):
+def event(read: Read, question: questions.Event) -> Record:
+    if not (record := read.archive.find(read.scope_id, Source(question.session, question.id))):
         raise NotFound(f"session {question.session!r} has no event {question.id!r}")
     return record
 
 
-def payload(request: Request, question: questions.Payload) -> bytes | None:
-    record = request.archive.find(request.archive.scope_id(request.scope), Source(question.session, question.id))
+def payload(read: Read, question: questions.Payload) -> bytes | None:
+    record = read.archive.find(read.scope_id, Source(question.session, question.id))
     return codec.squeeze(record.payload) if record else None
 
 
-def judge(request: Request, question: questions.Judge) -> list[str]:
-    request.archived()
-    return list(intake.judge(request.archive, request.scope, question.session, question.marks))
+def judge(read: Read, question: questions.Judge) -> list[str]:
+    return list(intake.judge(read.archive, read.scope, question.session, question.marks))
 
 
-def restore(request: Request, question: questions.Restore) -> None:
-    with request.reading() as fold:
-        scope_id = fold.scope_id
-    request.owned.publisher.restore(request.scope, scope_id, question.session)
-
-
-def past(request: Request, question: questions.GetPast) -> Past:
-    target = event(request, questions.Event(question.session, question.id))
-    with request.reading() as fold:
+def past(read: Read, question: questions.GetPast) -> Past:
+    target = event(read, questions.Event(question.session, question.id))
+    with read.view() as fold:
         return pasts.after(fold, target)
 
 
-def summary(request: Request, question: questions.GetSummary) -> Summary | None:
+def summary(read: Read, question: questions.GetSummary) -> Summary | None:
     key = question.key
-    with request.reading() as fold:
+    with read.view() as fold:
         if question.level == "open":
             return overview.still_open(fold)
         if question.level == "file":
@@ -146,14 +108,14 @@ def summary(request: Request, question: questions.GetSummary) -> Summary | None:
         )
 
 
-def facts(request: Request, question: questions.Facts) -> list[Fact]:
-    with request.reading() as fold:
+def facts(read: Read, question: questions.Facts) -> list[Fact]:
+    with read.view() as fold:
         return table.listed(fold, question.kind, question.key, question.as_of, question.history)
 
 
-def correctable(request: Request, question: questions.Correctable) -> tuple[Fact, tuple[str, ...]]:
+def correctable(read: Read, question: questions.Correctable) -> tuple[Fact, tuple[str, ...]]:
     id = question.id
-    with request.reading() as fold:
+    with read.view() as fold:
         named = naming.statement_named(fold, id)
         if not (row := named and table.of_statement(fold, named)):
             raise NotFound(f"there is no fact {id!r}; `memfold facts` lists their ids")
@@ -165,63 +127,39 @@ def correctable(request: Request, question: questions.Correctable) -> tuple[Fact
         return row.fact(), naming.statement_ids(fold, row)
 
 
-def briefing(request: Request, question: questions.Briefing) -> Summary:
-    with request.reading() as fold:
-        return briefings.of_scope(fold, request.shard.sections(fold), question.task, question.budget, estimate)
+def briefing(read: Read, question: questions.Briefing) -> Summary:
+    with read.view() as fold:
+        return briefings.of_scope(fold, read.sections(fold), question.task, question.budget, estimate)
 
 
-def task_state(request: Request, question: questions.TaskState) -> tuple[Block, ...] | None:
-    """It also publishes, so that a sub-agent is told a rule which its parent was given a moment ago."""
-    with request.reading() as fold:
-        blocks = digests.task_at(fold, question.task, question.parent, question.visit)
-    request.owned.publisher.freshen(fold.scope_id)
-    return blocks
-
-
-def tell(request: Request, question: questions.Tell) -> tuple[str, Told]:
+def tell(read: Read, question: questions.Tell) -> tuple[str, Told]:
     loaded = {held_text(each) for text in question.loaded for each in markdown.wordings(text)}
-    with request.reading() as fold:
-        return unasked.tell(fold, request.shard.sections(fold), question, loaded)
+    with read.view() as fold:
+        return unasked.tell(fold, read.sections(fold), question, loaded)
 
 
-def recall(request: Request, query: Query) -> list[Hit]:
-    vectors = request.vectors
-    masked = secrets.masker(request.worker.settings).text(query.query)
-    vector = vectors.of_query(request.worker, request.scope.tenant, masked) if vectors else None
-    with request.reading() as fold:
-        similar = vectors.similar(fold, vector) if vectors and vector is not None else {}
-        recalled = Recall(fold, query, similar)
-        unused = set() if query.peek else _long_unused(fold, recalled.found)
-    hits, request.candidates = recalled.hits(), recalled.found.matched
-    if used := [hit.fact for hit in hits[:_COUNTED_AS_USED] if hit.fact in unused]:
-        request.shard.log(request.scope, USED, used, fold.now)
-    if query.publish:
-        request.owned.publisher.freshen(fold.scope_id)
-    return hits
-
-
-def reopen(request: Request, question: questions.Reopen) -> list[Hit | None]:
-    with request.reading() as fold:
+def reopen(read: Read, question: questions.Reopen) -> list[Hit | None]:
+    with read.view() as fold:
         return [opening.reopen(fold, reference) for reference in question.references]
-
-
-def _long_unused(fold: Fold, found: Matches) -> set[str]:
-    """Use extends a fact's life. One event an hour is enough for that."""
-    rows = [row for each in found.candidates if each.hit.fact for row in table.rows(fold, "id = ?", each.hit.fact)]
-    return {row.id for row in rows if (row.last_used or 0) < fold.now - times.HOUR and row.expires > fold.now}
 
 
 def query(request: Request, question: questions.ProjectionQuery) -> bytes:
     name = question.name
-    view = request.shard.live.views.get(f"view-{name}")
-    if not view or not (method := getattr(view.projections[0], "query", None)):
-        cause = "has no `query` method" if view else "is not among the worker's `projections`"
+    projections = request.worker.projections.layout.get(f"view-{name}")
+    if not projections or not hasattr(projections[0], "query"):
+        cause = "has no `query` method" if projections else "is not among the worker's `projections`"
         raise NotFound(f"the projection {name!r} {cause}")
-    with request.reading(view, quick=False) as fold:
+    return request.read(_query, question, view=f"view-{name}")
+
+
+def _query(read: Read, question: questions.ProjectionQuery) -> bytes:
+    name = question.name
+    projection: Any = read.layout[f"view-{name}"][0]
+    with read.view(f"view-{name}") as fold:
         fold.owner = name
         try:
-            result = method(fold, **codec.unpack(question.arguments))
-            codec.check(result, request.worker.settings.event_depth, request.worker.settings.event_values)
+            result = projection.query(fold, **codec.unpack(question.arguments))
+            codec.check(result, read.settings.event_depth, read.settings.event_values)
         except InvalidInput as error:
             raise InvalidInput(f"the query of {name!r}: {error}") from None
         except MemfoldError:
@@ -232,8 +170,8 @@ def query(request: Request, question: questions.ProjectionQuery) -> bytes:
         return codec.pack(result)
 
 
-def sessions(request: Request, _: questions.Sessions) -> list[SessionInfo]:
-    found = sorted(request.archive.sessions(request.archived()), key=lambda each: each.first_time)
+def sessions(read: Read, _: questions.Sessions) -> list[SessionInfo]:
+    found = sorted(read.archive.sessions(read.scope_id), key=lambda each: each.first_time)
     return [
         SessionInfo(s.name, s.events, s.bytes, times.moment(s.first_time), times.moment(s.last_time), bool(s.ended))
         for s in found
@@ -241,44 +179,41 @@ def sessions(request: Request, _: questions.Sessions) -> list[SessionInfo]:
     ]
 
 
-def titles(request: Request, _: questions.Titles) -> dict[str, Title]:
-    with request.reading() as fold:
+def titles(read: Read, _: questions.Titles) -> dict[str, Title]:
+    with read.view() as fold:
         return overview.titles(fold)
 
 
-def done(request: Request, question: questions.Done) -> Summary | None:
-    with request.reading() as fold:
+def done(read: Read, question: questions.Done) -> Summary | None:
+    with read.view() as fold:
         return overview.done(fold, question.first, question.last)
 
 
-def sessions_saying(request: Request, question: questions.SessionsSaying) -> dict[str, int]:
-    with request.reading() as fold:
+def sessions_saying(read: Read, question: questions.SessionsSaying) -> dict[str, int]:
+    with read.view() as fold:
         return mentions.by_session(fold, question.words)
 
 
 HANDLERS: list[Handler[Any]] = [
-    Handler(questions.Sync, sync),
-    Handler(questions.Events, events),
-    Handler(questions.History, history),
-    Handler(questions.Scan, scan),
-    Handler(questions.Event, event),
-    Handler(questions.Payload, payload),
-    Handler(questions.Judge, judge),
-    Handler(questions.Restore, restore),
-    Handler(questions.GetPast, past),
-    Handler(questions.GetSummary, summary),
-    Handler(questions.Facts, facts),
-    Handler(questions.Correctable, correctable),
-    Handler(questions.Briefing, briefing),
-    Handler(questions.TaskState, task_state),
-    Handler(questions.Attempts, attempts.attempts),
-    Handler(questions.GetWarning, attempts.warning),
-    Handler(questions.Advice, attempts.advice),
-    Handler(questions.Tell, tell),
-    Handler(questions.Reopen, reopen),
+    reader(questions.Events, events),
+    reader(questions.History, history),
+    reader(questions.Scan, scan),
+    reader(questions.Event, event),
+    reader(questions.Payload, payload),
+    reader(questions.Judge, judge),
+    reader(questions.GetPast, past),
+    reader(questions.GetSummary, summary),
+    reader(questions.Facts, facts),
+    reader(questions.Correctable, correctable),
+    reader(questions.Briefing, briefing),
+    reader(questions.Attempts, attempts.attempts),
+    reader(questions.GetWarning, attempts.warning),
+    reader(questions.Advice, attempts.advice),
+    reader(questions.Tell, tell),
+    reader(questions.Reopen, reopen),
     Handler(questions.ProjectionQuery, query),
-    Handler(questions.Sessions, sessions),
-    Handler(questions.Titles, titles),
-    Handler(questions.Done, done),
-    Handler(questions.SessionsSaying, sessions_saying),
+    reader(questions.Sessions, sessions),
+    reader(questions.Titles, titles),
+    reader(questions.Done, done),
+    reader(questions.SessionsSaying, sessions_saying),
 ]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from memfold.engine import codec
-from memfold.engine.fold.shard import MAIN
+from memfold.engine.fold.projection import MAIN
 from memfold.engine.settings import Policy
 from memfold.projections import questions
 from memfold.replay import rebuild, rebuild_questions

@@ -10,7 +10,7 @@ from memfold.engine.archive import erasure
 from memfold.engine.archive.interface import Item, StoredSession
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import INTERNAL, ORIGINAL, RETRACTED, SCOPE_SESSION, TICK, Source
-from memfold.engine.fold import precedence, snapshot
+from memfold.engine.fold import snapshot
 from memfold.engine.fold.projection import Fold, Stretch, kept_key
 from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
@@ -93,7 +93,6 @@ def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Dro
             plan.chunks.append(span) if done else staying.update(span)
     stop = chunk.span.start if (chunk := open_chunk(fold, name)) else times.NEVER
     for record in fold.archive.read(fold.scope_id, name, 0, stop):
-        precedence.give_way()
         if record.seq > fold.folded:
             break
         raw = record.kind in (RETRACTED, PARKED, ORIGINAL) or not record.kind.startswith(INTERNAL)
@@ -117,7 +116,6 @@ def _kept(shard: Shard, fold: Fold, plan: _Drop) -> Iterator[tuple[str, tuple[in
         with view.reading(fold.scope_id) as own:
             own.now = fold.now
             for span, projection in ((span, each) for span in spans for each in view.projections):
-                precedence.give_way()
                 own.owner, marker = projection.name, span.stop - 1
                 kept = projection.to_keep(own, Stretch(session, span.start, span.stop, span.stop == last))
                 key, data = kept_key(projection.name, session, marker), kept and codec.freeze(kept)
@@ -150,7 +148,7 @@ def _commit(shard: Shard, fold: Fold, drops: list[_Drop], cutoff: int) -> bool:
     moves = horizon > archive.scope(scope_id).horizon
     snapshots = _snapshots(shard, scope_id, horizon) if moves else []
     with archive.writing():
-        if not shard.main.steady(fold) or archive.last_removal() != fold.db.get("removal"):
+        if not fold.steady() or archive.last_removal() != fold.db.get("removal"):
             return False
         stored = archive.scope(scope_id)
         if moves:

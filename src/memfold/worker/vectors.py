@@ -15,8 +15,8 @@ from memfold.engine import traces
 from memfold.engine.archive.interface import Item, StoredScope
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import fingerprint
-from memfold.engine.fold.projection import Fold
-from memfold.engine.fold.shard import MAIN, Shard
+from memfold.engine.fold.projection import MAIN, Fold
+from memfold.engine.fold.shard import Shard
 from memfold.engine.model import spending
 from memfold.engine.model.endpoint import Endpoint
 from memfold.engine.model.request import ModelError, Paused
@@ -25,8 +25,8 @@ from memfold.engine.tokens import estimate
 from memfold.projections.facts import table
 from memfold.projections.search import index
 from memfold.projections.search import projection as search
-from memfold.projections.search.candidates import Similar
 from memfold.projections.summaries import tree
+from memfold.worker.similarity import Place, QueryVector, embedding_key
 
 if TYPE_CHECKING:
     from memfold.engine.runtime.process import Worker
@@ -35,15 +35,12 @@ logger = structlog.get_logger()
 
 LOCAL = "local:"
 _BATCH = 64
-_MATRICES = 8
 _LONGEST = 2000
 _RETRY_AFTER = 10
 _QUERY_TIMEOUT = 2
 _EMBEDDED = "embedded"
 _NOTE_EVERY = 2
 """In seconds: how often that note of a remote archive is brought up to date."""
-_NEAREST = 200
-_ENOUGH_FOR_A_MEAN, _USUAL_COSINE, _LEAST_SPREAD = 20, 0.15, 0.05
 _SEARCH_FOR = "Represent this sentence for searching relevant passages: "
 _PREFIXES = {
     r"\be5-(?!mistral)(?!.*instruct)": ("query: ", "passage: "),
@@ -52,9 +49,6 @@ _PREFIXES = {
     r"\bbge-\w+-en|\bmxbai-embed|\bsnowflake-arctic-embed(?!.*2)": (_SEARCH_FOR, ""),
 }
 """By a model's name: what it was trained to find before a query, and before a text."""
-
-Place = tuple[int, int]
-"""A document, and the offset of a passage in it."""
 
 
 @cache
@@ -80,6 +74,7 @@ class Vectors:
         self.model = model
         known = (pair for name, pair in _PREFIXES.items() if re.search(name, model.lower()))
         self._query_prefix, self._text_prefix = next(known, ("", ""))
+        self._embedder = f"{model} {self._text_prefix}".rstrip()
         self._embed: Callable[[list[str]], list[list[float]]] = partial(Endpoint(timeout).embed, model)
         self._embed_query: Callable[[list[str]], list[list[float]]] = partial(Endpoint(_QUERY_TIMEOUT).embed, model)
         if model.startswith(LOCAL):
@@ -91,7 +86,6 @@ class Vectors:
         self._shapes: dict[tuple[Shard, int], object] = {}
         self._shards: set[Shard] = set()
         self._refused: set[bytes] = set()
-        self._matrices: dict[object, tuple[object, list[Place], Any]] = {}
         self._writes = 0
         self._noted = 0.0
 
@@ -100,7 +94,7 @@ class Vectors:
         return next((reason for until, reason in pauses if until > time.monotonic()), None)
 
     def _key(self, hash: bytes) -> str:
-        return f"{hash.hex()} {self.model} {self._text_prefix}".rstrip()
+        return embedding_key(hash, self._embedder)
 
     def missing(self, fold: Fold) -> dict[bytes, Place]:
         """By the hash of its text, a passage for each embedding that should be there and is not."""
@@ -156,11 +150,10 @@ class Vectors:
         return False
 
     def _keep_only(self, shards: list[Shard]) -> None:
-        """Forget the shards that the worker has let go of. Their vectors must not outlive an erasure elsewhere."""
+        """Forget the shards that the worker has let go of."""
         self._done = {shard: head for shard, head in self._done.items() if shard in shards}
         if self._shards - set(shards):
             self._shapes = {key: shape for key, shape in self._shapes.items() if key[0] in shards}
-            self._matrices = {}
         self._shards = set(shards)
 
     def _embed_scope(self, worker: "Worker", shard: Shard, stored: StoredScope) -> bool:
@@ -170,7 +163,7 @@ class Vectors:
             missing = list(self.missing(fold).items())
         for start in range(0, len(missing), _BATCH):
             with shard.main.reading(stored.id) as fold:
-                if not shard.main.steady(fold):
+                if not fold.steady():
                     return False
                 erasures = shard.archive.scope(stored.id).erasures
                 found = ((hash, _passage(fold, *place)) for hash, place in missing[start : start + _BATCH])
@@ -243,39 +236,12 @@ class Vectors:
         except ModelError:
             return False
 
-    def of_query(self, worker: "Worker", tenant: str, query: str) -> Any:
+    def of_query(self, worker: "Worker", tenant: str, query: str) -> QueryVector | None:
         """None if the embedder is away. Text search then answers alone."""
         if self.pause_of(tenant) or not query.strip():
             return None
-        return next(iter(self._call(worker, tenant, [self._query_prefix + query], self._embed_query) or ()), None)
-
-    def similar(self, fold: Fold, query: Any) -> Similar:
-        """The nearest passages. Only what stands out from the scope's usual cosine counts, as models differ in that."""
-        key, version = (fold.archive, fold.scope_id, len(query)), (search.embedding_shape(fold), self._writes)
-        cached = self._matrices.pop(key, None)
-        if not cached or cached[0] != version:
-            cached = (version, *self._load(fold, len(query)))
-        _, places, matrix = self._matrices[key] = cached
-        for old in list(self._matrices)[:-_MATRICES]:
-            self._matrices.pop(old, None)
-        found: Similar = {}
-        if places:
-            cosines = matrix @ query
-            usual = float(cosines.mean()) if len(places) >= _ENOUGH_FOR_A_MEAN else _USUAL_COSINE
-            spread = max(float(cosines.max()) - usual, _LEAST_SPREAD)
-            for row in (-cosines).argsort(kind="stable")[:_NEAREST]:
-                if (above := float(cosines[row]) - usual) > 0:
-                    found.setdefault(places[row][0], {})[places[row][1]] = above / spread
-        return found
-
-    def _load(self, fold: Fold, width: int) -> tuple[list[Place], Any]:
-        import numpy
-
-        wanted = {place: self._key(hash) for place, hash in search.to_embed(fold).items()}
-        stored = fold.archive.get("embeddings", fold.scope_id, set(wanted.values()))
-        found = {place: stored[key].data for place, key in wanted.items() if key in stored}
-        found = {place: vector for place, vector in found.items() if len(vector) == 2 * width}
-        return list(found), numpy.frombuffer(b"".join(found.values()), "<f2").reshape(-1, width).astype("float32")
+        vector = next(iter(self._call(worker, tenant, [self._query_prefix + query], self._embed_query) or ()), None)
+        return None if vector is None else QueryVector(vector, self._embedder, self._writes)
 
 
 def drop_unused(shard: Shard, scope_id: int) -> None:
@@ -285,9 +251,9 @@ def drop_unused(shard: Shard, scope_id: int) -> None:
     wanted: set[str] = set()
     for view in [generation.views[MAIN] for generation in (shard.live, *shard.aside.values())]:
         with view.reading(scope_id) as fold:
-            if view is shard.main and not view.steady(fold):
+            if view is shard.main and not fold.steady():
                 return
-            if view.steady(fold):
+            if fold.steady():
                 wanted.update(hash.hex() for hash in search.to_embed(fold).values())
     shard.archive.delete("embeddings", scope_id, [key for key in stored if key.partition(" ")[0] not in wanted])
 

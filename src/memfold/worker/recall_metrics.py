@@ -15,7 +15,7 @@ from memfold.engine.runtime.owned import OwnedShard
 from memfold.engine.runtime.process import Worker
 from memfold.projections.results import Hit, Query
 from memfold.projections.text.terms import terms
-from memfold.worker import reads
+from memfold.worker import recalling
 from memfold.worker.request import Request
 from memfold.worker.schedule import Pace
 
@@ -39,7 +39,7 @@ def draws_on(reply: str, query: str, texts: list[str]) -> bool:
     return any(new and len(new & said) >= min(_SHARED_WORDS, len(new)) for new in news)
 
 
-class Recalls:
+class RecallMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         buckets = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
         self._seconds = Histogram("memfold_recall_seconds", "Time in the worker", registry=registry, buckets=buckets)
@@ -56,11 +56,12 @@ class Recalls:
 
     def recall(self, request: Request, query: Query) -> list[Hit]:
         started = time.monotonic()
-        hits = reads.recall(request, query)
+        found = recalling.recall(request, query)
+        hits = found.hits
         if query.peek:
             return hits
         self._seconds.observe(took := time.monotonic() - started)
-        counts = {"recall_candidates": request.candidates, "recall_hits": int(bool(hits))}
+        counts = {"recall_candidates": found.candidates, "recall_hits": int(bool(hits))}
         self._count(request.scope.tenant, recalls=1, recall_microseconds=round(took * 1e6), **counts)
         if hits:
             texts, words = [hit.text[:_CHARACTERS] for hit in hits[:_HITS]], query.query[: 5 * _CHARACTERS]
