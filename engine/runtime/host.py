@@ -28,6 +28,19 @@ from memfold.engine.settings import Settings
 from memfold.engine.sqlite import database
 
 
+class ShardChoice(msgspec.Struct, frozen=True):
+    """The shards with these `numbers`, or all, and of those one process's `part`."""
+
+    numbers: Sequence[int] | None
+    part: slice
+
+    def among(self, count: int) -> Sequence[int]:
+        for number in self.numbers or ():
+            if not 0 <= number < count:
+                raise InvalidInput(f"there is no shard {number}; this store has 0 to {count - 1}")
+        return (range(count) if self.numbers is None else self.numbers)[self.part]
+
+
 class ShardHost:
     _tasks: anyio.abc.TaskGroup
 
@@ -37,7 +50,7 @@ class ShardHost:
         data: Path,
         projections: Projections,
         answer: Callable[[Asked], Any],
-        shards: Sequence[int] | None,
+        shards: ShardChoice,
         clock: Callable[[], int],
     ) -> None:
         self.settings, self.data, self.clock = settings, data, clock
@@ -51,7 +64,7 @@ class ShardHost:
         """Replaced as shards come and go, never changed, so that any thread may go through it."""
         self.removals: dict[OwnedShard, Removals] = {}
         self.listeners: dict[OwnedShard, Listener] = {}
-        self._numbers = shards
+        self._choice = shards
         self._changing = threading.Lock()
         self._threads = anyio.CapacityLimiter(math.inf)
         self._fault: StoreError | None = None
@@ -74,11 +87,9 @@ class ShardHost:
         if stored not in (None, count):
             raise StoreError(f"{place} was made for {stored} shards, and {self.redis.name} has {count}")
         self.settings = msgspec.structs.replace(self.settings, shards=count)
-        for number in self._numbers or ():
-            if not 0 <= number < count:
-                raise InvalidInput(f"there is no shard {number}; this store has 0 to {count - 1}")
+        numbers = self._choice.among(count)
         self.redis.run(self.projections.migrations.migrate_redis(count))
-        return range(count) if self._numbers is None else self._numbers
+        return numbers
 
     def add(self, owned: OwnedShard, listener: Listener) -> None:
         with self._changing:

@@ -17,7 +17,7 @@ from memfold.engine.archive import backup
 from memfold.engine.errors import StoreError
 from memfold.engine.model.jobs import Calls
 from memfold.engine.redis.lease import new_token
-from memfold.engine.runtime.host import ShardHost
+from memfold.engine.runtime.host import ShardChoice, ShardHost
 from memfold.engine.runtime.listener import Asked, Listener
 from memfold.engine.runtime.owned import QUIET, OwnedShard, Projections
 from memfold.engine.runtime.sharing import Sharing
@@ -40,7 +40,7 @@ class Worker(ShardHost):
         settings: Settings,
         data: Path,
         blueprint: Blueprint,
-        shards: Sequence[int] | None = None,
+        shards: ShardChoice,
         clock: Callable[[], int] = times.now,
     ) -> None:
         super().__init__(settings, data, blueprint.projections, partial(blueprint.answer, self), shards, clock)

@@ -472,3 +472,12 @@ def test_sigterm_is_a_clean_stop_and_the_log_holds_no_payload(agent, start_worke
     assert "canary" not in worker.log.read_text()
     start_worker()
     assert archived(agent) == names
+
+
+def test_a_read_waits_for_no_other_scopes_appends(memory):
+    names = write(memory, 0, 3)
+    memory.sync()
+    other = next(name for name in "abcdefgh" if keys.shard_of(Scope("default", name), 2) == SHARD.number)
+    with memory.worker.shard.archive.writing(), memory.worker.shard.main.lock:  # As if busy with a large import.
+        write(memory.scoped(other), 0, 3)
+        assert memory.recall("e1", peek=True)[0].text == "note e1" and archived(memory) == names

@@ -1,13 +1,14 @@
 """The commands that run and watch a store."""
 
 import re
-import signal
+import sys
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import anyio
 import click
+from msgspec.structs import replace
 from rich.filesize import decimal
 
 from memfold import InvalidInput, MemfoldError, Memory
@@ -15,6 +16,7 @@ from memfold.cli.common import count, json_option, print_json, say, store_option
 from memfold.client.operator import Operator
 from memfold.embedded import own_settings
 from memfold.engine.redis.connection import SCHEMES
+from memfold.engine.settings import Settings
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
@@ -35,11 +37,12 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[in
 )
 @click.option("--archive", metavar="URL", help="Keep the archive in this Postgres, and share the shards by leases.")
 @click.option("--shards", callback=_numbers, metavar="0-7", help="The shards that it may own. Default: all.")
+@click.option("--processes", type=click.IntRange(1, 256), default=1, help="How many share those shards. Default: 1.")
 @store_option
-def worker(data: Path | None, archive: str | None, shards: list[int] | None, store: str | None) -> None:
+def worker(data: Path | None, archive: str | None, shards: list[int] | None, processes: int, store: str | None) -> None:
     """Archive and fold what agents append to a Redis, until SIGTERM."""
-    from memfold.engine.runtime import cache
-    from memfold.worker import make_worker, own_process
+    from memfold.worker import own_process
+    from memfold.worker.processes import run_several
 
     chosen = own_settings.load({name: value for name, value in {"store": store, "archive": archive}.items() if value})
     if not data and not chosen.archive:
@@ -47,21 +50,27 @@ def worker(data: Path | None, archive: str | None, shards: list[int] | None, sto
     if not chosen.store.lower().startswith(SCHEMES):
         raise InvalidInput("a worker needs a Redis URL in --store or MEMFOLD_STORE; a folder runs its own worker")
     own_process()
-    folder = data or click.get_current_context().with_resource(cache.temporary())
-    running = make_worker(chosen, folder, shards)
-    running.fork_reads()
+    if processes == 1:
+        return _work(chosen, data, shards, slice(None))
 
-    async def until_signal() -> None:
-        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with anyio.create_task_group() as tasks:
-                await tasks.start(running.run)
-                await anext(signals)
-                tasks.cancel_scope.cancel()
+    def work(number: int) -> None:
+        port = chosen.metrics_port and chosen.metrics_port + number
+        folder = data / f"process-{number}" if data and chosen.archive else data  # A cache is one process's alone.
+        _work(replace(chosen, metrics_port=port), folder, shards, slice(number, None, processes))
+
+    sys.exit(0 if run_several(processes, work) else 1)
+
+
+def _work(settings: Settings, data: Path | None, shards: list[int] | None, part: slice) -> None:
+    from memfold.engine.runtime import cache
+    from memfold.worker import make_worker
+    from memfold.worker.processes import run_until_signal
 
     try:
-        anyio.run(until_signal)
+        with nullcontext(data) if data else cache.temporary() as folder:
+            run_until_signal(make_worker(settings, folder, shards, part=part))
     except* (MemfoldError, OSError) as group:
-        raise click.ClickException(str(group.exceptions[0])) from None
+        raise SystemExit(f"Error: {group.exceptions[0]}") from None
 
 
 @click.command()

@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry
 
 from memfold import extras, migrations
 from memfold.engine import times
+from memfold.engine.runtime.host import ShardChoice
 from memfold.engine.runtime.owned import Projections
 from memfold.engine.runtime.process import Blueprint, Worker
 from memfold.engine.settings import Settings
@@ -57,8 +58,13 @@ class ShippedWorker(Worker):
 
 
 def make_worker(
-    settings: Settings, data: Path, numbers: Sequence[int] | None = None, clock: Callable[[], int] = times.now
+    settings: Settings,
+    data: Path,
+    numbers: Sequence[int] | None = None,
+    clock: Callable[[], int] = times.now,
+    part: slice = slice(None),
 ) -> ShippedWorker:
+    """It may own this `part` of the shards with these `numbers`, or of all."""
     if settings.archive:
         extras.require("postgres", "psycopg", "psycopg_pool")
     vectors = Vectors(settings.embedding_model, settings.model_timeout) if settings.embedding_model else None
@@ -83,7 +89,7 @@ def make_worker(
     layout = built_in.layout(settings.projections)
     projections = Projections(layout, Digests(), drop_unused, migrations, bookmarking.figures)
     blueprint = Blueprint(projections, answers, chores)
-    worker = ShippedWorker(settings, data, blueprint, numbers, clock)
+    worker = ShippedWorker(settings, data, blueprint, ShardChoice(numbers, part), clock)
     worker.registry, worker.vectors = registry, vectors
     return worker
 
