@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -17,6 +18,15 @@ from memfold.engine.reads.remote_archive import ArchiveCall
 from memfold.engine.reads.server import Server
 
 _MOST_IDLE_CHANNELS = 8
+_FROZEN_AFTER = 30
+"""In seconds of CPU, during which one thread has kept the interpreter, as a runaway regular expression does."""
+
+
+def _end_if_frozen() -> None:
+    """The timer's signal ends the process, and needs no interpreter for that."""
+    while True:
+        signal.setitimer(signal.ITIMER_VIRTUAL, _FROZEN_AFTER)
+        time.sleep(_FROZEN_AFTER / 10)
 
 
 class ReadProcess:
@@ -42,6 +52,7 @@ class ReadProcess:
                 os.close(descriptor)
             for number in (signal.SIGINT, signal.SIGTERM):  # A terminal or a supervisor may signal the whole group.
                 signal.signal(number, signal.SIG_IGN)
+            threading.Thread(target=_end_if_frozen, daemon=True).start()
             self._server.serve(self._servers_end)
         finally:
             os._exit(0)

@@ -23,6 +23,8 @@ from memfold.engine.times import NEVER
 
 _ARGUMENTS_A_CALL = 400
 """Redis serves nobody else while a script runs."""
+_SCOPES_A_CALL = 20
+"""The archiver waits while their digests are made."""
 
 
 class Hot(Struct, frozen=True):
@@ -58,6 +60,27 @@ class Settling(Struct):
     events: int = 0
     since: int = 0
     restore: bool = False
+
+
+class _Part(Struct, frozen=True):
+    """One scope's or session's keys and arguments in a call for many, made when the view had folded up to `seq`."""
+
+    scope_id: int
+    session: str
+    seq: int
+    names: list[str]
+    arguments: list[Any]
+
+
+def _calls(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
+    call, size = [], 0
+    for part in parts:
+        call.append(part)
+        if (size := size + len(part.arguments)) >= _ARGUMENTS_A_CALL:
+            yield call
+            call, size = [], 0
+    if call:
+        yield call
 
 
 class Publisher:
@@ -110,49 +133,67 @@ class Publisher:
                 self.stale_scopes.add(scope_id)
                 if session != SCOPE_SESSION:
                     self.expect(scope_id, session, Settling(since=NEVER))
-            behind = set(view.backlog.scopes())
-            for scope_id in [id for id in self._waiting if only in (None, id)]:
-                first = min((each.first for each in self._waiting[scope_id].values()), default=0)
-                if scope_id in behind and view.backlog.position(scope_id) < first:
-                    continue
-                with view.reading(scope_id) as fold:
-                    if not fold.scope.name:
-                        del self._waiting[scope_id]
-                    elif fold.steady() and view.backlog.keeps_up(scope_id):
-                        self._settle_scope(fold)
-                    else:
-                        view.backlog.wake(scope_id)
+            parted = True
+            while parted:
+                parted = False
+                for call in _calls(self._parts(self._reached(only), self._session_parts)):
+                    for part, outcome in zip(call, self._send(lua.SETTLE, call), strict=True):
+                        if outcome == b"stale":
+                            self._waiting[part.scope_id][part.session].restore = parted = True
+                        else:
+                            self._settled(part.scope_id, part.session, part.seq)
 
-    def _settle_scope(self, fold: Fold) -> None:
-        waiting = self._waiting[fold.scope_id]
-        due = {session: each for session, each in waiting.items() if each.first <= fold.seq}
-        if SCOPE_SESSION in due:  # Its entries stand in for the digest until that has them.
-            self._publish(fold)
-        self._send(fold, due)
-        for session, each in due.items():
-            each.first, each.events, each.restore = each.last, each.events // 2, False
-            if each.last <= fold.seq:
-                del waiting[session]
-        if due.keys() - {SCOPE_SESSION}:
-            self.stale_scopes.add(fold.scope_id)
-        if not waiting:
-            del self._waiting[fold.scope_id]
+    def _send(self, code: lua.Script, call: list[_Part]) -> Any:
+        names = [self._keys.state, self._keys.roster, *(name for part in call for name in part.names)]
+        arguments = (argument for part in call for argument in part.arguments)
+        return self._lease.fenced(script(code, names, self._lease.token, *arguments))
 
-    def _send(self, fold: Fold, sessions: dict[str, Settling]) -> None:
-        waiting, fold.now = list(sessions.items()), self._clock()
-        while waiting:
-            sent, names, arguments = [], [self._keys.state, self._keys.roster], list[bytes]()
-            while waiting and len(arguments) < _ARGUMENTS_A_CALL:
-                session, each = waiting.pop()
-                if plan := self._plan(fold, session, each):
-                    sent.append(session)
-                    names += keys.session_keys(self._keys.session(fold.scope, session))
-                    arguments += plan
+    def _parts(self, scope_ids: Iterable[int], make: Callable[[Fold], Iterable[_Part]]) -> Iterator[_Part]:
+        """Of each of these scopes that can be published now. One that is being folded again must wait."""
+        view = self._shard().main
+        for scope_id in scope_ids:
+            with view.reading(scope_id) as fold:
+                fold.now = self._clock()
+                if not fold.scope.name:
+                    self._waiting.pop(scope_id, None)
+                    self.stale_scopes.discard(scope_id)
+                elif fold.steady() and view.backlog.keeps_up(scope_id):
+                    yield from make(fold)
                 else:
-                    self.drop_session(fold.scope, session)
-            outcomes = self._lease.fenced(script(lua.SETTLE, names, self._lease.token, *arguments))
-            stale = (session for session, outcome in zip(sent, outcomes, strict=True) if outcome == b"stale")
-            waiting += [(session, Settling(restore=True)) for session in stale]
+                    view.backlog.wake(scope_id)
+
+    def _reached(self, only: int | None) -> list[int]:
+        """The scopes in which the view has got to some session that waits."""
+        backlog = self._shard().main.backlog
+        behind = set(backlog.scopes())
+        return [
+            id
+            for id, sessions in self._waiting.items()
+            if only in (None, id)
+            and (id not in behind or any(each.first <= backlog.position(id) for each in sessions.values()))
+        ]
+
+    def _session_parts(self, fold: Fold) -> Iterator[_Part]:
+        due = {session: each for session, each in self._waiting[fold.scope_id].items() if each.first <= fold.seq}
+        if SCOPE_SESSION in due:  # Its entries stand in for the digest until that has them.
+            self._publish(self._scope_parts(fold))
+        for session, each in due.items():
+            if plan := self._plan(fold, session, each):
+                names = keys.session_keys(self._keys.session(fold.scope, session))
+                yield _Part(fold.scope_id, session, fold.seq, names, plan)
+            else:
+                self.drop_session(fold.scope, session)
+                self._settled(fold.scope_id, session, fold.seq)
+
+    def _settled(self, scope_id: int, session: str, seq: int) -> None:
+        each = (waiting := self._waiting[scope_id])[session]
+        each.first, each.events, each.restore = each.last, each.events // 2, False
+        if each.last <= seq:
+            del waiting[session]
+        if not waiting:
+            del self._waiting[scope_id]
+        if session != SCOPE_SESSION:
+            self.stale_scopes.add(scope_id)
 
     def _plan(self, fold: Fold, session: str, each: Settling) -> list[bytes] | None:
         """One session's arguments to settle.lua. None if the archive does not have it."""
@@ -201,15 +242,10 @@ class Publisher:
 
     def publish(self, scope_ids: Iterable[int]) -> None:
         """Publish the digests of these scopes. One that is being folded again stays stale."""
-        view = self._shard().main
-        for scope_id in scope_ids:
-            with self.lock, view.reading(scope_id) as fold:
-                if not fold.scope.name:
-                    self.stale_scopes.discard(scope_id)
-                elif fold.steady() and view.backlog.keeps_up(scope_id):
-                    self._publish(fold)
-                else:
-                    view.backlog.wake(scope_id)
+        scope_ids = list(scope_ids)
+        for first in range(0, len(scope_ids), _SCOPES_A_CALL):
+            with self.lock:
+                self._publish(self._parts(scope_ids[first : first + _SCOPES_A_CALL], self._scope_parts))
 
     def published(self, scope_ids: set[int]) -> set[int]:
         """Those of which Redis has all that the view had folded before this call."""
@@ -224,18 +260,19 @@ class Publisher:
             if unsettled or scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in self._shard().main.touched:
                 self.publish([scope_id])
 
-    def _publish(self, fold: Fold) -> None:
-        fold.now = self._clock()
+    def _publish(self, parts: Iterable[_Part]) -> None:
+        if call := list(parts):
+            self._send(lua.PUBLISH, call)
+            self.stale_scopes -= {part.scope_id for part in call}
+
+    def _scope_parts(self, fold: Fold) -> Iterator[_Part]:
         try:
             digest = self._digests.scope(fold, self._shard().sections(fold), fold.steady)
         except Exception as error:
             self._park(error, "the scope's briefing and rules are left out of contexts", fold.scope, SCOPE_SESSION)
             digest = b""
         prefix, ttl = self._keys.scope(fold.scope), int(self._settings.stream_ttl * 1000)
-        arguments = (digest, ttl, *keys.roster_place(prefix))
-        names = (self._keys.state, prefix, self._keys.roster)
-        self._lease.fenced(script(lua.PUBLISH, names, self._lease.token, *arguments))
-        self.stale_scopes.discard(fold.scope_id)
+        yield _Part(fold.scope_id, SCOPE_SESSION, fold.seq, [prefix], [digest, ttl, *keys.roster_place(prefix)])
 
     def restore(self, scope: Scope, scope_id: int, session: str | None) -> None:
         """Write a scope's digest anew, and the keys of one of its sessions."""

@@ -74,7 +74,7 @@ class Worker(ShardHost):
             raise self._fault
 
     def _lose_reads(self) -> None:
-        self.fail(StoreError("the worker's read process has ended, perhaps for lack of memory; start the worker again"))
+        self.fail(StoreError("the worker's read process has ended: it was killed, or a projection's query froze it"))
 
     def _start(self) -> None:
         for owned in self.shards:

@@ -245,7 +245,7 @@ def test_redis_refuses_a_former_owner(join, agent, client):
     shard, token = ShardKeys(0), former.lease.token
     (session, *_), (scope, *_) = client.keys(f"{shard.prefix}s:{'?' * 24}"), client.keys(f"{shard.prefix}c:*")
     for script, names, arguments in [
-        (lua.PUBLISH, (shard.state, scope, shard.roster), (token, "stale", 1000, 0, "mark")),
+        (lua.PUBLISH, (shard.state, shard.roster, scope), (token, "stale", 1000, 0, "mark")),
         (lua.DROP, (shard.state, shard.roster, session), (token, 0, "mark")),
         (lua.STRIP, (shard.state, session, *(session + end for end in (b":log", b":ids", b":bodies"))), (token,)),
         (lua.SETTLE, (shard.state, shard.roster), (token,)),

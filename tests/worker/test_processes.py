@@ -1,5 +1,6 @@
 """A real `memfold worker`: its read process, and several processes under one command."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from support import conversation, eventually, run, user
 from support.processes import WorkerProcess, free_port, get
 
-from memfold import Memory, Projection
+from memfold import Memory, Projection, Unavailable
 
 
 class Where(Projection):
@@ -17,7 +18,9 @@ class Where(Projection):
     def apply(self, fold, event):
         pass
 
-    def query(self, view):
+    def query(self, view, freeze=False):
+        if freeze:
+            re.fullmatch("(a+)+b", "a" * 100)
         return psutil.Process().pid
 
 
@@ -74,6 +77,14 @@ def test_a_worker_ends_with_its_read_process_and_says_why(start):
         family(worker)[0].kill()
         assert worker.process.wait(30) == 1
         assert "read process has ended" in worker.log.read_text()
+
+
+@pytest.mark.slow
+def test_a_query_that_freezes_the_read_process_ends_the_worker(start, url):
+    with start(projections="worker.test_processes:Where") as worker, Memory(url, timeout=1) as hasty:
+        with pytest.raises(Unavailable):
+            hasty.query("where", freeze=True)
+        assert worker.process.wait(300) == 1
 
 
 def test_several_processes_share_the_shards_and_stop_together(agent, start, client, url):
