@@ -62,10 +62,13 @@ def candidates(sentences: Sequence[Sentence]) -> list[Sentence]:
     for sentence in sentences:
         text = _LEAD_IN.sub("", sentence.text)
         fits = _SHORTEST <= len(text) <= _LONGEST and text[-1] not in "?:？"
-        states = _STATES.search(text) and _NAME.search(text) and not _OF_ITSELF.search(text)
-        if fits and (states or _QUANTITY.search(text)) and not _OF_OWN_WORK.search(text):
+        if fits and not _OF_OWN_WORK.search(text) and (_QUANTITY.search(text) or _states(text)):
             found.append(Sentence(text, sentence.id))
     return found[:_MOST]
+
+
+def _states(text: str) -> bool:
+    return bool(_STATES.search(text) and _NAME.search(text) and not _OF_ITSELF.search(text))
 
 
 def shown_by(text: str, results: Sequence[Result]) -> Result | None:

@@ -42,7 +42,7 @@ _LOOKS = re.compile(
     "|calculate|compute|convert|count|run|exec|execute|shell|bash|wait|status|info|details|output"
 )
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
-_LONGEST_FIELD = 80
+_LONGEST_FIELD, _LONGEST_PLACE = 80, 120
 
 # The weights of notes. When room is short the lightest goes first, so they rank what would be hardest to find again.
 _COMMITTED, _CHANGE_OF_MIND, ACHIEVEMENT, _CHOICE, _CHANGED_SOMETHING = 0.9, 0.8, 0.75, 0.75, 0.7
@@ -98,11 +98,21 @@ class Attempt(Struct, array_like=True):
     event: str = ""
     deletes: list[str] = []
     action: Action = Action()
+    place: str = ""
+    """Where it looks, such as a page's address. Empty if it changes something."""
 
     @property
     def key(self) -> str:
         """Of the note on its failure. Any later call on the same file or page puts that right."""
         return self.action.family if self.action.form in ("file", "address") else self.action.key or self.label
+
+
+class Lookup(Struct, array_like=True):
+    """A call that worked and changed nothing. Its result is in the event at `position`."""
+
+    position: int
+    call: str
+    place: str
 
 
 def _of_statement(statement: Statement, section: str, weight: float) -> Note:
@@ -190,7 +200,14 @@ def attempt(call: Call, event: str) -> Attempt:
     label = paths[0] if paths else ", ".join([flatten(first), *plain])
     action = replace(calls.action(call.name, call.arguments), label="", target="")  # The work state is kept small.
     label = f"{call.name[:60]}({one_line(label, 110)})"
-    return Attempt(label, paths, _changes(call.name, first), event, deletions.deleted_by(call), action)
+    changes = _changes(call.name, first)
+    place = "" if paths or changes else _place(call.name, next(iter(arguments.values()), ""))
+    return Attempt(label, paths, changes, event, deletions.deleted_by(call), action, place)
+
+
+def _place(tool: str, argument: Any) -> str:
+    text = one_line(flatten(argument), _LONGEST_PLACE)
+    return text if "://" in text else f"{tool[:60]}({text})"
 
 
 def _changes(tool: str, first: Any) -> bool:

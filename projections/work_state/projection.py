@@ -62,7 +62,7 @@ class Progress(Struct, array_like=True):
 
 class WorkStates(Projection):
     name = "work_state"
-    version = 15
+    version = 16
     schema = f"""
         CREATE TABLE work_snapshots (
             scope_id INTEGER, session TEXT, position INTEGER, fresh_from INTEGER, data BLOB,
@@ -99,10 +99,10 @@ class WorkStates(Projection):
             tasks.add(fold, event, timeline, kept.notes)
         progress.expires = event.logged + int(tuning(fold.policy).lifetimes.session * times.DAY)
         fold.cache.setdefault("progress", {})[event.session] = progress
-        reading = progress.state.read(event)
+        reading, lookups = progress.state.read(event), progress.state.lookups_before(event)
         noted = progress.state.update(reading if hot is event else progress.state.read(hot))
         todos.track(fold, reading, listed, progress.state.todos)
-        tasks.track(fold, reading, noted, timeline)
+        tasks.track(fold, reading, noted, lookups, timeline)
         fold.emit(READ, reading)
         fold.emit(NOTED, Noted(event, noted, progress.state))
 

@@ -18,7 +18,7 @@ from memfold.projections.reading.event import Reading
 from memfold.projections.reading.statement import statement_id
 from memfold.projections.text.prose import one_line, substantial
 from memfold.projections.work_state import deletions, exchanges, listings, notes
-from memfold.projections.work_state.notes import Attempt, Note
+from memfold.projections.work_state.notes import Attempt, Lookup, Note
 
 _KEPT = {"constraints": 16, "decisions": 8, "facts": 8, "failures": 5, "done": 6, "outputs": 12}
 _RECORDED = {
@@ -43,6 +43,8 @@ _FEW_AGAIN = 4
 """Identifiers that were shown before are few if a listing has this many times as many."""
 _TALK, _TALK_LENGTH = 4, 800
 _SCANNED = 6000
+_LOOKUPS_WITHIN = 24
+"""How many events before a finding its result may be."""
 TODO_CHARACTERS = 200
 
 
@@ -81,6 +83,8 @@ class WorkState(Struct, array_like=True):
     """It is a sub-agent's session."""
     failing: dict[str, tuple[str, ...]] = {}
     """By the key of a failure's note, the steps of its command line that have not passed since."""
+    lookups: list[Lookup] = []
+    """The latest since it last changed something. What it says after a change is a report on that, and no finding."""
 
     def read(self, event: Event) -> Reading:
         """The next event."""
@@ -102,6 +106,10 @@ class WorkState(Struct, array_like=True):
             return event.time
         return 0 if self.latest is None else self.latest
 
+    def lookups_before(self, event: Event) -> list[Lookup]:
+        """Those that are near enough for it to speak of."""
+        return [each for each in self.lookups if event.position - each.position <= _LOOKUPS_WITHIN]
+
     def update(self, reading: Reading) -> list[Note]:
         """Returns what was noted."""
         event = reading.event
@@ -118,7 +126,7 @@ class WorkState(Struct, array_like=True):
             case "assistant":
                 found = self._assistant(event, reading)
             case "tool":
-                found = self._results(message)
+                found = self._results(event)
                 if message.text:
                     found += self._user(event, reading)
             case "record":
@@ -203,7 +211,9 @@ class WorkState(Struct, array_like=True):
             if calls.PLANNING_TOOL.search(call.name) and self._todo_call(event, call):
                 continue
             waiting = self.pending.setdefault(call.id[:100], [])
-            waiting[:] = [*waiting[-7:], notes.attempt(call, event.id)]
+            waiting[:] = [*waiting[-7:], attempt := notes.attempt(call, event.id)]
+            if not attempt.place:
+                self.lookups = []
             if len(self.pending) > _PENDING:
                 del self.pending[next(iter(self.pending))]
             arguments = call.arguments if isinstance(call.arguments, dict) else {"": call.arguments}
@@ -213,9 +223,9 @@ class WorkState(Struct, array_like=True):
                 self._notice(text, self.used if short else self.shown, 20, name[:30] if " " not in text else "")
         return found
 
-    def _results(self, message: Message) -> list[Note]:
+    def _results(self, event: Event) -> list[Note]:
         found = []
-        for result in message.results:
+        for result in event.message.results:
             if (listed := listings.read(result.text)) is None:
                 self._notice(result.text, self.shown, 60)
             else:
@@ -233,6 +243,9 @@ class WorkState(Struct, array_like=True):
                 mended = self._mend(call)
                 found = [note for note in found if note.key not in mended]
                 found += self._delete(call.deletes) + notes.of_success(call, result)
+                if call.place:
+                    earlier = self.lookups_before(event)[1 - _LOOKUPS_WITHIN :]
+                    self.lookups = [*earlier, Lookup(event.position, result.id[:100], call.place)]
         standing = {note.key for note in (*found, *self.notes.get("failures", ()))} if self.failing else ()
         self.failing = {key: steps for key, steps in self.failing.items() if steps and key in standing}
         return found

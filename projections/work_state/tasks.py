@@ -9,14 +9,11 @@ from msgspec.structs import replace
 
 from memfold.engine.events import TASK, Event
 from memfold.engine.fold.projection import Fold
-from memfold.engine.formats.messages import flatten
 from memfold.projections.line import FINDINGS
-from memfold.projections.reading import findings, outcome, quotes
-from memfold.projections.reading.calls import Action
+from memfold.projections.reading import findings, quotes
 from memfold.projections.reading.event import Reading, is_scripted
-from memfold.projections.text.prose import one_line
-from memfold.projections.work_state import notes, reviews
-from memfold.projections.work_state.notes import Note
+from memfold.projections.work_state import reviews
+from memfold.projections.work_state.notes import Lookup, Note
 from memfold.projections.work_state.timeline import Timeline
 
 SCHEMA = """
@@ -30,9 +27,6 @@ SCHEMA = """
 
 JOINED, CHANGES = "joined", "changes"
 """Sections beside those of the work state: a session's joining the task, and a user's changes of mind."""
-_RESULTS_WITHIN = 24
-"""How many events before a finding its result may be."""
-_LONGEST_PLACE = 120
 _DECODER = msgspec.msgpack.Decoder(Note)
 _LOOKED_THROUGH = 400
 """Notes, to find the latest tasks."""
@@ -46,19 +40,20 @@ class TaskNote(Struct, array_like=True):
     note: Note
 
 
-def track(fold: Fold, reading: Reading, noted: list[Note], timeline: Timeline) -> None:
+def track(fold: Fold, reading: Reading, noted: list[Note], lookups: list[Lookup], timeline: Timeline) -> None:
     event = reading.event
     found = [note for note in noted if _outlasts_its_session(note, event, bool(timeline.parent))]
     if event.kind == TASK:
         found.append(Note(JOINED, "", 0))
     elif event.message.role == "assistant":
-        found += _findings(fold, reading)
+        found += _findings(fold, reading, lookups)
         if not (timeline.parent or event.message.calls) and "\n" in reading.words and _asked_for_a_review(fold, event):
             found += reviews.points(reading)
     elif not (timeline.parent or is_scripted(event)):
         found += [Note(CHANGES, each.words, 0) for each in reading.statements if each.change]
-    stamped = (replace(note, event=event.id, time=min(event.time, event.logged)) for note in found)
-    add(fold, event, timeline, [TaskNote(event.session, event.logged, note) for note in stamped])
+    if found:
+        stamped = (replace(note, event=event.id, time=min(event.time, event.logged)) for note in found)
+        add(fold, event, timeline, [TaskNote(event.session, event.logged, note) for note in stamped])
 
 
 def _outlasts_its_session(note: Note, event: Event, delegated: bool) -> bool:
@@ -81,23 +76,16 @@ def _asked_for_a_review(fold: Fold, event: Event) -> bool:
     return any(reviews.is_about_one(each.note.text) for each in _select(fold, where, event.session, event.position))
 
 
-def _findings(fold: Fold, reading: Reading) -> Iterator[Note]:
-    if not (sentences := findings.candidates(reading.sentences)):
+def _findings(fold: Fold, reading: Reading, lookups: list[Lookup]) -> Iterator[Note]:
+    if not (lookups and reading.words and (sentences := findings.candidates(reading.sentences))):
         return
-    event, places, results = reading.event, dict[str, str](), list[findings.Result]()
-    actions = dict[str, Action]()
-    for earlier in fold.read(event.session, max(event.position - _RESULTS_WITHIN, 0), event.position):
-        for call in earlier.message.calls:
-            if (attempt := notes.attempt(call, earlier.id)).paths or attempt.changes:
-                results.clear()  # What it says after changing something is a report on that.
-                continue
-            values = call.arguments.values() if isinstance(call.arguments, dict) else [call.arguments]
-            first = one_line(flatten(next(iter(values), "")), _LONGEST_PLACE)
-            actions[call.id] = attempt.action
-            places[call.id] = first if "://" in first else f"{call.name[:60]}({first})"
-        for result in earlier.message.results:
-            if (place := places.get(result.id)) and outcome.of(result, actions[result.id]).kind == "worked":
-                results.append(findings.Result(earlier.id, place, result.text, "/" in place and "://" not in place))
+    results = [
+        findings.Result(event.id, each.place, result.text, "/" in each.place and "://" not in each.place)
+        for each in lookups
+        for event in fold.read(reading.event.session, each.position, each.position + 1)
+        for result in event.message.results
+        if result.id[:100] == each.call
+    ]
     for sentence in sentences:
         if shown := findings.shown_by(sentence.text, results):
             named = (quotes.whole(sentence.text, sentence.id),)
