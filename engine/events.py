@@ -3,13 +3,13 @@
 import re
 import zlib
 from datetime import datetime
-from functools import cached_property
 from hashlib import blake2b
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from memfold.engine import codec
+from memfold.engine.cached import cached_property
 from memfold.engine.errors import InvalidInput
 from memfold.engine.formats import messages
 from memfold.engine.times import SKEW, moment

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from memfold.engine import codec, secrets
 from memfold.engine.archive.interface import Archive, Removal
+from memfold.engine.cached import cached_property
 from memfold.engine.events import Event, Scope, Source, fingerprint
 from memfold.engine.model.request import Ask
 from memfold.engine.settings import Policy
@@ -150,7 +151,6 @@ class Fold:
         sql = "SELECT seq, policy FROM _policies WHERE scope_id = ? ORDER BY seq"
         self.policies: list[tuple[int, bytes]] = db.run(sql, (scope_id,)).fetchall()
         self.policy = self.policy_at(NEVER)
-        self._scope: Scope | None = None
         self.owner = ""
         self.emitted: list[Event] = []
         self.touched: set[str] = set()
@@ -158,11 +158,9 @@ class Fold:
         self._caches: dict[str, dict[Any, Any]] = {}
         self._states: dict[tuple[str, str], Any] = {}
 
-    @property
+    @cached_property
     def scope(self) -> Scope:
-        """No `cached_property`: in Python 3.11 that has one lock, so every shard would wait for one's archive."""
-        self._scope = self._scope or self.archive.scope(self.scope_id).scope
-        return self._scope
+        return self.archive.scope(self.scope_id).scope
 
     @property
     def cache(self) -> dict[Any, Any]:

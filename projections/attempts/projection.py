@@ -1,7 +1,7 @@
 """The attempts projection. It pairs each tool call with its result, and keeps the pair for as long as a decision."""
 
 import json
-from itertools import count
+from itertools import count, takewhile
 from typing import Any
 
 from msgspec import Struct
@@ -44,12 +44,13 @@ class Attempts(Projection):
             kept, here = fold.kept(event, KeptAttempts), event.position
             for rank, row in enumerate(kept.rows if kept else ()):
                 _add(fold, replace(row, seq=event.seq, rank=rank, position=here, answered=here))
-        else:
+        elif event.message.calls or event.message.results:
             _note_calls(fold, event)
             for result in event.message.results:
                 _note_result(fold, event, result)
 
     def flush(self, fold: Fold) -> None:
+        _write(fold)
         if fold.cache.pop("changed", False):
             due = fold.db.value("SELECT min(expires) FROM attempts WHERE scope_id = ?", fold.scope_id)
             fold.cancel_timer("expire") if due is None else fold.set_timer("expire", due)
@@ -80,9 +81,18 @@ class Attempts(Projection):
 
 
 def _add(fold: Fold, row: Row) -> None:
+    """It is written at the next flush, by when it mostly has its result."""
     if row.expires > fold.clock:  # Else its session is being folded again, and the timer has taken it once already.
-        table.insert(fold, row)
+        fold.cache.setdefault("rows", []).append(row)
+        if row.answered is None:
+            fold.cache.setdefault("waiting", {}).setdefault((row.session, row.call), []).append(row)
         fold.cache["changed"] = True
+
+
+def _write(fold: Fold) -> None:
+    fold.cache.pop("waiting", None)
+    if rows := fold.cache.pop("rows", None):
+        table.write(fold, rows)
 
 
 def _note_calls(fold: Fold, event: Event) -> None:
@@ -100,17 +110,30 @@ def _note_calls(fold: Fold, event: Event) -> None:
 
 
 def _note_result(fold: Fold, event: Event, result: Result) -> None:
-    """An id may be used again, so it answers the latest message that waits with it."""
-    where = "session = ? AND call = ? AND answered IS NULL ORDER BY seq DESC, rank LIMIT 1"
-    for row in table.select(fold, where, event.session, result.id[:_LONGEST_ID], index="waiting"):
-        found = outcome.of(result, row.action)
-        failed = None if found.kind == "untried" else found.failed
+    if not (rows := _take_waiting(fold, event.session, result.id[:_LONGEST_ID])):
+        return
+    found = outcome.of(result, rows[0].action)
+    for row in rows:
+        row.answered, row.result, row.kind, row.error = event.position, event.id, found.kind, found.error
         # Nothing says which step of a failed command line it was that failed.
-        sql = """UPDATE attempts SET answered = ?1, result = ?2, failed = iif(step AND ?3, NULL, ?3),
-            kind = ?4, error = ?5 WHERE scope_id = ?6 AND seq = ?7 AND rank BETWEEN ?8 AND ?9"""
-        steps = len(row.action.steps)
-        ranks = (row.rank, row.rank + (steps if steps > 1 else 0))
-        fold.db.run(sql, (event.position, event.id, failed, found.kind, found.error, fold.scope_id, row.seq, *ranks))
+        row.failed = None if found.kind == "untried" or (row.step and found.failed) else found.failed
+
+
+def _take_waiting(fold: Fold, session: str, id: str) -> list[Row]:
+    """A call and its steps. An id may be used again, so it is the first call of the latest message that waits with it."""
+    if unwritten := fold.cache.get("waiting", {}).get((session, id)):
+        rows = _first_call(sorted(unwritten, key=lambda row: (-row.seq, row.rank)))
+        unwritten[:] = [row for row in unwritten if row not in rows]
+        return rows
+    _write(fold)
+    where = "session = ? AND call = ? AND answered IS NULL ORDER BY seq DESC, rank LIMIT ?"
+    rows = _first_call(table.select(fold, where, session, id, 1 + calls.MOST_STEPS, index="waiting"))
+    fold.cache["rows"] = list(rows)
+    return rows
+
+
+def _first_call(rows: list[Row]) -> list[Row]:
+    return [*rows[:1], *takewhile(lambda row: row.step, rows[1:])]
 
 
 def abridged(arguments: Any) -> Any:

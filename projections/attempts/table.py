@@ -70,11 +70,18 @@ _COLUMNS = ", ".join(Row.__struct_fields__)
 _AT = Row.__struct_fields__.index("action")
 
 
-def insert(fold: Fold, row: Row) -> None:
+def write(fold: Fold, rows: list[Row]) -> None:
+    """One that is there already only takes its result."""
+    marks = ", ".join("?" * (len(Row.__struct_fields__) + 4))
+    sql = f"""INSERT INTO attempts VALUES ({marks}) ON CONFLICT DO UPDATE SET (answered, result, failed, kind, error)
+        = (excluded.answered, excluded.result, excluded.failed, excluded.kind, excluded.error)"""
+    fold.db.run_many(sql, (_values(fold, row) for row in rows))
+
+
+def _values(fold: Fold, row: Row) -> list[Any]:
     values, action = list(msgspec.structs.astuple(row)), row.action
     values[_AT] = msgspec.msgpack.encode(action)
-    values = [fold.scope_id, *values, action.key, action.family, action.origin]
-    fold.db.run(f"INSERT INTO attempts VALUES ({', '.join('?' * len(values))})", values)
+    return [fold.scope_id, *values, action.key, action.family, action.origin]
 
 
 def select(fold: Fold, where: str, *parameters: Any, index: str = "") -> list[Row]:

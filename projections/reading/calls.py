@@ -2,7 +2,8 @@
 
 import json
 import re
-from pathlib import PurePosixPath
+from functools import lru_cache
+from posixpath import basename
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,8 +13,9 @@ from memfold.engine.formats.messages import flatten
 from memfold.projections.text.prose import one_line
 
 PLANNING_TOOL = re.compile(r"(?i)todo|^task_?(?:create|update)$|^(?:update|write|set)_?plan$")
+MOST_STEPS = 6
 
-_LONGEST_COMMAND, _LONGEST_TARGET, _LONGEST_LABEL, _LONGEST_TOOL, _MOST_STEPS = 2000, 300, 160, 100, 6
+_LONGEST_COMMAND, _LONGEST_TARGET, _LONGEST_LABEL, _LONGEST_TOOL = 2000, 300, 160, 100
 _SHELL_TOOL = re.compile(r"(?i)bash|shell|terminal|command|^(?:sh|exec|run)$")
 _COMMAND = ("command", "cmd", "commands", "command_line", "CommandLine")
 _ASIDE = re.compile(r"(?i)description|explanation|justification|reason|thought|timeout\w*|run_in_background")
@@ -36,6 +38,7 @@ _ON_FILES = re.compile(
 _HTTP_TOOL = re.compile(r"(?i)http|request|(?<![a-z])api")
 _RUNS_NOTHING = re.compile(r"--(?:help|version|collect-only|list|dry-run)")
 _INLINE_TEXT = re.compile(r"""(?:"\$\(cat )?<<.*""")
+_as_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 class Action(Struct, frozen=True, array_like=True):
@@ -113,7 +116,7 @@ def _of_command(tool: str, command: str) -> Action:
     steps = [step for step in steps if step and not _SETUP.fullmatch(step)] or [one_line(command, _LONGEST_COMMAND)]
     line, words = " && ".join(steps), steps[0].split()
     keys = _hash(tool, line, command[_LONGEST_COMMAND:]), _hash(tool, words[:2]), _hash(tool, words[:1])
-    kept = tuple(step[:_LONGEST_TARGET] for step in steps[:_MOST_STEPS])
+    kept = tuple(step[:_LONGEST_TARGET] for step in steps[:MOST_STEPS])
     label = f"`{one_line(_INLINE_TEXT.sub('…', line), _LONGEST_LABEL)}`"
     return Action(tool, "command", line[:_LONGEST_TARGET], label, *keys, kept)
 
@@ -123,7 +126,7 @@ def _label(tool: str, text: str) -> str:
 
 
 def _hash(*parts: Any) -> str:
-    return fingerprint(json.dumps(parts, sort_keys=True, default=str)).hex()
+    return fingerprint(_as_json(parts)).hex()
 
 
 def head(step: str) -> list[str]:
@@ -134,7 +137,7 @@ def head(step: str) -> list[str]:
 
 
 def _names(step: str) -> list[str]:
-    return [PurePosixPath(word).name for word in head(step)]
+    return [basename(word.rstrip("/")) for word in head(step)]
 
 
 def is_everyday(step: str) -> bool:
@@ -142,6 +145,7 @@ def is_everyday(step: str) -> bool:
     return any(name == "git" or _ON_FILES.fullmatch(name) for name in _names(step)[:2])
 
 
+@lru_cache(maxsize=64)  # A step that failed is asked about again after every call that works.
 def is_check(step: str) -> bool:
     return not is_everyday(step) and not step.startswith("test ") and any(map(_CHECK.fullmatch, _names(step)))
 

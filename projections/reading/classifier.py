@@ -4,11 +4,11 @@ It adds and divides integers, so every machine gives the same answer and a rebui
 """
 
 import zlib
-from array import array
 from collections.abc import Collection
 from functools import cache
 from importlib import resources
 from math import isqrt
+from operator import itemgetter
 
 KINDS = ("rule", "preference", "decision", "fact")
 LABELS = ("lasts", "answers", *KINDS, "for_task", "changes", "withdraws", "sets_task", "done")
@@ -26,23 +26,26 @@ WEIGHTS = "weights.bin"
 """Compressed with zlib. A row for each feature and a last one of biases, with a signed byte for each label."""
 STEPS = 8
 """Of a stored weight, in one unit of log odds."""
+_RAISED = 128
+"""Each weight is raised by this, since unsigned bytes are the fastest to look up."""
 
 
 @cache
-def _weights() -> bytes:
-    return zlib.decompress((resources.files(__package__) / WEIGHTS).read_bytes())
+def _weights() -> dict[str, bytes]:
+    """By label: one for each feature, and last the bias."""
+    rows = zlib.decompress((resources.files(__package__) / WEIGHTS).read_bytes())
+    rows = rows.translate(bytes((byte + _RAISED) % 256 for byte in range(256)))
+    return {label: rows[column :: len(LABELS)] for column, label in enumerate(LABELS)}
 
 
-class Scores:
+class Scores(dict[str, int]):
     """For each label, the log odds in hundredths that it fits a sentence with these features. 0 is an even chance."""
 
     def __init__(self, found: Collection[int]) -> None:
-        weights, width = _weights(), len(LABELS)
-        self._rows = array("b", b"".join([weights[each * width : each * width + width] for each in found]))
-        self._biases = array("b", weights[-width:])
-        self._length = isqrt(10_000 * len(found))
+        self._pick, self._count = itemgetter(*found), len(found)
 
-    def __getitem__(self, label: str) -> int:
-        column = LABELS.index(label)
-        total = sum(self._rows[column :: len(LABELS)])
-        return (10_000 * total // self._length + 100 * self._biases[column]) // STEPS
+    def __missing__(self, label: str) -> int:
+        weights = _weights()[label]
+        total, bias = sum(self._pick(weights)) - _RAISED * self._count, weights[-1] - _RAISED
+        score = self[label] = (10_000 * total // isqrt(10_000 * self._count) + 100 * bias) // STEPS
+        return score

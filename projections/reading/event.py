@@ -1,8 +1,8 @@
 """The reading of one event: whose words it has, its sentences, and the statements that it makes with no model."""
 
-from functools import cached_property
 from typing import Any
 
+from memfold.engine.cached import cached_property
 from memfold.engine.events import Event
 from memfold.engine.metadata import SCRIPTED
 from memfold.engine.secrets import MASK

@@ -60,7 +60,8 @@ class Extracted(Struct, frozen=True):
 def extract(sentences: list[str], question: str) -> list[Extracted]:
     """`question` is what the assistant had just asked, if anything."""
     found, in_task = list[Extracted](), False
-    passing = sum(_scores(sentence[:_LONGEST_SENTENCE])["lasts"] < 0 for sentence in sentences)
+    scored = [_scores(sentence[:_LONGEST_SENTENCE]) for sentence in sentences]
+    passing = sum(scores["lasts"] < 0 for scores in scored)
     for index, sentence in enumerate(sentences):
         if _SHORTEST_SENTENCE <= len(sentence) <= _LONGEST_SENTENCE and sentence[-1] not in ":：":
             if found and (found[-1].kind, found[-1].reach) == ("decision", "scope") and _REASON.match(sentence):
@@ -69,7 +70,7 @@ def extract(sentences: list[str], question: str) -> list[Extracted]:
                 continue
             if stated := _statement(index, sentence, in_task and not _BEYOND_TASK.search(sentence), passing):
                 found.append(stated)
-        in_task = in_task or _scores(sentence[:_LONGEST_SENTENCE])["sets_task"] > 0
+        in_task = in_task or (index + 1 < len(sentences) and scored[index]["sets_task"] > 0)
     if question and sentences and (answer := _answer(question, sentences)):
         others = [each for each in found if each.sentences[0] not in answer.sentences]
         if all(each in others or each.kind == CHANGE for each in found):

@@ -5,7 +5,7 @@ import tomllib
 import unicodedata
 from functools import cache, lru_cache
 from importlib import resources
-from itertools import combinations, dropwhile, pairwise
+from itertools import combinations, compress, dropwhile, pairwise
 from zlib import crc32
 
 HALF = 65521
@@ -25,7 +25,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Kana, Chinese characters and Hangul. Each is a word, unless it is part of a word that has a class."""
 _ENDINGS = ("ing", "ed", "ly", "ss", "s")
 _SHORTEST_STEM, _STEM = 4, 5
-_OPENERS = frozenset(map(crc32, b"aside and but so also ok please thanks yes , :".split()))
+_OPENERS = frozenset(crc32(name) % HALF for name in b"aside and but so also ok please thanks yes , :".split())
 """The classes of words that may stand before a sentence's real start."""
 _MOST_CLASSES = 14
 """Of those whose pairs are features, so that time grows no faster than the sentence."""
@@ -70,32 +70,31 @@ def class_of(word: str) -> str:
 def _hashes(word: str) -> tuple[int, int, int, bool]:
     """Of the word, its stem and its class, and whether it is in a class."""
     name = class_of(word)
-    return crc32(word.encode()), crc32(word[:_STEM].encode(), 1), crc32(name.encode()), name[0] != "_"
+    whole, stem = crc32(word.encode()), crc32(word[:_STEM].encode(), 1)
+    return whole % HALF, stem % HALF, crc32(name.encode()) % HALF, name[0] != "_"
 
 
 def of_sentence(sentence: str) -> set[int]:
     said, stems, classes, listed = zip(*map(_hashes, ["^", *words(sentence), "$"]), strict=True)
     edged = (1, *classes[1:-1], 2)
-    present = list(dict.fromkeys(name for name, known in zip(classes, listed, strict=True) if known))[:_MOST_CLASSES]
+    present = list(dict.fromkeys(compress(classes, listed)))[:_MOST_CLASSES]
     first, second, *_ = (*dropwhile(_OPENERS.__contains__, edged[1:]), 2)
     of_words = [
-        *said,
-        *stems,
-        *(3 * a + b for a, b in pairwise(said)),
-        *(5 * a + b for a, b in zip(edged, said[1:], strict=False)),
+        *[3 * a + b for a, b in pairwise(said)],
+        *[5 * a + b for a, b in zip(edged, said[1:], strict=False)],
     ]
     of_classes = [
         *edged,
-        *(3 * a + b for a, b in pairwise(edged)),
-        *(5 * a + 7 * b + c for a, b, c in zip(edged, edged[1:], edged[2:], strict=False)),
-        *(11 * a + b for a, b in combinations(present, 2)),
-        *(13 * first + name for name in present),
-        *(17 * edged[-2] + name for name in present[:4]),
+        *[3 * a + b for a, b in pairwise(edged)],
+        *[5 * a + 7 * b + c for a, b, c in zip(edged, edged[1:], edged[2:], strict=False)],
+        *[11 * a + b for a, b in combinations(present, 2)],
+        *[13 * first + name for name in present],
+        *[17 * edged[-2] + name for name in present[:4]],
         # How a sentence starts tells most, and must not be drowned in a long one. So it is there several times.
-        *(31 * start + copy for start in (first, 37 * first + second) for copy in range(3)),
+        *[31 * start + copy for start in (first, 37 * first + second) for copy in range(3)],
         19 + min(len(said) // 3, 8),
     ]
-    return {each % HALF for each in of_words} | {HALF + each % HALF for each in of_classes}
+    return {*said, *stems, *[each % HALF for each in of_words], *[HALF + each % HALF for each in of_classes]}
 
 
 def of_answer(question: str, answer: str) -> set[int]:

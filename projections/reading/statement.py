@@ -1,10 +1,10 @@
 """A statement: one thing that was said and may matter later, with who said it and where."""
 
-from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
 
+from memfold.engine.cached import cached_property
 from memfold.engine.events import Source, fingerprint
 
 # The kinds of event by which a program or the worker acts on statements.

@@ -3,6 +3,7 @@
 import re
 import threading
 import unicodedata
+from functools import lru_cache
 from typing import Literal
 
 import Stemmer
@@ -42,6 +43,7 @@ _SYMBOLS = (
 )
 _SPACED = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _CASES = bytes(ord("a" if bytes([byte]).islower() else "A" if bytes([byte]).isupper() else " ") for byte in range(256))
+_ASCII = bytes(range(128))
 _CACHED = 30_000
 _LONGEST, _LONGEST_HASH = 40, 128
 # Combining marks are among these. Unicode's stream-safe format allows 30 in a row, which no language comes near.
@@ -96,6 +98,13 @@ def normalized(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
     return "".join([unicodedata.normalize(form, piece) for piece in _PILE.split(text)])
 
 
+@lru_cache(maxsize=1024)
+def _only_separates(character: str) -> bool:
+    """As an arrow, a dash or an emoji does. English with these is read as ASCII, which is many times faster."""
+    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", character.casefold()))
+    return bool(plain) and not _PIECE.search(plain)
+
+
 def terms(text: str) -> list[str]:
     for symbol, spelled in _SYMBOLS:
         text = symbol.sub(spelled, text)
@@ -103,8 +112,9 @@ def terms(text: str) -> list[str]:
     if b"aA" in raw.translate(_CASES):  # getUserProfile is also found by "user profile".
         humped = [word for word in raw.translate(_SPACED).split() if b"aA" in word.translate(_CASES)]
         text += " " + b" ".join([part for w in humped if len(w) < _LONGEST for part in _HUMPS.findall(w)]).decode()
-    if text.isascii():
-        return list(filter(None, map(_stems.__getitem__, text.encode().lower().translate(_SPACED).split())))
+    if text.isascii() or all(map(_only_separates, set(raw.translate(None, _ASCII).decode()))):
+        words = text.encode(errors="replace").lower().translate(_SPACED).split()
+        return list(filter(None, map(_stems.__getitem__, words)))
     plain = normalized("NFC", _ACCENT.sub("", normalized("NFKD", text.casefold())))
     found = []
     for run, word in _PIECE.findall(plain):

@@ -56,7 +56,10 @@ RECENCY = 0.04
 
 
 class Note(Struct, array_like=True):
-    """A later note with the same section and `key` replaces this one. `weight` is from 0 to 1."""
+    """A later note with the same section and `key` replaces this one.
+
+    `weight` is from 0.0 to 1.0. It is never an int, which would be loaded as a float, so rows would depend on batching.
+    """
 
     section: str
     text: str
@@ -78,9 +81,6 @@ class Note(Struct, array_like=True):
     """The text of an earlier note that this one may replace. The two are shown together."""
     quotes: tuple[Quote, ...] = ()
     for_task: bool = False
-
-    def __post_init__(self) -> None:
-        self.weight = float(self.weight)  # As it is once saved and loaded, so that rows do not depend on batching.
 
     def without(self, session: str, gone: Container[str]) -> "Note | None":
         """Less the quotes with those ids. None if that leaves none."""

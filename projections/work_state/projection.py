@@ -102,11 +102,12 @@ class WorkStates(Projection):
         reading, lookups = progress.state.read(event), progress.state.lookups_before(event)
         noted = progress.state.update(reading if hot is event else progress.state.read(hot))
         todos.track(fold, reading, listed, progress.state.todos)
-        tasks.track(fold, reading, noted, lookups, timeline)
+        tasks.track(fold, reading, noted, lookups, progress.state.reviewing, timeline)
         fold.emit(READ, reading)
         fold.emit(NOTED, Noted(event, noted, progress.state))
 
     def flush(self, fold: Fold) -> None:
+        tasks.flush(fold)
         for session, progress in fold.cache.get("progress", {}).items():
             if progress.expires < times.NEVER:
                 fold.set_timer(session, progress.expires)

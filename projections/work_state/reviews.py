@@ -54,7 +54,7 @@ def points(reading: Reading) -> list[Note]:
         own = set(sentences(text))
         line = one_line(text, _LONGEST)
         named = quotes.locate(line, [each for each in reading.sentences if each.text in own])
-        found.append(Note(POINTS, line, 0, quotes=named))
+        found.append(Note(POINTS, line, 0.0, quotes=named))
     return found
 
 

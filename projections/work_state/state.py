@@ -17,7 +17,7 @@ from memfold.projections.reading import calls, outcome, quotes, records
 from memfold.projections.reading.event import Reading
 from memfold.projections.reading.statement import statement_id
 from memfold.projections.text.prose import one_line, substantial
-from memfold.projections.work_state import deletions, exchanges, listings, notes
+from memfold.projections.work_state import deletions, exchanges, listings, notes, reviews
 from memfold.projections.work_state.notes import Attempt, Lookup, Note
 
 _KEPT = {"constraints": 16, "decisions": 8, "facts": 8, "failures": 5, "done": 6, "outputs": 12}
@@ -85,6 +85,8 @@ class WorkState(Struct, array_like=True):
     """By the key of a failure's note, the steps of its command line that have not passed since."""
     lookups: list[Lookup] = []
     """The latest since it last changed something. What it says after a change is a report on that, and no finding."""
+    reviewing: bool = False
+    """The latest request that said something is about a review."""
 
     def read(self, event: Event) -> Reading:
         """The next event."""
@@ -145,6 +147,8 @@ class WorkState(Struct, array_like=True):
                 note.quotes = quotes.shifted(note.quotes, len(message.name[:60]) + 2)
             if note.section in _KEPT:
                 self._keep(note)
+            elif note.section == "goal":
+                self.reviewing = reviews.is_about_one(note.text)
         return found
 
     def _keep(self, note: Note) -> None:
@@ -177,13 +181,13 @@ class WorkState(Struct, array_like=True):
 
         first = self.goal is None or (self.goal.weight == 0 and substantial(text))
         if first:
-            self.goal = as_said(600, _FIRST_GOAL if substantial(text) else 0)
+            self.goal = as_said(600, _FIRST_GOAL if substantial(text) else 0.0)
         latest = self.request is None or self.request.time <= event.time
         line, named = exchanges.request(reading, {q.id for note in found if note.weight > 0.5 for q in note.quotes})
         answer = [] if found else notes.of_answer(reading, self.question)
         goes_on = not substantial(line) and (self.question or exchanges.goes_on(text))
         if exchanges.says_what(line) and not (goes_on or answer):
-            found.insert(0, Note("goal", line, 1 if first else _later_request(line), quotes=named))
+            found.insert(0, Note("goal", line, 1.0 if first else _later_request(line), quotes=named))
             corrects = len(self.talk) > 1 and exchanges.objects(text, self.talk[-2])
             asked = [*self.asked[-_CORRECTED:], event.id] if corrects else [event.id]
         elif found or (self.worked and not (goes_on or answer)):
@@ -191,7 +195,7 @@ class WorkState(Struct, array_like=True):
         else:
             asked = self.asked
         if latest:
-            self.request, self.asked, self.worked = as_said(300, 0), asked, 0
+            self.request, self.asked, self.worked = as_said(300, 0.0), asked, 0
         return found + answer
 
     def _end(self, session: str, ended: list[Note]) -> None:
@@ -263,7 +267,7 @@ class WorkState(Struct, array_like=True):
         outputs = self.notes.get("outputs", [])
         gone = [note for note in outputs if any(deletions.covers(path, note.key) for path in paths)]
         outputs[:] = [note for note in outputs if note not in gone]
-        return [Note(DELETED, note.text, 1, note.key) for note in gone]
+        return [Note(DELETED, note.text, 1.0, note.key) for note in gone]
 
     def _record(self, event: Event, message: Message) -> list[Note]:
         kind, data = event.kind.lower(), event.data
@@ -271,8 +275,8 @@ class WorkState(Struct, array_like=True):
         if kind == "goal":
             text = records.title(data) if not isinstance(data, dict) or len(data) == 1 else message.text
             if self.goal is None or self.goal.weight < 1 or self.goal.time <= event.time:
-                self.goal = Note("goal", clip(text, 600), 1, "", event.id, event.time)
-            return [Note("goal", one_line(text, 240), 1, "recorded")]
+                self.goal = Note("goal", clip(text, 600), 1.0, "", event.id, event.time)
+            return [Note("goal", one_line(text, 240), 1.0, "recorded")]
         if kind in ("todo", "plan"):
             items = records.todo_list(data)
             self._set_todos(event, [data] if items is None else items, whole=items is not None)

@@ -40,17 +40,19 @@ class TaskNote(Struct, array_like=True):
     note: Note
 
 
-def track(fold: Fold, reading: Reading, noted: list[Note], lookups: list[Lookup], timeline: Timeline) -> None:
+def track(
+    fold: Fold, reading: Reading, noted: list[Note], lookups: list[Lookup], reviewing: bool, timeline: Timeline
+) -> None:
     event = reading.event
     found = [note for note in noted if _outlasts_its_session(note, event, bool(timeline.parent))]
     if event.kind == TASK:
-        found.append(Note(JOINED, "", 0))
+        found.append(Note(JOINED, "", 0.0))
     elif event.message.role == "assistant":
         found += _findings(fold, reading, lookups)
-        if not (timeline.parent or event.message.calls) and "\n" in reading.words and _asked_for_a_review(fold, event):
+        if reviewing and not (timeline.parent or event.message.calls) and "\n" in reading.words:
             found += reviews.points(reading)
     elif not (timeline.parent or is_scripted(event)):
-        found += [Note(CHANGES, each.words, 0) for each in reading.statements if each.change]
+        found += [Note(CHANGES, each.words, 0.0) for each in reading.statements if each.change]
     if found:
         stamped = (replace(note, event=event.id, time=min(event.time, event.logged)) for note in found)
         add(fold, event, timeline, [TaskNote(event.session, event.logged, note) for note in stamped])
@@ -71,11 +73,6 @@ def _outlasts_its_session(note: Note, event: Event, delegated: bool) -> bool:
     return not delegated and (note.section in ("goal", "questions") or note.final)
 
 
-def _asked_for_a_review(fold: Fold, event: Event) -> bool:
-    where = "session = ?2 AND position < ?3 AND section = 'goal' ORDER BY position DESC LIMIT 1"
-    return any(reviews.is_about_one(each.note.text) for each in _select(fold, where, event.session, event.position))
-
-
 def _findings(fold: Fold, reading: Reading, lookups: list[Lookup]) -> Iterator[Note]:
     if not (lookups and reading.words and (sentences := findings.candidates(reading.sentences))):
         return
@@ -89,17 +86,20 @@ def _findings(fold: Fold, reading: Reading, lookups: list[Lookup]) -> Iterator[N
     for sentence in sentences:
         if shown := findings.shown_by(sentence.text, results):
             named = (quotes.whole(sentence.text, sentence.id),)
-            yield Note(FINDINGS, sentence.text, 0, shown.place, also=[shown.event], quotes=named)
+            yield Note(FINDINGS, sentence.text, 0.0, shown.place, also=[shown.event], quotes=named)
 
 
 def add(fold: Fold, event: Event, timeline: Timeline, found: list[TaskNote]) -> None:
     task = timeline.task or (None if timeline.parent else event.session)
     place, owner = (fold.scope_id, event.session, event.position), (task, None if task else timeline.parent)
-    rows = [
+    fold.cache.setdefault(TaskNote, []).extend(
         (*place, rank, *owner, each.note.section, each.note.time, each.logged, msgspec.msgpack.encode(each.note))
         for rank, each in enumerate(found)
-    ]
-    if rows:
+    )
+
+
+def flush(fold: Fold) -> None:
+    if rows := fold.cache.pop(TaskNote, None):
         fold.db.run_many("INSERT INTO task_notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
