@@ -42,7 +42,11 @@ def endless(real: list[dict]) -> Iterator[dict]:
     """The real events, round and round. Each lap's texts differ, so none is stored as a repeat."""
     for lap in count():
         for event in real:
-            yield event | {"content": f"{event['content']} ({lap})"} if lap and event.get("content") else event
+            yield lapped(event, lap)
+
+
+def lapped(event: dict, lap: int) -> dict:
+    return event | {"content": f"{event['content']} ({lap})"} if lap and event.get("content") else event
 
 
 def main(description: str, *parts) -> None:

@@ -38,6 +38,19 @@ def without_own_settings() -> None:
     os.environ["MEMFOLD_CONFIG"] = os.devnull
 
 
+def family(pid: int) -> list[psutil.Process]:
+    return [first := psutil.Process(pid), *first.children(recursive=True)]
+
+
+def megabytes(pid: int) -> float:
+    """The PSS of a process and its children, in which a page that they share counts once."""
+    return sum(each.memory_full_info().pss for each in family(pid)) / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in family(pid))
+
+
 def show(label: str, value: float, target: str = "", detail: str = "") -> None:
     if target:
         limit = float(target[2:])
@@ -120,12 +133,14 @@ class Rig:
             time.sleep(0.5)
         return sum(path.stat().st_size for path in (self.folder / "data").rglob("*") if path.is_file())
 
+    def redis_bytes(self) -> int:
+        return self._client.info("memory")["used_memory"]
+
     def worker_processes(self) -> list[psutil.Process]:
-        first = psutil.Process(self._worker.pid)
-        return [first, *first.children(recursive=True)]
+        return family(self._worker.pid)
 
     def worker_cpu_seconds(self) -> float:
-        return sum(sum(each.cpu_times()[:2]) for each in self.worker_processes())
+        return cpu_seconds(self._worker.pid)
 
     def worker_peak_megabytes(self) -> float:
         return int(Path(f"/proc/{self._worker.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -1,6 +1,7 @@
 """What a store takes, and what erasure, backup and retention cost, on the month of coding sessions.
 
-`per_event` and `per_scope` measure a store in Postgres, and work out a million scopes and a billion events.
+`million` runs a million events for real, which takes a while. `per_event` and `per_scope` measure a store in Postgres,
+and work out a million scopes and a billion events.
 """
 
 import json
@@ -13,8 +14,9 @@ import time
 from functools import partial
 from pathlib import Path
 
-from corpus import Data, endless, fresh, main
+from corpus import Data, endless, fresh, lapped, main
 from deployment import QUERY, Deployment
+from rig import PATIENCE, Rig, cpu_seconds, megabytes, running, without_own_settings
 
 from memfold import Memory
 from memfold.cli.rebuilding import verified
@@ -79,23 +81,73 @@ def idle(data: Data) -> None:
         words = [sys.executable, "-m", "memfold", "worker", "--data", folder / "data", "--store", url]
         worker = subprocess.Popen(words, env=os.environ | limits, stderr=subprocess.DEVNULL)
 
-        def seconds() -> float:
-            fields = Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()
-            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
         try:
             with Memory(url) as memory:
                 for number, run in enumerate(data.support()):
                     memory.scoped("s", f"tenant-{number}").session("s").extend(run)
                 memory.sync(300)
             time.sleep(10)
-            before = seconds()
+            before = cpu_seconds(worker.pid)
             time.sleep(30)
-            print(f"idle, with 200 tenants, quotas and retention: {(seconds() - before) / 30:.2%} of a core")
+            share = (cpu_seconds(worker.pid) - before) / 30
+            print(f"idle, with 200 tenants, quotas and retention: {share:.2%} of a core")
         finally:
             worker.terminate()
             worker.wait()
             server.stop()
+
+
+_TURN, _SESSION, _UNSYNCED = 10, 50, 20_000
+"""In events: one append, a session, and what may wait, which is well short of a full backlog."""
+
+
+def million(data: Data) -> None:
+    """A million events over 10,000 scopes, or a hundred for each of `--most` scopes.
+
+    Scopes take turns, each with ten events of a real support conversation, so all of them exist at a tenth.
+    """
+    scopes, real = data.most or 10_000, [event for run in Data(data.folder).support() for event in run]
+    each = _SESSION * 2
+    without_own_settings()
+    with running([]) as rig:
+        pid, sent, seconds = rig.worker_processes()[0].pid, 0, 0.0
+        print(f"empty: {megabytes(pid):.0f} MB of memory", flush=True)
+        for first in range(0, each, _TURN):
+            started, peak = time.perf_counter(), 0.0
+            for number in range(scopes):
+                session = rig.memory.scoped(f"scope-{number}").session(f"s{first // _SESSION}")
+                session.extend(_stretch(real, number * each + first))
+                if (sent := sent + _TURN) % _UNSYNCED == 0 or number == scopes - 1:
+                    peak = max(peak, megabytes(pid))
+                    rig.memory.sync(PATIENCE)
+            seconds += (took := time.perf_counter() - started)
+            print(f"{sent:,} events: this tenth at {scopes * _TURN / took:,.0f} a second, {peak:.0f} MB", flush=True)
+            if first in (0, each - _TURN):
+                _at_rest(rig, sent, seconds)
+        started = time.perf_counter()
+        rig.command("verify")
+        print(f"verify passed in {time.perf_counter() - started:,.0f} s")
+        _at_rest(rig, sent, seconds)
+
+
+def _stretch(real: list[dict], start: int) -> list[dict]:
+    """As `endless` gives them."""
+    found = [divmod(index, len(real)) for index in range(start, start + _TURN)]
+    return [lapped(real[index], lap) for lap, index in found]
+
+
+def _at_rest(rig: Rig, events: int, seconds: float) -> None:
+    time.sleep(10)
+    pid, disk = rig.worker_processes()[0].pid, rig.disk_bytes()
+    archives = sum(path.stat().st_size for path in rig.folder.glob("data/*/archive.db"))
+    before = cpu_seconds(pid)
+    time.sleep(10)
+    print(
+        f"  at rest: {events / seconds:,.0f} events a second so far, {megabytes(pid):.0f} MB of memory,"
+        f" {disk / 1e6:,.0f} MB of disk ({archives / 1e6:,.0f} of it archives; {disk / events:,.0f} bytes an event),"
+        f" {rig.redis_bytes() / 1e6:,.0f} MB in Redis, {(cpu_seconds(pid) - before) / 10:.1%} of a core",
+        flush=True,
+    )
 
 
 _SCOPES, _EVENTS = 1_000_000, 1_000_000_000
@@ -170,4 +222,4 @@ def _copy_scope(store: Deployment, first: int, last: int) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, costs, retention, idle, per_event, per_scope)
+    main(__doc__, costs, retention, idle, million, per_event, per_scope)

@@ -2,7 +2,8 @@
 
 import json
 import math
-import threading
+from collections import deque
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,19 +17,35 @@ MSGPACK, JSON, ZSTD = b"m", b"j", b"z"
 _WITH_META = (MSGPACK.upper(), JSON.upper())
 """These hold a pair: an event's data and its meta. So whatever keeps, copies or erases the one does the other."""
 _WORTH_COMPRESSING = 600
+_IDLE_CONTEXTS, _LARGEST_REUSED = 4, 256 * 1024
 
 _encode = msgspec.msgpack.Encoder().encode
 _encode_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 _decode = msgspec.msgpack.Decoder().decode
 
 
-class _Zstd(threading.local):
-    """zstandard's contexts are costly to make and not thread-safe."""
+def _reusing(make: Callable[[], Callable[[bytes], bytes]]) -> Callable[[bytes], bytes]:
+    """zstandard's contexts are costly to make and not thread-safe. One stays as large as its largest input made it."""
+    idle = deque[Callable[[bytes], bytes]](maxlen=_IDLE_CONTEXTS)
 
+    def run(data: bytes) -> bytes:
+        try:
+            context = idle.pop()
+        except IndexError:
+            context = make()
+        result = context(data)
+        if len(data) <= _LARGEST_REUSED:
+            idle.append(context)
+        return result
+
+    return run
+
+
+class _Zstd:
     def __init__(self) -> None:
-        self.quick = zstandard.ZstdCompressor(level=1).compress
-        self.tight = zstandard.ZstdCompressor(level=7).compress
-        self.expand = zstandard.ZstdDecompressor().decompress
+        self.quick = _reusing(lambda: zstandard.ZstdCompressor(level=1).compress)
+        self.tight = _reusing(lambda: zstandard.ZstdCompressor(level=7).compress)
+        self.expand = _reusing(lambda: zstandard.ZstdDecompressor().decompress)
 
 
 zstd = _Zstd()

@@ -81,7 +81,10 @@ def ingest(archive: Archive, arrivals: list[Arrival], policy: Policy) -> set[tup
             announced: list[Arrival] = []
             if arrival.scope not in scope_ids:
                 scope_id = scope_ids[arrival.scope] = archive.scope_id(arrival.scope, create=True)
-                if archive.scope(scope_id).policy != policy.frozen:
+                stored = archive.scope(scope_id)
+                if not stored.length or stored.checked > arrival.record.logged:
+                    archive.update_scope(scope_id, checked=arrival.record.logged)
+                if stored.policy != policy.frozen:
                     archive.update_scope(scope_id, policy=policy.frozen)
                     announced.append(own_event(arrival.scope, POLICY, policy.flat(), arrival.record.logged))
             for each in (*announced, arrival):

@@ -12,7 +12,16 @@ from memfold.engine.events import ERASED, Record, Scope, Source, fingerprint
 from memfold.engine.times import NEVER
 
 Shelf = Literal[
-    "answers", "failures", "boundaries", "kept", "published", "embeddings", "snapshots", "samples", "checkpoints"
+    "answers",
+    "failures",
+    "boundaries",
+    "kept",
+    "published",
+    "embeddings",
+    "snapshots",
+    "samples",
+    "checkpoints",
+    "packed_ids",
 ]
 """The kinds of item that a scope has beside its events. Checkpoints count towards no quota, and are not backed up."""
 COUNTED = ("answers", "kept", "embeddings", "snapshots")
@@ -23,7 +32,8 @@ KEPT_INCIDENTS = 1000
 class StoredScope(Struct, frozen=True):
     """`head` is the seq of its newest event, and `length` counts the engine's own too. `stored` is for the quota.
 
-    Retention last looked at it at `checked`, and has `dropped` events up to the seq `horizon`, or `horizon_time`.
+    Retention has `dropped` events up to the seq `horizon`, or `horizon_time`. It leaves the scope alone until its
+    cutoff has passed the log time `checked`.
     `bookmarks` say where its views were last left, and name its checkpoints. Like those, they are not backed up.
     """
 
@@ -50,7 +60,7 @@ class StoredScope(Struct, frozen=True):
 
 
 class StoredSession(Struct, frozen=True):
-    """`length` counts every position, the engine's own events and erased ones too."""
+    """`length` counts every position, the engine's own events and erased ones too. See `Archive.pack` for `packed`."""
 
     id: int
     scope_id: int
@@ -61,6 +71,7 @@ class StoredSession(Struct, frozen=True):
     first_time: int
     last_time: int
     ended: int
+    packed: int = 0
 
 
 class KnownEvent(Struct, frozen=True):
@@ -140,6 +151,10 @@ class Archive(ABC):
         """Those that have an event after that seq."""
 
     @abstractmethod
+    def unchecked(self, before: int, most: int) -> list[int]:
+        """The ids of scopes whose `checked` is before that time, earliest first."""
+
+    @abstractmethod
     def stored_by_tenant(self) -> dict[str, int]: ...
 
     @abstractmethod
@@ -183,6 +198,10 @@ class Archive(ABC):
     def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None: ...
 
     @abstractmethod
+    def pack(self, scope_id: int, session: str) -> None:
+        """Store the marks of a session that is not expected to change more tightly. It is `packed` until it does."""
+
+    @abstractmethod
     def drop_session(self, scope_id: int, session: str) -> None:
         """With its events, marks, items and incidents."""
 
@@ -211,6 +230,10 @@ class Archive(ABC):
 
     @abstractmethod
     def keys(self, shelf: Shelf, scope_id: int) -> list[str]: ...
+
+    @abstractmethod
+    def sessions_on(self, shelf: Shelf, scope_id: int) -> set[str]:
+        """The sessions that its items name."""
 
     @abstractmethod
     def count(self, shelf: Shelf, scope_id: int) -> int: ...

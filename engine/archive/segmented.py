@@ -1,13 +1,14 @@
 """Adding, reading and replacing events, for every database that keeps them in segments."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 from msgspec.structs import replace
 
-from memfold.engine.archive.interface import Archive, StoredSession
+from memfold.engine.archive import packed_ids
+from memfold.engine.archive.interface import Archive, Item, KnownEvent, StoredSession
 from memfold.engine.archive.segments import Segments, SegmentTables
 from memfold.engine.events import END, INTERNAL, SCOPE_SESSION, Record, fingerprint
 from memfold.engine.times import NEVER
@@ -64,9 +65,49 @@ class SegmentedArchive(Archive):
     def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
         """Each is a hash, a position and a digest."""
 
+    @abstractmethod
+    def _marks(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
+        """`marks`, of a session that is not packed."""
+
+    @abstractmethod
+    def _delete_marks(self, session_id: int, hashes: list[bytes]) -> None: ...
+
+    def marks(
+        self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
+    ) -> list[KnownEvent]:
+        with self._lock:
+            if not (stored := self.session(scope_id, session)) or start >= stored.length:
+                return []
+            if not stored.packed:
+                return self._marks(stored, hashes, start)
+            key, wanted = str(stored.id), None if hashes is None else set(hashes)
+            found = packed_ids.unpack(self.get("packed_ids", scope_id, [key])[key].data)
+        return [mark for mark in found if mark.position >= start and (wanted is None or mark.hash in wanted)]
+
+    def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:
+        with self.writing():
+            if (listed := list(hashes)) and (stored := self._to_change(scope_id, session)):
+                self._delete_marks(stored.id, listed)
+
+    def pack(self, scope_id: int, session: str) -> None:
+        with self.writing():
+            if (stored := self.session(scope_id, session)) and not stored.packed:
+                marks = self._marks(stored, None, 0)
+                self._delete_marks(stored.id, [mark.hash for mark in marks])
+                self.put("packed_ids", scope_id, [Item(str(stored.id), packed_ids.pack(marks))])
+                self._save_session(replace(stored, packed=1))
+
+    def _to_change(self, scope_id: int, session: str) -> StoredSession | None:
+        """The session, which is no longer packed."""
+        if (stored := self.session(scope_id, session)) and stored.packed:
+            self._add_marks(stored.id, [(m.hash, m.position, m.digest) for m in self.marks(scope_id, session)])
+            self.delete("packed_ids", scope_id, [str(stored.id)])
+            self._save_session(stored := replace(stored, packed=0))
+        return stored
+
     def add(self, scope_id: int, session: str, records: list[Record], digests: list[bytes]) -> None:
         with self.writing():
-            found = self.session(scope_id, session)
+            found = self._to_change(scope_id, session)
             old = found or StoredSession(
                 self._begin_session(scope_id, session), scope_id, session, 0, 0, 0, NEVER, -NEVER, False
             )
@@ -111,7 +152,7 @@ class SegmentedArchive(Archive):
 
     def replace(self, scope_id: int, session: str, records: Mapping[int, Record]) -> None:
         with self.writing():
-            if stored := self.session(scope_id, session):
+            if records and (stored := self._to_change(scope_id, session)):
                 before, after = _own(self._segments.replace(stored, records)), _own(records.values())
                 events, size = after[0] - before[0], after[1] - before[1]
                 self._save_session(replace(stored, events=stored.events + events, bytes=stored.bytes + size))
@@ -126,6 +167,7 @@ class SegmentedArchive(Archive):
                     scope_id, sessions=-counted, length=-stored.length, events=-stored.events, bytes=-stored.bytes
                 )
                 self._delete_session(stored)
+                self.delete("packed_ids", scope_id, [str(stored.id)] if stored.packed else [])
                 self.drop_incidents(scope_id, session)
 
     def tidy(self, *, thoroughly: bool = False) -> None:
@@ -135,3 +177,4 @@ class SegmentedArchive(Archive):
                 if session := self.session(*names):
                     self._segments.merge(session)
                 del self._loose[names]
+            self._segments.forget_cache()

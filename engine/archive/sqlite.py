@@ -120,8 +120,13 @@ class SqliteArchive(SegmentedArchive):
     def scopes(self, changed_after: int = -1) -> list[StoredScope]:
         return [StoredScope(*row) for row in self._rows(f"{_SCOPE} WHERE head > ? ORDER BY head", changed_after)]
 
+    def unchecked(self, before: int, most: int) -> list[int]:
+        return [
+            id for (id,) in self._rows("SELECT id FROM scopes WHERE checked < ? ORDER BY checked LIMIT ?", before, most)
+        ]
+
     def stored_by_tenant(self) -> dict[str, int]:
-        return dict(self._rows("SELECT tenant, sum(stored) FROM scopes GROUP BY 1"))
+        return dict(self._rows("SELECT name, stored FROM tenants"))
 
     def update_scope(self, scope_id: int, **fields: Any) -> None:
         assignments = ", ".join(f"{name} = ?" for name in fields)
@@ -149,8 +154,8 @@ class SqliteArchive(SegmentedArchive):
         return self._db.run("INSERT INTO sessions (scope_id, name) VALUES (?, ?)", (scope_id, name)).lastrowid or 0
 
     def _save_session(self, session: StoredSession) -> None:
-        columns = "length, events, bytes, first_time, last_time, ended"
-        sql = f"UPDATE sessions SET ({columns}) = (?, ?, ?, ?, ?, ?) WHERE id = ?"
+        columns = "length, events, bytes, first_time, last_time, ended, packed"
+        sql = f"UPDATE sessions SET ({columns}) = (?, ?, ?, ?, ?, ?, ?) WHERE id = ?"
         self._db.run(sql, (*astuple(session)[3:], session.id))
 
     def _delete_session(self, session: StoredSession) -> None:
@@ -167,20 +172,15 @@ class SqliteArchive(SegmentedArchive):
     def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
         self._db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", [(session_id, *mark) for mark in marks])
 
-    def marks(
-        self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
-    ) -> list[KnownEvent]:
-        if not (stored := self.session(scope_id, session)):
-            return []
+    def _marks(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
         sql = "SELECT hash, digest, position FROM ids WHERE session_id = ? AND position >= ?"
         if hashes is None:
-            return [KnownEvent(*row) for row in self._rows(f"{sql} ORDER BY position", stored.id, start)]
-        found = [KnownEvent(*row) for row in self._among(f"{sql} AND hash IN", hashes, stored.id, start)]
+            return [KnownEvent(*row) for row in self._rows(f"{sql} ORDER BY position", session.id, start)]
+        found = [KnownEvent(*row) for row in self._among(f"{sql} AND hash IN", hashes, session.id, start)]
         return sorted(found, key=lambda mark: mark.position)
 
-    def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:
-        if stored := self.session(scope_id, session):
-            self._write("DELETE FROM ids WHERE session_id = ? AND hash = ?", [(stored.id, hash) for hash in hashes])
+    def _delete_marks(self, session_id: int, hashes: list[bytes]) -> None:
+        self._db.run_many("DELETE FROM ids WHERE session_id = ? AND hash = ?", [(session_id, hash) for hash in hashes])
 
     def drop_scope(self, scope_id: int) -> None:
         with self.writing():
@@ -221,6 +221,10 @@ class SqliteArchive(SegmentedArchive):
 
     def keys(self, shelf: Shelf, scope_id: int) -> list[str]:
         return [key for (key,) in self._rows(f"SELECT key FROM {shelf} WHERE scope_id = ? ORDER BY key", scope_id)]
+
+    def sessions_on(self, shelf: Shelf, scope_id: int) -> set[str]:
+        sql = f"SELECT DISTINCT session FROM {shelf} WHERE scope_id = ? AND session != ''"
+        return {session for (session,) in self._rows(sql, scope_id)}
 
     def count(self, shelf: Shelf, scope_id: int) -> int:
         return int(self._rows(f"SELECT count(*) FROM {shelf} WHERE scope_id = ?", scope_id)[0][0])

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from memfold.engine import allocator
 from memfold.engine.archive.interface import Archive
 from memfold.engine.errors import Unavailable
 from memfold.engine.reads.order import Order, Release
@@ -53,6 +54,7 @@ class ReadProcess:
             for number in (signal.SIGINT, signal.SIGTERM):  # A terminal or a supervisor may signal the whole group.
                 signal.signal(number, signal.SIG_IGN)
             threading.Thread(target=_end_if_frozen, daemon=True).start()
+            allocator.keep_small()
             self._server.serve(self._servers_end)
         finally:
             os._exit(0)

@@ -82,10 +82,11 @@ class Writer(Database):
             self.run("REPLACE INTO _meta VALUES (?, ?)", (key, msgspec.json.encode(value).decode()))
 
     def shrink(self) -> None:
-        """Give free pages back to the file system, and empty the write-ahead log."""
+        """Give free pages back to the file system, and empty the write-ahead log and the cache of pages."""
         self.conn.executescript("PRAGMA incremental_vacuum")
         self._remnants.note_commit()
         self._checkpoint()
+        self.run("PRAGMA shrink_memory")
 
     def _checkpoint(self) -> bool:
         """False if a reader keeps old pages alive: it must not hold up the worker."""

@@ -76,7 +76,7 @@ def shown_by(text: str, results: Sequence[Result]) -> Result | None:
     about, numbers = topics(text), [number.replace(",", "") for number in _NUMBER.findall(text)]
 
     def share(result: Result) -> float:
-        words, shown = _contents(result)
+        words, shown = _contents(f"{result.place} {result.text[:_SCANNED]}")
         has_number = not numbers or not shown.isdisjoint(numbers)
         counts = has_number and (not result.local or _QUANTITY.search(text))
         return bool(counts) * len(about & words) / (len(about) or 1)
@@ -86,8 +86,7 @@ def shown_by(text: str, results: Sequence[Result]) -> Result | None:
 
 
 @lru_cache(maxsize=16)
-def _contents(result: Result) -> tuple[set[str], set[str]]:
-    text = f"{result.place} {result.text[:_SCANNED]}"
+def _contents(text: str) -> tuple[set[str], set[str]]:
     numbers = {number.replace(",", "") for number in _NUMBER.findall(text)}
     return set(terms(text)), numbers | {number.removesuffix(".00").removesuffix(".0") for number in numbers}
 

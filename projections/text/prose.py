@@ -13,10 +13,13 @@ _LETTERS = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range
 _SCANNED = 4000
 
 
-@lru_cache(maxsize=4)
 def sentences(text: str) -> list[str]:
     """Those of the start of `text`, without code blocks, tables, quotations and Markdown."""
-    text = text[:_SCANNED]
+    return _sentences(text[:_SCANNED])  # Cut first, or the cache would keep megabytes alive.
+
+
+@lru_cache(maxsize=4)
+def _sentences(text: str) -> list[str]:
     if "```" in text:
         text = _FENCE.sub("\n", text)
     text = _MARKUP.sub("\n", "\n" + text.replace("**", ""))

@@ -353,3 +353,50 @@ def test_only_the_archive_has_sql_for_its_tables(tmp_path):
         if sql.search(path.read_text())
     }
     assert found - {ROOT / "engine/archive/postgres", ROOT / "src/memfold/migrations"} == {ROOT / "engine/archive"}
+
+
+@pytest.mark.parametrize("change", ["add", "replace", "drop_marks", "drop_session"])
+def test_a_packed_session_has_the_same_marks_and_is_packed_until_it_changes(archive, scope, open_archive, change):
+    add(archive, scope, "s", ["a", "long", "c"])
+    add(archive, scope, "t", "a")
+    archive.drop_marks(scope, "s", [fingerprint("long")])
+    add(archive, scope, "s", ["later"])
+    before, wanted = archive.marks(scope, "s"), [fingerprint(id) for id in ("later", "a", "absent")]
+    archive.pack(scope, "s")
+    archive.close()
+    archive = open_archive()
+    assert archive.session(scope, "s").packed and archive.count("packed_ids", scope) == 1
+    assert (archive.marks(scope, "s"), archive.marks(scope, "s", start=2)) == (before, before[1:])
+    among = archive.marks_among({(scope, "s"): wanted, (scope, "t"): wanted})
+    assert among == {(scope, "s"): [before[0], before[2]], (scope, "t"): before[:1]}
+
+    if change == "add":
+        add(archive, scope, "s", "z")
+        after = [*before, KnownEvent(fingerprint("z"), b"z", 4)]
+    elif change == "replace":
+        archive.replace(scope, "s", {0: erased()})
+        after = before
+    elif change == "drop_marks":
+        archive.drop_marks(scope, "s", [fingerprint("a")])
+        after = before[1:]
+    else:
+        archive.drop_session(scope, "s")
+        after = []
+    assert (archive.marks(scope, "s"), archive.count("packed_ids", scope)) == (after, 0)
+    assert not any(session.packed for session in archive.sessions(scope))
+
+
+def test_scopes_are_listed_by_when_retention_is_to_look(archive, scope, other):
+    archive.update_scope(scope, checked=9)
+    archive.update_scope(other, checked=5)
+    assert [archive.unchecked(*asked) for asked in ((5, 9), (10, 1), (10, 9))] == [[], [other], [other, scope]]
+
+
+def test_a_tenants_bytes_are_those_of_its_scopes_and_its_name_goes_with_the_last(archive, scope, other):
+    second = archive.scope_id(Scope(SCOPE.tenant, "second"), create=True)
+    for scope_id, size in ((scope, 1), (second, 10), (other, 100)):
+        archive.put("kept", scope_id, [Item("key", bytes(size), "s")])
+    assert (archive.stored_by_tenant(), archive.sessions_on("kept", scope)) == ({"t": 11, "u": 100}, {"s"})
+    archive.drop_scope(scope)
+    archive.drop_scope(other)
+    assert archive.stored_by_tenant() == {"t": 10}

@@ -158,6 +158,11 @@ class PostgresArchive(SegmentedArchive):
         with self._lock:
             return self._catalogue.scopes(changed_after)
 
+    def unchecked(self, before: int, most: int) -> list[int]:
+        sql = "SELECT id FROM memfold.scopes WHERE shard = %s AND checked < %s ORDER BY checked LIMIT %s"
+        with self._lock:
+            return [id for (id,) in self._writer.read(sql, before, most)]
+
     def stored_by_tenant(self) -> dict[str, int]:
         with self._lock:
             return self._catalogue.stored_by_tenant()
@@ -211,36 +216,28 @@ class PostgresArchive(SegmentedArchive):
         for mark in marks:
             self._writer.later(_MARK, (session_id, mark[1]), (session_id, *mark))
 
-    def marks(
-        self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
-    ) -> list[KnownEvent]:
+    def _marks(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
         if hashes is not None:
-            (found,) = self.marks_among({(scope_id, session): hashes}).values()
+            (found,) = self.marks_among({(session.scope_id, session.name): hashes}).values()
             return [mark for mark in found if mark.position >= start]
-        with self._lock:
-            if not (known := self.session(scope_id, session)) or start >= known.length:
-                return []
-            sql = (
-                "SELECT hash, digest, position FROM memfold.ids WHERE shard = %s AND session_id = %s AND position >= %s"
-            )
-            return [KnownEvent(*row) for row in self._writer.read(f"{sql} ORDER BY position", known.id, start)]
+        sql = "SELECT hash, digest, position FROM memfold.ids WHERE shard = %s AND session_id = %s AND position >= %s"
+        return [KnownEvent(*row) for row in self._writer.read(f"{sql} ORDER BY position", session.id, start)]
 
     def marks_among(self, wanted: Mapping[Names, Collection[bytes]]) -> dict[Names, list[KnownEvent]]:
         found: dict[Names, list[KnownEvent]] = {names: [] for names in wanted}
         with self._lock:
             sessions = self._catalogue.named(wanted)
             self._tables.list_all(sessions.values())  # Whoever asks is about to read them, or to add to them.
-            names = {session.id: names for names, session in sessions.items()}
+            found |= {names: self.marks(*names, wanted[names]) for names, each in sessions.items() if each.packed}
+            names = {session.id: names for names, session in sessions.items() if not session.packed}
             if keys := [(id, hash) for id in names for hash in set(wanted[names[id]])]:
                 for id, *mark in self._writer.read(_GIVEN_MARKS, *arrays(keys)):
                     found[names[id]].append(KnownEvent(*mark))
         return found
 
-    def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:
-        with self.writing():
-            if (known := self.session(scope_id, session)) and (listed := list(hashes)):
-                sql = "DELETE FROM memfold.ids WHERE shard = %s AND session_id = %s AND hash = ANY (%b::bytea[])"
-                self._writer.write(sql, known.id, listed)
+    def _delete_marks(self, session_id: int, hashes: list[bytes]) -> None:
+        sql = "DELETE FROM memfold.ids WHERE shard = %s AND session_id = %s AND hash = ANY (%b::bytea[])"
+        self._writer.write(sql, session_id, hashes)
 
     def bury(self, tombstones: Iterable[bytes]) -> None:
         with self.writing():
@@ -273,6 +270,10 @@ class PostgresArchive(SegmentedArchive):
     def keys(self, shelf: Shelf, scope_id: int) -> list[str]:
         with self._lock:
             return self._shelves.keys(shelf, scope_id)
+
+    def sessions_on(self, shelf: Shelf, scope_id: int) -> set[str]:
+        with self._lock:
+            return self._shelves.sessions(shelf, scope_id)
 
     def count(self, shelf: Shelf, scope_id: int) -> int:
         with self._lock:

@@ -84,7 +84,14 @@ END $$
 _FORMAT_2 = "SELECT"
 """The tables stay. Earlier releases must refuse what `memfold.migrations` makes of the rows."""
 
-MIGRATIONS = [_FORMAT_1, _FORMAT_2]
+_FORMAT_3 = """
+ALTER TABLE memfold.sessions ADD packed bigint NOT NULL DEFAULT 0;
+-- It was the time of retention's last look. With 0 it looks at each scope once, and packs what it can.
+UPDATE memfold.scopes SET checked = 0 WHERE checked != 0;
+CREATE INDEX scopes_by_check ON memfold.scopes (shard, checked)
+"""
+
+MIGRATIONS = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
 SIZE = """
 SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
 WHERE relnamespace = 'memfold'::regnamespace AND relkind = 'r'"""

@@ -86,6 +86,10 @@ class Shelves:
     def keys(self, shelf: Shelf, scope_id: int) -> list[str]:
         return [text(key) for (key,) in self._read(f"SELECT key {_ON_SHELF} ORDER BY key", shelf, scope_id)]
 
+    def sessions(self, shelf: Shelf, scope_id: int) -> set[str]:
+        sql = f"SELECT DISTINCT session {_ON_SHELF} AND session != ''"
+        return {text(session) for (session,) in self._read(sql, shelf, scope_id)}
+
     def count(self, shelf: Shelf, scope_id: int) -> int:
         return sum(count for (count,) in self._read(f"SELECT count(*) {_ON_SHELF}", shelf, scope_id))
 

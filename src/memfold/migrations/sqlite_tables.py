@@ -39,13 +39,31 @@ CREATE INDEX scopes_by_head ON scopes (head);
 CREATE TABLE payload_uses (scope_id INTEGER, hash BLOB, count INTEGER, PRIMARY KEY (scope_id, hash)) WITHOUT ROWID;
 CREATE TABLE removals (id INTEGER PRIMARY KEY AUTOINCREMENT, data BLOB)
 """
+_FORMAT_4 = """
+ALTER TABLE sessions ADD packed INTEGER DEFAULT 0;
+UPDATE scopes SET checked = 0;
+CREATE INDEX scopes_by_check ON scopes (checked);
+CREATE TABLE tenants (name TEXT PRIMARY KEY, scopes INTEGER, stored INTEGER) WITHOUT ROWID;
+INSERT INTO tenants SELECT tenant, count(*), sum(stored) FROM scopes GROUP BY 1
+"""
+_SUMS_OF_TENANTS = (
+    """CREATE TRIGGER scopes_insert AFTER INSERT ON scopes BEGIN
+    INSERT INTO tenants VALUES (new.tenant, 1, new.stored)
+    ON CONFLICT (name) DO UPDATE SET scopes = scopes + 1, stored = stored + new.stored; END""",
+    """CREATE TRIGGER scopes_update AFTER UPDATE OF stored ON scopes BEGIN
+    UPDATE tenants SET stored = stored + new.stored - old.stored WHERE name = new.tenant; END""",
+    """CREATE TRIGGER scopes_delete AFTER DELETE ON scopes BEGIN
+    UPDATE tenants SET scopes = scopes - 1, stored = stored - old.stored WHERE name = old.tenant;
+    DELETE FROM tenants WHERE name = old.tenant AND scopes = 0; END""",
+)
 
 
 def migrate(db: Writer) -> None:
     """Format 3 has the tables of format 2. Its number keeps earlier releases from the rows that later steps convert."""
     if db.get("format") == 1:
         _to_format_2(db)
-    db.put("format", 3)
+    _to_format_4(db)
+    db.put("format", 4)
 
 
 def _run(db: Writer, script: str) -> None:
@@ -74,6 +92,13 @@ def _to_format_2(db: Writer) -> None:
     _go_through_segments(db)
     _run(db, f"ALTER TABLE scopes ADD bookmarks BLOB; {_SHELF.format('checkpoints')}")
     db.put(UPGRADING, 1)
+
+
+def _to_format_4(db: Writer) -> None:
+    """`checked` was the time of retention's last look. With 0 it looks at each scope once, and packs what it can."""
+    _run(db, f"{_FORMAT_4}; {_SHELF.format('packed_ids')}")
+    for trigger in _SUMS_OF_TENANTS:
+        db.execute(trigger)
 
 
 def _go_through_segments(db: Writer) -> None:

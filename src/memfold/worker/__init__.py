@@ -14,7 +14,7 @@ import structlog
 from prometheus_client import CollectorRegistry
 
 from memfold import extras, migrations
-from memfold.engine import times
+from memfold.engine import allocator, times
 from memfold.engine.runtime.host import ShardChoice
 from memfold.engine.runtime.owned import Projections
 from memfold.engine.runtime.process import Blueprint, Worker
@@ -49,7 +49,9 @@ class ShippedWorker(Worker):
 
     def fork_reads(self, closing: Sequence[int] = ()) -> None:
         """In a process that is only this worker, before it opens or starts anything else."""
+        gc.freeze()  # What was imported lasts, so no collection need visit it, and copy the pages that the two share.
         self.reads.fork(closing)
+        allocator.keep_small()
         os.nice(5)  # On a shared machine, agents, Redis and reads come before the fold.
 
     async def run(self, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:

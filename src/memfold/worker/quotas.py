@@ -2,18 +2,21 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from sys import intern
 
 import msgspec
 from msgspec import Struct
 
 from memfold.engine import batches
 from memfold.engine.fold.shard import Shard
+from memfold.engine.fold.view import REBUILDS
 from memfold.engine.redis import keys, lua
 from memfold.engine.redis.connection import Op, command, script
 from memfold.engine.runtime.owned import OwnedShard
 from memfold.engine.runtime.process import Worker
 from memfold.engine.settings import Settings
+from memfold.engine.times import HOUR
 from memfold.projections.facts import table
 from memfold.projections.reading.statement import EVICT
 from memfold.worker.schedule import Pace
@@ -28,16 +31,54 @@ class Usage(Struct, array_like=True):
     facts: dict[str, int] = {}
 
 
-def facts_by_tenant(shard: Shard, now: int) -> Counter[str]:
-    unloaded, found = shard.main.backlog.unloaded(), Counter[str]()
-    for each in unloaded.values():
-        found[each.tenant] += each.figures.get("facts", 0)
+def _facts_by_scope(shard: Shard, now: int) -> dict[int, tuple[str, int]]:
+    """Of those that have any, each with its tenant."""
+    unloaded = shard.main.backlog.unloaded()
     with shard.main.reading(0) as fold:
         fold.now = now
-        for scope_id, (tenant, count) in table.counts_by_scope(fold).items():
-            if scope_id not in unloaded:
-                found[tenant] += count
+        found = table.counts_by_scope(fold)
+    found |= {id: (each.tenant, each.figures.get("facts", 0)) for id, each in unloaded.items()}
+    return {id: (intern(tenant), count) for id, (tenant, count) in found.items() if count}
+
+
+def _summed(counts: Iterable[tuple[str, int]]) -> Counter[str]:
+    found = Counter[str]()
+    for tenant, count in counts:
+        found[tenant] += count
     return found
+
+
+def facts_by_tenant(shard: Shard, now: int) -> Counter[str]:
+    return _summed(_facts_by_scope(shard, now).values())
+
+
+class _FactCounts:
+    """`facts_by_tenant`, kept up to date by counting only in the scopes that have had an event.
+
+    All are counted again after what changes facts without one: a removal, a rebuild, or an hour in which some lapsed.
+    """
+
+    def __init__(self) -> None:
+        self.by_tenant = Counter[str]()
+        self._by_scope: dict[int, tuple[str, int]] = {}
+        self._reached, self._valid = 0, tuple[int, ...]()
+
+    def update(self, shard: Shard, now: int) -> None:
+        view, archive = shard.main, shard.archive
+        reached, valid = view.backlog.reached(), (view.removal, archive.note(REBUILDS, 0), now // HOUR)
+        if valid != self._valid:
+            self._by_scope = _facts_by_scope(shard, now)
+            self.by_tenant = _summed(self._by_scope.values())
+        else:
+            unloaded = view.backlog.unloaded()
+            for stored in [each for each in archive.scopes(self._reached) if each.id not in unloaded]:
+                with view.reading(stored.id) as fold:
+                    fold.now = now
+                    count = table.count_for_quota(fold)
+                self.by_tenant[stored.tenant] += count - self._by_scope.pop(stored.id, ("", 0))[1]
+                if count:
+                    self._by_scope[stored.id] = (intern(stored.tenant), count)
+        self._reached, self._valid = reached, valid
 
 
 def bytes_by_tenant(shard: Shard) -> Counter[str]:
@@ -46,7 +87,7 @@ def bytes_by_tenant(shard: Shard) -> Counter[str]:
 
 def publish(owned: OwnedShard, shard: Shard) -> None:
     with owned.publisher.lock:  # So that an older count never replaces a newer one.
-        _publish(owned, shard)
+        _publish(owned, shard, facts_by_tenant(shard, owned.clock()))
 
 
 def _set_fields(key: str, fields: Mapping[str, bytes | int]) -> Op[None]:
@@ -54,8 +95,8 @@ def _set_fields(key: str, fields: Mapping[str, bytes | int]) -> Op[None]:
     yield from script(lua.SET_FIELDS, [key], *(word for pair in fields.items() for word in pair))
 
 
-def _publish(owned: OwnedShard, shard: Shard) -> None:
-    parts = (bytes_by_tenant(shard), facts_by_tenant(shard, owned.clock()))
+def _publish(owned: OwnedShard, shard: Shard, facts: Counter[str]) -> None:
+    parts = (bytes_by_tenant(shard), +facts)
     usage = Usage(*({keys.tenant_tag(tenant): amount for tenant, amount in part.items()} for part in parts))
     owned.redis.run(_set_fields(keys.USAGE, {str(owned.number): msgspec.msgpack.encode(usage)}))
 
@@ -111,8 +152,8 @@ def gate(worker: Worker) -> None:
 class Quotas:
     def __init__(self) -> None:
         self._pace = Pace()
-        self._published: dict[int, tuple[int, ...]] = {}
-        self._tenants: dict[int, Counter[str]] = {}
+        self._published: dict[OwnedShard, tuple[int, ...]] = {}
+        self._facts: dict[OwnedShard, _FactCounts] = {}
 
     def keep(self, worker: Worker) -> None:
         urgent = _is_set(worker.settings, "archive_bytes") or _is_set(worker.settings, "facts")
@@ -125,34 +166,41 @@ class Quotas:
 
     def _changed(self, worker: Worker) -> bool:
         return any(
-            each.shard and self._published.get(each.number, (0, 0))[1] != each.shard.archive.head
-            for each in worker.shards
+            each.shard and self._published.get(each, (0, 0))[1] != each.shard.archive.head for each in worker.shards
         )
 
     def _publish(self, worker: Worker) -> None:
         known = {int(number) for number in worker.redis.run(command("HKEYS", keys.USAGE))}
         shards = worker.shards
-        for number in self._published.keys() - {owned.number for owned in shards}:
-            del self._published[number], self._tenants[number]
+        for gone in self._published.keys() - shards:
+            del self._published[gone], self._facts[gone]
         for owned in shards:
             if not (shard := owned.shard) or shard.main.lag > batches.BATCH:
                 continue
             version = (shard.archive.head, shard.main.backlog.reached(), shard.archive.size())
-            if owned.number not in known or self._published.get(owned.number) != version:
-                publish(owned, shard)
-                self._published[owned.number], self._tenants[owned.number] = (
-                    version,
-                    facts_by_tenant(shard, owned.clock()),
-                )
+            if owned.number not in known or self._published.get(owned) != version:
+                with owned.publisher.lock:
+                    (facts := self._facts.get(owned) or _FactCounts()).update(shard, owned.clock())
+                    _publish(owned, shard, facts.by_tenant)
+                self._published[owned], self._facts[owned] = version, facts
 
     def _evict(self, worker: Worker) -> None:
         """Each worker takes its share of a tenant's excess, from all its shards at once."""
-        everywhere = totals(worker)[1]
-        for tenant, here in sum(self._tenants.values(), Counter[str]()).items():
+        if self._excess(worker):  # A fact that has lapsed within the hour may still be counted.
+            self._published.clear()
+            self._facts.clear()
+            self._publish(worker)
+            for tenant, count in self._excess(worker).items():
+                _expire(worker, tenant, count)
+                self._publish(worker)
+
+    def _excess(self, worker: Worker) -> dict[str, int]:
+        everywhere, found = totals(worker)[1], {}
+        for tenant, here in sum((each.by_tenant for each in self._facts.values()), Counter[str]()).items():
             limit, total = worker.settings.quota_of(tenant).facts, everywhere[keys.tenant_tag(tenant)]
             if limit and total > limit:
-                _expire(worker, tenant, -((limit - total) * here // total))
-                self._publish(worker)
+                found[tenant] = -((limit - total) * here // total)
+        return found
 
 
 def _load(shard: Shard, tenant: str) -> int:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from memfold.engine import codec, times
 from memfold.engine.archive import erasure
-from memfold.engine.archive.interface import Item, StoredSession
+from memfold.engine.archive.interface import Archive, Item, StoredSession
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import INTERNAL, ORIGINAL, RETRACTED, SCOPE_SESSION, TICK, Source
 from memfold.engine.fold import snapshot
@@ -25,35 +25,45 @@ from memfold.projections.work_state import projection as work_state
 from memfold.worker.schedule import Pace
 
 _PASSES = 10
-"""A scope is looked at this often in one retention period, since each drop folds the rest of a session again."""
+"""A scope with events to drop is looked at this often in a period: each drop folds the rest of a session again."""
+_LONGEST_REST = 60 * times.SECOND
 _SCOPES_A_ROUND = 100
 _SESSIONS_AT_ONCE = 20
 """Reads of the scope wait while these are folded again."""
 
 
 class _Drop(Struct):
-    """What goes of one session: events at `positions`, up to `seq`. `kept` is what has changed, with None for gone."""
+    """What goes of one session: events at `positions`, up to `seq`. `kept` is what has changed, with None for gone.
+
+    At so many positions it is `finished`: no later look could drop more there. A session with no others is packed.
+    """
 
     session: str
     positions: list[int] = []
     chunks: list[range] = []
     seq: int = 0
     kept: dict[str, tuple[int, Item | None]] = {}
+    finished: int = 0
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.positions or self.kept)
 
 
 class Retention:
     def __init__(self) -> None:
-        self._pace, self._idle = Pace(), True
+        self._pace, self._resting_until = Pace(), 0
 
     def keep(self, worker: Worker) -> None:
         period = int((worker.settings.retention_days or 0) * times.DAY)
-        if period and self._pace.due(0.5, 0.005 if self._idle else 0.2):
+        if period and worker.clock() >= self._resting_until and self._pace.due(0.5, 0.2):
             with self._pace.running():
-                self._idle = not sum(self._pass(worker, owned, period) for owned in worker.shards)
+                if not sum(self._pass(worker, owned, period) for owned in worker.shards):
+                    self._resting_until = worker.clock() + min(period // _PASSES**2, _LONGEST_REST)
 
     def _pass(self, worker: Worker, owned: OwnedShard, period: int) -> int:
-        scopes, now = owned.shard.archive.scopes() if owned.shard else [], worker.clock()
-        due = [stored.id for stored in scopes if stored.checked < now - period // _PASSES][:_SCOPES_A_ROUND]
+        now = worker.clock()
+        due = owned.shard.archive.unchecked(now - period, _SCOPES_A_ROUND) if owned.shard else []
         for scope_id in due:
             drop(worker, owned, scope_id, now, period)
         return len(due)
@@ -61,8 +71,10 @@ class Retention:
 
 def drop(worker: Worker, owned: OwnedShard, scope_id: int, now: int, period: int) -> None:
     shard, removals = owned.open(), worker.removals[owned]
-    sessions = [each for each in shard.archive.sessions(scope_id) if each.name != SCOPE_SESSION]
-    shard.main.backlog.wake(scope_id)
+    keeping = shard.archive.sessions_on("kept", scope_id)
+    sessions = [each for each in _sessions(shard.archive, scope_id) if not each.packed or each.name in keeping]
+    if sessions:
+        shard.main.backlog.wake(scope_id)
     for first in range(0, len(sessions), _SESSIONS_AT_ONCE):
         if worker.stopping.is_set() or not shard.main.backlog.keeps_up(scope_id):
             return
@@ -70,7 +82,7 @@ def drop(worker: Worker, owned: OwnedShard, scope_id: int, now: int, period: int
         with shard.main.reading(scope_id) as fold:
             fold.now = now
             planned = (_plan(shard, fold, each, now - period) for each in sessions[first : first + _SESSIONS_AT_ONCE])
-            if not (drops := [each for each in planned if each.positions or each.kept]):
+            if not (drops := [each for each in planned if each.changes or each.finished]):
                 continue
             if not _commit(shard, fold, drops, now - period):
                 return  # Something was removed meanwhile. The next pass plans again.
@@ -78,13 +90,32 @@ def drop(worker: Worker, owned: OwnedShard, scope_id: int, now: int, period: int
         with suppress(Unavailable):
             removals.drop_done(patience=0)
     history.drop_before(shard.archive, scope_id, min(now, times.now()) - period)
-    shard.archive.update_scope(scope_id, checked=now)
+    with shard.archive.writing():
+        shard.archive.update_scope(scope_id, checked=now - period + _pause(shard.archive, scope_id, now, period))
+
+
+def _sessions(archive: Archive, scope_id: int) -> list[StoredSession]:
+    return [each for each in archive.sessions(scope_id) if each.name != SCOPE_SESSION]
+
+
+def _pause(archive: Archive, scope_id: int, now: int, period: int) -> int:
+    """Until the next look. With nothing left to drop it grows, and an event cuts it to a period from that event."""
+    if not all(each.packed for each in _sessions(archive, scope_id)):
+        return period // _PASSES
+    newest, _ = archive.read_scope(scope_id, archive.scope(scope_id).head - 1, 1)
+    return max([period, *((now - each.logged) // 2 for each in newest)])
 
 
 def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Drop:
+    plan = _Drop(session.name) if session.packed else _droppable(fold, session.name, cutoff)
+    plan.kept = dict(_kept(shard, fold, plan))
+    return plan
+
+
+def _droppable(fold: Fold, name: str, cutoff: int) -> _Drop:
     """Not the instructions in force, nor a chunk that is open or young, or that the model has yet to do."""
-    name, plan = session.name, _Drop(session.name)
-    staying = set(work_state.progress_of(fold, name).instructions.positions)
+    plan, instructions = _Drop(name), set(work_state.progress_of(fold, name).instructions.positions)
+    staying = set[int]()
     waiting = {node.key for node in tree.nodes(fold, f"{tree.OF_SESSION} AND story IS NULL", name)}
     for node in tree.nodes(fold, f"{tree.OF_SESSION} ORDER BY start", name):
         if node.span and not node.kept:
@@ -96,10 +127,12 @@ def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Dro
         if record.seq > fold.folded:
             break
         raw = record.kind in (RETRACTED, PARKED, ORIGINAL) or not record.kind.startswith(INTERNAL)
-        if raw and record.logged <= cutoff and record.position not in staying:
+        if record.logged > cutoff or record.position in staying:
+            continue
+        if raw and record.position not in instructions:
             plan.positions.append(record.position)
             plan.seq = record.seq
-    plan.kept = dict(_kept(shard, fold, plan))
+        plan.finished += 1
     return plan
 
 
@@ -156,7 +189,7 @@ def _commit(shard: Shard, fold: Fold, drops: list[_Drop], cutoff: int) -> bool:
             archive.put("snapshots", scope_id, snapshots)
             archive.update_scope(scope_id, horizon=horizon, horizon_time=cutoff)
         archive.update_scope(scope_id, dropped=stored.dropped + sum(len(each.positions) for each in drops))
-        for each in drops:
+        for each in [each for each in drops if each.changes]:
             archive.delete("kept", scope_id, each.kept)
             archive.put("kept", scope_id, [item for _, item in each.kept.values() if item])
             for shelf in ("answers", "failures", "boundaries"):
@@ -164,5 +197,9 @@ def _commit(shard: Shard, fold: Fold, drops: list[_Drop], cutoff: int) -> bool:
                 archive.delete(shelf, scope_id, [i.key for i in found if any(i.position in c for c in each.chunks)])
             start = min([*each.positions, *(marker for marker, _ in each.kept.values())])
             erasure.drop(archive, stored, each.session, start, each.positions, [span[-1] for span in each.chunks])
-        shard.log(stored.scope, TICK, None, fold.now)
+        for each in drops:
+            if (session := archive.session(scope_id, each.session)) and session.length == each.finished:
+                archive.pack(scope_id, each.session)
+        if any(each.changes for each in drops):
+            shard.log(stored.scope, TICK, None, fold.now)
     return True
