@@ -1,5 +1,6 @@
 """How an archive stores a session's events: in compressed runs, with repeated payloads kept once a scope."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, partial
@@ -22,10 +23,12 @@ _APART_FROM = 64 * 1024
 _FULL = 192 * 1024
 _MOST_LOOSE = 24
 _CACHED = 16
-"""Decoded segments. A recall opens about as many."""
+"""Expanded segments. A recall opens about as many."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Row]).decode
+_split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_decode_row = msgspec.msgpack.Decoder(Row).decode
 
 
 def encode(rows: list[Row]) -> bytes:
@@ -34,6 +37,10 @@ def encode(rows: list[Row]) -> bytes:
 
 def decode(stored: bytes) -> list[Row]:
     return _decode(codec.zstd.expand(stored))
+
+
+def _seq(row: msgspec.Raw) -> int:
+    return _decode_row(row)[5]
 
 
 def references(rows: Iterable[Row]) -> list[bytes]:
@@ -104,13 +111,17 @@ class Segments(Generic[S]):
 
     def __init__(self, tables: SegmentTables[S]) -> None:
         self._tables = tables
-        self._rows = lru_cache(maxsize=_CACHED)(self._load)
+        self._packed = lru_cache(maxsize=_CACHED)(self._load_packed)
 
     def forget_cache(self) -> None:
-        self._rows.cache_clear()
+        self._packed.cache_clear()
 
     def _load(self, segment: S) -> list[Row]:
         return decode(self._tables.load(segment))
+
+    def _load_packed(self, segment: S) -> list[msgspec.Raw]:
+        """Most reads want a few of its hundreds of rows, and decode only those."""
+        return _split(codec.zstd.expand(self._tables.load(segment)))
 
     def append(self, session: StoredSession, records: list[Record]) -> int:
         """Returns how many loose segments the session now has."""
@@ -161,7 +172,7 @@ class Segments(Generic[S]):
         """Some events from `start` on. None are left if it is empty."""
         if not (segment := self._tables.holding(session, start)):
             return []
-        rows = enumerate(self._rows(segment)[start - segment.first : stop - segment.first], start)
+        rows = enumerate(map(_decode_row, self._packed(segment)[start - segment.first : stop - segment.first]), start)
         return _first_batch(self._record(session.scope_id, session.name, position, row) for position, row in rows)
 
     def of_scope(self, scope_id: int, after: int, width: int) -> tuple[list[Record], int | None]:
@@ -170,8 +181,10 @@ class Segments(Generic[S]):
             return [], None
         upto, found = max(after, lowest - 1) + width, []
         for session, segment in self._tables.between(scope_id, after, upto):
-            rows = enumerate(self._rows(segment), segment.first)
-            found += [(row[5], session, position, row) for position, row in rows if after < row[5] <= upto]
+            packed = self._packed(segment)
+            start, stop = bisect_right(packed, after, key=_seq), bisect_right(packed, upto, key=_seq)
+            rows = enumerate(map(_decode_row, packed[start:stop]), segment.first + start)
+            found += [(row[5], session, position, row) for position, row in rows]
         found.sort()
         records = _first_batch(self._record(scope_id, session, position, row) for _, session, position, row in found)
         return records, upto if len(records) == len(found) else records[-1].seq

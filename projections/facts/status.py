@@ -54,9 +54,11 @@ def ended_between(fold: Fold, session: str, start: int, stop: int = NEVER) -> li
 
 def in_event(fold: Fold, event: Event, text: str, by: int = NEVER) -> tuple[str, list[Quote]]:
     """A `text` of the event less its forgotten sentences, and those in it that had ended `by` then."""
+    if event.message.results:
+        return text, []
     replies = event.message.role == "assistant"
     near = ended_between(fold, event.session, event.position - REPLY_WITHIN * replies, event.position + 1)
-    if not (near or names_any(fold)) or event.message.results:
+    if not (near or names_any(fold)):
         return text, []
     found = locate(text, Reading(event).sentences)
     over = ended(fold, [*(quote.id for quote in found), *(statement.id for statement in near)], by)
@@ -88,5 +90,6 @@ def stated_in(fold: Fold, sources: Iterable[Source]) -> dict[Source, list[tuple[
 
 def names_any(fold: Fold) -> bool:
     """Whether anything in the scope was forgotten, or ended by name. If not, only statements can have ended."""
-    sql = "SELECT 1 FROM reaches WHERE scope_id = ? AND label > ? AND label < ?"
-    return bool(fold.db.value(sql, fold.scope_id, NAMED, NAMED + "~") or forgotten(fold, 1))
+    sql = f"""SELECT 1 FROM reaches WHERE scope_id = ?1 AND label > ?2 AND label < ?2 || '~'
+        UNION ALL SELECT 1 FROM marks INDEXED BY marks_by_kind WHERE scope_id = ?1 AND kind = '{FORGET_FACT}' LIMIT 1"""
+    return bool(fold.db.value(sql, fold.scope_id, NAMED))

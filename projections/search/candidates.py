@@ -1,10 +1,10 @@
 """The first step of recall, and the only one that reads: find the documents that may answer, and open them."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+import numpy as np
 from msgspec import Struct
 
 from memfold.engine import metadata
@@ -14,9 +14,10 @@ from memfold.engine.times import NEVER
 from memfold.projections.facts import statements
 from memfold.projections.facts import table as facts
 from memfold.projections.results import Hit, Query
-from memfold.projections.search import index, opening, weights
+from memfold.projections.search import bm25, index, opening, weights
 from memfold.projections.search import projection as search
-from memfold.projections.search.index import Document, Voice
+from memfold.projections.search.bm25 import Scores
+from memfold.projections.search.index import Document, Numbers, Voice
 from memfold.projections.search.passages import Span
 from memfold.projections.search.question import Question
 from memfold.projections.summaries import status, tree
@@ -64,27 +65,33 @@ class Finder:
     def __init__(self, fold: Fold, query: Query, question: Question, similar: Similar) -> None:
         self._fold, self._query, self._question = fold, query, question
         lane = {None: None, "event": index.EVENTS, "summary": index.SUMMARIES}.get(query.kind, index.FACTS)
-        self._lanes = [index.EVENTS, index.FACTS, index.SUMMARIES] if lane is None else [lane]
+        self._lanes = list(index.LANES) if lane is None else [lane]
         self._among = self._passing()
         self._similar = {id: near for id, near in similar.items() if self._passes(id)}
 
     def find(self) -> Matches:
         fold, question = self._fold, self._question
-        then = set(filter(self._passes, index.between(fold, *question.period))) if question.period else set()
-        worth = {word: weights.DATE_WORD if then and word in question.dates else 1 for word in question.words}
-        scores, rarity = index.score(fold, worth, self._lanes, self._among)
-        matched, best = len(scores), max(scores.values(), default=1)
+        then = _ids(filter(self._passes, index.between(fold, *question.period)) if question.period else ())
+        worth = {word: weights.DATE_WORD if then.size and word in question.dates else 1 for word in question.words}
+        postings = index.Postings(fold, self._lanes[0], self._lanes[-1])
+        words, rarity = bm25.score(fold, postings, worth, self._lanes, self._among)
+        matched, best = int(np.count_nonzero(words.values)), float(words.values.max(initial=0)) or 1
         similar = {id: {at: s * weights.MEANING * best for at, s in near.items()} for id, near in self._similar.items()}
-        meaning = {id: max(near.values()) for id, near in similar.items()}
-        period = dict.fromkeys(then, weights.PERIOD * index.rarity(len(then), search.size(fold)))
-        rough = dict(scores)
-        for id, more in (*meaning.items(), *period.items()):
-            rough[id] = rough.get(id, 0) + more
-        documents = self._best(rough)
-        named = set[int]().union(*(index.having(fold, search.speaker(word), index.EVENTS) for word in question.words))
-        signs = weights.Signs(scores, meaning, period, named)
-        standings = weights.weigh([*documents, *self._beside(documents)], signs, question)
-        return Matches(self._open(standings, similar), rarity, matched)
+        meaning, period, rough = Scores(fold), Scores(fold), Scores(fold)
+        meaning.add(_ids(similar), np.array([max(near.values()) for near in similar.values()]))
+        period.add(then, weights.PERIOD * bm25.rarity(then.size, search.size(fold)))
+        rough.values = words.values + meaning.values + period.values
+        if not (documents := self._best(rough)):
+            return Matches([], rarity, matched)
+        documents += self._beside(documents)
+        ids = _ids([each.id for each in documents])
+        named = np.isin(ids, self._of_named_speakers(postings))
+        signs = weights.Signs(words.of(ids), meaning.of(ids), period.of(ids) if then.size else None, named)
+        return Matches(self._open(weights.weigh(documents, signs, question), similar), rarity, matched)
+
+    def _of_named_speakers(self, postings: index.Postings) -> Numbers:
+        speakers = postings.marked(search.SPEAKER).intersection(map(search.speaker, self._question.words))
+        return np.concatenate([_ids(()), *(postings.of(each)[0] for each in speakers)])
 
     def _passing(self) -> set[int] | None:
         """The documents that pass the query's filters, or None if it has none."""
@@ -99,17 +106,13 @@ class Finder:
     def _passes(self, id: int) -> bool:
         return index.lane_of(id) in self._lanes and (self._among is None or id in self._among)
 
-    def _best(self, scores: dict[int, float]) -> list[Document]:
-        by_lane, found = defaultdict(list), list[Document]()
-        for id in sorted(scores, reverse=True):  # Of equals, the newer comes first.
-            by_lane[index.lane_of(id)].append(id)
-        most = max(_MATCHES, 3 * self._query.limit)
-        for lane, ids in by_lane.items():
-            ids.sort(key=scores.__getitem__, reverse=True)
+    def _best(self, scores: Scores) -> list[Document]:
+        found, most = list[Document](), max(_MATCHES, 3 * self._query.limit)
+        for lane in self._lanes:
             # The index does not know a fact's kind, so a search for one kind must look further.
             step, before = 25 * most if lane == index.FACTS and self._query.kind else most, len(found)
-            for start in range(0, len(ids), step):
-                found += index.documents(self._fold, ids[start : start + step], self._fold.now)
+            for ids in scores.best(lane, step):
+                found += index.documents(self._fold, ids, self._fold.now)
                 if len(found) - before >= step // 2:
                     break
         return found
@@ -126,7 +129,7 @@ class Finder:
         near -= {each.id for each in matches}
         return index.documents(fold, sorted(filter(self._passes, near)), fold.now)
 
-    def _open(self, standings: list[weights.Standing], similar: Similar) -> list[Candidate]:
+    def _open(self, standings: Iterable[weights.Standing], similar: Similar) -> list[Candidate]:
         found, room = list[Candidate](), _MOST_CHARACTERS + 1000 * self._query.limit
         for standing in standings:
             document = standing.document
@@ -191,3 +194,7 @@ class Finder:
 
 def _holds(row: facts.Row, begun_by: int, at: int) -> bool:
     return row.valid_from <= begun_by and (row.valid_to is None or row.valid_to > at)
+
+
+def _ids(found: Iterable[int]) -> Numbers:
+    return np.fromiter(found, np.int64)

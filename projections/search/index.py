@@ -1,17 +1,20 @@
-"""An inverted index with BM25, kept apart for each scope.
+"""An inverted index, kept apart for each scope.
 
 A shared FTS5 table mixes the term statistics of all scopes, and cannot drop one scope without its original text.
 Here a scope's documents fill numbered blocks. The last block is a list of term strings; a full one is inverted.
 """
 
-import json
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
+from typing import TypeVar
 
+import msgspec
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from memfold.engine.fold.projection import Fold
 
@@ -33,15 +36,20 @@ SCHEMA = """
     ) WITHOUT ROWID
 """
 
-EVENTS, FACTS, SUMMARIES = 0, 1, 2
-"""Lanes: each has its own range of document ids."""
+LANES = EVENTS, FACTS, SUMMARIES = 0, 1, 2
+"""Each has its own range of document ids."""
 
 _LANE_BITS, _BLOCK_BITS = 40, 9
 _BLOCK = 1 << _BLOCK_BITS
 # A posting is 16 bits: 9 of place in the block, 2 of term frequency, 5 of document length on a log scale.
-_LENGTHS = [2 ** (step / 2.5) for step in range(32)]
-_K1, _B = 1.2, 0.45
-_MOST_POSTINGS = 20_000
+SHAPES = np.array([(occurrences, 2 ** (step / 2.5)) for occurrences in range(1, 5) for step in range(32)])
+"""By a posting's last 7 bits: how often the term occurs, and about how long the document is."""
+_SEALED = """FROM blocks b CROSS JOIN postings p ON p.scope_id = b.scope_id AND p.block = +b.block
+    WHERE b.scope_id = ? AND b.block BETWEEN ? AND ?"""
+"""Without the plus, SQLite may scan the postings of all those blocks for each one."""
+
+Numbers = NDArray[np.int64]
+Id = TypeVar("Id", int, Numbers)
 
 
 class Voice(IntEnum):
@@ -54,7 +62,7 @@ UNSPOKEN = (Voice.TOOL, Voice.CALL, Voice.SUMMARY)
 """Tool traffic, and summaries that only quote: nobody said these in so many words."""
 
 
-class Document(Struct):
+class Document(Struct, array_like=True, gc=False):
     """`name` is an event's session, a fact's id or a chunk's key."""
 
     id: int
@@ -81,7 +89,7 @@ def lane_state(fold: Fold, lane: int) -> Lane:
     return state
 
 
-def lane_of(document: int) -> int:
+def lane_of(document: Id) -> Id:
     return document >> _LANE_BITS
 
 
@@ -108,7 +116,7 @@ def add(
 
 def flush(fold: Fold) -> None:
     fold.db.run_many("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?)", fold.cache.pop("documents", ()))
-    for lane in (EVENTS, FACTS, SUMMARIES):
+    for lane in LANES:
         waiting = fold.cache.pop(("unsealed", lane), ())
         rows = [(fold.scope_id, id, step, _spell(counts)) for id, step, counts in waiting]
         fold.db.run_many("INSERT INTO unsealed VALUES (?, ?, ?, ?)", rows)
@@ -158,10 +166,11 @@ def place_of(fold: Fold, id: int) -> tuple[str, int] | None:
 
 
 def documents(fold: Fold, ids: list[int], now: int) -> list[Document]:
-    """Those that are still there, in the order given."""
-    sql = "SELECT d.id, name, position, time, voice, length FROM json_each(?) j CROSS JOIN documents d"
-    sql += " WHERE scope_id = ? AND d.id = j.value AND expires > ?"
-    return [Document(*row) for row in fold.db.run(sql, (json.dumps(ids), fold.scope_id, now))]
+    """Those that are still there, in the order given. One JSON text is fetched in half the time of its rows."""
+    sql = """SELECT json_group_array(json_array(d.id, name, position, time, voice, length))
+        FROM json_each(?) j CROSS JOIN documents d WHERE scope_id = ? AND d.id = j.value AND expires > ?"""
+    found = fold.db.value(sql, msgspec.json.encode(ids).decode(), fold.scope_id, now)
+    return msgspec.json.decode(found, type=list[Document])
 
 
 def between(
@@ -223,21 +232,46 @@ def contents(fold: Fold) -> Iterator[tuple[object, ...]]:
         yield lane_of(id), sums[id], *fields
 
 
-def _postings(fold: Fold, term: str, low: int, high: int) -> list[tuple[int, "array[int]"]]:
-    """Each block's first id and its entries for the term, newest block first."""
-    sql = "SELECT id, length, substr(terms, instr(terms, ?4) + ?5, 2) FROM unsealed"
-    sql += " WHERE scope_id = ?1 AND id BETWEEN ?2 AND ?3 AND instr(terms, ?4)"
-    found: dict[int, array[int]] = defaultdict(lambda: array("H"))
-    for id, step, after in fold.db.run(sql, (fold.scope_id, low, high, f" {term} ", len(term) + 2)):
-        found[id - id % _BLOCK].append((id % _BLOCK) << 7 | (int(after[1]) - 1 if after[:1] == "^" else 0) << 5 | step)
-    sql = "SELECT b.block, entries FROM blocks b CROSS JOIN postings p ON p.scope_id = b.scope_id AND p.block = b.block"
-    sql += " WHERE b.scope_id = ? AND b.block BETWEEN ? AND ? AND term = ? ORDER BY b.block DESC"
-    sealed = fold.db.run(sql, (fold.scope_id, low >> _BLOCK_BITS, high >> _BLOCK_BITS, term))
-    return [*found.items(), *((block << _BLOCK_BITS, array("H", entries)) for block, entries in sealed)]
+class Postings:
+    """Looks terms up in a range of lanes. Their last blocks are read once, however many terms are asked for."""
+
+    def __init__(self, fold: Fold, first: int, last: int) -> None:
+        low, high = bounds(first)[0], bounds(last)[1]
+        self._run, self._blocks = fold.db.run, (fold.scope_id, low >> _BLOCK_BITS, high >> _BLOCK_BITS)
+        sql = """SELECT json_group_array(id << 7 | length), coalesce(group_concat(terms, char(10)), '')
+            FROM unsealed WHERE scope_id = ? AND id BETWEEN ? AND ?"""
+        codes, lines = self._run(sql, (fold.scope_id, low, high)).fetchone()
+        self._codes: list[int] = msgspec.json.decode(codes)
+        self._lines: str = lines
+        """The terms of the unsealed documents, a line for each of the codes."""
+
+    def of(self, term: str) -> tuple[Numbers, Numbers]:
+        """The ids of the documents that have it, some perhaps removed. And for each, a place in `SHAPES`."""
+        found = np.concatenate([self._sealed(term), np.fromiter(self._unsealed(term), np.int64)])
+        return found >> 7, found & 127
+
+    def _sealed(self, term: str) -> Numbers:
+        blocks = dict(self._run(f"SELECT b.block << 16, entries {_SEALED} AND term = ?", (*self._blocks, term)))
+        firsts = np.fromiter(blocks, np.int64).repeat([len(entries) // 2 for entries in blocks.values()])
+        return firsts | np.frombuffer(b"".join(blocks.values()), np.uint16)
+
+    def _unsealed(self, term: str) -> Iterator[int]:
+        lines, wanted, line, end = self._lines, f" {term} ", 0, 0
+        while (start := lines.find(wanted, end)) >= 0:
+            line, end = line + lines.count("\n", end, start), start + len(wanted)
+            repeats = int(lines[end + 1]) - 1 if lines.startswith("^", end) else 0
+            yield self._codes[line] | repeats << 5
+
+    def marked(self, mark: str) -> set[str]:
+        """The terms that start with a character which no word has."""
+        sql = f"SELECT DISTINCT term {_SEALED} AND term >= ? AND term < ?"
+        sealed = {term for (term,) in self._run(sql, (*self._blocks, mark, chr(ord(mark) + 1)))}
+        return sealed | {mark + rest[: rest.index(" ")] for rest in self._lines.split(mark)[1:]}
 
 
 def having(fold: Fold, term: str, lane: int) -> set[int]:
-    return {first + (code >> 7) for first, codes in _postings(fold, term, *bounds(lane)) for code in codes}
+    ids, _ = Postings(fold, lane, lane).of(term)
+    return set(ids.tolist())
 
 
 def names_having(fold: Fold, term: str, lane: int) -> Iterator[str]:
@@ -248,42 +282,3 @@ def names_having(fold: Fold, term: str, lane: int) -> Iterator[str]:
 
 def any_having(fold: Fold, term: str, lane: int, but: set[int]) -> bool:
     return any(place_of(fold, id) for id in having(fold, term, lane) - but)
-
-
-def rarity(count: int, total: int) -> float:
-    return math.log(1 + (total - min(count, total) + 0.5) / (min(count, total) + 0.5))
-
-
-def saturated(occurrences: int, relative_length: float) -> float:
-    return occurrences * (_K1 + 1) / (occurrences + _K1 * (1 - _B + _B * relative_length))
-
-
-def score(
-    fold: Fold, words: Mapping[str, float], lanes: list[int], among: set[int] | None
-) -> tuple[dict[int, float], dict[str, float]]:
-    """BM25 of the documents that have any of the weighted words, and what each word was worth.
-
-    Some of the documents may have been removed since the last sweep.
-    """
-    states = {lane: lane_state(fold, lane) for lane in lanes}
-    total = sum(state.live for state in states.values())
-    tables = {
-        lane: [saturated(n + 1, size * s.live / (s.length or 1)) for n in range(4) for size in _LENGTHS]
-        for lane, s in states.items()
-    }
-    scores: dict[int, float] = defaultdict(float)
-    worths = {}
-    for word, weight in words.items():
-        blocks = _postings(fold, word, bounds(min(lanes))[0], bounds(max(lanes))[1])
-        blocks = [block for block in blocks if lane_of(block[0]) in tables]
-        worths[word] = worth = weight * rarity(sum(len(codes) for _, codes in blocks), total)
-        read = 0
-        for first, codes in blocks:
-            weights = tables[lane_of(first)]
-            if among is not None:
-                codes = array("H", [code for code in codes if first + (code >> 7) in among])
-            for code in codes:
-                scores[first + (code >> 7)] += worth * weights[code & 127]
-            if (read := read + len(codes)) > _MOST_POSTINGS:  # So common a word says little of older documents.
-                break
-    return scores, worths

@@ -15,6 +15,8 @@ _END = re.compile(r"""(?<![\s\d]\d)[.!?]["'”’)*]{0,3}\s+|[。！？]\s*|\n\s
 
 def split(text: str) -> list[Span]:
     """They follow one another with no gap."""
+    if 0 < len(text) <= _LENGTH:
+        return [(0, len(text))]
     found, start, stop = [], 0, 0
     for end in [*(match.end() for match in _END.finditer(text)), len(text)]:
         if end - start > _LENGTH and stop - start > _LENGTH // 4:

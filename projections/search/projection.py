@@ -24,8 +24,8 @@ from memfold.projections.text.terms import terms
 from memfold.projections.work_state.instructions import Instructions
 from memfold.projections.work_state.projection import REPLACED, REWOUND
 
+SPEAKER = "@"
 _MESSAGE_CHARACTERS, _TOOL_CHARACTERS = 200_000, 20_000
-_LANES = (index.EVENTS, index.FACTS, index.SUMMARIES)
 _USERS_PASSAGES = 16
 """To embed of one message. A longer one is a paste."""
 _WORTH_EMBEDDING = 40
@@ -61,7 +61,7 @@ def summary_text(found: list[Line]) -> str:
 
 def speaker(term: str) -> str:
     """The term under which what someone said is indexed."""
-    return f"@{term}"
+    return SPEAKER + term
 
 
 def labels(meta: Mapping[str, Any]) -> list[str]:
@@ -161,7 +161,7 @@ class Search(Projection):
         index.flush(fold)
         sql = "SELECT id FROM documents WHERE scope_id = ? AND expires <= ?"
         index.remove(fold, [id for (id,) in fold.db.run(sql, (fold.scope_id, fold.clock // DAY * DAY)).fetchall()])
-        fold.cache["sweep"] = set(_LANES)
+        fold.cache["sweep"] = set(index.LANES)
         soonest = fold.db.value("SELECT min(expires) FROM documents WHERE scope_id = ?", fold.scope_id)
         fold.cache["soonest"] = soonest or NEVER
 
@@ -177,7 +177,7 @@ class Search(Projection):
         for position in [None] if removal.positions is None else removal.positions:
             index.remove(fold, index.named(fold, index.EVENTS, removal.session or "", position))
         if removal.cause in ("erased", "rewritten"):  # Otherwise its terms can wait for the next expiry.
-            fold.cache["sweep"] = set(_LANES)
+            fold.cache["sweep"] = set(index.LANES)
 
     def to_compare(self, fold: Fold) -> Mapping[str, Iterable[Any]]:
         """Ids and blocks follow the order in which documents came and went, and a timer may be early."""
@@ -197,7 +197,7 @@ def _embed(fold: Fold, document: int, text: str, voice: Voice, until: int = NEVE
 
 
 def size(fold: Fold) -> int:
-    return sum(index.lane_state(fold, lane).live for lane in _LANES)
+    return sum(index.lane_state(fold, lane).live for lane in index.LANES)
 
 
 def to_embed(fold: Fold) -> dict[tuple[int, int], bytes]:

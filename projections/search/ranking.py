@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from memfold.projections.results import Hit, Query
-from memfold.projections.search import index, opening, passages
+from memfold.projections.search import bm25, index, opening, passages
 from memfold.projections.search.candidates import Candidate, Matches
 from memfold.projections.search.index import Voice
 from memfold.projections.search.question import Question
@@ -91,7 +91,7 @@ def _scored(candidate: Candidate, rarity: dict[str, float], question: Question) 
         distinct, match = set(words), standing.match
         shared = [word for word in rarity if word in distinct]
         if len(spans) > 1:
-            own = sum(rarity[word] * index.saturated(words.count(word), len(words) / USUAL_TERMS) for word in shared)
+            own = sum(rarity[word] * bm25.saturated(words.count(word), len(words) / USUAL_TERMS) for word in shared)
             match = (own + TURN * match) / (1 + TURN)
         match += PHRASE * sum(min(rarity[a], rarity[b]) for a, b in question.pairs.intersection(pairwise(words)))
         match *= 1 + COVERAGE * (sum(map(rarity.__getitem__, shared)) / whole) ** 2

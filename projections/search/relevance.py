@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from memfold.projections.results import Hit
-from memfold.projections.search import index
+from memfold.projections.search import bm25, index
 from memfold.projections.search.candidates import Matches
 from memfold.projections.text.terms import terms
 
@@ -19,7 +19,7 @@ _LEAST_WORTH = 1.0
 
 def clear(hits: Iterable[Hit], found: Matches, documents: int) -> Iterator[Hit]:
     """Statements that have most of the prompt's words, more of them than chance would give, and something new."""
-    unique = max(index.rarity(1, documents), _LEAST_WORTH)
+    unique = max(bm25.rarity(1, documents), _LEAST_WORTH)
     worth = {word: min(max(rarity, _LEAST_WORTH), unique) for word, rarity in found.rarity.items()}
     whole = sum(each * (UNKNOWN if found.rarity[word] > unique else 1) for word, each in worth.items())
     needed = max(COVERAGE * whole, SPECIFIC * unique)

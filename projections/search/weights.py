@@ -1,11 +1,13 @@
 """What a document is worth before its text is read: by its match, who spoke, when, and what stands around it."""
 
-import math
-from collections import defaultdict
+from collections.abc import Iterator
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from memfold.projections.search import index
+from memfold.projections.search.bm25 import Reals
 from memfold.projections.search.index import Document, Voice
 from memfold.projections.search.question import Question
 
@@ -40,12 +42,15 @@ MEANING = 0.6
 
 
 class Signs(Struct):
-    """By document: its scores for words, meaning and period, and whether the question names its speaker."""
+    """For each of some documents: its scores for words, meaning and period, and whether its speaker is named.
 
-    words: dict[int, float]
-    meaning: dict[int, float]
-    period: dict[int, float]
-    named: set[int]
+    `period` is None if the question names none in which anything happened.
+    """
+
+    words: Reals
+    meaning: Reals
+    period: Reals | None
+    named: NDArray[np.bool_]
 
 
 class Standing(Struct):
@@ -57,27 +62,40 @@ class Standing(Struct):
     weight: float
 
 
-def weigh(documents: list[Document], signs: Signs, question: Question) -> list[Standing]:
+def weigh(documents: list[Document], signs: Signs, question: Question) -> Iterator[Standing]:
     """The most promising first."""
-    own = {each.id: signs.words.get(each.id, 0) + signs.meaning.get(each.id, 0) for each in documents}
     voices = ASKED_OF_ASSISTANT if question.of_assistant else VOICES
-    turns = {(each.name, each.position): each for each in documents if index.lane_of(each.id) == index.EVENTS}
-    best: dict[str, float] = defaultdict(float)
-    for each in turns.values():
-        best[each.name] = max(best[each.name], own[each.id])
-    found = []
-    for each in documents:
-        weight, around = voices[each.voice], SESSION * own[each.id]  # A fact or a summary is its own session.
-        if index.lane_of(each.id) == index.EVENTS:
-            beside = ((turns.get((each.name, each.position - step)), share) for step, share in NEIGHBOURS.items())
-            lenders = [(turn, share) for turn, share in beside if turn and own[turn.id]]
-            if not own[each.id] and each.id not in signs.period:
-                # It must not outrank the turn that it was found by.
-                weight = min(weight, max((voices[turn.voice] for turn, _ in lenders), default=0))
-            lent = sum(share * own[turn.id] for turn, share in lenders)
-            around = lent * math.sqrt(min(SHORT_TURN / each.length, 1)) + SESSION * best[each.name]
-        if weight:
-            weight *= NAMED_SPEAKER if each.id in signs.named else 1
-            weight *= OTHER_TIME if signs.period and each.id not in signs.period else 1
-            found.append(Standing(each, signs.words.get(each.id, 0), around + signs.period.get(each.id, 0), weight))
-    return sorted(found, key=lambda s: (-(own[s.document.id] + s.around) * s.weight, -s.document.time, -s.document.id))
+    ids, times = np.array([each.id for each in documents]), np.array([each.time for each in documents])
+    own, weight = signs.words + signs.meaning, np.array([voices[each.voice] for each in documents])
+    period = np.zeros_like(own) if signs.period is None else signs.period
+    around = SESSION * own  # A fact or a summary is its own session.
+
+    turns = np.flatnonzero(index.lane_of(ids) == index.EVENTS)
+    around[turns], lender = _borrowed([documents[at] for at in turns.tolist()], own[turns], weight[turns])
+    # One with no score of its own must not outrank the turn that it was found by.
+    weight[turns] = np.where(own[turns] + period[turns] > 0, weight[turns], np.minimum(weight[turns], lender))
+
+    weight[signs.named] *= NAMED_SPEAKER
+    if signs.period is not None:
+        weight[period == 0] *= OTHER_TIME
+    around += period
+    for at in np.lexsort((ids, times, (own + around) * weight))[::-1].tolist():
+        if weight[at]:
+            yield Standing(documents[at], float(signs.words[at]), float(around[at]), float(weight[at]))
+
+
+def _borrowed(turns: list[Document], own: Reals, weight: Reals) -> tuple[Reals, Reals]:
+    """What each turn gains from its neighbours and its session, and the weight of the weightiest that lends to it."""
+    numbers: dict[str, int] = {}
+    sessions = np.array([numbers.setdefault(each.name, len(numbers)) for each in turns], np.int64)
+    places = (sessions << 32) + np.array([each.position for each in turns], np.int64)
+    order = np.argsort(places)
+    lent, lender, best = np.zeros_like(own), np.zeros_like(own), np.zeros(len(numbers))
+    for step, share in NEIGHBOURS.items():
+        nearest = order.take(np.searchsorted(places[order], places - step), mode="clip")
+        lends = (places[nearest] == places - step) & (own[nearest] > 0)
+        lent += share * own[nearest] * lends
+        lender = np.maximum(lender, weight[nearest] * lends)
+    np.maximum.at(best, sessions, own)
+    shortness = np.minimum(SHORT_TURN / np.array([each.length for each in turns]), 1)
+    return lent * np.sqrt(shortness) + SESSION * best[sessions], lender
