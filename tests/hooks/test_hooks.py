@@ -11,38 +11,12 @@ from support import eventually
 from support.canary import CANARY, in_files
 from support.coding_agents import Chat, Home
 
-from memfold import Memory
 from memfold.embedded.projects import project_scope
 from memfold.engine.tokens import estimate
 from memfold.projections.context import unasked
 
 RULE = "Never touch the audit tables."
 LESSON = "The flaky checkout test came from a stale Redis connection in the payment fixture."
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    home = Home(tmp_path_factory.mktemp("hooks") / ("a deep home with spaces " * 4))
-    home.memfold("install", "claude-code")
-    yield home
-    home.close()
-
-
-@pytest.fixture
-def home(installed, monkeypatch):
-    monkeypatch.setenv("HOME", str(installed.path))
-    return installed
-
-
-@pytest.fixture
-def project(home, tmp_path):
-    return home.project(tmp_path.name)
-
-
-@pytest.fixture
-def memory(home, project):
-    with Memory(home.store, scope=project_scope(project)) as memory:
-        yield memory
 
 
 def last_fault(home):

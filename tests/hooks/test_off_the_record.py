@@ -2,40 +2,13 @@
 
 import json
 
-import pytest
 from support.canary import CANARY, in_files
-from support.coding_agents import Chat, Home
+from support.coding_agents import Chat
 
 from memfold import Memory
-from memfold.embedded.projects import project_scope
 
 RULE = "Never touch the audit tables."
 KEY = "sk-proj-Zq81xTb4LmN0aQ7vR2cY9wE5uH3kD6fJ"
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    home = Home(tmp_path_factory.mktemp("off") / "home")
-    home.memfold("install", "claude-code")
-    yield home
-    home.close()
-
-
-@pytest.fixture
-def home(installed, monkeypatch):
-    monkeypatch.setenv("HOME", str(installed.path))
-    return installed
-
-
-@pytest.fixture
-def project(home, tmp_path):
-    return home.project(tmp_path.name)
-
-
-@pytest.fixture
-def memory(home, project):
-    with Memory(home.store, scope=project_scope(project)) as memory:
-        yield memory
 
 
 def logged(memory, session):
