@@ -68,6 +68,7 @@ _KEY_WORD = (
     rf"{_OWN_WORD}(?i:(?:api|access|private|secret|signing|licen[sc]e|auth)[_ -]?keys?|token|secret|credentials?)"
 )
 _PASSWORD_WORD = rf"{_OWN_WORD}(?i:pass(?:word|wd|phrase|code))"
+_PASSWORD_MARKERS = ("passw", "passphrase", "passcode")
 _NO_PATH = r"(?![\w./-]{0,200}\.(?:[a-z]{1,4})(?![\w.+/=-]))"
 _RANDOM_KEY = (
     rf"{_NO_PATH}(?=[\w.+/=-]{{0,60}}?(?:(?=[A-Za-z]{{0,15}}\d)(?=\d{{0,15}}[A-Za-z])[A-Za-z0-9]{{12}}"
@@ -98,10 +99,60 @@ _IN_A_SENTENCE = [
         rf"(?=[\w-]{{20}})(?=[\w-]{{0,40}}[A-Z])(?=[\w-]{{0,40}}[a-z]){_HAS_DIGIT}{_RANDOM_KEY}",
     ),
     (("pwd", "pass:"), rf"(?<![\w$-])(?:pwd(?: is|:)|pass:) {_QUOTE}{_ODD_PASSWORD}"),
-    (("passw", "passphrase", "passcode"), rf"{_PASSWORD_WORD}{_LINK}{_ODD_PASSWORD}"),
+    (_PASSWORD_MARKERS, rf"{_PASSWORD_WORD}{_LINK}{_ODD_PASSWORD}"),
     *(
-        (_IS_THE_MARKERS, rf"{_WORD_START}(?=[!-~]{{6,200}}+ [ia]s ){value}{_IS_THE}{word}\b(?! [a-z]{{5}})")
-        for value, word in ((_RANDOM_KEY, _KEY_WORD), (_ODD_PASSWORD, _PASSWORD_WORD))
+        (markers, rf"{_WORD_START}(?=[!-~]{{6,200}}+ [ia]s ){value}{_IS_THE}{word}\b(?! [a-z]{{5}})")
+        for markers, value, word in (
+            (_IS_THE_MARKERS, _RANDOM_KEY, _KEY_WORD),
+            (_PASSWORD_MARKERS, _ODD_PASSWORD, _PASSWORD_WORD),
+        )
+    ),
+]
+
+# A password may be any word, so one that looks plain is known by its place: it is all that the password "is".
+_SMALL_WORDS = (
+    "an?|the|this|that|these|those|it|its|my|your|our|their|his|her|mine|yours|ours|what|which|where|how|why|not|no"
+    "|never|always|also|still|now|then|just|very|too|so|quite|much|more|less|most|in|on|at|of|for|from|to|with|without"
+    "|by|as|like|under|over|inside|within|here|there|above|below|and|or|but|if|when|is|was|be|been|being|one|all|each"
+    "|both|either|any|some|(?:any|some|no|every|else)(?:thing|where)|again|already|enough|often|today|tomorrow"
+    "|only|once|really|rather|pretty|way"
+)
+_SAID_OF_PASSWORDS = (
+    "(?:in|un)?(?:correct|valid|secure|safe|known|set|clear|necessary|sent|right|fit)|wrong|good|fine|okay|best|better"
+    "|worse|poor|weak|weaker|strong|stronger|short|shorter|long|longer|easy|easier|hard|simple|complex|common|unique"
+    "|random|same|different|identical|similar|equal|empty|blank|null|none|true|false|absent|present|optional|mandatory"
+    "|default|temporary|permanent|constant|static|dynamic|fresh|stale|current|ready|done|gone|lost|kept|held|read|reset"
+    "|shown|seen|given|taken|chosen|hidden|stolen|broken|written|forgotten|private|public|confidential|personal|local"
+    "|plain|plain-?text|clear-?text|text|string|bytes|numeric|alphanumeric|(?:lower|upper)-?case|ascii|unicode|utf-?8"
+    "|important|essential|crucial|critical|vital|(?:in)?sufficient|(?:ir)?relevant|redundant|obsolete|risky|tricky"
+    "|continue|proceed|log-?in|match|expire|input|output|found|blocked"
+    r"|[a-z-]{2,30}(?:ed|[ai]ble|less|ful|ous|ive)|[a-z-]{3,30}(?:ing|ly)"
+)
+_NO_SMALL_WORD = rf"(?!(?i:{_SMALL_WORDS})(?![\w@#$%^&*+-]))"
+_NO_DESCRIPTION = rf"{_NO_SMALL_WORD}(?!(?i:{_SAID_OF_PASSWORDS})(?![\w@#$%^&*+-]))"
+_CLAUSE_END = (
+    r"""(?=[.,;!]*+(?:$|\r?\n|\\n|\\?["'](?!\w))|[.,;!)]++\s| (?:and|but|so|now|please|if|[(\u2013\u2014-])(?:\b|\s))"""
+)
+_PLAIN_WORD = rf"{_NO_DESCRIPTION}[^\W_][\w@#$%^&*+-]{{3,63}}+{_CLAUSE_END}"
+_PLAIN_WORDS = rf"{_NO_SMALL_WORD}[a-z]{{2,20}}+(?: {_NO_SMALL_WORD}[a-z]{{2,20}}+){{2,11}}{_CLAUSE_END}"
+_QUOTE_MARKS = "\"'`\u2018\u2019\u201c\u201d"
+_IN_QUOTES = (
+    rf"(?!(?i:{_SAID_OF_PASSWORDS})\\?[{_QUOTE_MARKS}])"
+    rf"[^\W_](?:[^\n\\{_QUOTE_MARKS}]|(?<=\w)['\u2019](?=\w)){{2,200}}+(?=\\?[{_QUOTE_MARKS}])"
+)
+_ANY_PASSWORD = (
+    rf"\*{{0,2}}(?P<q>\\?[{_QUOTE_MARKS}])?(?P<s>(?(q){_IN_QUOTES}|(?:{_PLAIN_WORD}|(?(phrase){_PLAIN_WORDS}|(?!)))))"
+)
+_WHICH_PASSWORD = r"(?i:ass(?:word|wd|code|(?P<phrase>phrase)))(?: (?:for|to|on|of)(?: [\w.@'-]{1,40}+){1,4}?)?"
+
+_PLAIN_PASSWORDS = [
+    (
+        _PASSWORD_MARKERS,
+        rf"[Pp](?:(?<![A-Za-z0-9].)|(?<=\\n.)){_WHICH_PASSWORD} (?:is|was|will be)(?: now| still)?:? {_ANY_PASSWORD}",
+    ),
+    (
+        _PASSWORD_MARKERS,
+        rf"(?:et|hanged?) (?:my|the|our|its|his|her) (?:[\w-]{{1,30}} )?p{_WHICH_PASSWORD} to {_ANY_PASSWORD}",
     ),
 ]
 
@@ -177,4 +228,14 @@ _IN_A_COMMAND = [
     ),
 ]
 
-PATTERNS: list[tuple[tuple[str, ...], str]] = [*_BY_FORM, *_IN_A_COMMAND, *_BY_NAME, *_IN_A_SENTENCE]
+LIST_ITEM = (
+    r"""(?:"(?:[^\n\\"]|\\.){0,500}+"|'(?:[^\n\\']|\\.){0,500}+'"""
+    r"""|\\"(?:[^\n\\"]|\\\\\\.|\\\\|\\u){0,500}+\\"|(?<![\\\w])[\w.]{1,60}+)"""
+)
+"""A string, one that stands in a JSON string, or a name or number."""
+_GAP = r"(?:\s|\\n){0,40}+"
+WRITTEN_LIST = rf"\[{_GAP}{LIST_ITEM}(?:,{_GAP}{LIST_ITEM}){{1,60}}+,?{_GAP}\]"
+
+OF_COMMANDS: list[tuple[tuple[str, ...], str]] = [*_IN_A_COMMAND, *_BY_NAME]
+"""Those that also apply across the words of an argument list."""
+PATTERNS = [*_BY_FORM, *OF_COMMANDS, *_PLAIN_PASSWORDS, *_IN_A_SENTENCE]

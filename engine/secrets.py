@@ -1,8 +1,10 @@
 """Masking of secrets and of private text, in a text or in an event."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 from memfold.engine import codec, private_text, secret_patterns
@@ -12,12 +14,19 @@ from memfold.engine.settings import Policy
 MASK = "[REDACTED]"
 
 _RULES = [(markers, re.compile(pattern)) for markers, pattern in secret_patterns.PATTERNS]
-_MARKERS = sorted({marker for markers, _ in _RULES for marker in markers})
+_COMMAND_RULES = [(markers, re.compile(pattern)) for markers, pattern in secret_patterns.OF_COMMANDS]
+_QUOTED_OPTION = ('"-', "'-")
+_MARKERS = sorted({*_QUOTED_OPTION, *(marker for markers, _ in _RULES for marker in markers)})
 _PACKED_MARKERS = [marker.encode().decode("latin-1") for marker in _MARKERS]
 _ANY_MARKER = re.compile("|".join(map(re.escape, _MARKERS)))
 # Up to this length, as most values of a listing are, one search is faster than a look for each marker.
 _SHORT = 100
 _SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{secret_patterns.NAMES})")
+_PACKED_OPTION = re.compile(rb"(?s)-(?:(?<=[\xa2-\xbf].)|(?<=\xd9..))[A-Za-z-]")
+"""A string that starts as an option does, by the bytes that MessagePack puts before one."""
+_LIST_ITEM = re.compile(secret_patterns.LIST_ITEM)
+_WRITTEN_LIST = re.compile(secret_patterns.WRITTEN_LIST)
+_SHELL_SYNTAX = re.compile(r"""[\s"'`\\|;&()]""")
 _PRIVATE = re.compile(rb"(?i)<private>")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -25,6 +34,31 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def _hide(match: re.Match[str]) -> str:
     start, end = match.span("s")
     return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+
+
+def _in_arguments(words: list[Any]) -> list[Any]:
+    """An argument list, masked as the command line would be in which each of them is one word."""
+    if not any(isinstance(word, str) and word.startswith("-") for word in words):
+        return words
+    plain = [_SHELL_SYNTAX.sub("_", word) if isinstance(word, str) and word else "_" for word in words]
+    line, starts, masked = " ".join(plain), [0, *accumulate(len(word) + 1 for word in plain)], list(words)
+    lower = line.lower()
+    for markers, pattern in _COMMAND_RULES:
+        for match in pattern.finditer(line) if any(map(lower.__contains__, markers)) else ():
+            start = starts[index := bisect(starts, match.start("s")) - 1]
+            # What lies wholly within a word, as in a script for `sh -c`, is masked as text.
+            if match.start() <= start and isinstance(word := words[index], str) and word:
+                masked[index] = word[: match.start("s") - start] + MASK
+    return masked
+
+
+def _hide_in_list(match: re.Match[str]) -> str:
+    """The same for a list that is written out, as in a call's JSON arguments or in a program."""
+    items = _LIST_ITEM.findall(match[0])
+    quotes = [item[: 2 if item[0] == "\\" else item[0] in "\"'"] for item in items]
+    words = _in_arguments([item[len(quote) : -len(quote)] for item, quote in zip(items, quotes, strict=True)])
+    masked = (quote + word + quote or item for item, quote, word in zip(items, quotes, words, strict=True))
+    return _LIST_ITEM.sub(lambda _: next(masked), match[0])
 
 
 def without_private(data: Any) -> Any:
@@ -48,6 +82,8 @@ class Masker:
         lower = text.lower()
         worth_a_look = len(lower) > _SHORT or _ANY_MARKER.search(lower)
         if worth_a_look and (found := set(filter(lower.__contains__, _MARKERS))):
+            if not found.isdisjoint(_QUOTED_OPTION):
+                text = _WRITTEN_LIST.sub(_hide_in_list, text)
             for markers, pattern in _RULES:
                 if not found.isdisjoint(markers):
                     text = pattern.sub(_hide, text)
@@ -60,7 +96,9 @@ class Masker:
         if _PRIVATE.search(payload):
             data = without_private(data)
         blind = self._own or codec.is_json(payload)  # JSON escapes what is not ASCII.
-        if self._enabled and (blind or any(map(payload.lower().decode("latin-1").__contains__, _PACKED_MARKERS))):
+        if self._enabled and (blind or _PACKED_OPTION.search(payload)):
+            return _map_text(data, self.text, relist=_in_arguments)
+        if self._enabled and any(map(payload.lower().decode("latin-1").__contains__, _PACKED_MARKERS)):
             return _map_text(data, self.text)
         return data
 
@@ -112,11 +150,17 @@ def well_formed(data: Any, payload: bytes | None = None) -> Any:
     return _map_text(data, lambda text, _: mend(text), mend)
 
 
-def _map_text(data: Any, change: Callable[[str, str], str], rename: Callable[[str], str] = str, field: str = "") -> Any:
+def _map_text(
+    data: Any,
+    change: Callable[[str, str], str],
+    rename: Callable[[str], str] = str,
+    relist: Callable[[Any], Any] = iter,
+    field: str = "",
+) -> Any:
     if isinstance(data, str):
         return change(data, field)
     if isinstance(data, dict):
-        return {rename(key): _map_text(value, change, rename, key) for key, value in data.items()}
+        return {rename(key): _map_text(value, change, rename, relist, key) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_map_text(value, change, rename) for value in data]
+        return [_map_text(value, change, rename, relist) for value in relist(data)]
     return data

@@ -56,9 +56,22 @@ SECRETS = [
         (form.format("hunter22"), "hunter22")
         for form in ("Log in with password {} please", "The password for the database is {}", "Use {} as the password")
     ),
+    ("the password is hunter2", "hunter2"),
+    ("The passcode is 4821.", "4821"),
+    ("my passphrase is correct horse battery staple", "staple"),
     *(
         (form.format("swordfish"), "swordfish")
         for form in (
+            "the password is {}",
+            "Remember that the wifi password is {}. Thanks!",
+            "The password for the staging database is {}, and the user is app",
+            "Password is {} and the user is app",
+            "I changed my password to {}.",
+            "my passphrase is 'blue {}'",
+            'The password is "the {} isn\'t here" for now',
+            "Set the admin password to \u201cblue 22 {}\u201d please",
+            'subprocess.run(["mysql", "-u", user, "-p{}"], check=True)',
+            "run([\n    'curl',\n    '-u',\n    'admin:open {}',\n])",
             "sshpass -p {} ssh ops@box df",
             "sshpass -p 'open {}' ssh -p 2222 ops@box",
             "SSHPASS={} sshpass -e ssh box",
@@ -120,6 +133,13 @@ def test_secrets_are_masked_also_inside_json_which_stays_json(text, secret):
         "hash(password, saltRounds1); GetCredentials -> ListingS3Buckets; publickey,password\ndebug3: next",
         "The cache key is 9f86d081884c7d659a2feaa0c55ad015, and pwd is /srv/app2",
         "Use the --password flag. Password reset is step2. A password 12-character minimum applies",
+        "The password is incorrect. The password is stored in Vault. The password is case-sensitive, it says",
+        "My password is too short. The password is expired! Your password is weak. The password is part of the URL",
+        "The passphrase is only needed once. If the password is 'empty', ask. 1Password is great.",
+        "The password is there",
+        "Send the password to Alice. Reset the password to continue. Keeping a password in code is madness.",
+        'print("Your password is " + password + "."); raise Error("Password is required")',
+        '["mysql", "-p", "shop"], ["docker", "run", "-p", "80:80"], ["--password", "--user"], ["--password", given]',
     ],
 )
 def test_ordinary_ids_hashes_paths_and_code_are_spared(text):
@@ -139,11 +159,41 @@ def test_ordinary_ids_hashes_paths_and_code_are_spared(text):
         "密码",
         "mysql -p ",
         "token for ",
+        "password is ",
+        '["-p", ',
     ],
 )
 def test_text_made_of_markers_is_no_trap(unit):
     """Quadratic time would not finish on half a million characters."""
     assert Masker().text(unit * (500_000 // len(unit)) + "( end").endswith("end")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["mysql", "--password", "{}"],
+        ["mysql", "-P", 3306, "-p{}", "shop"],
+        ["curl", "-H", "Accept: a/b", "-u", "a:{}", "https://api.example"],
+        ["docker", "login", "-u", "me", "-p", "{}"],
+        ["redis-cli", "-a", "{}", "ping"],
+        ["sshpass", "-p", "{}", "ssh", "-p", "2222", "box"],
+    ],
+    ids=lambda words: words[0],
+)
+@pytest.mark.parametrize("secret", ["x", "open; 'sesame' & \"more\"", BODY])
+def test_a_secret_in_an_argument_list_is_masked_and_no_other_word(words, secret):
+    given, wanted = (
+        {"command": [word.format(value) if isinstance(word, str) else word for word in words]}
+        for value in (secret, MASK)
+    )
+    assert Masker().data(given, codec.pack(given)) == wanted
+    arguments = {"arguments": json.dumps(given)}
+    assert json.loads(Masker().data(arguments, codec.pack(arguments))["arguments"]) == wanted
+
+
+def test_a_script_in_an_argument_list_loses_only_its_secret():
+    given = ["bash", "-lc", "mysql --password=swordfish shop && ls"]
+    assert Masker().data(given, codec.pack(given))[2] == f"mysql --password={MASK} shop && ls"
 
 
 def test_a_full_stop_after_a_key_stays():
