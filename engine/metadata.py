@@ -12,7 +12,9 @@ MOST_BYTES = 4096
 """As JSON. It is repeated in every fact and hit of its event."""
 _DEEPEST = 8
 SCRIPTED = "scripted"
-"""The one label that memfold reads. Where it is true, a script wrote the user's message, which so binds nobody."""
+"""Where it is true, a script wrote the user's message, which so binds nobody."""
+COPY_OF = "copy_of"
+"""The session in which the message's calls were made, and count as attempts. The views read no other label."""
 
 
 def check(given: object, what: str = "meta") -> dict[str, Any]:

@@ -11,6 +11,7 @@ from memfold.engine.archive.interface import Removal
 from memfold.engine.events import RETAINED, SCOPE_SESSION, Event
 from memfold.engine.fold.projection import TIMER, Fold, Projection, Section, Stretch
 from memfold.engine.formats.messages import Result, flatten
+from memfold.engine.metadata import COPY_OF
 from memfold.engine.times import DAY
 from memfold.projections.attempts import habits, table
 from memfold.projections.attempts.table import Row
@@ -44,8 +45,9 @@ class Attempts(Projection):
             kept, here = fold.kept(event, KeptAttempts), event.position
             for rank, row in enumerate(kept.rows if kept else ()):
                 _add(fold, replace(row, seq=event.seq, rank=rank, position=here, answered=here))
-        elif event.message.calls or event.message.results:
-            _note_calls(fold, event)
+        else:
+            if event.message.calls and COPY_OF not in event.meta:
+                _note_calls(fold, event)
             for result in event.message.results:
                 _note_result(fold, event, result)
 
@@ -120,7 +122,7 @@ def _note_result(fold: Fold, event: Event, result: Result) -> None:
 
 
 def _take_waiting(fold: Fold, session: str, id: str) -> list[Row]:
-    """A call and its steps. An id may be used again, so it is the first call of the latest message that waits with it."""
+    """A call and its steps. An id may be used again, so it is of the latest message that waits with it."""
     if unwritten := fold.cache.get("waiting", {}).get((session, id)):
         rows = _first_call(sorted(unwritten, key=lambda row: (-row.seq, row.rank)))
         unwritten[:] = [row for row in unwritten if row not in rows]

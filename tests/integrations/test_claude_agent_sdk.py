@@ -10,7 +10,13 @@ from itertools import count
 from uuid import uuid4
 
 import pytest
-from claude_agent_sdk import ClaudeAgentOptions, fork_session_via_store, project_key_for_directory, query
+from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    fork_session_via_store,
+    project_key_for_directory,
+    query,
+)
 from claude_agent_sdk.testing import run_session_store_conformance
 from support import run
 from support.agents import Agents
@@ -89,6 +95,26 @@ def test_a_rewind_of_twenty_steps_leaves_the_views_and_keeps_the_entries(memory)
     assert said(memory, key) == ["Hello.", "Hi.", "Goodbye."]
     assert memory.facts() == []
     assert load(memory, key) == entries + instead
+
+
+@pytest.mark.parametrize(
+    ("error", "again", "wanted"),
+    [(True, "yes", ["yes"]), (True, "no", ["yes", "no"]), (False, "yes", ["yes", "Sure?", "yes"])],
+)
+def test_a_prompt_that_is_sent_again_after_the_models_error_is_learnt_once(memory, error, again, wanted):
+    entries = chat(key := new_key(), "yes", "Sure?", again, "Done.", "yes")
+    entries[2]["isApiErrorMessage"] = error
+    append(memory, key, entries[:3])
+    append(memory, key, entries[3:])
+    assert said(memory, key) == [*wanted, "Done.", "yes"]
+    assert load(memory, key) == entries
+
+
+def test_a_failed_prompt_that_is_rewound_and_sent_again_is_kept(memory):
+    entries = chat(key := new_key(), "Hello.", "Hi.", "yes", "API Error")
+    entries[-1]["isApiErrorMessage"] = True
+    append(memory, key, entries + chat(key, "yes", parent=entries[2]["uuid"]))
+    assert said(memory, key) == ["Hello.", "Hi.", "yes"]
 
 
 def test_two_hundred_users_at_once_are_told_only_their_own(memory):
@@ -185,6 +211,21 @@ def test_the_real_client_is_briefed_and_resumes_from_the_store_less_what_was_era
     _, prompt = ask("And now?", resume=second)
     assert "What is the staging database called?" in prompt
     assert "zq4471" not in prompt and "heron" not in prompt
+
+
+@pytest.mark.slow
+def test_the_real_clients_retry_is_learnt_once(memory, agents):
+    async def converse():
+        options = ClaudeAgentOptions(cli_path=agents.program, session_store=MemfoldSessionStore(memory))
+        async with ClaudeSDKClient(options) as client:
+            for reply in ((400, {"type": "invalid_request_error", "message": "No."}), "Sure?", "Done."):
+                agents.answer = lambda _, reply=reply: reply
+                await client.query("yes")
+                messages = [message async for message in client.receive_response()]
+        return messages[-1].session_id
+
+    events = memory.session(asyncio.run(converse())).events()
+    assert [event.message.text for event in events] == ["yes", "Sure?", "yes", "Done."]
 
 
 @pytest.mark.slow

@@ -392,6 +392,7 @@ def test_parallel_agents_on_one_thread_each_get_their_own_messages(memory):
             assert memory.worker.shard.archive.last_removal() == 0
         before = after
     assert [fact.text for fact in memory.facts()] == ["Never phone me."]
+    assert sorted((each.arguments["number"], each.count) for each in memory.attempts()) == [(1, 3), (2, 3)]
 
 
 def test_an_agent_that_a_tool_runs_is_a_sub_agent(memory):

@@ -9,42 +9,14 @@ import pytest
 from agents import Agent as OpenAIAgent
 from agents import Runner
 from agents.testing import ModelStep, ScriptedModel, assistant_message
-from pydantic_ai import Agent
-from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
-from pydantic_ai.models.function import FunctionModel
 from support import eventually
-from support.adapters import INSTRUCTIONS, LangChain, OpenAIAgents, serving, track
+from support.adapters import LangChain, OpenAIAgents, PydanticAI, PydanticAIWithHistory, serving, track
 
 from memfold import AsyncMemory, Memory, Unavailable
 from memfold.integrations.claude_agent_sdk import MemfoldSessionStore
 from memfold.integrations.openai_agents import MemfoldSession
-from memfold.integrations.pydantic_ai import MemfoldCapability
 
 CALLS = 3
-
-
-class PydanticAI:
-    connect = Memory
-
-    def __init__(self, memory, respond):
-        def answer(messages, _):
-            parts = [part for message in messages for part in message.parts]
-            reply = respond([{"content": str(getattr(part, "content", "") or part.args)} for part in parts])
-            return ModelResponse([TextPart(reply) if isinstance(reply, str) else ToolCallPart(*reply)])
-
-        capability = MemfoldCapability(memory, scope=lambda run: run.deps)
-        self._agent = Agent(FunctionModel(answer), instructions=INSTRUCTIONS, tools=[track], capabilities=[capability])
-        self._history = None
-
-    async def ask(self, scope, session, text):
-        ran = await self._agent.run(text, conversation_id=session, deps=scope, message_history=self._history)
-        self._history = ran.all_messages() if self.resends else None
-
-    resends = False
-
-
-class PydanticAIWithHistory(PydanticAI):
-    resends = True
 
 
 ADAPTERS = [LangChain, OpenAIAgents, PydanticAI, PydanticAIWithHistory]

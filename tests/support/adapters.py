@@ -14,10 +14,14 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, convert_to_openai_messages
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic_ai import Agent as PydanticAgent
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 
 from memfold import AsyncMemory, Memory
 from memfold.integrations.langchain import MemfoldMiddleware
 from memfold.integrations.openai_agents import MemfoldSession, memory_tools
+from memfold.integrations.pydantic_ai import MemfoldCapability
 from support.prompts import report
 
 INSTRUCTIONS = "You track parcels."
@@ -102,6 +106,32 @@ class OpenAIAgents:
             given.approve(given.get_interruptions()[0])
         result = await Runner.run(self._agent, given, session=session, run_config=config)
         self.saved = result.to_state().to_string() if result.interruptions else None
+
+
+class PydanticAI:
+    connect = Memory
+
+    def __init__(self, memory, respond):
+        def answer(messages, _):
+            parts = [part for message in messages for part in message.parts]
+            reply = respond([{"content": str(getattr(part, "content", "") or part.args)} for part in parts])
+            return ModelResponse([TextPart(reply) if isinstance(reply, str) else ToolCallPart(*reply)])
+
+        capability = MemfoldCapability(memory, scope=lambda run: run.deps)
+        self._agent = PydanticAgent(
+            FunctionModel(answer), instructions=INSTRUCTIONS, tools=[track], capabilities=[capability]
+        )
+        self._history = None
+
+    async def ask(self, scope, session, text):
+        ran = await self._agent.run(text, conversation_id=session, deps=scope, message_history=self._history)
+        self._history = ran.all_messages() if self.resends else None
+
+    resends = False
+
+
+class PydanticAIWithHistory(PydanticAI):
+    resends = True
 
 
 @asynccontextmanager

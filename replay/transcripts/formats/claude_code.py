@@ -41,7 +41,9 @@ def read(row: Row, place: Place) -> Iterator[Read]:
     place.scripted = row.get("entrypoint") == "sdk-cli"
     said = _user(row, content, place) if kind == "user" else _assistant(row, content, place)
     if not subagent and "parentUuid" in row:
-        yield from branches.follow(place, id, row["parentUuid"], _step(kind, said))
+        yield from (rewound := list(branches.follow(place, id, row["parentUuid"], _step(kind, said))))
+        if _is_retry(row, said, place) and not rewound:
+            return
     if kind in ("user", "assistant") and said:
         if kind == "assistant" and not subagent:
             yield from _unattached(place)
@@ -57,6 +59,19 @@ def read(row: Row, place: Place) -> Iterator[Read]:
         ):
             place.when(row)
             yield place.found({"role": "user", "content": said}, id, session=session, parent=parent)
+
+
+def _is_retry(row: Row, said: Any, place: Place) -> bool:
+    """Whether it repeats the prompt of a turn that the model's error has ended."""
+    if row.get("isApiErrorMessage"):
+        place.kept["failed"] = True
+    if (step := _step(row.get("type"), said)) == "aside" or not said:
+        return False
+    failed = place.kept.pop("failed", False)
+    if step == "reply":
+        return False
+    before, place.kept["prompt"] = place.kept.get("prompt"), fingerprint(ascii((place.session, said)), size=4).hex()
+    return bool(failed and before == place.kept["prompt"])
 
 
 def _results(content: Any) -> list[Row]:

@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from memfold.client import doctor, everywhere, watching
-from memfold.client.memory import AsyncMemory, Memory
+from memfold.client.memory import AsyncMemory, Memory, Session
 from memfold.client.scope import ScopeOperations
 from memfold.client.session import SessionOperations
 from memfold.client.store import LONG
 from memfold.engine import codec, secrets
 from memfold.engine.archive.erasure import TranscriptRow
-from memfold.engine.events import Event, Source
+from memfold.engine.events import MESSAGE, Event, Record, Source, digest
 from memfold.engine.question import Question, Reply
 from memfold.engine.redis.connection import Op
-from memfold.engine.redis.log import Draft, Receipt
+from memfold.engine.redis.log import Draft, Receipt, accept
 from memfold.engine.tokens import Counter
 from memfold.projections import questions
 from memfold.projections.context.assembly import Replay
@@ -88,17 +88,35 @@ class Operator:
         """A session's events of every kind: all, from its `last` few messages and records on, or from `start` on."""
         return self._connection.run(SessionOperations(self._scope, session).read(lambda _: True, last, start))
 
-    def write(
-        self, session: str, drafts: list[Draft], task: str | None = None, parent: str | None = None
-    ) -> list[Receipt]:
+    def write(self, session: str, drafts: list[Draft]) -> list[Receipt]:
         """Log events of any kind, the engine's own too."""
-        return self._connection.run(SessionOperations(self._scope, session, task, parent).write(drafts))
+        return self._connection.run(SessionOperations(self._scope, session).write(drafts))
 
 
 def buffered(memory: M) -> M:
     """The same memory for an adapter, which rides out an outage unless the memory was given a `buffer` of its own."""
     unset = memory._operations.buffer is None
     return memory._like(memory.tenant, memory.scope, _ADAPTER_BUFFER) if unset else memory
+
+
+def write_missing(session: Session, drafts: list[Draft]) -> bool:
+    """Log those whose ids the session lacks, of any kind. Returns whether that was all of them."""
+    return bool(session._run(session._operations.write_missing(drafts)))
+
+
+def written_here(memory: Memory | AsyncMemory, session: str) -> list[Event]:
+    """What this process lately wrote to a session, which is all that it can know of its end in an outage."""
+    batches = (each.batch for each in memory._store.outbox.written(memory._operations.scope))
+    entries = (pair for batch in batches if batch.session == session for pair in batch.events)
+    first: dict[str, Record] = {}
+    for entry, body in entries:
+        first.setdefault(entry.id, Record(entry.id, entry.kind, body or entry.payload, 0, 0, session))
+    return [record.open() for record in first.values()]
+
+
+def is_logged_as(memory: Memory | AsyncMemory, message: Any, event: Event) -> bool:
+    """Whether the event holds what logging the message would store."""
+    return digest(MESSAGE, accept(Draft(MESSAGE, message), memory._store.settings)[0]) == digest(event.kind, event.data)
 
 
 def token_counter(memory: Memory | AsyncMemory) -> Counter:

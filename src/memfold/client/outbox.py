@@ -14,13 +14,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from memfold.engine import times
 from memfold.engine.errors import Conflict, InvalidInput, MemfoldError, QuotaExceeded, RedisUnavailable, Unavailable
-from memfold.engine.events import ORIGINAL, Scope
+from memfold.engine.events import Scope
 from memfold.engine.redis.connection import Connection, Op
 from memfold.engine.redis.log import Batch, Receipt, conflict
 from memfold.engine.settings import MIB
@@ -32,7 +32,6 @@ WAITING_BYTES = 64 * MIB
 _SENT_BYTES = 16 * MIB
 """Of the latest events that Redis took. A context in an outage needs those that came after the last one it read."""
 _RETRY_SECONDS = 0.2
-_MOST_FAILED = 10_000
 
 
 class Destination(Protocol):
@@ -55,6 +54,8 @@ class _Queue:
     waiting: deque[Written] = field(default_factory=deque)
     digests: dict[tuple[str, str], bytes] = field(default_factory=dict)
     """Of the waiting events, by session and id."""
+    first_stands: set[int] = field(default_factory=set)
+    """The numbers of the writes for which a conflict is no error."""
 
 
 class Outbox:
@@ -64,8 +65,6 @@ class Outbox:
         self.pid, self._destination, self._timeout = os.getpid(), destination, timeout
         self.count = 0
         """The number of the latest write."""
-        self._failed: dict[tuple[Scope, str], None] = {}
-        """The sessions whose latest call raised at one of the buffer's limits. Their turns may be sent again."""
         self._lock, self._wake = threading.RLock(), threading.Event()
         self._queues: dict[Scope, _Queue] = {}
         self._sent: deque[Written] = deque()
@@ -79,7 +78,7 @@ class Outbox:
         if (queue := self._queues.get(scope)) and queue.down_since is not None:
             raise RedisUnavailable(queue.cause)
 
-    def ride_out(self, scope: Scope, session: str, error: RedisUnavailable, seconds: float) -> None:
+    def ride_out(self, scope: Scope, error: RedisUnavailable, seconds: float) -> None:
         """Note an outage, so that the thread watches for its end. Raises if it has lasted more than `seconds`."""
         with self._lock:
             if not (queue := self._queues.get(scope)):
@@ -94,26 +93,17 @@ class Outbox:
                 self._sender.start()
                 atexit.register(self._at_exit)
             if queue.down_since is not None and time.monotonic() - queue.down_since > seconds:
-                self._fail(scope, session, f"the outage has outlasted buffer={seconds:g} seconds: {queue.cause}")
+                raise Unavailable(f"the outage has outlasted buffer={seconds:g} seconds: {queue.cause}") from None
 
-    def _fail(self, scope: Scope, session: str, why: str) -> NoReturn:
-        self._failed[scope, session] = None
-        if len(self._failed) > _MOST_FAILED:
-            del self._failed[next(iter(self._failed))]
-        raise Unavailable(why) from None
+    def hold(
+        self, scope: Scope, batch: Batch, error: RedisUnavailable, seconds: float, first_stands: bool
+    ) -> list[Receipt]:
+        """Keep the events that do not wait already, dated now. All of them, or none.
 
-    def clear_failure(self, scope: Scope, session: str) -> bool:
-        """Whether the session had one."""
-        if (scope, session) not in self._failed:
-            return False
+        With `first_stands`, it is no error if Redis turns out to have other content under one of their ids.
+        """
         with self._lock:
-            self._failed.pop((scope, session), None)
-        return True
-
-    def hold(self, scope: Scope, batch: Batch, error: RedisUnavailable, seconds: float) -> list[Receipt]:
-        """Keep the events that do not wait already, dated now. All of them, or none."""
-        with self._lock:
-            self.ride_out(scope, batch.session, error, seconds)
+            self.ride_out(scope, error, seconds)
             queue, now = self._queues[scope], times.now()
             receipts, events, digests = [], [], dict[tuple[str, str], bytes]()
             for entry, body in batch.events:
@@ -127,11 +117,13 @@ class Outbox:
             # Redis may have taken the batch and lost only its answer, so it must look for the ids among all it knows.
             batch = Batch(batch.session, events, new_ids=False)
             if self._waiting_bytes + batch.size > WAITING_BYTES:
-                self._fail(scope, batch.session, f"the buffer's {WAITING_BYTES // MIB} MiB are full: {queue.cause}")
+                raise Unavailable(f"the buffer's {WAITING_BYTES // MIB} MiB are full: {queue.cause}") from None
             if events:
                 self.count += 1
                 queue.waiting.append(Written(self.count, now, scope, batch))
                 queue.digests |= digests
+                if first_stands:
+                    queue.first_stands.add(self.count)
                 self._waiting_bytes += batch.size
             return receipts
 
@@ -199,7 +191,7 @@ class Outbox:
             if not queue.waiting:
                 connection.run(self._destination.ping(scope))
             while written := self._next(scope, queue):
-                self._deliver(connection, written)
+                self._deliver(connection, written, written.number in queue.first_stands)
                 with self._lock:
                     queue.waiting.popleft()
                     queue.down_since = None
@@ -218,7 +210,7 @@ class Outbox:
             self._queues.pop(scope, None)
             return None
 
-    def _deliver(self, connection: Connection, written: Written) -> None:
+    def _deliver(self, connection: Connection, written: Written, first_stands: bool) -> None:
         """An event that is refused for good takes no other with it, since its caller can no longer send those again."""
         batch = written.batch
         try:
@@ -226,10 +218,10 @@ class Outbox:
         except (Conflict, InvalidInput, QuotaExceeded) as error:
             if len(batch.events) > 1:
                 for event in batch.events:
-                    self._deliver(connection, replace(written, batch=replace(batch, events=[event])))
+                    self._deliver(connection, replace(written, batch=replace(batch, events=[event])), first_stands)
                 return
-            if isinstance(error, Conflict) and batch.events[0][0].kind == ORIGINAL:
-                return  # In an outage an adapter cannot ask which of these the session has. The first one stands.
+            if isinstance(error, Conflict) and first_stands:
+                return
             logger.error("an event of session %r waited for Redis, and was then refused: %s", batch.session, error)
             with self._lock:
                 self._refusal, self._refused = self._refusal or error, self._refused + 1

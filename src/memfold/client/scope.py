@@ -82,23 +82,23 @@ class ScopeOperations:
             self.store.outbox.check(self.scope)
         return self.store.outbox.drain(self.scope, self.store.settings.timeout)
 
-    def write(self, session: str, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
+    def write(self, session: str, drafts: Iterable[Draft], first_stands: bool = False) -> Op[list[Receipt]]:
         """Before its first write to a scope, a client tells the worker what it wants masked."""
         batch = prepare(session, drafts, self.store.settings)
         if self._patterns:
             draft = Draft(PATTERNS, self._patterns, f"patterns-{digest(PATTERNS, self._patterns).hex()}")
             yield from self._send(prepare(SCOPE_SESSION, [draft], self.store.settings))
             self._patterns = ()
-        return (yield from self._send(batch)) if batch.events else []
+        return (yield from self._send(batch, first_stands)) if batch.events else []
 
-    def _send(self, batch: Batch) -> Op[list[Receipt]]:
+    def _send(self, batch: Batch, first_stands: bool = False) -> Op[list[Receipt]]:
         try:
             yield from self.reach()
             receipts = yield from self.store.append(self.scope, batch)
         except RedisUnavailable as error:
             if not self.buffer:
                 raise
-            return self.store.outbox.hold(self.scope, batch, error, self.buffer)
+            return self.store.outbox.hold(self.scope, batch, error, self.buffer, first_stands)
         if self.buffer:
             self.store.outbox.note_sent(self.scope, batch)
         return receipts

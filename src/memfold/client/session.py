@@ -14,7 +14,7 @@ from memfold.client.scope import ScopeOperations
 from memfold.client.store import LONG
 from memfold.client.validate import Meta
 from memfold.engine import secrets
-from memfold.engine.errors import BacklogFull, InvalidInput, QuotaExceeded, RedisUnavailable, Unavailable
+from memfold.engine.errors import BacklogFull, Conflict, InvalidInput, QuotaExceeded, RedisUnavailable, Unavailable
 from memfold.engine.events import (
     END,
     INTERNAL,
@@ -51,30 +51,24 @@ class SessionOperations:
         self._parent = None if parent is None else check_name("a parent", parent)
         self._joined = not (task or parent)
 
-    def write(self, drafts: Iterable[Draft]) -> Op[list[Receipt]]:
+    def write(self, drafts: Iterable[Draft], first_stands: bool = False) -> Op[list[Receipt]]:
         """The first write also logs the session's task and parent, under an id that makes a repeat add nothing."""
-        if self.of.buffer and (drafts := list(drafts)):
-            yield from self._take_back_failed_turn(drafts)
         if self._joined:
-            return (yield from self.of.write(self.id, drafts))
+            return (yield from self.of.write(self.id, drafts, first_stands))
         drafts, data = list(drafts), {"task": self._task, "parent": self._parent}
         joining = Draft(TASK, data, f"task-{digest(TASK, data).hex()}", drafts[0].time if drafts else None)
-        _, *receipts = yield from self.of.write(self.id, [joining, *drafts])
+        _, *receipts = yield from self.of.write(self.id, [joining, *drafts], first_stands)
         self._joined = True
         return receipts
 
-    def _take_back_failed_turn(self, drafts: list[Draft]) -> Op[None]:
-        """A turn that failed at the buffer's limit left its user's message with no reply. Its repeat replaces that."""
-        of, said = self.of, [draft for draft in drafts if draft.kind == MESSAGE]
-        if not (said and of.store.outbox.clear_failure(of.scope, self.id)):
-            return
-        with suppress(Unavailable):
-            yield from of.reach()
-            yield from of.ask(questions.Sync(model_work=False))  # It waits for a worker that is on its way back.
-            for last in (yield from self.events(last=1)):
-                again = last.message.role == "user" and last.data == accept(said[-1], of.store.settings)[0]
-                if again and all(draft.id != last.id for draft in said):
-                    yield from self.rewind(1)
+    def write_missing(self, drafts: list[Draft]) -> Op[bool]:
+        """For a framework's history: an id that the session has keeps its content. Returns whether all were new."""
+        with suppress(Conflict):
+            return not any(receipt.duplicate for receipt in (yield from self.write(drafts, first_stands=True)))
+        for draft in drafts:
+            with suppress(Conflict):
+                yield from self.write([draft], first_stands=True)
+        return False
 
     def _rejoin(self, task: str | None, parent: str | None) -> Op[bool]:
         """Log the task and parent if the log has others, as when a session goes back to an earlier task."""
@@ -177,7 +171,7 @@ class SessionOperations:
             if not of.buffer or as_of is not None:
                 raise
             if isinstance(error, RedisUnavailable):
-                outbox.ride_out(of.scope, self.id, error, of.buffer)
+                outbox.ride_out(of.scope, error, of.buffer)
             else:
                 logger.warning("%s. Its context has only what this process knows", error)
             reader = reader or of.store.take_reader(of.store.likely_shard(of.scope), of.scope, self.id)

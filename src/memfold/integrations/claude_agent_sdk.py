@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Any
 
 from memfold import Event, InvalidInput, Memory, NotFound, Unavailable
-from memfold.client.operator import Operator, buffered
+from memfold.client.operator import Operator, buffered, write_missing
 from memfold.client.validate import scope_names
 from memfold.engine import originals
 from memfold.engine.events import ERASED, ORIGINAL, RETAINED, TAKEN, check_name, fingerprint
@@ -230,7 +230,7 @@ class MemfoldSessionStore(SessionStore):
 
         new = [draft for draft, verdict in judged if verdict in TAKEN and not (erased and repeats(draft))]
         if new:  # An erased session stays empty.
-            self._operator.write(session, new, member.task, member.parent)
+            write_missing(self._memory.session(session, task=member.task, parent=member.parent), new)
 
 
 def _parts(key: SessionKey) -> tuple[str, str, str]:

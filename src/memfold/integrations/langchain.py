@@ -19,6 +19,7 @@ require("langchain", "langchain", "langgraph")
 from langchain.agents.middleware import AgentMiddleware, ModelRequest  # noqa: E402
 from langchain_core.tools import BaseTool, StructuredTool  # noqa: E402
 from langgraph.config import get_config  # noqa: E402
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER  # noqa: E402
 from langgraph.prebuilt.tool_node import ToolCallRequest  # noqa: E402
 from langgraph.runtime import get_runtime  # noqa: E402
 
@@ -29,7 +30,6 @@ __all__ = ["MemfoldMiddleware"]
 
 _THREADS = 1024
 _claiming = Lock()
-_CHECKPOINTER = "__pregel_checkpointer"
 
 
 @lru_cache(_THREADS)
@@ -107,15 +107,16 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
         scope = scopes.of_request(self._memory, self._scope, runtime).scope
         task, parent = scopes.chosen(self._task, runtime), scopes.chosen(self._parent, runtime)
         if branch := _branch(config, scope, str(id), self._session is not None):
-            return self._mirrors(scope, f"{id}/{branch}", task, str(id))
-        return self._mirrors(scope, str(id), task, parent)
+            return self._mirrors(scope, f"{id}/{branch}", task, str(id), str(id))
+        return self._mirrors(scope, str(id), task, parent, str(id))
 
     def _is_whole(self) -> bool:
         """Whether the run's messages are the whole conversation. If not, the session is what holds it."""
-        return self._session is None and get_config().get("configurable", {}).get(_CHECKPOINTER) is not None
+        # `ExecutionInfo.thread_id` is documented as None with no checkpointer, but is set whenever the run names one.
+        return self._session is None and get_config().get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER) is not None
 
-    def _log(self, state: Any) -> None:
-        self._mirror().follow(state["messages"], self._is_whole())
+    def _log(self, state: Any, ended: bool = False) -> None:
+        self._mirror().follow(state["messages"], self._is_whole(), ended=ended)
 
     def _bounded(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         mirror, whole, count = self._mirror(), self._is_whole(), token_counter(self._memory)
@@ -132,22 +133,26 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
             taken = room - context.tokens + over
         raise BudgetTooSmall(f"what other middleware adds takes all {room:,} tokens that the system prompt leaves")
 
+    def _signed(self, response: Any) -> Any:
+        self._mirror().sign(response.result)
+        return response
+
     # A reply is logged when its tools start or the run ends, and so after any middleware has edited or redacted it.
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
-        return handler(self._bounded(request))
+        return self._signed(handler(self._bounded(request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         self._log(request.state)
         return handler(request)
 
     def after_agent(self, state: Any, runtime: Any) -> None:
-        self._log(state)
+        self._log(state, ended=True)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
-        return await handler(await asyncio.to_thread(self._bounded, request))
+        return self._signed(await handler(await asyncio.to_thread(self._bounded, request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
@@ -156,4 +161,4 @@ class MemfoldMiddleware(AgentMiddleware[Any, Any, Any]):
         return await handler(request)
 
     async def aafter_agent(self, state: Any, runtime: Any) -> None:
-        await asyncio.to_thread(self._log, state)
+        await asyncio.to_thread(self._log, state, ended=True)

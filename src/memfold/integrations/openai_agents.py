@@ -7,14 +7,14 @@ from itertools import takewhile
 from typing import Any
 
 from memfold import AsyncMemory, Event, InvalidInput, Unavailable
-from memfold.client.operator import buffered
+from memfold.client.operator import buffered, written_here
 from memfold.client.session import logger
 from memfold.client.validate import scope_names
 from memfold.engine.events import MESSAGE
 from memfold.engine.formats.instructions import in_place, unmarked
 from memfold.engine.formats.messages import parse
 from memfold.extras import require
-from memfold.integrations import budgets
+from memfold.integrations import budgets, retries
 from memfold.integrations.openai_sub_agents import SubAgents
 from memfold.integrations.tools import MemoryTools, definitions
 
@@ -62,21 +62,32 @@ class MemfoldSession:
         """The end of the history that the runner has read, until it next writes."""
         self._ahead: list[Any] = []
         """What the filter has logged before the runner did."""
+        self._failed: list[Event] = []
+        """The input of the turn that had failed when the runner read the history."""
         self._due = False
         """The runner has read or saved items, and so the filter's next call is for the session's own agent."""
         self._last: CallModelData[Any] | None = None
         self._sub_agents = SubAgents(memory, session_id)
 
-    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        """The items exactly as they were added: all, or the last `limit`. In an outage, those that can be had."""
+    async def get_items(self, limit: int | None = None, *, wrapper: object = None) -> list[TResponseInputItem]:
+        """The items exactly as they were added: all, or the last `limit`. In an outage, those that can be had.
+
+        The runner passes its context as `wrapper`, provided that all four methods of a session take one.
+        """
         limit = resolve_session_limit(limit, self.session_settings)
         try:
-            items: list[Any] = [unmarked(event.data) for event in await self._newest(limit) if event.kind == MESSAGE]
+            latest = await self._newest(limit)
+            items: list[Any] = [unmarked(event.data) for event in latest if event.kind == MESSAGE]
+            if wrapper and len(items) == limit and (not items or retries.awaits_model(parse(items[-1]))):
+                latest = await self._session.events(retries.LONGEST_TURN)
         except Unavailable as error:
+            latest = written_here(self._memory, self.session_id)
             items = [] if self._filtered else (await self._session.context(_NO_BUDGET, peek=True)).messages
             items = items if limit is None else items[max(len(items) - limit, 0) :]
             logger.warning("session %r gives the runner a context in place of its history: %s", self.session_id, error)
         self._read, self._due = items[-_ANCHORS:], True
+        if wrapper:
+            self._failed = retries.failed_input(latest)
         return items
 
     async def _newest(self, limit: int | None) -> list[Event]:
@@ -90,17 +101,22 @@ class MemfoldSession:
                 return events
             last += missing
 
-    async def add_items(self, items: list[TResponseInputItem]) -> None:
-        ahead, self._read, self._ahead = self._ahead, None, []
+    async def add_items(self, items: list[TResponseInputItem], *, wrapper: object = None) -> None:
+        ahead, failed, self._read, self._ahead, self._failed = self._ahead, self._failed, None, [], []
+        items = self._unrepeated(failed if wrapper else [], items)
         if items[: len(ahead)] != ahead:  # The log is to hold what the runner saves, and nothing else.
             await self.rewind(len(ahead))
             ahead = []
-        await self._session.extend(_marked(new := items[len(ahead) :]))
+        meta = retries.MAY_END_RUN if wrapper and _may_end_run(items, self._last) else None
+        await self._session.extend(_marked(new := items[len(ahead) :]), meta=meta)
         if new and not _calls(new[-1:]):
             self._due = True
             await self._sub_agents.finish(new)
 
-    async def pop_item(self) -> TResponseInputItem | None:
+    def _unrepeated(self, failed: list[Event], items: list[Any]) -> list[Any]:
+        return items[len(retries.repeated(failed, _marked(items), self._memory)) :]
+
+    async def pop_item(self, *, wrapper: object = None) -> TResponseInputItem | None:
         """The item leaves the context and the views. The archive keeps it."""
         self._read, self._ahead = None, []
         records: list[Event] = []
@@ -121,7 +137,7 @@ class MemfoldSession:
         for record in records:
             await self._session.record(record.kind, record.data, at=record.at, meta=record.meta)
 
-    async def clear_session(self) -> None:
+    async def clear_session(self, *, wrapper: object = None) -> None:
         """The items leave the context and the views. The archive keeps them; `memory.forget` erases."""
         self._read, self._ahead = None, []
         await self._session.clear()
@@ -151,7 +167,7 @@ class MemfoldSession:
             return ModelInputData(input=shown, instructions=given.instructions)
         self._due, self._last = False, call
         # A streamed run saves its new input only after its first prompt is made, which must already show it.
-        if self._read is not None and (unsaved := _after(self._read, given.input)):
+        if self._read is not None and (unsaved := self._unrepeated(self._failed, _after(self._read, given.input))):
             await self._session.extend(_marked(unsaved))
             self._read, self._ahead = None, unsaved
         context = await self._session.context(room, also=self._also, recall=self._recall)
@@ -211,6 +227,15 @@ def _marked(items: list[Any]) -> list[Any]:
 
 def _calls(items: list[Any]) -> set[str]:
     return {call.id for item in items for call in parse(item).calls}
+
+
+def _may_end_run(items: list[Any], step: CallModelData[Any] | None) -> bool:
+    """Whether they end in a result that may be the run's output. With no filtered `step`, the agent is not known."""
+    if not (items and parse(items[-1]).results):
+        return False
+    if isinstance(behavior := step and step.agent.tool_use_behavior, dict):
+        return any(call.name in behavior["stop_at_tool_names"] for item in items for call in parse(item).calls)
+    return behavior != "run_llm_again"
 
 
 def _after(history: list[Any], items: list[Any]) -> list[Any]:

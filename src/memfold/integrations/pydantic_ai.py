@@ -11,14 +11,14 @@ from threading import Lock
 from typing import Any, Self
 
 from memfold import BudgetTooSmall, Event, InvalidInput, MemfoldError, Memory, NotFound, Unavailable
-from memfold.client.operator import Operator, buffered, token_counter
+from memfold.client.operator import Operator, buffered, token_counter, write_missing, written_here
 from memfold.client.validate import scope_names
 from memfold.engine import originals
 from memfold.engine.events import MESSAGE, ORIGINAL, RETRACTED
 from memfold.engine.originals import Original
 from memfold.engine.redis.log import Draft
 from memfold.extras import require
-from memfold.integrations import budgets, scopes
+from memfold.integrations import budgets, retries, scopes
 from memfold.integrations.tools import MemoryTools
 
 require("pydantic-ai", "pydantic_ai")
@@ -44,7 +44,7 @@ def load_messages(memory: Memory, conversation_id: str) -> list[ModelMessage]:
 
 def _messages(events: list[Event]) -> list[ModelMessage]:
     rewound = {event.id for event in events if event.kind == RETRACTED}
-    kept = [originals.read(event.data) for event in events if event.kind == ORIGINAL]
+    kept = [originals.read(event.data) for event in events if event.kind == ORIGINAL and event.data["data"]]
     return ModelMessagesTypeAdapter.validate_python([each.data for each in kept if rewound.isdisjoint(each.of or ())])
 
 
@@ -53,7 +53,7 @@ class _Conversation:
 
     def __init__(self, memory: Memory, id: str, budget: int, task: str | None, parent: str | None) -> None:
         self.memory, self.session = memory, memory.session(id, task=task, parent=parent)
-        self._operator, self._task, self._parent = Operator(memory), task, parent
+        self._operator = Operator(memory)
         self.recent: deque[steps.HistoryItem] = deque(maxlen=budget // _LEAST_TOKENS + 1)
         self._events: dict[str, str] = {}
         """The id of each logged step's event. It is the step's own, unless that was rewound."""
@@ -65,18 +65,25 @@ class _Conversation:
         self._prompts: list[Any] = []
         self._replies: dict[tuple[Any, ...], str] = {}
         """The id of each reply with calls, by its time and theirs, which stay when a history processor edits it."""
+        self._failed: list[Event] = []
+        """The input of the turn that had failed when the run began."""
+        self._repeats: dict[str, str] = {}
+        """By the id of a step that repeats some of that, the id under which it is logged."""
         self._lock = Lock()  # Parallel tool calls log at once.
 
     def join(self, history: list[ModelMessage], prompt: Any) -> None:
         """Without a history, the run goes on from the session's end. With one, the session must end as it does."""
         self._prompts = list(steps.prompts_in(history))
         given = [step for message in history for step in steps.of(message, self._prompts)]
-        with suppress(Unavailable):  # With no worker to ask, the ids keep repeats out.
+        try:
             if given:
                 self._align(given)
-            logged = _messages(self._operator.read(self.session.id, self.recent.maxlen))
-            self.recent.extend(step for message in logged for step in self.steps_of(message))
+            latest = self._operator.read(self.session.id, self.recent.maxlen)
+            self.recent.extend(step for message in _messages(latest) for step in self.steps_of(message))
+        except Unavailable:  # With no worker to ask, the ids keep repeats out.
+            latest = written_here(self.memory, self.session.id)
         self.log(history)
+        self._failed = retries.failed_input(steps.last_turns(latest)) if prompt else []
         self._prompts.append(prompt)
 
     def steps_of(self, message: ModelMessage) -> list[steps.HistoryItem]:
@@ -84,6 +91,8 @@ class _Conversation:
         if isinstance(message, ModelResponse) and message.tool_calls:
             key = (message.timestamp, *(call.tool_call_id for call in message.tool_calls))
             found[0].id = self._replies.setdefault(key, found[0].id)
+        for step in found:
+            step.id = self._repeats.get(step.id, step.id)
         return found
 
     def resume(self) -> list[ModelMessage]:
@@ -91,6 +100,22 @@ class _Conversation:
         history = load_messages(self.memory, self.session.id)
         self._whole.update(step.id for message in history for step in steps.of(message))
         return history
+
+    def skip_repeat(self, messages: list[ModelMessage], masked: Mapping[str, steps.HistoryItem] = {}) -> bool:
+        """If the run's prompt is that of a turn that has failed, have it count as logged."""
+        failed, self._failed = self._failed, []
+        if not (failed and messages and (found := self.steps_of(messages[-1])[-1:])):
+            return False
+        (step,) = found
+        if (
+            not (first := retries.repeated(failed, [masked.get(step.id, step).item], self.memory))
+            or step.id == first[0].id
+        ):
+            return False
+        write_missing(self.session, [retries.stand_in(step.id, first[0])])
+        self._repeats[step.id] = first[0].id
+        self._whole.add(first[0].id)
+        return True
 
     def _align(self, given: list[steps.HistoryItem]) -> None:
         known = self._shared(given)
@@ -137,7 +162,7 @@ class _Conversation:
                 drafts.append(Original(data, ids).draft(f"original-{ids[0]}"))
                 whole.update(step.id for step in found)
         if drafts:
-            self._operator.write(self.session.id, drafts, self._task, self._parent)
+            write_missing(self.session, drafts)
         self._events |= events
         self._whole |= whole
         self.recent.extend(new)
@@ -231,6 +256,8 @@ class MemfoldCapability(AbstractCapability[Any]):
         instructions = [part.content for part in request.model_request_parameters.instruction_parts or ()]
         room = budgets.left_after([*(part.content for part in system), *instructions], self._budget, self._memory)
         edits = Edits(messages, request.messages, conversation.steps_of, token_counter(self._memory))
+        if conversation.skip_repeat(messages, edits.masked):  # The edits are now to the step that was logged.
+            edits = Edits(messages, request.messages, conversation.steps_of, token_counter(self._memory))
         conversation.log(messages, pending=True, masked=edits.masked)
         if edits.tokens >= room:
             raise BudgetTooSmall(f"what other capabilities add takes all {room:,} tokens that the instructions leave")
@@ -251,5 +278,6 @@ class MemfoldCapability(AbstractCapability[Any]):
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
         with suppress(MemfoldError):  # The run's own error says more.
+            await asyncio.to_thread(self._conversation.skip_repeat, list(self._messages))
             await asyncio.to_thread(self._conversation.log, list(self._messages))
         raise error

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_ai import messages as ai
 
-from memfold.engine.events import fingerprint
+from memfold.engine.events import MESSAGE, Event, fingerprint
 from memfold.engine.formats.content import role_of
 from memfold.engine.formats.messages import Item
 from memfold.replay.transcripts.harness import rewritten, set_apart
@@ -47,6 +47,20 @@ def prompts_in(history: list[ai.ModelMessage]) -> Iterator[Any]:
         ended = any(isinstance(part, ai.ToolReturnPart) and part.content == _RUN_ENDED for part in message.parts)
         if ended and message is not history[-1] and isinstance(last := message.parts[-1], ai.UserPromptPart):
             yield last.content
+
+
+def last_turns(events: list[Event]) -> list[Event]:
+    """The messages since a run last ended on an output tool, less what tools said in the user's role."""
+    found: list[Event] = []
+    ended = False
+    for event in (event for event in events if event.kind == MESSAGE):
+        message = event.message
+        ended = bool(message.results) and (ended or any(result.text == _RUN_ENDED for result in message.results))
+        if ended:
+            found = []
+        elif not (message.role == "user" and message.text.lstrip().startswith(f"<{_TOOL_CONTENT}>")):
+            found.append(event)
+    return found
 
 
 def of(message: ai.ModelMessage, prompts: Sequence[Any] = ()) -> list[HistoryItem]:
