@@ -1,4 +1,4 @@
-"""`functools.cached_property` without the lock that it has in Python 3.11, which is slow and shared by all instances."""
+"""`functools.cached_property` without its lock of Python 3.11, which is slow and shared by all instances."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar

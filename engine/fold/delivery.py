@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from memfold.engine import codec, faults, secrets
 from memfold.engine.archive.interface import Removal
-from memfold.engine.events import OUTCOME, PATTERNS, POLICY, TICK, TIMEZONE, Event, Record
+from memfold.engine.events import MESSAGE, OUTCOME, PATTERNS, POLICY, SCOPE_SESSION, TICK, TIMEZONE, Event, Record
 from memfold.engine.fold.projection import TIMER, Fold, Outcome, Projection
 from memfold.engine.settings import Policy
 
@@ -54,9 +54,12 @@ class Delivery:
         self._rebase, self._horizon, self._starts = rebase, horizon, starts
         self._projections = projections
         self.touched: set[str] = set()
+        """As `Fold.touched`. Only a message that is folded for the first time can leave the scope's digest as it is."""
 
     def fold(self, records: Sequence[Record]) -> int:
         """Returns how many were folded."""
+        if self._starts is not None or any(record.kind != MESSAGE for record in records):
+            self.touched.add(SCOPE_SESSION)
         try:
             return self._attempt(records, {})
         except _Poison:
@@ -70,6 +73,7 @@ class Delivery:
     def remove(self, removal: Removal) -> dict[str, int]:
         """Returns the position from which each projection wants the session's events again."""
         fold, starts = self._open_fold(), {}
+        self.touched.add(SCOPE_SESSION)
         for index, projection in reversed(list(enumerate(self._all))):
             fold.owner = projection.name
             if (start := projection.on_removal(fold, removal)) is not None:

@@ -154,7 +154,7 @@ class Fold:
         self.owner = ""
         self.emitted: list[Event] = []
         self.touched: set[str] = set()
-        """Sessions whose digests changed without an event of their own."""
+        """Sessions whose digests are to be made again. `SCOPE_SESSION` stands for the scope's digest."""
         self._caches: dict[str, dict[Any, Any]] = {}
         self._states: dict[tuple[str, str], Any] = {}
 

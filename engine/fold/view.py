@@ -24,7 +24,7 @@ from memfold.engine.fold.backlog import Backlog
 from memfold.engine.fold.bookmarks import Bookmarks
 from memfold.engine.fold.delivery import Delivery, Rebase
 from memfold.engine.fold.file import Opening, ViewFile, tables
-from memfold.engine.fold.projection import Fold, Projection
+from memfold.engine.fold.projection import MAIN, Fold, Projection
 from memfold.engine.sqlite import database
 from memfold.engine.sqlite.database import Writer
 from memfold.engine.times import NEVER
@@ -67,7 +67,7 @@ class View:
         """Held while the file is replaced, so that a read waits for the new one."""
         self.backlog = Backlog(archive)
         self.touched: set[tuple[int, str]] = set()
-        """Scopes and sessions whose digests changed without an event of their own. Whoever publishes empties it."""
+        """Scopes and sessions whose digests are to be made again. Whoever publishes empties it."""
         self._cached = cached
         if cached:  # It may be from before another owner's erasure, or hold half of a scope.
             database.remove(path)
@@ -186,8 +186,9 @@ class View:
             for scope_id, position in positions.items():
                 self._moved(scope_id, position)
 
-    def _out_of_time(self) -> bool:
-        return time.monotonic() - self._began > (_SHORTEST_STEP if self.backlog.wanted else _LONGEST_STEP)
+    def _out_of_time(self, folding: int | None = None) -> bool:
+        others_wait = len(self.backlog.wanted) > (folding in self.backlog.wanted)
+        return time.monotonic() - self._began > (_SHORTEST_STEP if others_wait else _LONGEST_STEP)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -238,7 +239,7 @@ class View:
             self.backlog.gone(scope_id)
         else:
             replaying = self.db.value("SELECT 1 FROM _replays WHERE scope_id = ?", scope_id)
-            if self.briefs:
+            if self.briefs and self.name != MAIN:  # The built-in projections say when theirs changes.
                 self.touched.add((scope_id, SCOPE_SESSION))
             self.backlog.moved(scope_id, 0 if replaying else position, stored.head)
 
@@ -246,12 +247,9 @@ class View:
         return self.db.value("SELECT position FROM _scopes WHERE scope_id = ?", scope_id) or 0
 
     def _delivery(self, scope_id: int, **options: object) -> Delivery:
-        wanted = self.backlog.wanted
-
         def enough() -> bool:
-            if self._holders:  # The lock outlasts this step, so short ones would let nobody else in.
-                return False
-            return len(wanted) > (scope_id in wanted) and self._out_of_time()
+            # A holder's lock outlasts this step, so short ones would let nobody else in.
+            return not self._holders and self._out_of_time(scope_id)
 
         open_fold = partial(Fold, self.db, self.archive, scope_id)
         return Delivery(self.projections, open_fold, enough, rebase=self.rebase, **options)  # type: ignore[arg-type]

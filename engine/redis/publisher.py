@@ -130,8 +130,9 @@ class Publisher:
                     self.stale_scopes.add(other.touched.pop()[0])
             while view.touched:
                 scope_id, session = view.touched.pop()
-                self.stale_scopes.add(scope_id)
-                if session != SCOPE_SESSION:
+                if session == SCOPE_SESSION:
+                    self.stale_scopes.add(scope_id)
+                else:
                     self.expect(scope_id, session, Settling(since=NEVER))
             parted = True
             while parted:
@@ -187,13 +188,13 @@ class Publisher:
 
     def _settled(self, scope_id: int, session: str, seq: int) -> None:
         each = (waiting := self._waiting[scope_id])[session]
+        if each.restore:
+            self.stale_scopes.add(scope_id)
         each.first, each.events, each.restore = each.last, each.events // 2, False
         if each.last <= seq:
             del waiting[session]
         if not waiting:
             del self._waiting[scope_id]
-        if session != SCOPE_SESSION:
-            self.stale_scopes.add(scope_id)
 
     def _plan(self, fold: Fold, session: str, each: Settling) -> list[bytes] | None:
         """One session's arguments to settle.lua. None if the archive does not have it."""

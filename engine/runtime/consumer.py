@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from memfold.engine.errors import Unavailable
+from memfold.engine.fold import one_at_a_time
 from memfold.engine.fold.projection import MAIN
 from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
@@ -29,10 +30,11 @@ class Consumer:
             self._notices = self._receive(None, "0")
         if shard := owned.shard:
             views = [view for view in shard.views(following=True) if view.path.stem == self._name]
-            busy = self._fold(views)
-            if self._stopping.is_set():
-                return
-            idle = min(self._tick(shard, views), self._publish() if self._name == MAIN else BLOCK)
+            with one_at_a_time.unless(lambda: bool(views[0].backlog.wanted) or self._stopping.is_set()):
+                busy = self._fold(views)
+                if self._stopping.is_set():
+                    return
+                idle = min(self._tick(shard, views), self._publish() if self._name == MAIN else BLOCK)
             self._acknowledge(views[0])
             idle = 0 if busy else idle
         self._notices |= self._receive(owned.blocking(idle) if idle > 0 else None)

@@ -24,6 +24,7 @@ REFERENCE = "attempt"
 _MOST_FAILURES, _MOST_SEARCHED, _MOST_COMPARED = 200, 12, 3
 _LONGEST_CHANGE = 200
 _LEVELS = ("key", "family", "origin")
+_MAY_BE_DEAD_END = "failed = 1 AND kind NOT IN ('check', 'stumble')"
 _NO_PROGRAM = re.compile(r"(?i)command not found|not recognized as")
 _OF_ARGUMENTS = re.compile(r"(?i)\b(?:400|404|410|422)\b|not found|no such|invalid|unknown|not exist|missing")
 
@@ -140,12 +141,18 @@ def reopen(fold: Fold, reference: str) -> Hit | None:
     return _hit(failure, remedy) if failure and failure.failed and remedy and remedy.failed == 0 else None
 
 
+def any_possible(fold: Fold) -> bool:
+    """Whether the scope has a failure that could be a dead end. Any later result may put it right."""
+    sql = f"SELECT 1 FROM attempts INDEXED BY attempts_failed WHERE scope_id = ? AND {_MAY_BE_DEAD_END}"
+    return bool(fold.db.value(sql, fold.scope_id))
+
+
 def dead_ends(fold: Fold, sessions: Sequence[str], logged: range) -> Iterator[Pitfall]:
     """What failed in these sessions in that time and had not worked by its end, less what was put right at once.
 
     The latest leads.
     """
-    where = "session = ? AND failed = 1 AND kind NOT IN ('check', 'stumble') AND logged >= ? AND logged < ?"
+    where = f"session = ? AND {_MAY_BE_DEAD_END} AND logged >= ? AND logged < ?"
     rows = [
         row
         for each in sessions

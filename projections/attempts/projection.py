@@ -13,7 +13,7 @@ from memfold.engine.fold.projection import TIMER, Fold, Projection, Section, Str
 from memfold.engine.formats.messages import Result, flatten
 from memfold.engine.metadata import COPY_OF
 from memfold.engine.times import DAY
-from memfold.projections.attempts import habits, table
+from memfold.projections.attempts import habits, pitfalls, table
 from memfold.projections.attempts.table import Row
 from memfold.projections.reading import calls, outcome
 from memfold.projections.settings import tuning
@@ -95,6 +95,9 @@ def _write(fold: Fold) -> None:
     fold.cache.pop("waiting", None)
     if rows := fold.cache.pop("rows", None):
         table.write(fold, rows)
+        answered = [row for row in rows if row.answered is not None]
+        if any(row.failed or row.habit for row in answered) or (answered and pitfalls.any_possible(fold)):
+            fold.touched.add(SCOPE_SESSION)
 
 
 def _note_calls(fold: Fold, event: Event) -> None:

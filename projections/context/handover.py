@@ -1,5 +1,6 @@
 """Where a task stands, as blocks of the briefing: what was asked, what is left to do, and what was found."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice, pairwise
 
@@ -162,13 +163,14 @@ def _line(fold: Fold, each: TaskNote, section: str = "") -> Line:
 
 
 def _newest_findings(fold: Fold, noted: list[TaskNote]) -> list[Line]:
-    kept: list[TaskNote] = []
-    for each in noted:
-        if each.note.section in (FINDINGS, "facts"):
-            new = each.note
-            kept = [old for old in kept if not findings.replaces(new.text, old.note.text, new.key == old.note.key)]
-            kept.append(each)
-    return [_line(fold, each) for each in kept]
+    kept, later = list[TaskNote](), defaultdict[frozenset[str], list[Note]](list)
+    for each in reversed(noted):
+        if (old := each.note).section in (FINDINGS, "facts"):
+            rivals = later[findings.subject(old.text)]
+            if not any(findings.replaces(new.text, old.text, new.key == old.key) for new in rivals):
+                kept.append(each)
+            rivals.append(old)
+    return [_line(fold, each) for each in reversed(kept)]
 
 
 def _open_todos(fold: Fold, before: int) -> dict[str, list[Line]]:

@@ -45,7 +45,6 @@ class Facts(Projection):
             return
         elif event.kind == TIMER:  # A fact has lapsed, or one that was dated ahead has begun.
             _update(fold)
-            fold.touched.add(SCOPE_SESSION)
         elif event.kind in (USED, EVICT, FORGET_FACT, INHERIT):
             self._mark(fold, event)
         else:
@@ -96,9 +95,9 @@ class Facts(Projection):
     def flush(self, fold: Fold) -> None:
         if not (update := fold.cache.pop(Update, None)):
             return
+        fold.touched.add(SCOPE_SESSION)
         if changed := update.finish():
             fold.emit(FACTS_CHANGED, {id: table.get(fold, id) for id in sorted(changed)})
-            fold.touched.add(SCOPE_SESSION)
         # Both timers are by whole hours, so that they do not depend on when they were set.
         sql = "SELECT min({0}) FROM facts WHERE scope_id = ? AND {0} > ?"
         lapses = fold.db.value(sql.format("expires"), fold.scope_id, fold.clock // HOUR * HOUR) or NEVER

@@ -91,6 +91,11 @@ def _contents(text: str) -> tuple[set[str], set[str]]:
     return set(terms(text)), numbers | {number.removesuffix(".00").removesuffix(".0") for number in numbers}
 
 
+def subject(text: str) -> frozenset[str]:
+    """Only a finding with the same one can replace it."""
+    return _subject(text)[0]
+
+
 def replaces(new: str, old: str, same_place: bool) -> bool:
     """Whether the two are about the same thing in the same respect, so that only the later is worth telling."""
     if not same_place and not _NAME.search(new):  # "The team plan costs $49" may be of any vendor.

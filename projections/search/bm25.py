@@ -31,7 +31,7 @@ class Scores:
     def __init__(self, fold: Fold) -> None:
         sizes = [index.lane_state(fold, lane).added for lane in index.LANES]
         self._starts = np.cumsum([0, *sizes])
-        self._shifts = np.array([index.bounds(lane)[0] - self._starts[lane] for lane in index.LANES])
+        self._shifts: Numbers = np.array([index.bounds(lane)[0] - self._starts[lane] for lane in index.LANES])
         self.values: Reals = np.zeros(sum(sizes))
 
     def _places(self, ids: Numbers) -> Numbers:

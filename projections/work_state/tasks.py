@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from memfold.engine.events import TASK, Event
+from memfold.engine.events import SCOPE_SESSION, TASK, Event
 from memfold.engine.fold.projection import Fold
 from memfold.projections.line import FINDINGS
 from memfold.projections.reading import findings, quotes
@@ -101,6 +101,7 @@ def add(fold: Fold, event: Event, timeline: Timeline, found: list[TaskNote]) -> 
 def flush(fold: Fold) -> None:
     if rows := fold.cache.pop(TaskNote, None):
         fold.db.run_many("INSERT INTO task_notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        fold.touched.add(SCOPE_SESSION)
 
 
 def undo(fold: Fold, session: str, start: int) -> None:

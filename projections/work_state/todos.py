@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from memfold.engine.events import Event, Source
+from memfold.engine.events import SCOPE_SESSION, Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.projections.reading import records
 from memfold.projections.reading.calls import PLANNING_TOOL
@@ -55,6 +55,8 @@ def track(fold: Fold, reading: Reading, before: list[tuple[str, str]], todos: li
     for label, text in labels:
         row = (scope, label, event.time, session, event.position, text)
         fold.db.run("REPLACE INTO finishes VALUES (?, ?, ?, ?, ?, ?)", row)
+    if labels or after != before:
+        fold.touched.add(SCOPE_SESSION)
 
 
 def _closed_in(event: Event) -> list[str]:

@@ -1,0 +1,67 @@
+"""A scope's digest is made again only when the fold says so, and the fold misses no change."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support import assistant, call, result, user
+
+from memfold.engine import codec, events
+from memfold.engine.archive.intake import Arrival
+from memfold.engine.archive.sqlite import SqliteArchive
+from memfold.engine.events import SCOPE_SESSION, Record, Scope
+from memfold.engine.fold.shard import Shard
+from memfold.engine.settings import Policy
+from memfold.engine.times import SECOND, now
+from memfold.projections import built_in
+from memfold.projections.context.digests import Digests
+from memfold.replay.drift import fixture
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+def remade(folder, records):
+    """For each event, whether the digest was to be made again. It fails if another event has changed it."""
+    found, digest = [], None
+    with closing(Shard(folder, SqliteArchive(folder / "a.db", durable=False), built_in.layout(), Policy())) as shard:
+        for record in records:
+            shard.ingest([Arrival(Scope("t", "s"), record, events.digest(record.kind, record.open().data))])
+            shard.catch_up()
+            with shard.main.reading(1) as fold:
+                fold.now = record.logged
+                before, digest = digest, Digests().scope(fold, shard.sections(fold), fold.steady)
+            found.append((1, SCOPE_SESSION) in shard.main.touched)
+            assert found[-1] or digest == before, record.open().data
+            shard.main.touched.clear()
+    return found
+
+
+def logged(*sessions):
+    said = [(f"s{number}", message) for number, messages in enumerate(sessions) for message in messages]
+    return [
+        Record(str(index), events.MESSAGE, codec.pack(message), at := now() + index * SECOND, at, session)
+        for index, (session, message) in enumerate(said)
+    ]
+
+
+@pytest.mark.parametrize("name", ["coding-weeks", "customer-support", "research-huge-output"])
+def test_no_change_in_a_recorded_log_is_missed(tmp_path, name):
+    assert not all(remade(tmp_path, fixture.load(FIXTURES / name).log.records))
+
+
+def test_habits_dead_ends_and_to_dos_are_published(tmp_path):
+    def ran(command, output):
+        return [call("c", "bash", command=command), result("c", output)]
+
+    def listed(status):
+        return [call("t", "todo_write", todos=[{"content": "Port the parser", "status": status}]), result("t", "ok")]
+
+    failing, working = ran("make docs", "make: command not found"), ran("pytest -q", "3 passed")
+    first = [user("Fix the parser."), *listed("pending"), *failing, *working]
+    second = [*failing, *working, *ran("make docs", "built"), *listed("completed"), assistant("I ported the parser.")]
+    assert sum(remade(tmp_path, logged(first, second))) >= 8
+
+
+def test_reading_files_leaves_the_digest_alone(tmp_path):
+    steps = [each for n in range(9) for each in (call("c", "read_file", path=f"src/{n}.py"), result("c", f"x = {n}"))]
+    assert remade(tmp_path, logged([user("Find where the parser is."), *steps])) == [True] + [False] * 18
