@@ -7,13 +7,14 @@ import tomllib
 import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
+from memfold.engine.cached import cached_property
 from memfold.engine.errors import InvalidInput
 from memfold.engine.times import zone
 

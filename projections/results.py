@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from memfold.engine.cached import cached_property
 from memfold.engine.events import Source
 from memfold.engine.question import Question
 from memfold.engine.times import NEVER

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
-from functools import cached_property
 from time import time
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from memfold.engine.cached import cached_property
 from memfold.engine.model import reply as replies
 from memfold.engine.model.habits import Habits
 from memfold.engine.model.reply import Reply

@@ -39,7 +39,7 @@ def _heading(hit: Hit) -> str:
         place += f", on another branch or task, “{_name(str(other))}”"
     if hit.reference.startswith(sharing.MARK):
         place += f", shared from the scope {_name(hit.scope)!r}"
-    return f"## {hit.at:%Y-%m-%d}{place}"
+    return f"## {hit.at.date()}{place}"
 
 
 def _name(text: str) -> str:
@@ -85,11 +85,12 @@ def fitting(hits: Sequence[Hit], room: int, count: Counter) -> list[Hit]:
     """The best of them whose note takes at most `room` tokens."""
     left, found, paid = room - cost(as_memory(_RECALLED), count), [], set[object]()
     for hit in hits:
-        price = count(hit.text if _item(hit) in paid else _row([hit])) + 1
-        price += 0 if _heading(hit) in paid else count(_heading(hit)) + 1
+        item, heading = _item(hit), _heading(hit)
+        price = count(hit.text if item in paid else _row([hit])) + 1
+        price += 0 if heading in paid else count(heading) + 1
         if price <= left:
             found.append(hit)
-            paid |= {_item(hit), _heading(hit)}
+            paid |= {item, heading}
             left -= price
     while recalled(found, count)[1] > room and found:
         found.pop()

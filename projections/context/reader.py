@@ -296,9 +296,14 @@ class Reader:
         for name, (_, ask_other) in self._others.items():
             hits = yield from ask_other(theirs)
             found.append([sharing.borrowed(name, hit) for hit in hits])
-        hits = sharing.merged(found)
-        self._opened |= {hit.reference: hit for hit in hits}
-        return Recalled(_hash(query.query), hits)
+        return Recalled(_hash(query.query), [self._keep(hit) for hit in sharing.merged(found)])
+
+    def _keep(self, hit: Hit) -> Hit:
+        """One that it has already stays the same object, by which the notes that show it are cached."""
+        known = self._opened.get(hit.reference)
+        if not known or msgspec.structs.replace(known, score=hit.score) != hit:
+            self._opened[hit.reference] = known = hit
+        return known
 
     def _reopen(self, window: Window, ask: Asker | None, budget: int) -> Op[bool]:
         """Get the text of what was recalled before. False if some is missing for want of a worker."""

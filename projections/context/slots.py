@@ -1,11 +1,11 @@
 """A hot event as a reader holds it. What only some contexts need of it is worked out when one asks."""
 
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from memfold.engine import secrets
+from memfold.engine.cached import cached_property
 from memfold.engine.events import MESSAGE, Event
 from memfold.engine.formats import messages
 from memfold.engine.settings import Policy

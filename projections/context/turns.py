@@ -2,12 +2,12 @@
 
 from bisect import insort
 from collections.abc import Callable
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import msgspec
 
+from memfold.engine.cached import cached_property
 from memfold.engine.events import MESSAGE, SHOWN
 from memfold.engine.formats import anthropic, messages, responses, vercel
 from memfold.engine.formats.conversion import convert

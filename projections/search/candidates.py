@@ -2,12 +2,12 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
 
 from memfold.engine import metadata
+from memfold.engine.cached import cached_property
 from memfold.engine.fold.projection import Fold
 from memfold.engine.secrets import masked
 from memfold.engine.times import NEVER
@@ -145,10 +145,9 @@ class Finder:
     def _event(self, standing: weights.Standing) -> Iterator[Candidate]:
         fold, document = self._fold, standing.document
         for record in fold.archive.read(fold.scope_id, document.name, document.position, document.position + 1):
-            event = masked(record, fold.policy)
-            if record.seq <= self._query.upto[0] and search.text_of(event):
-                hit, ended = opening.of_event(fold, event, self._query.until)
-                where = (event.session, event.position)
+            if record.seq <= self._query.upto[0]:
+                hit, ended = opening.of_event(fold, masked(record, fold.policy), self._query.until)
+                where = (document.name, document.position)
                 said = statements.select(fold, "session = ? AND position = ?", *where) if self._doubting else []
                 if hit.text.removeprefix(f"{hit.speaker}:").strip():
                     yield Candidate(hit, standing, ended=ended, later=self._later({row.subject for row in said}))

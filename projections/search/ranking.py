@@ -150,7 +150,8 @@ def _varied(scored: list[_Passage], across_kinds: bool) -> Iterator[_Passage]:
 
 def _repeats(words: set[str], earlier: set[str]) -> bool:
     """Another number makes another statement, however alike the rest is."""
-    if len(words & earlier) < REPEAT * len(words | earlier):
+    shared = len(words & earlier)
+    if shared < REPEAT * (len(words) + len(earlier) - shared):
         return False
     return all(word.isalpha() for word in words - earlier)
 

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
-from functools import cached_property
 from itertools import pairwise
 
+from memfold.engine.cached import cached_property
 from memfold.engine.identifiers import identifiers
 from memfold.projections.summaries import dates, numbers
 from memfold.projections.summaries.dates import Named

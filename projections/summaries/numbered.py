@@ -1,12 +1,12 @@
 """What the model is shown with a chunk. All of it is numbered, so that an answer can cite, end or reject it."""
 
 from datetime import date
-from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct, structs
 
 from memfold.engine import times
+from memfold.engine.cached import cached_property
 from memfold.engine.events import Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.formats import previews

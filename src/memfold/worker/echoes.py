@@ -5,7 +5,7 @@ again. Where only the story of the session so far has such a line, the line alon
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -13,6 +13,7 @@ import msgspec
 from memfold.engine import codec
 from memfold.engine.archive import erasure
 from memfold.engine.archive.interface import Item, Shelf
+from memfold.engine.cached import cached_property
 from memfold.engine.events import SCOPE_SESSION, Event, Source
 from memfold.engine.fold.projection import Fold
 from memfold.engine.formats.messages import flatten
