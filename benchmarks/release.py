@@ -1,7 +1,7 @@
 """This checkout beside another, such as the last release, in turns within one run.
 
     git worktree add /tmp/release COMMIT && python -m venv /tmp/release/.venv
-    /tmp/release/.venv/bin/pip install '/tmp/release[embedded]' psutil
+    /tmp/release/.venv/bin/pip install '/tmp/release[embedded,langchain]' psutil
     python benchmarks/release.py DATA /tmp/release/.venv/bin/python
 
 Each measure runs under each interpreter in turn, with a new server and a `memfold worker` with default settings and no
@@ -10,12 +10,14 @@ model. CPU is that of all the worker's processes. The events are those of DATA/t
 
 import argparse
 import json
+import logging
 import statistics
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from corpus import Data, endless
@@ -156,12 +158,25 @@ def whole_turn(real):
 
 
 def crowd(real):
+    """Through LangChain's agent, with a model that answers at once. The worker has yet to make its files."""
+    from langchain.agents import create_agent
+    from langchain_core.language_models import FakeListChatModel
+
+    from memfold.integrations.langchain import MemfoldMiddleware
+
+    def begin(number, said):
+        agent.invoke({"messages": said}, {"configurable": {"thread_id": "s"}}, context={"user": f"user-{number}"})
+
+    logging.getLogger("memfold").addHandler(warnings := BufferingHandler(10_000))
     with running(real) as rig, Memory(rig.url) as memory, ThreadPoolExecutor(200) as pool:
-        sessions = [memory.scoped(f"user-{number}").session("s") for number in range(200)]
-        start = time.perf_counter()
-        contexts = list(pool.map(take_turn, sessions, questions(real)))
+        middleware = MemfoldMiddleware(memory, scope=lambda runtime: runtime.context["user"])
+        agent, start = (
+            create_agent(FakeListChatModel(responses=["Noted."]), middleware=[middleware]),
+            time.perf_counter(),
+        )
+        list(pool.map(begin, range(200), questions(real)))
         yield "200 users' first turns at once, seconds", time.perf_counter() - start
-        yield "  incomplete contexts", sum(bool(context.incomplete) for context in contexts)
+        yield "  incomplete contexts", len(warnings.buffer)
 
 
 MEASURES = {

@@ -13,7 +13,6 @@ from sys import intern
 from msgspec import Struct
 
 from memfold.engine.archive.interface import Archive, StoredScope
-from memfold.engine.fold import one_at_a_time
 from memfold.engine.fold.bookmarks import Bookmarks
 
 
@@ -192,7 +191,6 @@ class Backlog:
             self.wanted[scope_id] += 1
         try:
             self.wake(scope_id)
-            one_at_a_time.ask_again()
             yield
         finally:
             with self._lock:

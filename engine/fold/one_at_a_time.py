@@ -1,4 +1,4 @@
-"""A process folds one view at a time, apart from those that someone waits for.
+"""A process folds and publishes in one thread at a time.
 
 Threads that compute at once hand the interpreter to and fro at every SQLite call, which doubles the CPU that they take.
 """
@@ -8,43 +8,45 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_PATIENCE = 1.0
-"""In seconds. A thread that takes longer, as with a projection that hangs, no longer keeps the others out."""
-
-_changed = threading.Condition()
-_taken_until = 0.0
+_PATIENCE = 0.5
+"""In seconds. A thread that takes longer, as with a huge event or a silent server, no longer keeps the others out."""
 
 
-@contextmanager
-def unless(urgent: Callable[[], bool]) -> Iterator[None]:
-    until = _wait_for_turn(urgent)
-    try:
-        yield
-    finally:
-        _end_turn(until)
+class _Queue:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: dict[threading.Event, Callable[[], bool]] = {}
+        self._holder: threading.Event | None = None
+        self._since = 0.0
+
+    @contextmanager
+    def turn(self, urgent: Callable[[], bool] = lambda: True) -> Iterator[None]:
+        """Those for whom someone is waiting go first."""
+        mine = threading.Event()
+        with self._lock:
+            self._waiting[mine] = urgent
+        self._pass_on(None)
+        while not mine.wait(_PATIENCE):
+            self._pass_on(None)
+        try:
+            yield
+        finally:
+            self._pass_on(mine)
+
+    def _pass_on(self, done: threading.Event | None) -> None:
+        with self._lock:
+            if self._holder is done or time.monotonic() - self._since > _PATIENCE:
+                order = [*(each for each, urgent in self._waiting.items() if urgent()), *self._waiting, None]
+                self._holder, self._since = order[0], time.monotonic()
+                if self._holder:
+                    del self._waiting[self._holder]
+                    self._holder.set()
+
+    def hurried(self) -> bool:
+        """Whether an urgent thread is waiting."""
+        with self._lock:
+            return any(urgent() for urgent in self._waiting.values())
 
 
-def _wait_for_turn(urgent: Callable[[], bool]) -> float | None:
-    """Returns until when it has the turn, or None if it goes ahead without."""
-    global _taken_until
-    with _changed:
-        while (left := _taken_until - time.monotonic()) > 0:
-            if urgent():
-                return None
-            _changed.wait(left)
-        _taken_until = time.monotonic() + _PATIENCE
-        return _taken_until
-
-
-def _end_turn(until: float | None) -> None:
-    global _taken_until
-    with _changed:
-        if _taken_until == until:
-            _taken_until = 0
-            _changed.notify()
-
-
-def ask_again() -> None:
-    """Something has become urgent."""
-    with _changed:
-        _changed.notify_all()
+_queue = _Queue()
+turn, hurried = _queue.turn, _queue.hurried

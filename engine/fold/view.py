@@ -19,7 +19,7 @@ from memfold.engine import batches, faults
 from memfold.engine.archive.interface import Archive, Removal
 from memfold.engine.errors import Unavailable
 from memfold.engine.events import SCOPE_SESSION, Record, fingerprint
-from memfold.engine.fold import checkpoint, sections, snapshot
+from memfold.engine.fold import checkpoint, one_at_a_time, sections, snapshot
 from memfold.engine.fold.backlog import Backlog
 from memfold.engine.fold.bookmarks import Bookmarks
 from memfold.engine.fold.delivery import Delivery, Rebase
@@ -187,8 +187,10 @@ class View:
                 self._moved(scope_id, position)
 
     def _out_of_time(self, folding: int | None = None) -> bool:
+        if (taken := time.monotonic() - self._began) <= _SHORTEST_STEP:
+            return False
         others_wait = len(self.backlog.wanted) > (folding in self.backlog.wanted)
-        return time.monotonic() - self._began > (_SHORTEST_STEP if others_wait else _LONGEST_STEP)
+        return others_wait or taken > _LONGEST_STEP or (self.name == MAIN and one_at_a_time.hurried())
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from memfold.engine import codec, parking
 from memfold.engine.archive.interface import Removal
 from memfold.engine.events import SCOPE_SESSION, Record, Scope
+from memfold.engine.fold import one_at_a_time
 from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.fold.shard import Shard
 from memfold.engine.redis import feed, keys, lua
@@ -256,10 +257,14 @@ class Publisher:
 
     def freshen(self, scope_id: int) -> None:
         """Publish a scope's digest if it is stale, or if the view has changed it since the last settling."""
+        if self._is_stale(scope_id):
+            with one_at_a_time.turn(), self.lock:
+                self.publish([scope_id] if self._is_stale(scope_id) else [])
+
+    def _is_stale(self, scope_id: int) -> bool:
         with self.lock:
             unsettled = SCOPE_SESSION in self._waiting.get(scope_id, ())
-            if unsettled or scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in self._shard().main.touched:
-                self.publish([scope_id])
+            return unsettled or scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in self._shard().main.touched
 
     def _publish(self, parts: Iterable[_Part]) -> None:
         if call := list(parts):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from memfold.engine.errors import Unavailable
 from memfold.engine.fold import one_at_a_time
@@ -13,7 +13,7 @@ from memfold.engine.redis import feed
 from memfold.engine.redis.connection import command
 from memfold.engine.runtime.owned import BLOCK, QUIET, OwnedShard
 
-_SCOPES_A_TURN = 200
+_SCOPES_A_TURN = 20
 
 
 class Consumer:
@@ -30,7 +30,7 @@ class Consumer:
             self._notices = self._receive(None, "0")
         if shard := owned.shard:
             views = [view for view in shard.views(following=True) if view.path.stem == self._name]
-            with one_at_a_time.unless(lambda: bool(views[0].backlog.wanted) or self._stopping.is_set()):
+            with self._turn(views[0]):
                 busy = self._fold(views)
                 if self._stopping.is_set():
                     return
@@ -38,6 +38,12 @@ class Consumer:
             self._acknowledge(views[0])
             idle = 0 if busy else idle
         self._notices |= self._receive(owned.blocking(idle) if idle > 0 else None)
+
+    def _turn(self, view: View) -> AbstractContextManager[None]:
+        """A user's projection takes none, since it may be slow and must delay no other."""
+        if self._name != MAIN:
+            return nullcontext()
+        return one_at_a_time.turn(lambda: bool(view.backlog.wanted) or self._stopping.is_set())
 
     def _receive(self, seconds: float | None, after: str = ">") -> dict[bytes, int]:
         entries = self._owned.redis.run(feed.receive(self._owned.keys.archived, self._group, seconds, after))

@@ -1,5 +1,6 @@
 """The worker: it opens its shards, and runs the model calls and the chores beside their threads."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -104,10 +105,11 @@ class Worker(ShardHost):
             listener.recovery.reintroduce()
 
     def _when_woken(self, chore: Callable[["Worker"], bool]) -> None:
-        progress = self.progress
+        progress, started = self.progress, time.thread_time()
         if not chore(self):
+            took = time.thread_time() - started
             progress.wait(QUIET)
-            self.stopping.wait(0.01)  # Under load, do not run after every batch.
+            self.stopping.wait(min(0.01 + 20 * took, QUIET))  # Under load, do not run after every batch.
 
     def _resume_removals(self) -> None:
         if not self.stopping.wait(QUIET):
