@@ -72,6 +72,20 @@ def unpack_with_meta(payload: bytes) -> tuple[Any, dict[str, Any]]:
     return data, meta
 
 
+def readable(payload: bytes) -> tuple[Any, dict[str, Any]]:
+    """The data and meta for a view or a context. Only the log keeps lone surrogates, and only in JSON."""
+    found = unpack_with_meta(payload := expand(payload))
+    if not is_json(payload):
+        return found
+    data, meta = json.loads(well_formed(json.dumps(found, ensure_ascii=False)))
+    return data, meta
+
+
+def well_formed(text: str) -> str:
+    """Without lone surrogates, which neither SQLite nor a provider accepts."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def is_json(payload: bytes) -> bool:
     return payload[:1].lower() == JSON
 

@@ -134,8 +134,8 @@ class Record(Struct, array_like=True):
     position: int = 0
     seq: int = 0
 
-    def open(self) -> Event:
-        data, meta = codec.unpack_with_meta(self.payload)
+    def open(self, *, readable: bool = False) -> Event:
+        data, meta = (codec.readable if readable else codec.unpack_with_meta)(self.payload)
         place = (self.session, self.time, self.logged, self.position, self.seq)
         size, checksum = len(self.payload), zlib.crc32(self.payload)
         return Event(self.id, self.kind, data, *place, size=size, checksum=checksum, meta=meta)

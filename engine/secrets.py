@@ -3,7 +3,7 @@
 import re
 from bisect import bisect
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -28,7 +28,6 @@ _LIST_ITEM = re.compile(secret_patterns.LIST_ITEM)
 _WRITTEN_LIST = re.compile(secret_patterns.WRITTEN_LIST)
 _SHELL_SYNTAX = re.compile(r"""[\s"'`\\|;&()]""")
 _PRIVATE = re.compile(rb"(?i)<private>")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _hide(match: re.Match[str]) -> str:
@@ -119,10 +118,10 @@ def before_storing(query: str, policy: Policy) -> str:
 
 def masked(record: Record, policy: Policy) -> Event:
     """An event as projections see it. Settings, and what the worker logs, have none of a user's words."""
-    event = record.open()
+    event = record.open(readable=True)
     if record.kind in (PATTERNS, TIMEZONE) or (not record.session and record.id.startswith(WORKERS_OWN)):
         return event
-    given = well_formed(event.data, record.payload)
+    given = event.data
     event.data = masker(policy).data(given, record.payload)
     if event.meta:
         event.meta = masker(policy).data(event.meta, record.payload)
@@ -142,25 +141,13 @@ def _words(data: Any) -> set[str]:
     return found
 
 
-def well_formed(data: Any, payload: bytes | None = None) -> Any:
-    """`data` without lone surrogates, which neither SQLite nor a provider accepts."""
-    if payload is not None and not codec.is_json(payload):
-        return data
-    mend = partial(_SURROGATE.sub, "\ufffd")
-    return _map_text(data, lambda text, _: mend(text), mend)
-
-
 def _map_text(
-    data: Any,
-    change: Callable[[str, str], str],
-    rename: Callable[[str], str] = str,
-    relist: Callable[[Any], Any] = iter,
-    field: str = "",
+    data: Any, change: Callable[[str, str], str], relist: Callable[[Any], Any] = iter, field: str = ""
 ) -> Any:
     if isinstance(data, str):
         return change(data, field)
     if isinstance(data, dict):
-        return {rename(key): _map_text(value, change, rename, relist, key) for key, value in data.items()}
+        return {key: _map_text(value, change, relist, key) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_map_text(value, change, rename, relist) for value in relist(data)]
+        return [_map_text(value, change, relist) for value in relist(data)]
     return data

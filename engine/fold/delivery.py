@@ -97,7 +97,7 @@ class Delivery:
         for name, cause in parked.items():
             if fold and (self._starts is None or record.position >= self._starts.get(name, record.position + 1)):
                 logger.error("event parked", projection=name, seq=record.seq, error=type(cause.error).__name__)
-                reason = secrets.well_formed(secrets.Masker().text(cause.reason))[:_LONGEST_REASON]
+                reason = codec.well_formed(secrets.Masker().text(cause.reason))[:_LONGEST_REASON]
                 row = (fold.scope_id, name, record.seq, record.session, record.id, reason, record.position)
                 fold.db.run("INSERT INTO dead_letters VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 

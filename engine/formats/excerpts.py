@@ -8,13 +8,13 @@ from typing import Any
 from msgspec import Struct
 
 from memfold.engine import codec
+from memfold.engine.codec import well_formed
 from memfold.engine.formats.content import STRUCTURE, Item, kind_of
 from memfold.engine.identifiers import identifiers
 
 _MEDIA = {"image", "image_url", "input_image", "input_audio", "input_file", "document", "file", "audio", "video"}
 _SEALED = {"thinking", "redacted_thinking"}
 _SCANNED = 200_000
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _TEXT_MARK = re.compile(r"\[…(\d{1,12}) characters of event ")
 _MEDIA_MARK = re.compile(rf"\[(?:{'|'.join(sorted(_MEDIA))}) of event ")
 
@@ -82,7 +82,7 @@ def _shorten_arguments(text: str, limit: int, reference: str) -> str:
     try:
         if kept_keys(arguments := json.loads(text)) <= room:
             # An escape such as \ud83d is harmless in the text, and a lone surrogate once it is decoded.
-            short = _SURROGATE.sub("\ufffd", json.dumps(shorten(arguments, limit, reference), ensure_ascii=False))
+            short = well_formed(json.dumps(shorten(arguments, limit, reference), ensure_ascii=False))
     except (ValueError, RecursionError):
         short = text
     return short if len(short) <= room else json.dumps({"omitted": excerpt(text, limit, reference)})

@@ -76,7 +76,7 @@ def make_entry(
     size, large = len(payload), len(payload) > policy.inline_bytes
     if large:
         # Masked first: a secret that the cut went through would no longer be recognised.
-        masked = secrets.masker(policy).data(secrets.well_formed(data, payload), payload)
+        masked = secrets.masker(policy).data(codec.readable(payload)[0], payload)
         payload = codec.pack(previews.preview(kind, masked, policy.inline_bytes, id))
     return Entry(id, kind, time, codec.squeeze(payload), size, digest(kind, data, meta), large)
 

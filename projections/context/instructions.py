@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from memfold.engine import codec, secrets
+from memfold.engine import codec
 from memfold.engine.formats.conversion import convert
 from memfold.engine.formats.instructions import unmarked
 from memfold.engine.formats.messages import Item, cost
@@ -84,7 +84,7 @@ class InForce:
             self._advance()
 
     def _keep(self, position: int, payload: bytes) -> Item:
-        item: Item = secrets.well_formed(codec.unpack(payload), payload)
+        item: Item = codec.readable(payload)[0]
         for sent in convert([unmarked(item)], self._form):
             self._items[position] = (sent, cost(sent, self._count))
         return item

@@ -22,7 +22,7 @@ def added(scope: ScopeDigest, entries: Iterable[tuple[bytes, bytes]], policy: Po
         if entry.kind not in (REMEMBER, WITHDRAW) or time > logged + times.SKEW:
             continue
         payload = codec.expand(entry.payload)
-        said = secrets.masker(policy).data(secrets.well_formed(codec.unpack(payload), payload), payload)
+        said = secrets.masker(policy).data(codec.readable(payload)[0], payload)
         if not isinstance(said, dict) or said.get("kind") == "artifact":
             continue
         own = handles(statement_id(Source(SCOPE_SESSION, entry.id), said["text"]), said.get("key"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from memfold.engine import codec, parking, secrets, times
+from memfold.engine import codec, parking, times
 from memfold.engine.events import SHOWN, Event
 from memfold.engine.formats.messages import Call, Result
 from memfold.engine.redis.log import Entry, decode_entry
@@ -163,7 +163,7 @@ class Window:
     def _slot(self, entry: Entry, logged: int, stream_id: bytes) -> Slot:
         """Read an entry, and put it on the timeline."""
         payload = codec.expand(entry.payload)
-        data, position = secrets.well_formed(codec.unpack(payload), payload), self._start + len(self.slots)
+        data, position = codec.readable(payload)[0], self._start + len(self.slots)
         time = logged if entry.time is None else entry.time
         shown = Event(entry.id, entry.kind, data, self.session, time, logged, position, size=entry.size)
         slot = Slot(shown, payload, entry.large, stream_id, self.policy)
@@ -190,7 +190,7 @@ class Window:
         payload = codec.expand(payload)
         if slot.shown.message.role == "system":
             return self.instructions.fill(slot, payload)
-        slot.body = secrets.well_formed(codec.unpack(payload), payload)
+        slot.body = codec.readable(payload)[0]
         for turn in self.turns:
             if slot in turn.said or slot in turn.results:
                 turn.changed()

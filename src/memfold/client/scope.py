@@ -246,20 +246,20 @@ class ScopeOperations:
         if level == "chunk":
             if not isinstance(on, str) or not on.rpartition("#")[2].isdigit():
                 raise InvalidInput("a chunk is named by one of a day's or a session's children, such as 'ticket-42#0'")
-            key = secrets.well_formed(on)
+            key = on
         elif level == "file":
             if not isinstance(on, str) or not on.strip():
                 raise InvalidInput("name the file, by its path or the end of that")
-            key = secrets.well_formed(on[-_LONGEST_PATH:])
+            key = on[-_LONGEST_PATH:]
         elif level in ("week", "day") and isinstance(on, str) and not on.strip()[:4].isdigit():
-            key = secrets.well_formed(on.strip()[:_LONGEST_PATH])  # Words, which the worker reads by the scope's days.
+            key = on.strip()[:_LONGEST_PATH]  # Words, which the worker reads by the scope's days.
         elif level in ("week", "day") and on is not None:
             if isinstance(on, str):  # An ISO week, such as 2026-W02, reads as its Monday.
                 on = times.moment(times.micros(on.strip()[:10])).date()
             if not isinstance(on, date):
                 raise InvalidInput(f"`on` must be a date, not {type(on).__name__}")
             key = (on.date() if isinstance(on, datetime) else on).isoformat()
-        return self.ask(questions.GetSummary(level, key))
+        return self.ask(questions.GetSummary(level, key and codec.well_formed(key)))
 
     def event(self, source: Source) -> Op[Event]:
         """The event behind one of the `sources` of a summary, fact or hit."""

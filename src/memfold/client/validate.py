@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, tzinfo
 from typing import Any
 
-from memfold.engine import secrets, times
+from memfold.engine import codec, times
 from memfold.engine.errors import InvalidInput
 from memfold.engine.events import (
     check_name,
@@ -45,7 +45,7 @@ def choice(what: str, given: object, choices: tuple[str, ...]) -> str:
 def query(query: object) -> str:
     if not isinstance(query, str):
         raise InvalidInput(f"a query must be text, not {type(query).__name__}")
-    return secrets.well_formed(query[:LONGEST_QUERY])  # type: ignore[no-any-return]
+    return codec.well_formed(query[:LONGEST_QUERY])
 
 
 def statement(what: str, text: object) -> str:

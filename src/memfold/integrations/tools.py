@@ -13,9 +13,9 @@ from memfold import AsyncMemory, Attempt, Event, Hit, InvalidInput, MemfoldError
 from memfold.client.operator import in_project, masked_event, whole_briefing
 from memfold.client.validate import scope_names
 from memfold.embedded.projects import EVERYWHERE
+from memfold.engine.codec import well_formed
 from memfold.engine.formats.messages import as_memory, flatten
 from memfold.engine.formats.previews import excerpt
-from memfold.engine.secrets import well_formed
 
 __all__ = ["MemoryTools"]
 
