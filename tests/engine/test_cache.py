@@ -376,7 +376,7 @@ def test_a_scope_whose_digests_are_not_published_is_not_left_cold(open_store, mo
     store.rest()
     digest = client.hget(key := ShardKeys(0).scope(Scope("default", "a")), "digest")
     with monkeypatch.context() as patch:
-        patch.setattr(Publisher, "_publish", lambda self, fold: self.stale_scopes.add(fold.scope_id))
+        patch.setattr(Publisher, "_publish", lambda self, parts: self.stale_scopes.update(p.scope_id for p in parts))
         a.remember("Always answer in French", pinned=True)
         a.sync()
         store.worker.stop()

@@ -13,10 +13,13 @@ from support.erasure import MODELS, SECRET, fill, quoting, traces, verify
 from support.model import faithful
 
 from memfold import InvalidInput, Memory, NotFound, Projection, Unavailable
+from memfold.client.operator import Operator
 from memfold.engine.fold import view
 from memfold.engine.fold.delivery import Delivery
+from memfold.engine.runtime.owned import BLOCK
 from memfold.engine.runtime.removals import Removals
 from memfold.engine.sqlite.database import Writer
+from memfold.projections import questions
 from memfold.projections.facts import removal
 from memfold.replay import rebuild
 
@@ -278,3 +281,11 @@ def test_a_view_that_the_worker_does_not_run_stays_until_an_erasure(memory, star
     assert unrun.exists()
     memory.forget(session="s")
     assert not unrun.exists()
+
+
+def test_erasing_a_tenant_does_not_wait_for_the_views_to_wake_by_themselves(open_memory):
+    memory = open_memory(shards=1, timeout=BLOCK)
+    for name in "abcd":
+        memory.scoped(name).session("s").append(user("the canary sings"))
+    memory.sync()
+    assert Operator(memory).ask(questions.EraseTenant(False), patient=False).removed["events"] == 4

@@ -56,6 +56,8 @@ class Request:
             return None if done else f"the view {view.name!r}, which is behind"
 
         with backlog.wanting(scope_id):
+            if view.removal < removal:  # Unlike an event, a removal does not wake the view's consumer.
+                self.owned.notify()
             self.wait(blocker)
         return head
 
