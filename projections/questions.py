@@ -128,6 +128,14 @@ class Correctable(Question[tuple[Fact, tuple[str, ...]]], frozen=True):
     id: str
 
 
+class Strikable(Question[list[str]], frozen=True):
+    """What a withdrawal must end for the line with this text to leave the briefing."""
+
+    topic = "strikable"
+    text: str
+    task: str | None
+
+
 class Briefing(Question[Summary], frozen=True):
     topic = "briefing"
     budget: int

@@ -93,6 +93,8 @@ class Fact(Struct, frozen=True):
     pinned: bool = False
     meta: dict[str, Any] = {}
     """Of the latest of its events that has any."""
+    reason: str | None = None
+    """Why it was withdrawn, if a reason was given."""
 
 
 class Attempt(Struct, frozen=True):
@@ -268,10 +270,11 @@ class SessionInfo(Struct, frozen=True):
 
 
 class Title(Struct, frozen=True):
-    """What a session is about: its first request, and its task if that has a name."""
+    """What a session is about: its first request, its task if that has a name, and whose sub-agent it is."""
 
     title: str = ""
     task: str | None = None
+    parent: str | None = None
 
 
 class Match(Struct, frozen=True):

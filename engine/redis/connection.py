@@ -177,6 +177,8 @@ class _Link:
             text = "no Sentinel names a master that is up. If this lasts, check the name and sentinel_password"
         elif _demoted(error):
             text = "it is a replica, as after a failover. The address must lead to the master"
+        elif unreachable := re.match(r"Error -?\d+ connecting to \S+ (.+?)\.?$", text):
+            text = f"nothing answers there ({unreachable[1]}). Check that it is running, and its address"
         return RedisUnavailable(f"Redis at {self.name} failed: {text}")
 
 

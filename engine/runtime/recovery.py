@@ -20,6 +20,8 @@ class Recovery:
         self._owned, self._stopping = owned, owned.stopping
         self._running = threading.Lock()
         self._rival_reported = 0
+        self._introduced = False
+        """From then on, a Redis that does not know the shard has lost it, even if no event was ever archived."""
 
     def renew(self) -> bool:
         """Renew the lease. True if `run` has work to do."""
@@ -70,7 +72,8 @@ class Recovery:
         owned = self._owned
         if not (shard := owned.shard):
             found = owned.claim()
-            if not found.rival:  # With no archive there is nothing to compare, and nothing to publish.
+            if not (found.rival or (self._introduced and found.head is None)):
+                # With no archive there is nothing to compare, and nothing to publish.
                 self._check_shards()
                 self._introduce("server", found.server, "roster", "whole", *(() if found.head else ("head", 0)))
                 owned.redis.run(command("HDEL", owned.keys.state, "republish"))
@@ -100,7 +103,7 @@ class Recovery:
             republish = found.republish
             # A server that was stopped together with its worker is not remembered, and has lost nothing.
             if incident[0] != "redis_changed" or found.last_server:
-                if archive.head or incident[0] != "redis_lost":
+                if archive.head or self._introduced or incident[0] != "redis_lost":
                     owned.report(*incident)
                 # What was erased may have come back, and counting a session's events would not show it.
                 anew = republish == _RESTORE or incident[0] == "archive_behind" or archive.last_removal()
@@ -122,6 +125,7 @@ class Recovery:
         """Set fields of the shard's state."""
         lease = self._owned.lease
         lease.fenced(script(lua.INTRODUCE, (self._owned.keys.state,), lease.token, *state))
+        self._introduced = True
 
     def _check_shards(self) -> None:
         redis, own = self._owned.redis, self._owned.settings.shards

@@ -8,6 +8,7 @@ from memfold.engine.times import NEVER
 from memfold.engine.tokens import Counter
 from memfold.projections.context import handover
 from memfold.projections.facts import table
+from memfold.projections.facts.status import makes_a_fact
 from memfold.projections.line import ADDED, BINDING, DOUBTFUL, FINDINGS, FOREMOST, VITAL_FACTS, Line
 from memfold.projections.results import Block, Front, Summary, SummaryLine
 from memfold.projections.summaries import holds, lines, status
@@ -147,7 +148,7 @@ def added(fold: Fold, sections: list[Section]) -> list[Block]:
     for section in sections:
         texts = [(one_line(text, _LONGEST_ADDED), sources) for text, sources in section.lines if sources]
         found = [Line.of(ADDED, text, sources, 0, "", rank) for rank, (text, sources) in enumerate(texts[:_MOST_ADDED])]
-        blocks.append(Block(f"## {one_line(section.heading, _LONGEST_ADDED)}", tuple(status.unforgotten(fold, found))))
+        blocks.append(Block(f"## {one_line(section.heading, _LONGEST_ADDED)}", tuple(status.holding(fold, found))))
     return blocks
 
 
@@ -165,6 +166,13 @@ def of_scope(
     new = tuple(line for line in held if line.text not in known)
     new = tuple(line for line in new if not (task and _points_into_another_task(fold, line, task)))
     return _briefing(Front(*blocks, holds=new, more_rules=rules_beyond(fold, held, NEVER)), budget, count)
+
+
+def ids_in_line(fold: Fold, sections: list[Section], task: str | None, text: str) -> list[str]:
+    """Of the sentences of the line with that text. Not of those that make a fact, which is withdrawn by its own id."""
+    shown = (line for block in (*added(fold, sections), *handover.blocks(fold, task)) for line in block.lines)
+    ids = {quote.id for line in shown if line.text == text for quote in line.named}
+    return sorted(id for id in ids if not makes_a_fact(fold, id))
 
 
 def _points_into_another_task(fold: Fold, line: Line, task: str) -> bool:

@@ -103,7 +103,7 @@ class _Task:
         recorded = status.holding(fold, [_line(fold, each) for each in noted if each.note.section == "failures"])
         latest = self.asked.note.time if self.asked else tasks.last_worked(fold, self._logged)
         failed = [line for line in self._failed_calls(sessions) if under_way or latest - line.time < _ONE_EFFORT]
-        lists[f"## Dead ends of {name}"] = recorded + failed
+        lists[f"## Dead ends of {name}"] = recorded + status.holding(fold, failed)
         return [_block(title, lines) for title, lines in lists.items() if lines]
 
     def _failed_calls(self, sessions: list[str]) -> list[Line]:
@@ -210,7 +210,7 @@ def _others(fold: Fold, found: Iterable[_Task]) -> list[Block]:
         first, text = (goal or task.todos)[0], f"{_quoted(task.name)}, {len(task.todos)} to do: {about}"
         line = Line.of("tasks", text, first.sources, task.todos[0].time, task.todos[0].day, 0)
         lines.append(replace(line, logged=task.todos[0].logged))
-    return [_block("## Other open tasks", lines)] if lines else []
+    return [_block("## Other open tasks", shown)] if (shown := status.holding(fold, lines)) else []
 
 
 def unfinished(fold: Fold) -> list[Block]:

@@ -126,5 +126,5 @@ def titles(fold: Fold) -> dict[str, Title]:
     for session in tasks.sessions(fold):
         asked = status.unforgotten(fold, list(map(_line, tasks.first_requests(fold, session))))
         text = one_line(asked[0].text, _LONGEST_TITLE) if asked else ""
-        found[session] = Title(text, tasks.named_at(fold, session, times.NEVER) or None)
+        found[session] = Title(text, tasks.named_at(fold, session, times.NEVER) or None, tasks.parent_of(fold, session))
     return found

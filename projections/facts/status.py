@@ -71,6 +71,13 @@ def in_event(fold: Fold, event: Event, text: str, by: int = NEVER) -> tuple[str,
     ]
 
 
+def makes_a_fact(fold: Fold, id: str) -> bool:
+    """Whether the sentence or statement with this id does."""
+    sql = """SELECT 1 FROM statements WHERE scope_id = ?1 AND id = ?2 AND subject NOT NULL
+        UNION ALL SELECT 1 FROM statements WHERE scope_id = ?1 AND sentence = ?2 AND sentence != ''"""
+    return bool(fold.db.value(sql, fold.scope_id, id))
+
+
 def forgotten(fold: Fold, most: int) -> list[str]:
     """The latest ids."""
     sql = f"SELECT id FROM marks WHERE scope_id = ? AND kind = '{FORGET_FACT}' ORDER BY seq DESC, id LIMIT ?"

@@ -14,7 +14,7 @@ from memfold.engine.fold.projection import Fold
 from memfold.engine.times import NEVER, SKEW, moment
 from memfold.projections.facts import statements
 from memfold.projections.facts.statements import Stored
-from memfold.projections.reading.statement import VITAL
+from memfold.projections.reading.statement import VITAL, WITHDRAWN
 from memfold.projections.results import Fact
 from memfold.projections.text.terms import terms
 
@@ -41,6 +41,7 @@ _BINDING = f"(pinned OR NOT uncertain AND (importance >= {VITAL} OR kind IN ('ru
 _ENDER = "FROM statements s WHERE s.scope_id = facts.scope_id AND s.place = facts.ended_by"
 _SUCCESSOR = f"""(SELECT (SELECT {{}} FROM facts n WHERE (n.scope_id, n.subject, n.ended_by)
     = (s.scope_id, s.subject, s.ended_by)) {_ENDER})"""
+_REASON = f"(SELECT s.text {_ENDER} AND s.session = '' AND s.wording IS NULL AND s.text != '{WITHDRAWN}')"
 _HOLDS = f"""kind != 'artifact' AND +expires > ?2 AND +valid_from <= ?3 AND created <= ?4
     AND (coalesce(valid_to > ?3, 1) OR (?4 < {NEVER} AND {_SUCCESSOR.format("n.created > ?4")}))"""
 _CURRENT = "+expires > ?1 AND +valid_from <= ?2 AND coalesce(valid_to > ?2, 1)"
@@ -86,7 +87,7 @@ class Row(Struct, kw_only=True):
     def cited(self) -> list[Source]:
         return [Source(*pair) for pair in json.loads(self.sources)]
 
-    def fact(self, version: int = 1, replaced_by: str | None = None) -> Fact:
+    def fact(self, version: int = 1, replaced_by: str | None = None, reason: str | None = None) -> Fact:
         return Fact(
             id=self.id,
             text=self.text,
@@ -104,6 +105,7 @@ class Row(Struct, kw_only=True):
             replaced_by=replaced_by,
             pinned=bool(self.pinned),
             meta=json.loads(self.meta),
+            reason=reason,
         )
 
 
@@ -156,12 +158,12 @@ def listed(fold: Fold, kind: str | None, key: str | None, as_of: int | None, his
     """The `history` has those that have ended or lapsed too."""
     version = "iif(series IS NULL, 1, row_number() OVER (PARTITION BY series ORDER BY place))"
     numbered = f"SELECT *, {version} version FROM facts WHERE scope_id = ?1 AND (?4 IS NULL OR key IN (?4, ?5))"
-    sql = f"""SELECT version, {_SUCCESSOR.format("n.id")}, {_COLUMNS} FROM ({numbered}) facts
+    sql = f"""SELECT version, {_SUCCESSOR.format("n.id")}, {_REASON}, {_COLUMNS} FROM ({numbered}) facts
         WHERE (?3 IS NULL OR kind = ?3) AND (?7 OR expires > ?2 AND valid_from <= ?6 AND coalesce(valid_to > ?6, 1))
         ORDER BY place"""
     at = present(fold) if as_of is None else as_of
     values = (fold.scope_id, min(fold.now, at), kind, key, key and key.casefold(), at, history)
-    return [_row(rest).fact(number, replaced_by) for number, replaced_by, *rest in fold.db.run(sql, values)]
+    return [_row(rest).fact(number, successor, reason) for number, successor, reason, *rest in fold.db.run(sql, values)]
 
 
 def doubting(fold: Fold) -> list[Row]:

@@ -137,11 +137,15 @@ def of_session(fold: Fold, session: str) -> str:
     return session
 
 
+def parent_of(fold: Fold, session: str) -> str | None:
+    sql = "SELECT parent FROM task_notes WHERE scope_id = ? AND session = ? AND parent NOT NULL"
+    return fold.db.value(sql, fold.scope_id, session) or None
+
+
 def top_session(fold: Fold, session: str) -> str:
     """For a sub-agent's session, the one in which the user spoke."""
-    sql = "SELECT parent FROM task_notes WHERE scope_id = ? AND session = ? AND parent NOT NULL"
     seen = {session}
-    while (parent := fold.db.value(sql, fold.scope_id, session)) and parent not in seen:
+    while (parent := parent_of(fold, session)) and parent not in seen:
         seen.add(session := parent)
     return session
 

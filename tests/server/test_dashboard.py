@@ -61,7 +61,7 @@ def test_the_tree_leads_from_the_project_to_a_lines_source_event(page, demo):
     expect(page.locator("dialog blockquote")).to_have_text(line.text)
     event = memory.event(line.sources[0])
     click(page, "dialog summary")
-    assert json.loads(page.locator("dialog pre.code").first.inner_text()) == event.data
+    assert json.loads(page.locator("dialog pre.code").first.inner_text()) == {"id": event.id, "data": event.data}
     click(page, "dialog a")
     expect(page.locator(".step[aria-current=true] span").first).to_have_text(f"{event.position + 1:,}")
     expect(page.locator(".step[aria-current=true]")).to_be_in_viewport()
@@ -126,6 +126,8 @@ def test_an_empty_store_says_so_on_every_page(page, memory, url):
             "briefing": "The agent knows nothing yet",
             "summaries": "No summaries yet",
             "sessions": "No sessions yet",
+            "tasks": "No tasks yet",
+            "attempts": "No tool calls yet",
             "facts": "No facts yet",
             "search": "Nothing found",
             "api": "/v1/append",

@@ -1,41 +1,17 @@
-"""What the agent knows, and changing and erasing it from the dashboard, in headless Chromium."""
+"""What the agent knows, and changing it from the dashboard, in headless Chromium."""
 
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
-from support import assistant, user
-from support.browser import MARKUP, browser, click, page, visit  # noqa: F401
+from support import assistant, call, eventually, result, text_of, user
+from support.browser import MARKUP, browser, click, confirm, form, http, page, press, visit  # noqa: F401
 from support.serving import READ_ONLY, serving, settle
 
 pytestmark = pytest.mark.slow
 
-SECRET = "sk-live-4471abcdEFGH4471abcdEFGH4471"
 
-
-@pytest.fixture
-def http(memory, url):
-    with serving(url) as client:
-        yield client
-
-
-def press(where, name):
-    where.get_by_role("button", name=name, exact=True).first.click()
-
-
-def form(page):
-    return page.locator("dialog.form").last
-
-
-def confirm(page, verb):
-    press(form(page), verb)
-    expect(page.locator("dialog.form")).to_have_count(0)
-
-
-def erase(page, receipt):
-    press(form(page), "Erase")
-    expect(form(page).get_by_role("status")).to_contain_text(receipt, timeout=90_000)
-    press(form(page), "Close")
+DOUBTFUL = ["I had a job in Hull once.", "I had a job at a bakery once."]
 
 
 def texts(memory, **filters):
@@ -122,66 +98,7 @@ def test_a_fact_is_added_revised_pinned_and_withdrawn(page, memory, http, name):
     confirm(page, "Withdraw")
     assert texts(memory) == [] and "We use Postgres" in texts(memory, history=True)
     expect(page.locator(".ended").first).to_contain_text("We use Postgres")
-
-
-def test_erasing_a_fact_first_says_what_goes_and_what_holds_again(page, memory, http):
-    for port in (5432, 5433):
-        memory.remember(f"The database is on port {port}", key="db")
-    visit(page, http, "facts")
-    press(page, "Erase")
-    expect(form(page)).to_contain_text("1 event and 1 fact will go")
-    expect(form(page).locator("li")).to_contain_text(["5433", "5432"])
-    confirm(page, "Cancel")
-    assert len(memory.facts(history=True)) == 2
-    press(page, "Erase")
-    erase(page, "Erased 1 event and 1 fact")
-    assert texts(memory, history=True) == texts(memory) == ["The database is on port 5432"]
-    expect(page.locator("tr.current .words")).to_have_text(["The database is on port 5432"])
-
-
-def test_an_event_and_a_session_are_erased_after_seeing_what_will_go(page, memory, http):
-    session = memory.session("s")
-    session.extend([user("Never deploy on a Friday."), assistant("Understood."), user("My PIN is 4471")])
-    visit(page, http, "sessions", session="s")
-    click(page, "text=Show event")
-    press(page.locator("dialog"), "Erase")
-    expect(form(page)).to_contain_text("My PIN is 4471")
-    assert len(session.events()) == 3
-    erase(page, "Erased 1 event")
-    assert memory.scan("4471") == [] and len(session.events()) == 2
-    expect(page.locator(".step")).to_have_count(2)
-    expect(page.locator("main")).not_to_contain_text("4471")
-
-    press(page, "Erase session")
-    expect(form(page)).to_contain_text("2 events and 1 fact will go")
-    expect(form(page).locator("li")).to_have_text(["Never deploy on a Friday."])
-    erase(page, "Erased 2 events and 1 fact")
-    assert session.events() == [] and memory.facts() == []
-    expect(page.locator("main")).to_contain_text("No events")
-
-
-def test_a_scan_finds_a_leaked_secret_and_erases_it_everywhere(page, memory, http):
-    memory.session("a").extend([user(f"Use the key {SECRET}"), assistant("Will do")])
-    memory.session("b").extend([user("Hello"), assistant(f"The key was {SECRET}")])
-    memory.session("b").pop()
-    memory.remember(f"The billing key is {SECRET}")
-    addresses = []
-    page.on("request", lambda request: addresses.append(request.url))
-    visit(page, http, "scan")
-    page.get_by_label("Text").fill(f" {SECRET} ")
-    page.keyboard.press("Enter")
-    expect(page.locator("tbody tr")).to_have_count(3)
-    expect(page.locator("tbody mark")).to_have_text([SECRET] * 3)
-    expect(page.locator("tbody")).to_contain_text(f"Use the key {SECRET}")
-    press(page.locator("tr", has_text="In the archive only"), "Show")
-    expect(page.locator("dialog .card > pre")).to_have_text(f"The key was {SECRET}")
-    press(page.locator("dialog"), "Close")
-    press(page, "Erase all")
-    expect(form(page)).to_contain_text("3 events and 1 fact will go")
-    erase(page, "Erased 3 events")
-    expect(page.locator("main")).to_contain_text("No event holds that text")
-    assert memory.scan(SECRET) == [] and len(memory.session("a").events()) == 1
-    assert not any(SECRET in address for address in [*addresses, page.url])
+    expect(page.locator(".ended").first).to_contain_text("withdrawn: Undecided again")
 
 
 def test_a_read_only_token_is_offered_no_change(page, memory, url):
@@ -192,7 +109,7 @@ def test_a_read_only_token_is_offered_no_change(page, memory, url):
         page.get_by_label("Token").fill(READ_ONLY)
         page.keyboard.press("Enter")
         expect(page.locator(".statement")).to_be_visible()
-        changes = page.locator("button:text-matches('^(Add|Revise|Pin|Withdraw|Erase)')")
+        changes = page.locator("button:text-matches('^(Add|Revise|Pin|Withdraw|Erase|Strike)')")
         for name, values in [("briefing", {}), ("facts", {}), ("sessions", {"session": "s"})]:
             visit(page, http, name, **values)
             click(page, ".line, button:text('Show event')")
@@ -204,3 +121,88 @@ def test_a_read_only_token_is_offered_no_change(page, memory, url):
         settle(page)
         expect(page.locator("tbody tr")).to_have_count(2)
         expect(changes).to_have_count(0)
+
+
+def test_escape_closes_a_form_and_changes_nothing(page, memory, http):
+    memory.remember("The depot opens at six")
+    visit(page, http, "facts")
+    press(page, "Withdraw")
+    expect(form(page)).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog.form")).to_have_count(0)
+    assert texts(memory) == ["The depot opens at six"]
+
+
+def test_a_typo_in_an_upcoming_fact_is_revised_and_its_date_stays(page, memory, http):
+    begins = datetime.now(UTC) + timedelta(days=30)
+    memory.remember("The rent is 900", key="rent")
+    memory.remember("The rnet is 950", key="rent", at=begins)
+    visit(page, http, "facts")
+    press(page.locator("tr.upcoming"), "Revise")
+    form(page).get_by_role("textbox", name="Text").fill("The rent is 950")
+    confirm(page, "Save")
+    expect(page.locator("tr.upcoming .words")).to_have_text(["The rent is 950"])
+    assert (texts(memory), texts(memory, as_of=begins + timedelta(days=1))) == (
+        ["The rent is 900"],
+        ["The rent is 950"],
+    )
+
+
+def test_on_a_phone_a_fact_and_its_buttons_are_in_sight(page, memory, http):
+    memory.remember("The depot in Leeds opens at six on weekdays, and at eight on Saturdays", key="hours")
+    page.set_viewport_size({"width": 360, "height": 740})
+    visit(page, http, "facts")
+    edges = page.locator("tbody :is(.words, button)").evaluate_all(
+        "(all) => all.map((x) => x.getBoundingClientRect().right)"
+    )
+    assert len(edges) == 6 and max(edges) <= 360 == page.evaluate("document.documentElement.scrollWidth")
+
+
+def test_doubtful_statements_are_confirmed_and_dismissed_with_one_key_each(page, memory, http):
+    memory.session("s").extend(map(user, DOUBTFUL))
+    assert [(fact.text, fact.uncertain) for fact in memory.facts()] == [(text, True) for text in DOUBTFUL]
+    visit(page, http, "briefing")
+    listed = page.locator(".doubt")
+    listed.first.focus()
+    page.keyboard.press("y")
+    expect(listed).to_have_count(1)
+    expect(listed).to_be_focused()
+    page.keyboard.press("n")
+    expect(listed).to_have_count(0)
+    assert [(fact.text, fact.uncertain) for fact in memory.facts()] == [(DOUBTFUL[1], False)]
+
+
+def test_a_lapsed_fact_is_confirmed(page, open_memory, url, clock):
+    memory = open_memory(lifetimes={"fact": 2 / 86_400})
+    memory.remember("The depot opens at six")
+    eventually(lambda: not memory.facts())
+    memory.worker.stop()
+    memory = open_memory()
+    with serving(url) as http:
+        visit(page, http, "facts")
+        press(page.locator("tr.lapsed"), "Confirm")
+        confirm(page, "Confirm")
+        expect(page.locator("tr.current .words")).to_have_text(["The depot opens at six"])
+    assert texts(memory, history=True) == ["The depot opens at six"]
+
+
+def test_every_line_of_the_briefing_can_be_struck_and_a_rule_in_one_stays(page, memory, http):
+    for name in "ab":
+        session = memory.session(name, task="pricing")
+        session.append(user("Compare the vendors' prices. Never contact a vendor."))
+        session.record("todo", {"text": "Check Birch's price"})
+        session.extend([call("1", "bash", command="pytest -q"), result("1", "3 passed")])
+        session.extend([call("2", "fetch", url="https://alder.example/old"), result("2", "Error: 404 Not Found")])
+        session.extend([call("3", "fetch", url="https://cedar.example"), result("3", "Cedar Team: $49 a month")])
+        session.append(assistant("Cedar's Team plan costs $49 a month."))
+    struck = ["Compare the vendors", "Birch", "pytest -q", "alder.example", "$49"]
+    assert all(words in memory.briefing().text for words in struck)
+    visit(page, http, "briefing")
+    for _ in range(20):
+        if not page.locator(".told").count():
+            break
+        press(page.locator(".told"), "Strike")
+        confirm(page, "Strike")
+    memory.sync()
+    for told in (memory.briefing().text, text_of(memory.session("c", task="pricing").context())):
+        assert "Never contact a vendor." in told and [words for words in struck if words in told] == []

@@ -20,6 +20,7 @@ from memfold.client.operator import Operator
 from memfold.engine.events import Scope
 from memfold.engine.redis import keys
 from memfold.server import api
+from memfold.worker import stats
 
 pytestmark = pytest.mark.slow
 
@@ -102,6 +103,56 @@ def test_a_redis_that_came_back_empty_is_a_warning(page, memory, url, client, st
         visit(page, http, "health")
         expect(warning(page, said)).to_be_visible()
         expect(page.locator("main")).not_to_contain_text("every view is up to date")
+
+
+@pytest.mark.parametrize("worker_runs", [False, True])
+def test_the_loss_of_a_new_scopes_only_events_is_a_warning_until_it_is_dismissed(
+    page, memory, url, client, start_worker, worker_runs
+):
+    if not worker_runs:
+        memory.scoped(ON_SHARD[0]).session("s").append(user("kept"))
+        memory.sync()
+        memory.worker.stop()
+        memory.scoped(ON_SHARD[1]).session("s").append(user("lost"))
+    client.flushall()
+    if not worker_runs:
+        start_worker()
+    with serving(url, shards=2) as http:
+        visit(page, http, "health", scope=ON_SHARD[1])
+        warning(page, "Redis came back empty").get_by_role("button", name="Dismiss").click()
+        page.reload()
+        expect(page.locator("main")).to_contain_text("Nothing is stored here yet")
+        expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_while_redis_is_down_the_frame_says_why_and_a_restart_that_lost_nothing_is_no_alarm(page, site):
+    with Memory(site.url) as memory:
+        memory.session("s").append(user("hello"))
+        memory.sync()
+    site.kill()
+    with serving(site.url) as http:
+        refusal = http.get("/v1/facts")
+        assert (refusal.status_code, refusal.json()["error"]) == (503, "Unavailable")
+        visit(page, http, "health")
+        expect(warning(page, "nothing answers there")).not_to_contain_text("Error 111")
+        expect(page.get_by_role("link", name="Sessions")).to_be_visible()
+        site.start()
+        expect(page.get_by_role("note")).to_contain_text("Redis restarted")
+        expect(tile(page, "Lag")).to_contain_text("every view is up to date")
+        expect(page.get_by_role("alert")).to_have_count(0)
+
+
+@pytest.mark.parametrize("measured", [1000, 10])
+def test_the_size_in_redis_is_that_of_status_or_marked_as_an_estimate(page, memory, url, monkeypatch, measured):
+    monkeypatch.setattr(stats, "_MEASURED", measured)
+    for number in range(40):
+        memory.session(f"s{number}").extend(conversation(20 if number % 7 == 3 else 1))
+    memory.sync()
+    whole = sum(shard.get("redis_bytes", 0) for shard in Operator(memory).status()["shards"])
+    with serving(url) as http:
+        visit(page, http, "health")
+        figure = tile(page, "In Redis").locator(".figure").inner_text()
+    assert figure.startswith("about ") if measured < 40 else figure == f"{float(f'{whole / 1000:.3}'):g} kB"
 
 
 def test_appends_that_are_refused_for_a_quota_are_a_warning_to_that_tenant(page, open_memory, url, start_worker):
@@ -211,6 +262,14 @@ def test_nothing_of_one_tenant_stays_for_the_next_after_signing_out_or_a_revocat
         assert "acme" not in page.url + page.content()
         sign_in(page, TOKENS["globex"])
         shows_only("globex-app", "acme")
+        click(page, "nav >> text=Facts")
+        click(page, "text=Sign out")
+        sign_in(page, TOKENS["acme"])
+        page.go_back()
+        expect(page.locator("h1")).to_have_text("Health")
+        shows_only("acme-app", "globex")
+        click(page, "text=Sign out")
+        sign_in(page, TOKENS["globex"])
         page.get_by_label("Scope", exact=True).select_option("globex-lab")
         shows_only("globex-lab", "acme")
         write_tokens(path, {"acme": TOKENS["acme"]})
@@ -283,7 +342,7 @@ def test_the_api_pages_requests_work_as_they_stand_and_fit_a_phone(page, memory,
         for text in page.locator("main pre").all_inner_texts():
             environment = {"PATH": os.environ["PATH"], "TOKEN": TOKENS["acme"]}
             done = subprocess.run(["sh", "-c", text], env=environment, capture_output=True, check=True, timeout=60)
-            if isinstance(reply := json.loads(done.stdout), dict) and "error" in reply:
+            if isinstance(reply := json.loads(done.stdout.splitlines()[0]), dict) and "error" in reply:
                 failures[re.search(r"/v1/(\w+)", text)[1]] = reply["error"]
     assert failures == dict.fromkeys(("revise", "withdraw", "query", "event"), "NotFound"), "these need a real name"
     assert memory.scoped(scope, "acme").session("ticket-42").events()[0].data == user("Where is order ORD-1042?")
@@ -320,10 +379,10 @@ def test_spending_a_pause_and_degraded_summaries_show_and_pass(page, open_memory
         model.answer = faithful
         run_suggested(warning(page, "Degraded summaries").locator("code"))
         expect(page.get_by_role("alert")).to_have_count(0)
-        stats = memory.stats()
-        tokens = stats["spent_today"]["model_tokens"]
+        spent = memory.stats()
+        tokens = spent["spent_today"]["model_tokens"]
         expect(tile(page, "Model spend today")).to_contain_text(f"{tokens:,} model tokens")
-        expect(tile(page, "Model spend today").locator(".figure")).to_have_text(f"${stats['cost_today']:.2f}")
+        expect(tile(page, "Model spend today").locator(".figure")).to_have_text(f"${spent['cost_today']:.2f}")
     assert f"{tokens:,} spent today on the model" in run("status", store=url).output
 
 

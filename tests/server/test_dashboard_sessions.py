@@ -5,18 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 from support import assistant, call, conversation, result, user
-from support.browser import browser, click, page, visit  # noqa: F401
-from support.serving import serving, settle
+from support.browser import browser, click, http, page, visit  # noqa: F401
+from support.serving import settle
 
 pytestmark = pytest.mark.slow
 
 CHOSEN = ".step[aria-current=true]"
-
-
-@pytest.fixture
-def http(memory, url):
-    with serving(url) as client:
-        yield client
 
 
 def test_a_step_says_which_steps_were_kept_shortened_and_folded(page, memory, http):
@@ -105,6 +99,18 @@ def test_a_session_that_is_being_written_grows_and_the_reader_keeps_their_place(
     session.rewind(41)
     expect(page.locator(".step")).to_have_count(20)
     expect(page.locator(".timeline h2")).to_have_text("Context after step 20")
+
+
+def test_new_steps_below_the_newest_have_a_cue_that_leads_to_them(page, memory, http):
+    memory.session("s").extend(conversation(10))
+    visit(page, http, "sessions", session="s")
+    cue = page.get_by_role("button", name="New steps")
+    expect(cue).to_be_hidden()
+    memory.session("s").extend([user("And the last parcel?"), assistant("It is in Leeds.")])
+    cue.click()
+    expect(page.locator(".step[aria-current=true]")).to_contain_text("It is in Leeds.")
+    expect(page.locator(".step").last).to_be_in_viewport()
+    expect(cue).to_be_hidden()
 
 
 def test_the_list_of_sessions_gains_new_ones_and_keeps_what_was_opened(page, memory, http):

@@ -339,10 +339,11 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
         "/dashboard/search": place | {"query": "launch"},
         "/dashboard/saying": place | {"words": "hello"},
         "/dashboard/briefing": place,
+        "/dashboard/titles": place,
     }
     methods = {route.path: min(route.methods) for route in (*api.router.routes, *dashboard.router.routes)}
     others = {f"/v1/{name}" for name in ("append", "record", "end", "remember", "forget", "sync", "stats", "query")}
-    others |= {"/v1/revise", "/v1/withdraw", "/v1/rewind"}
+    others |= {"/v1/revise", "/v1/withdraw", "/v1/rewind", "/dashboard/strike"}
     assert methods.keys() == reads.keys() | others, "a new route needs a case here"
 
     def seen(headers):
@@ -356,6 +357,7 @@ def test_one_tenants_token_reads_and_erases_nothing_of_anothers(guarded, memory)
     get(guarded, "facts", globex, status=422, tenant="acme", **place)
 
     (fact,) = get(guarded, "facts", acme, **place)
+    ask(guarded, "POST", "/dashboard/strike", globex, status=404, line="The launch is called Bluebird.", **place)
     post(guarded, "forget", globex, status=404, fact=fact["id"], **place)
     post(guarded, "forget", globex, whole="tenant")
     assert get(guarded, "scopes", globex) == [] and seen(acme) == reads.keys()

@@ -49,3 +49,28 @@ def visit(page, http, name, **values):
 def click(page, selector):
     page.locator(selector).first.click()
     settle(page)
+
+
+@pytest.fixture
+def http(memory, url):
+    with serving(url) as client:
+        yield client
+
+
+def press(where, name):
+    where.get_by_role("button", name=name, exact=True).first.click()
+
+
+def form(page):
+    return page.locator("dialog.form").last
+
+
+def confirm(page, verb):
+    press(form(page), verb)
+    expect(page.locator("dialog.form")).to_have_count(0)
+
+
+def erase(page, receipt):
+    press(form(page), "Erase")
+    expect(form(page).get_by_role("status")).to_contain_text(receipt, timeout=90_000)
+    press(form(page), "Close")

@@ -250,3 +250,9 @@ def test_a_models_fact_that_has_it_among_other_things_goes_too(open_memory, mode
     memory.forget(fact=next(fact.id for fact in memory.facts() if fact.text == "I'm allergic to shellfish."))
     assert "shellfish" not in memory.briefing().text
     assert stated[1] in [fact.text for fact in memory.facts()]
+
+
+def test_a_fact_that_is_forgotten_by_one_id_can_be_forgotten_again_by_another(memory):
+    receipts = [memory.remember("The depot opens at six") for _ in range(2)]
+    ids = [memory.facts()[0].id, *(each.id for each in receipts)]
+    assert [memory.forget(fact=id).removed["events"] for id in ids] == [2, 0, 0]

@@ -15,13 +15,14 @@ from memfold.client.session import SessionOperations
 from memfold.client.store import LONG
 from memfold.engine import codec, secrets
 from memfold.engine.archive.erasure import TranscriptRow
-from memfold.engine.events import MESSAGE, Event, Record, Source, digest
+from memfold.engine.events import MESSAGE, SCOPE_SESSION, Event, Record, Source, digest
 from memfold.engine.question import Question, Reply
 from memfold.engine.redis.connection import Op
 from memfold.engine.redis.log import Draft, Receipt, accept
 from memfold.engine.tokens import Counter
 from memfold.projections import questions
 from memfold.projections.context.assembly import Replay
+from memfold.projections.reading.statement import WITHDRAW, WITHDRAWN
 
 M = TypeVar("M", Memory, AsyncMemory)
 
@@ -178,6 +179,12 @@ async def judge(memory: AsyncMemory, session: str, drafts: list[Draft]) -> list[
 async def ask(memory: AsyncMemory, question: Question[Reply]) -> Reply:
     """`Operator.ask`, awaited, and with the usual timeout."""
     return await memory._connection.run(memory._operations.ask(question))
+
+
+async def strike(memory: AsyncMemory, line: str, task: str | None) -> None:
+    """End a line of the briefing that is no fact, as a withdrawal ends one that is."""
+    said = {"text": WITHDRAWN, "ends": await ask(memory, questions.Strikable(line, task))}
+    await memory._connection.run(memory._operations.write(SCOPE_SESSION, [Draft(WITHDRAW, said)]))
 
 
 async def replay(memory: AsyncMemory, session: str, event: str, budget: int | None) -> Replay:

@@ -185,7 +185,16 @@ class ListSteps(ListEvents):
 
 
 class GetStep(GetEvent):
+    """`exact` is a text to show and mark in place of words. It may be a secret, so this travels in a body."""
+
     mark: Words = ""
+    exact: Words = ""
+    whole: bool = False
+
+
+class Strike(InScope):
+    line: str
+    task: Name | None = None
 
 
 class GetReplay(InSession):

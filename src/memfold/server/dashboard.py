@@ -1,6 +1,7 @@
 """What only the dashboard asks for. Looking logs nothing: no fact counts as used, and no context as shown."""
 
 import json
+import sys
 from typing import Annotated, Any
 
 import msgspec
@@ -28,9 +29,9 @@ _PAGE = 20_000
 _HITS = 30
 
 
-def _placed(event: Event, most: int, query: str) -> dict[str, Any]:
+def _placed(event: Event, most: int, query: str, exact: str = "") -> dict[str, Any]:
     place = {"session": event.session, "id": event.id, "position": event.position, "at": event.at}
-    return place | readable(event, most, query)
+    return place | readable(event, most, query, exact)
 
 
 @router.get("/steps")
@@ -41,14 +42,16 @@ async def steps(memory: Memories, given: Annotated[arguments.ListSteps, Query()]
     return reply({"steps": found, "length": last[0].position + 1 if last else 0})
 
 
-@router.get("/event")
-async def event(memory: Memories, given: Annotated[arguments.GetStep, Query()]) -> Response:
+@router.post("/event")
+async def event(memory: Memories, given: arguments.GetStep) -> Response:
     found = await memory(given.scope).event(Source(given.session, given.id))
     if set_aside := found.kind in (RETRACTED, PARKED):
         found = msgspec.structs.replace(found, kind=found.data["kind"], data=found.data["data"])
-    whole = json.dumps(found.data, ensure_ascii=False, indent=2)
-    more = {"json": "".join(excerpt(whole, _PAGE).parts), "set_aside": set_aside}
-    return reply(_placed(found, _PAGE, given.mark) | more)
+    logged = {"id": found.id, "data": found.data} | ({"meta": found.meta} if found.meta else {})
+    as_json, most = json.dumps(logged, ensure_ascii=False, indent=2), sys.maxsize if given.whole else _PAGE
+    spelled = given.exact if given.exact in as_json else json.dumps(given.exact, ensure_ascii=False)[1:-1]
+    more = {"json": excerpt(as_json, most, exact=spelled), "set_aside": set_aside}
+    return reply(_placed(found, most, given.mark, given.exact) | more)
 
 
 @router.get("/context")
@@ -88,6 +91,17 @@ async def briefing(memory: Memories, given: Annotated[arguments.GetBriefing, Que
     return reply({"text": found.text, "tokens": estimate(found.text), "rows": _rows(found, facts)})
 
 
+@router.post("/strike")
+async def strike(memory: Memories, given: arguments.Strike) -> Response:
+    await operator.strike(memory(given.scope), given.line, given.task)
+    return reply(None)
+
+
+@router.get("/titles")
+async def titles(memory: Memories, given: Annotated[arguments.InScope, Query()]) -> Response:
+    return reply(list((await operator.ask(memory(given.scope), questions.Titles())).items()))
+
+
 def _rows(briefing: Summary, facts: list[Fact]) -> list[dict[str, Any]]:
     """Each row of the text, with the events that it came from and the fact that it states. A heading has neither."""
     ids = {(held_text(fact.text), tuple(fact.sources)): fact.id for fact in facts}
@@ -96,6 +110,6 @@ def _rows(briefing: Summary, facts: list[Fact]) -> list[dict[str, Any]]:
         line = next((each for each in left if each.text in row), None) if row.startswith(("- ", "  ")) else None
         if line:
             left.remove(line)
-        sources = line.sources if line else ()
-        rows.append({"text": row, "sources": sources, "fact": ids.get((line.text, sources)) if line else None})
+        text, sources = (line.text, line.sources) if line else ("", ())
+        rows.append({"text": row, "sources": sources, "line": text, "fact": ids.get((text, sources))})
     return rows

@@ -21,7 +21,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_READING_POSTS = {"/v1/context", "/v1/recall", "/v1/attempts", "/v1/warning", "/v1/scan", "/v1/query", "/v1/sync"}
+_READING_POSTS = {
+    *(f"/v1/{name}" for name in ("context", "recall", "attempts", "warning", "scan", "query", "sync")),
+    "/dashboard/event",
+}
 """A read-only token may use these and any GET. So a new POST is refused to it until it is listed here."""
 
 

@@ -1,8 +1,9 @@
 """An event as text for a person, whichever provider's form it is in."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ from memfold.projections.text.terms import places
 
 _LEAD = 40
 """In characters: so little stands before a match that it is on the first lines of a phone too."""
-_SEARCHED = 200_000
+_SEARCHED, _MOST_MARKED = 200_000, 1000
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _THINKING_TEXTS = ("thinking", "reasoning", "summary", "content", "text")
 _ALREADY_READ = ("", "message", "tool_use", "tool_result")
@@ -29,9 +30,13 @@ class Excerpt(Struct):
     cut: int
 
 
-def excerpt(text: str, most: int, query: str = "") -> Excerpt:
-    """At most `most` characters: the start, or else those around the most words of the `query`."""
-    spans = places(text[:_SEARCHED], query) if query else []
+def excerpt(text: str, most: int, query: str = "", exact: str = "") -> Excerpt:
+    """At most `most` characters: the start, or else those around the most words of the `query`, or an `exact` text."""
+    if exact:
+        spans = [match.span() for match in islice(re.finditer(re.escape(exact), text), _MOST_MARKED)]
+        most += len(exact)
+    else:
+        spans = places(text[:_SEARCHED], query) if query else []
     starts = [start for start, _ in spans]
 
     def words_from(index: int) -> int:
@@ -49,13 +54,13 @@ def excerpt(text: str, most: int, query: str = "") -> Excerpt:
     return Excerpt(parts, len(text) - (end - begin))
 
 
-def readable(event: Event, most: int, query: str = "") -> dict[str, Any]:
+def readable(event: Event, most: int, query: str = "", exact: str = "") -> dict[str, Any]:
     role, text = _said(event)
     thinking = "\n".join(_thinking(event.data)).strip() if event.kind == MESSAGE else ""
     return {
         "role": role,
         "speaker": event.message.name if event.kind == MESSAGE else "",
-        "text": excerpt(text, most, query),
+        "text": excerpt(text, most, query, exact),
         "thinking": excerpt(thinking, most) if thinking else None,
         "failed": any(result.failed for result in event.message.results),
         "tokens": event.tokens,

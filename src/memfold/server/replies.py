@@ -44,10 +44,9 @@ async def failure(_: Request | None, error: Exception) -> Response:
         return reply(Failure(name, error.detail), error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
         return reply(Failure("InvalidInput", "; ".join(map(_problem, error.errors()[:5]))), 422)
-    status = _STATUS.get(type(error), 500)
-    return reply(
-        Failure(type(error).__name__, str(error)), status, {"Retry-After": "1"} if status in (429, 503) else {}
-    )
+    kind = next((each for each in type(error).__mro__ if each in _STATUS), type(error))
+    status = _STATUS.get(kind, 500)
+    return reply(Failure(kind.__name__, str(error)), status, {"Retry-After": "1"} if status in (429, 503) else {})
 
 
 def _problem(found: Mapping[str, Any]) -> str:

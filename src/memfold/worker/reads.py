@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from memfold.engine import batches, codec, needle, secrets, times
 from memfold.engine.archive import intake
 from memfold.engine.errors import InvalidInput, MemfoldError, NotFound
@@ -124,12 +126,21 @@ def correctable(read: Read, question: questions.Correctable) -> tuple[Fact, tupl
             row, newer = newer, table.successor(fold, newer)
         if row.valid_to is not None and row.valid_to <= table.present(fold):
             raise InvalidInput(f"the fact {id!r} has already ended" + (f"; {newer.id!r} replaced it" if newer else ""))
-        return row.fact(), naming.statement_ids(fold, row)
+        # A doubtful rule is called a plain fact. Whoever revises it is sure of it.
+        kind = "rule" if row.uncertain and named and named.statement.kind == "rule" else row.kind
+        return replace(row.fact(), kind=kind), naming.statement_ids(fold, row)
 
 
 def briefing(read: Read, question: questions.Briefing) -> Summary:
     with read.view() as fold:
         return briefings.of_scope(fold, read.sections(fold), question.task, question.budget, estimate)
+
+
+def strikable(read: Read, question: questions.Strikable) -> list[str]:
+    with read.view() as fold:
+        if ids := briefings.ids_in_line(fold, read.sections(fold), question.task, question.text):
+            return ids
+    raise NotFound("the briefing no longer has that line, or all of it is a fact, which can be withdrawn")
 
 
 def tell(read: Read, question: questions.Tell) -> tuple[str, Told]:
@@ -165,7 +176,7 @@ def _query(read: Read, question: questions.ProjectionQuery) -> bytes:
         except MemfoldError:
             raise
         except Exception as error:
-            cause = secrets.well_formed(secrets.Masker().text(f"{type(error).__name__}: {error}"))
+            cause = codec.well_formed(secrets.Masker().text(f"{type(error).__name__}: {error}"))
             raise InvalidInput(f"the query of {name!r} raised {cause:.300}") from None
         return codec.pack(result)
 
@@ -206,6 +217,7 @@ HANDLERS: list[Handler[Any]] = [
     reader(questions.Facts, facts),
     reader(questions.Correctable, correctable),
     reader(questions.Briefing, briefing),
+    reader(questions.Strikable, strikable),
     reader(questions.Attempts, attempts.attempts),
     reader(questions.GetWarning, attempts.warning),
     reader(questions.Advice, attempts.advice),

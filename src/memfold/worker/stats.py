@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from memfold.engine import times
-from memfold.engine.archive.interface import Archive, Item, StoredScope
+from memfold.engine.archive.interface import Archive, Incident, Item, StoredScope
 from memfold.engine.fold.projection import Fold
 from memfold.engine.fold.shard import Shard
 from memfold.engine.model import savings, spending
@@ -25,10 +25,11 @@ from memfold.worker.schedule import Pace
 MOST_SAMPLES = 300
 _SAMPLE_EVERY = 300
 _SCOPES_A_ROUND = 200
-_MEASURED = 32
+_MEASURED = 1000
 """Sessions whose keys are measured. Each costs Redis about 20 microseconds."""
 _PATIENCE = 1
 _INCIDENTS = 20
+_OF_WHOLE_SERVER, _SAME_FAULT = ("redis_lost", "redis_rolled_back"), 60 * times.SECOND
 
 
 class Sample(Struct, array_like=True):
@@ -179,13 +180,28 @@ def model_use(request: Request, tenant: str) -> dict[str, float]:
     return {"model_tokens_today": spent.get("model_tokens", 0), "cost_today": spending.cost(spent, worker.settings)}
 
 
-def _incidents(archive: Archive, scope_id: int) -> list[dict[str, str]]:
+def _incidents(request: Request, scope_id: int) -> list[dict[str, str]]:
     """The scope's own and the whole shard's, newest first. One of a scope that had no id yet is not the shard's."""
+    found = [
+        each
+        for each in request.archive.incidents()
+        if (each.scope_id == scope_id if each.scope_id else not each.session and each.kind != "conflict")
+    ]
     return [
         {"at": times.moment(each.time).isoformat(), "kind": each.kind, "session": each.session, "detail": each.detail}
-        for each in archive.incidents()
-        if (each.scope_id == scope_id if each.scope_id else not each.session and each.kind != "conflict")
-    ][:_INCIDENTS]
+        for each in sorted(found + _unnoticed_loss(request, found), key=lambda each: -each.time)[:_INCIDENTS]
+    ]
+
+
+def _unnoticed_loss(request: Request, own: list[Incident]) -> list[Incident]:
+    """A shard that had archived nothing cannot tell that Redis lost events. On one server, its neighbours can."""
+    if request.worker.redis.cluster:
+        return []
+    archives = [owned.shard.archive for owned in request.worker.shards if owned.shard]
+    noticed = [each for archive in archives for each in archive.incidents() if each.kind in _OF_WHOLE_SERVER]
+    latest = sorted(noticed, key=lambda each: each.time)[-1:]
+    known = [each.time for each in own if each.kind.startswith("redis_")]
+    return [loss for loss in latest if all(time < loss.time - _SAME_FAULT for time in known)]
 
 
 def stats(request: Request, question: questions.Stats) -> dict[str, Any]:
@@ -214,12 +230,13 @@ def stats(request: Request, question: questions.Stats) -> dict[str, Any]:
         "stored_bytes": stored.stored,
         "archive_bytes": stored.stored,  # Its released name. In `status` that one is the size of the files.
         "redis_bytes": sample.redis_bytes,
+        "redis_bytes_estimated": stored.sessions > _MEASURED,
         "lag": sample.lag,
         "facts": sample.facts,
         "summaries": summaries,
         "dead_letters": sum(len(health.dead_letters(v, "scope_id = ?", scope_id)) for v in shard.live.views.values()),
         "horizon": stored.horizon_time and times.moment(stored.horizon_time).isoformat(),
-        "incidents": _incidents(shard.archive, scope_id),
+        "incidents": _incidents(request, scope_id),
         "contexts_today": request.worker.redis.run(savings.today(request.owned.number, fold.now, request.scope)),
         "model_paused": pause_of(request, tenant),
         "spent_today": spent,

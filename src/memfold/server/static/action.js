@@ -47,7 +47,7 @@ export function ask({ title, fields, verb, danger, act }) {
   }
 
   form.onsubmit = (event) => (event.preventDefault(), attempt(send));
-  dialog.oncancel = (event) => close.disabled && event.preventDefault();
+  dialog.addEventListener("cancel", (event) => close.disabled && event.preventDefault());
   document.body.append(dialog);
   dialog.showModal();
   attempt(prepare);

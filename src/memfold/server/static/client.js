@@ -29,7 +29,7 @@ const query = (values) => new URLSearchParams(Object.entries(values).filter(([, 
 export const link = (page, values = {}) => `#${page}?${query({ scope: place.scope, ...values })}`;
 
 /** Puts `values` in the address without drawing the page again. */
-export const keep = (values) => history.replaceState(null, "", link(place.page, values));
+export const keep = (values) => history.replaceState(history.state, "", link(place.page, values));
 
 export async function request(url, body) {
   const headers = { "Content-Type": "application/json" };

@@ -1,6 +1,7 @@
-// Adding, revising, pinning and withdrawing a fact.
+// Adding, revising, confirming, pinning and withdrawing a fact, and striking a line of the briefing.
 
 import { action, ask, write } from "./action.js";
+import { post } from "./client.js";
 import { h } from "./dom.js";
 import { eraseFact } from "./erasing.js";
 import { KINDS } from "./statements.js";
@@ -56,16 +57,39 @@ const withdraw = (fact) =>
     act: async ({ reason }) => void (await write("withdraw", { fact: fact.id, reason: reason.trim() || null })),
   });
 
+/** Saying it again makes a doubtful fact sure, and renews one that has lapsed. */
+export const confirm = (fact) => write("revise", { fact: fact.id, text: fact.text });
+
+const askToConfirm = (fact) =>
+  ask({
+    title: "Confirm this fact",
+    fields: [quoted(fact), h("p.muted", "It will hold as if it had been stated today.")],
+    verb: "Confirm",
+    act: async () => void (await confirm(fact)),
+  });
+
+const strike = (line, task) =>
+  ask({
+    title: "Strike this line",
+    fields: [quoted({ text: line }), h("p.muted", "No new session will be told it. Its events stay, and so does any fact in it.")],
+    verb: "Strike",
+    act: async () => void (await post("dashboard/strike", { line, task })),
+  });
+
+export const strikeButton = (line, task) => h("div.actions", action("button", "Strike", () => strike(line, task)));
+
 export const addButton = () => action("button.primary", "Add a fact", add);
 
 export function factActions(fact) {
   const pinning = fact.pinned ? "Unpin" : "Pin";
   const holds = fact.state === "current";
+  const stands = holds || fact.state === "upcoming";
   return h(
     "div.actions",
-    holds && action("button", "Revise", () => revise(fact)),
+    (fact.state === "lapsed" || (holds && fact.uncertain)) && action("button", "Confirm", () => askToConfirm(fact)),
+    stands && action("button", "Revise", () => revise(fact)),
     holds && action("button", pinning, () => pin(fact, pinning)),
-    holds && action("button", "Withdraw", () => withdraw(fact)),
+    stands && action("button", "Withdraw", () => withdraw(fact)),
     eraseFact(fact),
   );
 }

@@ -15,10 +15,16 @@ const NOT_YET = {
 
 const name = ({ session, id }) => JSON.stringify([session, id]);
 
-/** One receipt for several `targets`, which are arguments of `forget`. */
+/** One receipt for several `targets`, which are arguments of `forget`. One that has gone already does no harm. */
 async function forget(targets, dry_run) {
   const receipts = [];
-  for (const target of targets) receipts.push(await write("forget", { ...target, dry_run }));
+  for (const target of targets) {
+    const halfway = (error) => {
+      if (dry_run || !receipts.length) throw error;
+      throw Error(`${receipts.length} of ${targets.length} are erased. Press Erase to go on. ${error.message}`);
+    };
+    receipts.push(await write("forget", { ...target, dry_run }).catch(halfway));
+  }
   const all = (field) => receipts.flatMap((receipt) => receipt[field]);
   const total = (what) => receipts.reduce((sum, { removed }) => sum + (removed[what] ?? 0), 0);
   const checked = receipts[0].checked.filter((store) => receipts.every((each) => each.checked.includes(store)));
@@ -55,8 +61,10 @@ async function carryOut(targets) {
   dispatchEvent(new Event("erased"));
   const clean = new Set(checked.map((store) => (store === "cache" ? "files" : store)));
   const stores = checked.map((store) => STORES[store] ?? `the worker's ${store}`);
+  // An adapter's own copy of a message goes with that message, and so is in no receipt of its own.
+  const events = Math.max(total("events"), targets.filter(({ event }) => event).length);
   return [
-    h("p", { role: "status" }, h("b", `Erased ${count(total("events"), "event")} and ${count(total("facts"), "fact")}.`)),
+    h("p", { role: "status" }, h("b", `Erased ${count(events, "event")} and ${count(total("facts"), "fact")}.`)),
     h("p.muted", `Checked and found clean: ${stores.join(", ")}.`),
     Object.entries(NOT_YET).map(([store, advice]) => !clean.has(store) && h("p.caution", advice)),
     section("Its words are still in these events", stillIn, (source) => eventCard(source, { tools: eraseEvent })),
@@ -68,16 +76,9 @@ export function eraseButton(label, title, targets) {
   return action("button.danger", label, open);
 }
 
-/** What to forget for an event to go. A `remember()` goes with its fact, and a withdrawal only with its scope. */
-export function targetOf({ session, id }, remembered) {
-  if (session) return { session, event: id };
-  return remembered ? { fact: id } : null;
-}
+export const targetOf = ({ session, id }) => ({ session, event: id });
 
-export function eraseEvent(event) {
-  const target = targetOf(event, event.role === "remembered");
-  return target && eraseButton("Erase", target.fact ? "Erase this fact" : "Erase this event", [target]);
-}
+export const eraseEvent = (event) => eraseButton("Erase", "Erase this event", [targetOf(event)]);
 
 export const eraseFact = (fact) => eraseButton("Erase", "Erase this fact", [{ fact: fact.id }]);
 

@@ -1,6 +1,6 @@
 // Showing events. The server sends a text as an excerpt: its `parts`, by turns plain and matched, and how much is `cut`.
 
-import { get, link } from "./client.js";
+import { get, link, post } from "./client.js";
 import { h, marked, slot, tag } from "./dom.js";
 import { count, moment } from "./format.js";
 
@@ -14,20 +14,28 @@ export function gist({ text, thinking, speaker }) {
   return [speaker && h("b", `${speaker}: `), plain(text).slice(0, 200) || h("i.muted", "No text")];
 }
 
-const block = (selector, excerpt) => [
+export const getEvent = ({ session, id }, wanted) => post("dashboard/event", { session, id, ...wanted });
+
+export const hasMatch = (excerpt) => excerpt.parts.length > 1;
+
+const block = (selector, excerpt, showAll) => [
   h(selector, { dir: "auto" }, marked(excerpt.parts)),
-  excerpt.cut && h("p.muted", `${count(excerpt.cut, "more character")} not shown.`),
+  excerpt.cut &&
+    (showAll
+      ? h("button.more", { type: "button", onclick: showAll }, `Show ${count(excerpt.cut, "more character")}`)
+      : h("p.muted", `${count(excerpt.cut, "more character")} not shown.`)),
 ];
 
-export const text = (event) => [
-  event.thinking && block("pre.thinking", event.thinking),
-  plain(event.text) ? block("pre", event.text) : !event.thinking && h("p.muted", "No text."),
+export const text = (event, showAll) => [
+  event.thinking && block("pre.thinking", event.thinking, showAll),
+  plain(event.text) ? block("pre", event.text, showAll) : !event.thinking && h("p.muted", "No text."),
 ];
 
-/** An event in full, with the words of `mark` marked and in sight. `tools` gives further buttons for it. */
-export function eventCard(source, { mark, tools } = {}) {
+/** An event, with the words of `mark` or the `exact` text marked and in sight. `tools` gives further buttons for it. */
+export function eventCard(source, { mark, exact, tools } = {}) {
   const node = h("article.card");
-  const draw = (event) => [
+  const fill = slot(node);
+  const draw = (event, open) => [
     h(
       "div.row.wrap",
       role(event),
@@ -38,13 +46,21 @@ export function eventCard(source, { mark, tools } = {}) {
         h("a", { href: link("sessions", { session: event.session, step: event.position }) }, "Open in timeline"),
       tools?.(event),
     ),
-    text(event),
-    h("details", h("summary", [event.session, event.id].filter(Boolean).join(" / ")), h("pre.code", event.json)),
+    text(event, () => show(true)),
+    h(
+      "details",
+      { open: open || (hasMatch(event.json) && !hasMatch(event.text)) },
+      h("summary", [event.session, event.id].filter(Boolean).join(" / ")),
+      block("pre.code", event.json, () => show(true)),
+    ),
   ];
-  slot(node)(get("dashboard/event", { session: source.session, id: source.id, mark }).then(draw)).then(() => {
+  async function show(whole) {
+    const open = node.querySelector("details")?.open;
+    await fill(getEvent(source, { mark, exact, whole }).then((event) => draw(event, open)));
     const match = node.querySelector("mark");
     if (match) match.parentNode.scrollTop = match.offsetTop - match.parentNode.clientHeight / 3;
-  });
+  }
+  show(false);
   return node;
 }
 

@@ -6,21 +6,21 @@ import { addButton, factActions } from "./editing.js";
 import { date, fromNow, moment } from "./format.js";
 import { live } from "./live.js";
 import { traceable } from "./sources.js";
-import { allFacts, histories, isOver, KINDS, origin } from "./statements.js";
+import { allFacts, histories, isOver, KINDS, origin, whyEnded } from "./statements.js";
 
 function row(fact, place) {
   const used = fact.last_used_at && h("small", `last used ${date(fact.last_used_at)}`);
   const expiry = fact.expires_at ? [fromNow(fact.expires_at), h("small", date(fact.expires_at))] : "never";
   const notes = [origin(fact.sources), fact.key, fact.version > 1 && `version ${fact.version}`];
-  const note = h("small", [...notes, fact.uncertain && "uncertain"].filter(Boolean).join(" · "));
+  const note = h("small", [...notes, fact.uncertain && "uncertain", whyEnded(fact)].filter(Boolean).join(" · "));
   const holds = fact.state === "current";
   return h(
     `tr.${fact.state}${place ? ".version" : ""}`,
     h("td.wide", traceable(fact, note)),
     h("td", tag(holds ? fact.kind : fact.state), fact.pinned && !isOver(fact) && [" ", tag("pinned")]),
-    h("td", fact.importance.toFixed(2)),
-    h("td", moment(fact.valid_from), fact.valid_to ? h("small", `until ${moment(fact.valid_to)}`) : used),
-    h("td.expiry", expiry),
+    h("td", { "data-label": "Importance" }, fact.importance.toFixed(2)),
+    h("td", { "data-label": "From" }, moment(fact.valid_from), fact.valid_to ? h("small", `until ${moment(fact.valid_to)}`) : used),
+    h("td.expiry", { "data-label": "Expires" }, expiry),
     h("td", factActions(fact)),
   );
 }

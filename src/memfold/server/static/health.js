@@ -1,8 +1,8 @@
 // A scope's sizes, lag, savings, spending and quotas: now, and over time.
 
 import { chart } from "./chart.js";
-import { command, get, withFullCommands, workerCommand } from "./client.js";
-import { empty, h, heading, problem, prose } from "./dom.js";
+import { command, get, place, viewer, withFullCommands, workerCommand } from "./client.js";
+import { empty, h, heading, prose } from "./dom.js";
 import { bytes, compact, count, moment, money, whole } from "./format.js";
 import { live } from "./live.js";
 
@@ -19,6 +19,7 @@ const REFUSALS = {
   backlog: "the shard's backlog is full, until the worker has archived some.",
 };
 const INCIDENT_MS = 7 * 864e5;
+const NO_KNOWN_LOSS = new Set(["redis_changed"]);
 const MOST_SEEN = 1000;
 
 const percent = (share) => `${Math.floor(share * 1000) / 10}%`;
@@ -39,7 +40,7 @@ function tiles(stats, troubled) {
   return h(
     "div.tiles",
     tile("History", bytes(stats.event_bytes), `${count(stats.events, "event")} in ${count(stats.sessions, "session")}`),
-    tile("In Redis", bytes(stats.redis_bytes), `and ${bytes(stats.stored_bytes)} stored in the archive, compressed`),
+    tile("In Redis", (stats.redis_bytes_estimated ? "about " : "") + bytes(stats.redis_bytes), `and ${bytes(stats.stored_bytes)} stored in the archive, compressed`),
     tile("Facts", whole(stats.facts), "current, without replaced ones"),
     tile("Lag", count(stats.lag, "event"), stats.lag ? "not yet in every view" : settled),
     tile("Tokens saved today", compact(full - sent), saved || "no context was asked for"),
@@ -59,14 +60,24 @@ const warning = (message) => h("p.problem", { role: "alert" }, prose(message));
 
 const refusal = (limit) => warning(`Appends are refused: ${REFUSALS[limit]}`);
 
-/** The latest of each kind, while it is recent. */
+/** Where this browser keeps the time of the latest incident of a kind that its user has dismissed. */
+const dismissal = (kind) => JSON.stringify(["dismissed", viewer.store, viewer.tenant, place.scope, kind]);
+
+function incident([{ at, kind, session, detail }, ...earlier]) {
+  const what = kind === "conflict" ? `An event was dropped, since its id ${detail} was already used` : detail;
+  const again = earlier.length ? ` It happened ${count(earlier.length, "time")} before.` : "";
+  const words = h("span.grow", `${moment(at)}${session && `, in session ${session}`}: ${what}.${again}`);
+  const dismiss = h("button", { onclick: () => (localStorage.setItem(dismissal(kind), at), node.remove()) }, "Dismiss");
+  const node = h(`div.row.${NO_KNOWN_LOSS.has(kind) ? "note" : "problem"}`, words, dismiss);
+  node.role = NO_KNOWN_LOSS.has(kind) ? "note" : "alert";
+  return node;
+}
+
+/** The latest of each kind, while it is recent and not dismissed. */
 function recent(incidents) {
-  const fresh = incidents.filter(({ at }) => Date.now() - Date.parse(at) < INCIDENT_MS);
-  return [...Map.groupBy(fresh, ({ kind }) => kind).values()].map(([{ at, kind, session, detail }, ...earlier]) => {
-    const what = kind === "conflict" ? `An event was dropped, since its id ${detail} was already used` : detail;
-    const again = earlier.length ? ` It happened ${count(earlier.length, "time")} before.` : "";
-    return problem({ message: `${moment(at)}${session && `, in session ${session}`}: ${what}.${again}` });
-  });
+  const since = (kind) => Math.max(Date.now() - INCIDENT_MS, Date.parse(localStorage.getItem(dismissal(kind))) || 0);
+  const fresh = incidents.filter(({ at, kind }) => Date.parse(at) > since(kind));
+  return [...Map.groupBy(fresh, ({ kind }) => kind).values()].map(incident);
 }
 
 function warnings({ model_paused: paused, dead_letters: parked, summaries: { degraded }, incidents }) {
@@ -129,7 +140,7 @@ function board({ stats, refusals }, sessions) {
     "Health",
     "What this scope holds, and what it costs. A dashed line marks a quiet spell that is cut short.",
   );
-  return [title, troubles, tiles(stats, troubles.length), charts(stats, sessions)];
+  return [title, troubles, tiles(stats, troubles.some((each) => each.role === "alert")), charts(stats, sessions)];
 }
 
 /** `seen` has the backlog at each look since the worker went. */

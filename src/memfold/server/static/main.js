@@ -1,5 +1,6 @@
 // Choosing the page, the scope and the token.
 
+import { attempts } from "./attempts.js";
 import { briefing } from "./briefing.js";
 import { link, place, request, viewer } from "./client.js";
 import { h, problem, prose, select, slot } from "./dom.js";
@@ -11,11 +12,14 @@ import { scan } from "./scan.js";
 import { search } from "./search.js";
 import { sessions } from "./sessions.js";
 import { summaries } from "./summaries.js";
+import { tasks } from "./tasks.js";
 
 const PAGES = new Map([
   ["briefing", ["Briefing", briefing]],
   ["summaries", ["Summaries", summaries]],
   ["sessions", ["Sessions", sessions]],
+  ["tasks", ["Tasks", tasks]],
+  ["attempts", ["Attempts", attempts]],
   ["facts", ["Facts", facts]],
   ["search", ["Search", search]],
   ["scan", ["Scan", scan]],
@@ -78,7 +82,9 @@ async function identify(into) {
   if (into !== known) return;
   if (sessionStorage.tenant && sessionStorage.tenant !== found.tenant) clearAddress();
   sessionStorage.tenant = Object.assign(viewer, found).tenant;
-  const { scopes, silent } = await request("dashboard/scopes");
+  // With Redis away the frame is still drawn, and the page in it says why it is empty.
+  const away = (error) => (error.status === 503 ? { scopes: into.scopes ?? [], silent: [] } : Promise.reject(error));
+  const { scopes, silent } = await request("dashboard/scopes").catch(away);
   const kept = (silent.length && into.scopes) || [];
   Object.assign(into, { scopes: [...new Set([...scopes, ...kept])].sort(), silent });
 }
@@ -112,6 +118,9 @@ async function page() {
   const own = known;
   if (!own.scopes?.length) await identify(own);
   if (own !== known) return;
+  // Back may lead to an address that was another tenant's.
+  if ((history.state?.tenant ?? viewer.tenant) !== viewer.tenant) clearAddress();
+  history.replaceState({ tenant: viewer.tenant }, "");
   const { name, values } = address();
   Object.assign(place, { page: name, scope: values.scope || (own.first ??= firstScope(own)) });
   drawFrame();

@@ -61,7 +61,8 @@ export async function reference() {
     const body = requestBody && nameOf(json(requestBody).$ref);
     bodies.add(body);
     const title = [h("span.tag", { "data-role": method }, method.toUpperCase()), h("code.path", path)];
-    const result = h("p", "Returns ", h("code", type(json(responses[200]))));
+    const [[format, { schema }]] = Object.entries(responses[200].content);
+    const result = h("p", "Returns ", h("code", schema ? type(schema) : format));
     const fields = body ? fieldsOf(components.schemas[body]) : parameters;
     return entry(title, description, fields, curl(method, path, fields), result);
   });

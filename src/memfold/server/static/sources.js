@@ -5,7 +5,7 @@ import { eraseEvent } from "./erasing.js";
 import { eventCard } from "./events.js";
 import { count } from "./format.js";
 
-export function openSources(title, sources, mark) {
+export function openSources(title, sources, marking) {
   const drawer = document.querySelector("dialog");
   const list = h("div.cards");
   const close = h("button", { onclick: () => drawer.close() }, "Close");
@@ -15,7 +15,7 @@ export function openSources(title, sources, mark) {
       h("div.row", h("h2.grow", count(sources.length, "source event")), close),
       h("blockquote", { dir: "auto" }, title),
       list,
-      paged(list, sources, (source) => eventCard(source, { mark, tools: eraseEvent }), 10),
+      paged(list, sources, (source) => eventCard(source, { ...marking, tools: eraseEvent }), 10),
     ),
   );
   drawer.showModal();
@@ -25,7 +25,7 @@ export function openSources(title, sources, mark) {
 export const traceable = ({ text, sources, mark }, note, words = prose(text)) =>
   h(
     "button.line",
-    { onclick: () => openSources(text, sources, mark) },
+    { onclick: () => openSources(text, sources, { mark }) },
     h("span.grow", h("span.words", { dir: "auto" }, words), note),
     h("span.cite", count(sources.length, "source")),
   );

@@ -4,7 +4,7 @@ import { get } from "./client.js";
 
 export const KINDS = ["fact", "preference", "rule", "decision", "artifact"];
 
-/** The server says which facts hold. Each gets a `state`: current, upcoming, replaced or ended. */
+/** The server says which facts hold. Each gets a `state`: current, upcoming, lapsed, replaced or ended. */
 export async function allFacts() {
   // In this order, a fact that is stated in between is missing for a moment, and is never taken to have ended.
   const all = await get("v1/facts", { history: true });
@@ -12,12 +12,13 @@ export async function allFacts() {
   function state({ id, valid_from, valid_to, replaced_by }) {
     if (holding.has(id)) return "current";
     const [from, to] = [Date.parse(valid_from), valid_to ? Date.parse(valid_to) : Infinity];
-    return Date.now() < from && from < to ? "upcoming" : replaced_by ? "replaced" : "ended";
+    if (Date.now() < from && from < to) return "upcoming";
+    return to > Date.now() && from < to ? "lapsed" : replaced_by ? "replaced" : "ended";
   }
   return all.map((fact) => ({ ...fact, state: state(fact) }));
 }
 
-const PLACE = { current: 0, upcoming: 1, replaced: 2, ended: 2 };
+const PLACE = { current: 0, upcoming: 1, lapsed: 2, replaced: 2, ended: 2 };
 
 /** The versions of each subject: the one that holds, those to come, then the past ones, newest first. */
 export function histories(facts) {
@@ -30,7 +31,11 @@ export function histories(facts) {
   });
 }
 
-export const isOver = (fact) => fact.state === "replaced" || fact.state === "ended";
+export const isOver = (fact) => PLACE[fact.state] === PLACE.ended;
+
+export const endOf = (fact) => (fact.state === "lapsed" ? fact.expires_at : fact.valid_to);
+
+export const whyEnded = (fact) => fact.reason && `withdrawn: ${fact.reason}`;
 
 const UUID = /([\da-f]{8})(-[\da-f]{4}){3}-[\da-f]{12}/i;
 

@@ -1,6 +1,6 @@
 // The project → week → day → session tree, and the summary of the chosen node.
 
-import { get, link } from "./client.js";
+import { get, keep, link } from "./client.js";
 import { arrange, empty, h, heading, onShown, paged, pager, reusing, reveal, tag, updater } from "./dom.js";
 import { opening, openingWords } from "./events.js";
 import { day, week, whole } from "./format.js";
@@ -31,6 +31,12 @@ const STATUSES = {
 function spanOf(key) {
   const mark = key.lastIndexOf("#");
   return { session: key.slice(0, mark), step: Number(key.slice(mark + 1)) };
+}
+
+/** A chunk whose first event is erased starts later, and so has another key. */
+function successor(key, siblings) {
+  const { session, step } = spanOf(key);
+  return siblings.find((each) => spanOf(each).session === session && spanOf(each).step > step);
 }
 
 function title(level, key) {
@@ -95,7 +101,13 @@ export async function summaries(values) {
     card.show(found.at(-1));
     arrange(view, both);
   }
-  const load = () => Promise.all(path.map((key, depth) => get("v1/summary", { level: LEVELS[depth], key })));
+  async function load() {
+    const found = await Promise.all(path.map((key, depth) => get("v1/summary", { level: LEVELS[depth], key })));
+    const moved = values.chunk && !found[3] && successor(path[3], found[2]?.children ?? []);
+    if (!moved || moved === path[3]) return found;
+    keep({ ...values, chunk: (path[3] = moved) });
+    return load();
+  }
   const update = updater(load, draw);
   await update();
   const scrolled = document.querySelector(".tree")?.scrollTop ?? 0; // Of the tree that was clicked, which this replaces.

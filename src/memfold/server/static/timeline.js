@@ -4,7 +4,7 @@ import { get, keep, link } from "./client.js";
 import { contextView, fateOf } from "./context.js";
 import { arrange, during, empty, h, heading, onShown, problem, reusing, reveal, updater } from "./dom.js";
 import { eraseSession } from "./erasing.js";
-import { gist, role } from "./events.js";
+import { getEvent, gist, role } from "./events.js";
 import { clock, count, moment, whole } from "./format.js";
 import { live } from "./live.js";
 import { openSources } from "./sources.js";
@@ -32,7 +32,7 @@ function nearest(steps, position, direction) {
 }
 
 async function firstPosition({ session, step, event }) {
-  if (event) return (await get("dashboard/event", { session, id: event })).position;
+  if (event) return (await getEvent({ session, id: event })).position;
   return step == null ? Infinity : parseInt(step) || 0;
 }
 
@@ -41,7 +41,8 @@ export async function timeline(values) {
   /** What the reader has asked for. With no budget, it is the agent's own. */
   const wanted = { position: await firstPosition(values), direction: 1, budget: Number(values.budget) || null };
   let { length } = await get("dashboard/steps", { session, limit: 1 });
-  let [page, chosen] = [null, null];
+  /** Steps from the position `seen` on came after the reader last was at the end. */
+  let [page, chosen, seen] = [null, null, length];
 
   /** The page that is shown, if it has `position`, and else one around that. */
   async function pageWith(position, fresh) {
@@ -74,6 +75,7 @@ export async function timeline(values) {
   const budget = h("input", { type: "number", min: 1, max: 1e9, value: wanted.budget });
   const earlier = h("button.more", { onclick: () => pick(page.start - 1, -1) }, "Earlier steps");
   const later = h("button.more", { onclick: () => pick(page.steps.at(-1).position + 1) }, "Later steps");
+  const news = h("button.primary.news", { hidden: true, onclick: () => pick(length - 1, -1) }, "New steps ↓");
   const [rows, showContext, erase] = [reusing(row), contextView(body), eraseSession(session)];
 
   function draw({ found, step, replay }) {
@@ -91,6 +93,8 @@ export async function timeline(values) {
     });
     arrange(list, page.start > 0 && earlier, nodes, page.steps.at(-1).position < length - 1 && later);
     if (focused && !list.contains(document.activeElement)) list.focus();
+    if (step.position >= length - 1 || length < seen) seen = length;
+    news.hidden = length === seen;
     slider.max = length - 1;
     if (moved) slider.value = step.position;
     title.replaceChildren(h("h2", `Context after step ${whole(step.position + 1)}`), h("p.muted", moment(step.at)));
@@ -128,6 +132,7 @@ export async function timeline(values) {
         h("button", { onclick: () => move(1), "aria-label": "Next step" }, "›"),
       ),
       list,
+      news,
     ),
     h(
       "section.card",
