@@ -20,7 +20,7 @@ function row({ tool, arguments: given, failed, error, count, last_at, worked_ins
   ];
   return h(
     "tr",
-    h("td.wide", traceable({ text, sources }, notes, h("code", text))),
+    h("td.wide", traceable({ text, sources }, notes, h("code.clip", text))),
     h("td", tag(failed ? "failing" : "works")),
     h("td", { "data-label": "Times" }, whole(count)),
     h("td", moment(last_at)),

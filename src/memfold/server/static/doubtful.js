@@ -16,7 +16,7 @@ const VERDICTS = { y: ["Confirm", confirm], n: ["Dismiss", dismiss] };
 /** `show(facts)` gives the card, or nothing if none is doubtful. */
 export function doubtful() {
   const [list, rest, failure] = [h("div"), h("p.muted"), h("div")];
-  const keys = !viewer.readOnly && [" Pick one, and press ", h("kbd", "y"), " to confirm or ", h("kbd", "n"), " to dismiss."];
+  const keys = !viewer.readOnly && [" Tab to one, and press ", h("kbd", "y"), " to confirm or ", h("kbd", "n"), " to dismiss."];
   const card = h("section.card", h("h2", "Is this true?"), h("p.muted", "Said in passing.", keys), failure, list, rest);
 
   /** The next one takes its place and the focus, so that the keys go through the list. */
