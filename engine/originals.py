@@ -19,8 +19,8 @@ class Original(Struct, frozen=True):
     copied_to: str = ""
     """A session that has copies of this session's originals."""
 
-    def draft(self, id: str | None = None, time: int | None = None) -> Draft:
-        return Draft(ORIGINAL, msgspec.structs.asdict(self), id, time)
+    def draft(self, id: str | None = None) -> Draft:
+        return Draft(ORIGINAL, msgspec.structs.asdict(self), id)
 
 
 def read(data: Any) -> Original:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from itertools import pairwise
 
@@ -94,9 +94,9 @@ class Evidence:
         return name in self.lower and bool(re.search(rf"(?<![a-z\d]){re.escape(name)}(?![a-z\d])", self.lower))
 
 
-def lacking(text: str, evidence: str, days: Iterable[str] = ()) -> set[str]:
-    """What `text` has and `evidence` has not, if that was said on one of those `days`."""
-    return missing(text, [Evidence(evidence, day) for day in list(days) or [""]])
+def lacking(text: str, evidence: str) -> set[str]:
+    """`missing`, for one text of evidence whose day is not known."""
+    return missing(text, [Evidence(evidence, "")])
 
 
 def missing(text: str, evidence: Sequence[Evidence]) -> set[str]:

@@ -233,8 +233,8 @@ def day_of(memory, *messages):
     return memory.summary("day", on=MONDAY).text
 
 
-def did(request, report, tool="bash", **arguments):
-    return [user(request), call("c", tool, **arguments or {"command": "make"}), result("c", "ok"), assistant(report)]
+def did(request, report, **arguments):
+    return [user(request), call("c", "bash", **arguments or {"command": "make"}), result("c", "ok"), assistant(report)]
 
 
 def test_a_short_request_keeps_its_own_outcome_and_a_fragment_is_left_out(memory):

@@ -141,7 +141,7 @@ class Cluster(ExitStack):
 
     def __init__(self, *options, **keywords):
         super().__init__()
-        self._options, self._keywords, self._buses = options, keywords, []
+        self._options, self._keywords = options, keywords
         self.nodes = []
         for index in range(3):
             self.add().admin.execute_command(

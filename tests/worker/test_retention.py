@@ -20,8 +20,8 @@ class Tally(Projection):
             fold.db.run("INSERT INTO said VALUES (?, ?, ?)", (fold.scope_id, event.seq, event.message.text))
 
 
-def age(memory, clock, days=40):
-    clock.skip(days=days)
+def age(memory, clock):
+    clock.skip(days=40)
     memory.worker.tick()
     memory.sync()
     eventually(lambda: not answers.waiting(memory.worker.shard))
