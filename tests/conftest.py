@@ -141,6 +141,13 @@ def open_memory(url, start_worker):
 
 
 @pytest.fixture
+def agent(url):
+    """A memory with no worker yet."""
+    with Memory(url, shards=2, timeout=20) as memory:
+        yield memory
+
+
+@pytest.fixture
 def memory(open_memory):
     return open_memory()
 

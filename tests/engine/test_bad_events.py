@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 from support import assistant, call, conversation, eventually, result, run, text_of, user
 
-from memfold import Memory, Projection
+from memfold import Projection
 from memfold.engine import batches, codec, secrets
 from memfold.engine.archive.sqlite import SqliteArchive
 from memfold.engine.events import Scope
@@ -20,13 +20,6 @@ SCOPE = Scope("default", "default")
 SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))
 STATE, STREAM, IDS, BODIES = keys.session_keys(SHARD.session(SCOPE, "s"))
 KEY = "sk-proj-4f9XkQ2mZp8Lr7Tn3Vb6Yc1D"
-
-
-@pytest.fixture
-def agent(url):
-    """A memory with no worker yet."""
-    with Memory(url, shards=2, timeout=20) as memory:
-        yield memory
 
 
 def listed(url, what):

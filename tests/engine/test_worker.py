@@ -21,13 +21,6 @@ SHARD = keys.ShardKeys(keys.shard_of(SCOPE, 2))
 STATE, STREAM, IDS, BODIES = keys.session_keys(SHARD.session(SCOPE, "s"))
 
 
-@pytest.fixture
-def agent(url):
-    """A memory with no worker yet."""
-    with Memory(url, shards=2, timeout=20) as memory:
-        yield memory
-
-
 def write(memory, first, last):
     names = [f"e{number}" for number in range(first, last)]
     memory.session("s").extend([user(f"note {name}") for name in names], ids=names)

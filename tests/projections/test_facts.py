@@ -5,7 +5,7 @@ import sqlite3
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support import ROOT, assistant, call, result, run, text_of, user
+from support import ROOT, assistant, call, result, run, summarise, text_of, user
 from support.model import faithful, numbered
 
 from memfold import InvalidInput
@@ -134,12 +134,6 @@ def finding(*facts):
         return faithful(request) | {"facts": located}
 
     return answer
-
-
-def summarise(memory, name, *messages):
-    memory.session(name).extend(messages)
-    memory.session(name).end()
-    memory.sync()
 
 
 def test_a_models_fact_needs_its_quote_and_a_tool_makes_no_rule(open_memory, model):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, conversation, run, user
+from support import ROOT, conversation, drift_report, run, user
 from support.model import Raw
 
 from memfold.replay.drift import fixture
@@ -32,10 +32,6 @@ def live(model, monkeypatch):
     return behave
 
 
-def report(*words, code=0):
-    return json.loads(run("drift", *words, "--json", code=code).stdout)["reports"][0]
-
-
 def edit(path, old, new):
     text = path.read_text()
     assert old in text
@@ -45,7 +41,7 @@ def edit(path, old, new):
 @pytest.mark.parametrize("name", STORIES)
 def test_the_projects_fixtures_pass(name):
     """After a change to a prompt or a summariser, run `python fixtures/regenerate.py` and review the diff."""
-    retention = report(FIXTURES / name)["retention"][0]
+    retention = drift_report(FIXTURES / name)["retention"][0]
     assert len(retention["steps"]) >= 4
     assert retention["shares"][-1] == 1
 
@@ -77,7 +73,7 @@ def test_a_changed_prompt_fails_with_a_diff_and_is_not_accepted_unanswered(case,
 )
 def test_the_users_configuration_is_what_is_checked(case, tmp_path, name, value):
     (tmp_path / "memfold.toml").write_text(f"{name} = {value}")
-    assert f"Your configuration replaces the fixture's {name}." in report(case, code=1)["notes"]
+    assert f"Your configuration replaces the fixture's {name}." in drift_report(case, code=1)["notes"]
 
 
 @pytest.mark.slow
@@ -90,7 +86,7 @@ def test_variables_count_too_and_so_does_the_plugin(case, monkeypatch):
 
 def test_a_configuration_that_agrees_passes_and_what_is_not_applied_is_named(case, tmp_path):
     (tmp_path / "memfold.toml").write_text('chunk_tokens = 200\nmodel = "scripted"\ntimeout = 9\nretention_days = 1')
-    assert report(case)["notes"] == ["A replay does not apply your retention_days."]
+    assert drift_report(case)["notes"] == ["A replay does not apply your retention_days."]
 
 
 def test_the_users_projections_are_replayed_and_an_update_keeps_them(case, tmp_path, monkeypatch):
@@ -110,7 +106,7 @@ def test_the_users_projections_are_replayed_and_an_update_keeps_them(case, tmp_p
 
 def test_update_accepts_a_new_baseline(case):
     edit(case / "baseline.json", "14 days", "41 days")
-    assert "changed" in {finding["kind"] for finding in report(case, code=1)["findings"]}
+    assert "changed" in {finding["kind"] for finding in drift_report(case, code=1)["findings"]}
     run("drift", case, "--update")
     assert fixture.load(case).baseline.places == fixture.load(FIXTURES / "customer-support").baseline.places
 
@@ -126,12 +122,12 @@ def test_update_accepts_a_new_baseline(case):
 def test_an_edited_expectation_is_checked(case, addition, kind):
     with (case / "expectations.toml").open("a") as file:
         file.write(addition)
-    assert [finding["kind"] for finding in report(case, code=1)["findings"]] == [kind]
+    assert [finding["kind"] for finding in drift_report(case, code=1)["findings"]] == [kind]
 
 
 def test_a_ceiling_is_checked(case):
     edit(case / "expectations.toml", "project = 700", "project = 20")
-    assert [finding["kind"] for finding in report(case, code=1)["findings"]] == ["over ceiling"]
+    assert [finding["kind"] for finding in drift_report(case, code=1)["findings"]] == ["over ceiling"]
 
 
 @pytest.mark.parametrize("name", fixture.FILES)
@@ -141,7 +137,7 @@ def test_a_bad_file_is_an_error_that_names_it(case, name, harm):
     newer = text.replace('"memfold": 1', '"memfold": 2').replace('"format": 1', '"format": 2')
     texts = {"empty": "", "damaged": text[:50] + "\n{[", "newer": newer.replace("format = 1", "format = 2")}
     path.unlink() if harm == "missing" else path.write_text(texts[harm])
-    assert str(path) in report(case.parent, code=1)["error"]
+    assert str(path) in drift_report(case.parent, code=1)["error"]
 
 
 def test_a_folder_with_no_fixture_is_an_error(tmp_path):
@@ -157,16 +153,16 @@ def test_files_as_windows_saves_them_pass(case):
 
 def test_rewording_alone_passes_live(case, live, model):
     live(word=lambda note: note.text if note.held_out else note.reworded)
-    assert report(case, "--live")["calls"] == len(model.requests) > 0
+    assert drift_report(case, "--live")["calls"] == len(model.requests) > 0
 
 
 def test_a_forgetful_model_is_drift_and_one_bad_run_is_noise(case, live, model):
     live(forget=DECISION)
-    found = report(case, "--live", code=1)
+    found = drift_report(case, "--live", code=1)
     assert {(f["before"], f["runs"]) for f in found["findings"] if f["kind"] == "not kept"} == {(DECISION, 3)}
     model.script = [model.answer] * (found["calls"] // 3)
     live()
-    assert {finding["weight"] for finding in report(case, "--live")["findings"]} - {"minor"} == {"noise"}
+    assert {finding["weight"] for finding in drift_report(case, "--live")["findings"]} - {"minor"} == {"noise"}
 
 
 def test_a_live_update_is_replayed_offline(case, live, model, monkeypatch):
@@ -179,10 +175,10 @@ def test_a_live_update_is_replayed_offline(case, live, model, monkeypatch):
 
 
 def test_the_call_budget_and_an_outage_are_errors(case, live, model):
-    assert "--max-calls" in report(case, "--live", "--max-calls", 2, code=1)["error"]
+    assert "--max-calls" in drift_report(case, "--live", "--max-calls", 2, code=1)["error"]
     assert not model.requests
     model.answer = Raw(401, {"error": {"message": "no"}})
-    assert "401" in report(case, "--live", code=1)["error"]
+    assert "401" in drift_report(case, "--live", code=1)["error"]
 
 
 def test_an_export_replays_with_no_call_and_no_secret(open_memory, model, url, tmp_path):
@@ -227,4 +223,4 @@ def test_the_plugin_collects_fixtures_and_gives_a_store(case, tmp_path):
 def test_an_expectation_about_a_summary_that_does_not_exist_fails(case):
     with (case / "expectations.toml").open("a") as file:
         file.write('\n[[never]]\ntext = "anything"\nin = ["session typo"]\n')
-    assert "check nothing" in str(report(case, code=1)["findings"])
+    assert "check nothing" in str(drift_report(case, code=1)["findings"])

@@ -80,6 +80,17 @@ def run(*words, store=None, code=0):
     return result
 
 
+def drift_report(*words, code=0):
+    return json.loads(run("drift", *words, "--json", code=code).stdout)["reports"][0]
+
+
+def summarise(memory, name, *messages):
+    """Log a whole session, and wait for its summaries."""
+    memory.session(name).extend(messages)
+    memory.session(name).end()
+    memory.sync()
+
+
 def user(text):
     return {"role": "user", "content": text}
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import assistant, call, conversation, eventually, result, run, text_of, user
+from support import assistant, call, conversation, eventually, result, run, summarise, text_of, user
 from support.canary import CANARY, in_files
 from support.erasure import traces, verify
 from support.model import claim, faithful, numbered
@@ -69,12 +69,6 @@ def gossip(request):
     return answer
 
 
-def summarise(memory, name, *messages):
-    memory.session(name).extend(messages)
-    memory.session(name).end()
-    memory.sync()
-
-
 def test_a_word_that_the_model_passed_from_session_to_session_goes(open_memory, model, client, url):
     model.answer, memory = gossip, open_memory(model="m")
     summarise(memory, "A", user("The vendor codename is Zqcanary"))
@@ -122,18 +116,23 @@ def test_twenty_later_chunks_cost_no_call(open_memory, model, client, url, targe
     verify(url)
 
 
-@pytest.mark.parametrize("by", ["fact", "receipt"])
-@pytest.mark.parametrize("how", ["expired", "evicted"])
-def test_a_remembered_fact_that_is_gone_can_still_be_forgotten(open_memory, clock, client, url, how, by):
-    memory = open_memory(quota={"facts": 1})
-    receipt = memory.remember(f"The gate code is {CANARY}", importance=0.1)
-    (fact,) = memory.facts()
+def lose(memory, clock, fact, how):
+    """Have a fact expire, or be evicted by a quota of one."""
     if how == "expired":
         clock.skip(days=200)
         memory.worker.tick()
     else:
         memory.remember("The depot opens at six", importance=0.9)
     eventually(lambda: fact.id not in [each.id for each in memory.facts()])
+
+
+@pytest.mark.parametrize("by", ["fact", "receipt"])
+@pytest.mark.parametrize("how", ["expired", "evicted"])
+def test_a_remembered_fact_that_is_gone_can_still_be_forgotten(open_memory, clock, client, url, how, by):
+    memory = open_memory(quota={"facts": 1})
+    receipt = memory.remember(f"The gate code is {CANARY}", importance=0.1)
+    (fact,) = memory.facts()
+    lose(memory, clock, fact, how)
     assert CANARY in run("export", store=url).stdout
 
     erased = memory.forget(fact=fact.id if by == "fact" else receipt.id)
@@ -208,12 +207,7 @@ def test_a_fact_that_is_gone_does_not_come_back_when_its_session_is_folded_again
     memory.remember("Always run the linter first.", importance=0.1)
     session.extend([user("Always run the linter first."), assistant("I will.")])
     (fact,) = memory.facts()
-    if how == "expired":
-        clock.skip(days=200)
-        memory.worker.tick()
-    else:
-        memory.remember("The depot opens at six", importance=0.9)
-    eventually(lambda: fact.id not in [each.id for each in memory.facts()])
+    lose(memory, clock, fact, how)
     session.pop()
     assert "linter" not in str(memory.facts())
     verify(url)

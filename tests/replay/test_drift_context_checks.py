@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import ROOT, conversation, run, user
+from support import ROOT, conversation, drift_report, run, user
 
 PHONES, SUNDAY = "Never share the singers' phone numbers.", "Never schedule a rehearsal on a Sunday."
 VENUE = "The venue is the town hall, since it seats 300."
@@ -18,10 +18,6 @@ def case(tmp_path):
 def expect(folder, table, **values):
     rows = [f"{name} = {json.dumps(value)}" for name, value in values.items()]
     (folder / "expectations.toml").write_text("\n".join(["format = 1", f"[[{table}]]", *rows]))
-
-
-def report(*words, code=0):
-    return json.loads(run("drift", *words, "--json", code=code).stdout)["reports"][0]
 
 
 @pytest.mark.parametrize(
@@ -38,16 +34,16 @@ def report(*words, code=0):
 def test_each_read_can_pass_and_fail_both_ways(case, table, text, shows, hides):
     for verb, passing, failing, kind in (("keep", shows, hides, "not kept"), ("never", hides, shows, "forbidden")):
         expect(case, table, **passing, **{verb: [text]})
-        assert report(case)["findings"] == []
+        assert drift_report(case)["findings"] == []
         expect(case, table, **failing, **{verb: [text]})
-        found = report(case, code=1)
+        found = drift_report(case, code=1)
         assert {(each["kind"], each["place"]) for each in found["findings"]} == {(kind, found["seen"][0]["place"])}
 
 
 @pytest.mark.parametrize("text", ["Printing must cost under €1,300.", "Share the singers' phone numbers."])
 def test_another_value_or_the_opposite_is_not_what_was_to_be_kept(case, text):
     expect(case, "briefing", keep=[text])
-    assert report(case, code=1)["findings"][0]["before"] == text
+    assert drift_report(case, code=1)["findings"][0]["before"] == text
 
 
 def test_a_model_that_misses_an_ending_fails_each_read_and_an_update_does_not_hide_it(case):
@@ -56,7 +52,9 @@ def test_a_model_that_misses_an_ending_fails_each_read_and_an_update_does_not_hi
     last["ended"] = []
     (case / "answers.json").write_text(json.dumps(answers))
     for extra in ((), ("--update",)):
-        failed = {each["place"] for each in report(case, *extra, code=1)["findings"] if each["kind"] == "forbidden"}
+        failed = {
+            each["place"] for each in drift_report(case, *extra, code=1)["findings"] if each["kind"] == "forbidden"
+        }
         assert {"the context of a new session at 300 tokens", "the briefing at 2,000 tokens"} <= failed
 
 
@@ -82,7 +80,7 @@ def test_a_context_that_cannot_be_read_fails(case, values, cause):
 )
 def test_a_bad_expectation_is_an_error_that_names_it(case, table, values, cause):
     expect(case, table, **values)
-    error = report(case, code=1)["error"]
+    error = drift_report(case, code=1)["error"]
     assert "expectations.toml" in error and cause in error
 
 
@@ -98,7 +96,7 @@ def test_a_replay_sees_what_a_store_gives(open_memory, url, tmp_path):
     with (folder / "expectations.toml").open("w") as file:
         file.write("format = 1\n")
         file.writelines(f'\n[[{read}\nkeep = ["The port is 5433"]\n' for read in reads)
-    new, named, briefing, hits = (each["text"] for each in report(folder, "--html", "report.html")["seen"])
+    new, named, briefing, hits = (each["text"] for each in drift_report(folder, "--html", "report.html")["seen"])
     assert new == "\n".join(item["content"] for item in memory.session("other").context(600).messages)
     for item in session.context().messages:
         assert (item.get("content") or "") in named
