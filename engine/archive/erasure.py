@@ -24,9 +24,11 @@ def _placeholder(kind: str = ERASED) -> Record:
     return Record("", kind, _NOTHING, 0, 0)
 
 
-def _bury(archive: Archive, stored: StoredScope, session: str, marks: Collection[KnownEvent]) -> None:
-    archive.bury(tombstone(stored.scope, session, mark.hash, digest) for mark in marks for digest in (mark.digest, b""))
-    archive.bury(_in_any_session(stored.scope, mark.hash) for mark in marks)
+def _leave_tombstones(archive: Archive, stored: StoredScope, session: str, marks: Collection[KnownEvent]) -> None:
+    archive.add_tombstones(
+        tombstone(stored.scope, session, mark.hash, digest) for mark in marks for digest in (mark.digest, b"")
+    )
+    archive.add_tombstones(_in_any_session(stored.scope, mark.hash) for mark in marks)
 
 
 def _in_any_session(scope: Scope, id_hash: bytes) -> bytes:
@@ -54,20 +56,20 @@ def erased_rows(archive: Archive, scope: Scope, session: str, rows: list[Transcr
     """
     names = (scope.tenant, scope.name, session)
     erased_at = max(archive.note(_time_note(*names[:n])) or 0 for n in ((1, 2, 3) if by_hook else (3,)))
-    if not (erased_at or archive.any_buried()):
+    if not (erased_at or archive.has_tombstones()):
         return [False] * len(rows)
     hashes = [fingerprint(row.id) for row in rows]
-    graves = [(tombstone(scope, session, hash), _in_any_session(scope, hash)) for hash in hashes]
-    buried = archive.buried([grave for pair in graves for grave in pair])
-    erased, unburied = [], []
-    for row, (here, anywhere) in zip(rows, graves, strict=True):
+    tombstones = [(tombstone(scope, session, hash), _in_any_session(scope, hash)) for hash in hashes]
+    existing = archive.tombstones_among([each for pair in tombstones for each in pair])
+    erased, missing = [], []
+    for row, (here, anywhere) in zip(rows, tombstones, strict=True):
         said_before = row.time is not None and row.time < erased_at
-        erased.append(said_before or (row.unique and not buried.isdisjoint((here, anywhere))))
-        if erased[-1] and row.unique and anywhere not in buried:
-            unburied.append(anywhere)
-    if unburied:  # A fork may copy these too.
+        erased.append(said_before or (row.unique and not existing.isdisjoint((here, anywhere))))
+        if erased[-1] and row.unique and anywhere not in existing:
+            missing.append(anywhere)
+    if missing:  # A fork may copy these too.
         with archive.writing():
-            archive.bury(unburied)
+            archive.add_tombstones(missing)
     return erased
 
 
@@ -83,7 +85,7 @@ def announce(archive: Archive, removal: Removal) -> None:
 def erase_events(archive: Archive, stored: StoredScope, session: str, marks: Collection[KnownEvent]) -> None:
     positions = sorted(mark.position for mark in marks)
     with archive.writing():
-        _bury(archive, stored, session, marks)
+        _leave_tombstones(archive, stored, session, marks)
         archive.drop_marks(stored.id, session, [mark.hash for mark in marks])
         archive.drop_incidents(stored.id, session)
         _outdate_snapshots(archive, stored, session, positions[0])
@@ -112,7 +114,7 @@ def erase_originals(archive: Archive, stored: StoredScope, session: str, events:
 
 def erase_session(archive: Archive, stored: StoredScope, session: str) -> None:
     with archive.writing():
-        _bury(archive, stored, session, archive.marks(stored.id, session))
+        _leave_tombstones(archive, stored, session, archive.marks(stored.id, session))
         _outdate_snapshots(archive, stored, session, 0)
         archive.drop_session(stored.id, session)
         announce(archive, Removal(stored.id, stored.scope, "erased", session))
@@ -121,7 +123,7 @@ def erase_session(archive: Archive, stored: StoredScope, session: str) -> None:
 def erase_scope(archive: Archive, stored: StoredScope) -> None:
     with archive.writing():
         for session in archive.sessions(stored.id):
-            _bury(archive, stored, session.name, archive.marks(stored.id, session.name))
+            _leave_tombstones(archive, stored, session.name, archive.marks(stored.id, session.name))
             # Each may still have keys in Redis.
             archive.add_removal(Removal(stored.id, stored.scope, "erased", session.name))
         archive.drop_scope(stored.id)

@@ -39,16 +39,16 @@ def _judge_all(archive: Archive, spans: Mapping[_Names, list[tuple[str, bytes]]]
     hashed = {names: [(fingerprint(id), digest) for id, digest in marks] for names, marks in spans.items()}
     places = {(scope, session): (archive.scope_id(scope), session) for scope, session in spans}
     known = archive.marks_among({place: dict(hashed[names]) for names, place in places.items()})
-    graves: set[bytes] = set()
-    if archive.any_buried():
-        graves = archive.buried(
+    tombstones: set[bytes] = set()
+    if archive.has_tombstones():
+        tombstones = archive.tombstones_among(
             [tombstone(*names, hash, d) for names in spans for hash, digest in hashed[names] for d in (digest, b"")]
         )
-    return {names: _verdicts(*names, hashed[names], known[places[names]], graves) for names in spans}
+    return {names: _verdicts(*names, hashed[names], known[places[names]], tombstones) for names in spans}
 
 
 def _verdicts(
-    scope: Scope, session: str, hashed: list[tuple[bytes, bytes]], marks: list[KnownEvent], graves: set[bytes]
+    scope: Scope, session: str, hashed: list[tuple[bytes, bytes]], marks: list[KnownEvent], tombstones: set[bytes]
 ) -> list[Verdict]:
     known = {mark.hash: mark.digest for mark in marks}
     verdicts: list[Verdict] = []
@@ -56,9 +56,9 @@ def _verdicts(
         if hash in known:
             verdicts.append("duplicate" if known[hash] == digest else "conflict")
             continue
-        if graves and tombstone(scope, session, hash, digest) in graves:
+        if tombstones and tombstone(scope, session, hash, digest) in tombstones:
             verdicts.append("erased")
-        elif graves and tombstone(scope, session, hash) in graves:
+        elif tombstones and tombstone(scope, session, hash) in tombstones:
             verdicts.append("reused")
         else:
             verdicts.append("new")

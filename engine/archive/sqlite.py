@@ -190,13 +190,13 @@ class SqliteArchive(SegmentedArchive):
             self._db.run("DELETE FROM scopes WHERE id = ?", (scope_id,))
             self._segments.forget_cache()
 
-    def bury(self, tombstones: Iterable[bytes]) -> None:
+    def add_tombstones(self, tombstones: Iterable[bytes]) -> None:
         self._write("INSERT OR IGNORE INTO tombstones VALUES (?)", ((each,) for each in tombstones))
 
-    def buried(self, tombstones: Collection[bytes]) -> set[bytes]:
+    def tombstones_among(self, tombstones: Collection[bytes]) -> set[bytes]:
         return {hash for (hash,) in self._among("SELECT hash FROM tombstones WHERE hash IN", tombstones)}
 
-    def any_buried(self) -> bool:
+    def has_tombstones(self) -> bool:
         return bool(self._rows("SELECT 1 FROM tombstones LIMIT 1"))
 
     def put(self, shelf: Shelf, scope_id: int, items: Iterable[Item]) -> None:

@@ -120,13 +120,13 @@ def test_a_failed_write_leaves_nothing(archive, scope):
             archive.set_note("note", 1)
             archive.put("answers", scope, [Item("key", b"data")])
             archive.add_removal(Removal(scope, SCOPE, "erased", "s"))
-            archive.bury([b"gone"])
+            archive.add_tombstones([b"gone"])
             raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
         fail()
     assert (archive.head, archive.scopes(), archive.note("note"), archive.last_removal()) == (1, [before], None, 0)
-    assert (archive.count("answers", scope), archive.any_buried(), len(archive.marks(scope, "s"))) == (0, False, 1)
+    assert (archive.count("answers", scope), archive.has_tombstones(), len(archive.marks(scope, "s"))) == (0, False, 1)
     kept += add(archive, scope, "s", "c")
     assert list(archive.read(scope, "s")) == kept
 
@@ -305,11 +305,11 @@ def test_any_text_survives(archive, open_archive):
 
 
 def test_tombstones(archive):
-    assert not archive.any_buried()
-    graves = [b"%d" % number for number in range(1200)]
-    archive.bury([*graves, graves[0]])
-    assert archive.any_buried()
-    assert archive.buried([b"alive", *graves]) == set(graves)
+    assert not archive.has_tombstones()
+    tombstones = [b"%d" % number for number in range(1200)]
+    archive.add_tombstones([*tombstones, tombstones[0]])
+    assert archive.has_tombstones()
+    assert archive.tombstones_among([b"alive", *tombstones]) == set(tombstones)
 
 
 def test_removals_are_numbered_with_no_gap(archive, scope):

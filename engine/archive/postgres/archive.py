@@ -102,7 +102,7 @@ class PostgresArchive(SegmentedArchive):
         }
         removals = read("SELECT id, data FROM memfold.removals WHERE shard = %s ORDER BY id")
         self._removals = {id: msgspec.msgpack.decode(data, type=Removal) for id, data in removals}
-        self._any_buried = bool(read("SELECT 1 FROM memfold.tombstones WHERE shard = %s ORDER BY hash LIMIT 1"))
+        self._has_tombstones = bool(read("SELECT 1 FROM memfold.tombstones WHERE shard = %s ORDER BY hash LIMIT 1"))
         self._loaded = True
 
     def _forget(self) -> None:
@@ -239,20 +239,20 @@ class PostgresArchive(SegmentedArchive):
         sql = "DELETE FROM memfold.ids WHERE shard = %s AND session_id = %s AND hash = ANY (%b::bytea[])"
         self._writer.write(sql, session_id, hashes)
 
-    def bury(self, tombstones: Iterable[bytes]) -> None:
+    def add_tombstones(self, tombstones: Iterable[bytes]) -> None:
         with self.writing():
             for hash in tombstones:
                 self._writer.later(_BURY, hash, (hash,))
-                self._any_buried = True
+                self._has_tombstones = True
 
-    def buried(self, tombstones: Collection[bytes]) -> set[bytes]:
+    def tombstones_among(self, tombstones: Collection[bytes]) -> set[bytes]:
         sql = "SELECT hash FROM memfold.tombstones WHERE shard = %s AND hash = ANY (%b::bytea[])"
         with self._lock:
             return {hash for (hash,) in self._writer.read(sql, list(tombstones))} if tombstones else set()
 
-    def any_buried(self) -> bool:
+    def has_tombstones(self) -> bool:
         with self._lock:
-            return self._any_buried
+            return self._has_tombstones
 
     def put(self, shelf: Shelf, scope_id: int, items: Iterable[Item]) -> None:
         listed = list(items)

@@ -45,7 +45,7 @@ class _Target(Struct):
     session: str | None
     events: list[str] | None = None
     said: list[Stored] = []
-    graves: list[bytes] = []
+    tombstones: list[bytes] = []
     """Tell a fact that was forgotten from one that never was, when it is asked for again by any of its ids."""
 
 
@@ -105,10 +105,11 @@ def erased_rows(request: Request, question: questions.ErasedRows) -> list[bool]:
 def _of_fact(fold: Fold, id: str) -> _Target:
     named = naming.statement_named(fold, id)
     if not (fact := named and table.of_statement(fold, named)):
-        graves = _graves(fold, [id])
-        if not fold.archive.positions(fold.scope_id, [Source(SCOPE_SESSION, id)]) and not fold.archive.buried(graves):
+        tombstones = _tombstones(fold, [id])
+        archived = fold.archive.positions(fold.scope_id, [Source(SCOPE_SESSION, id)])
+        if not (archived or fold.archive.tombstones_among(tombstones)):
             raise NotFound(f"there is no fact {id!r}; `memfold facts --history` lists their ids")
-        return _Target(SCOPE_SESSION, [id], [], graves)
+        return _Target(SCOPE_SESSION, [id], [], tombstones)
     # The same words may have held before, and a withdrawal's reason may repeat them.
     versions = table.rows(fold, "subject = ?", fact.subject)
     if any((new := table.successor(fold, each)) and new.subject == fact.subject for each in versions):
@@ -118,11 +119,11 @@ def _of_fact(fold: Fold, id: str) -> _Target:
     found += [row for row in enders if _has_a_reason(row)]
     found += [each for row in found if row.statement.origin == "pattern" for each in _retelling(fold, row, found)]
     remembered = [row.statement.source.id for row in found if not row.statement.source.session]
-    graves = _graves(fold, [id, *remembered, *(each.id for each in versions)])
-    return _Target(SCOPE_SESSION, remembered, [row for row in found if row.statement.source.session], graves)
+    tombstones = _tombstones(fold, [id, *remembered, *(each.id for each in versions)])
+    return _Target(SCOPE_SESSION, remembered, [row for row in found if row.statement.source.session], tombstones)
 
 
-def _graves(fold: Fold, ids: list[str]) -> list[bytes]:
+def _tombstones(fold: Fold, ids: list[str]) -> list[bytes]:
     return [tombstone(fold.scope, SCOPE_SESSION, fingerprint(id), b"fact") for id in dict.fromkeys(ids)]
 
 
@@ -225,7 +226,7 @@ def _erase(request: Request, fold: Fold, target: _Target) -> None:
         elif marks:
             erasure.erase_events(archive, stored, session, marks)
             erasure.erase_originals(archive, stored, session, target.events or ())
-        _forget_statements(request, stored, target.graves, sorted(forgotten.ids))
+        _forget_statements(request, stored, target.tombstones, sorted(forgotten.ids))
         shard.log(stored.scope, TICK, None, fold.now)  # Timers that the fold sets again fire at once.
 
 
@@ -239,9 +240,9 @@ def _keep_endings(request: Request, fold: Fold, going: list[Stored], inherited: 
         request.shard.log(fold.scope, INHERIT, inherited, fold.now)
 
 
-def _forget_statements(request: Request, stored: StoredScope, graves: list[bytes], ids: list[str]) -> None:
-    if graves:
-        request.archive.bury(graves)
+def _forget_statements(request: Request, stored: StoredScope, tombstones: list[bytes], ids: list[str]) -> None:
+    if tombstones:
+        request.archive.add_tombstones(tombstones)
     if ids:
         request.shard.log(stored.scope, FORGET_FACT, ids, request.worker.clock())
         erasure.announce(request.archive, Removal(stored.id, stored.scope, "erased", SCOPE_SESSION, NEVER, []))
