@@ -24,11 +24,11 @@ def _placeholder(kind: str = ERASED) -> Record:
     return Record("", kind, _NOTHING, 0, 0)
 
 
-def _leave_tombstones(archive: Archive, stored: StoredScope, session: str, marks: Collection[KnownEvent]) -> None:
+def _leave_tombstones(archive: Archive, stored: StoredScope, session: str, known: Collection[KnownEvent]) -> None:
     archive.add_tombstones(
-        tombstone(stored.scope, session, mark.hash, digest) for mark in marks for digest in (mark.digest, b"")
+        tombstone(stored.scope, session, each.hash, digest) for each in known for digest in (each.digest, b"")
     )
-    archive.add_tombstones(_in_any_session(stored.scope, mark.hash) for mark in marks)
+    archive.add_tombstones(_in_any_session(stored.scope, each.hash) for each in known)
 
 
 def _in_any_session(scope: Scope, id_hash: bytes) -> bytes:
@@ -82,11 +82,11 @@ def announce(archive: Archive, removal: Removal) -> None:
         archive.add_removal(removal)
 
 
-def erase_events(archive: Archive, stored: StoredScope, session: str, marks: Collection[KnownEvent]) -> None:
-    positions = sorted(mark.position for mark in marks)
+def erase_events(archive: Archive, stored: StoredScope, session: str, known: Collection[KnownEvent]) -> None:
+    positions = sorted(each.position for each in known)
     with archive.writing():
-        _leave_tombstones(archive, stored, session, marks)
-        archive.drop_marks(stored.id, session, [mark.hash for mark in marks])
+        _leave_tombstones(archive, stored, session, known)
+        archive.drop_known(stored.id, session, [each.hash for each in known])
         archive.drop_incidents(stored.id, session)
         _outdate_snapshots(archive, stored, session, positions[0])
         # Retention's marker stands for a whole chunk, and has nothing left of the event whose place it took.
@@ -108,13 +108,13 @@ def erase_originals(archive: Archive, stored: StoredScope, session: str, events:
                 if original.of is None or erased.intersection(original.of):
                     going.append(fingerprint(record.id))
                     erased.update(original.of or ())
-        if going and (marks := archive.marks(stored.id, name, going)):
-            erase_events(archive, stored, name, marks)
+        if going and (known := archive.known_events(stored.id, name, going)):
+            erase_events(archive, stored, name, known)
 
 
 def erase_session(archive: Archive, stored: StoredScope, session: str) -> None:
     with archive.writing():
-        _leave_tombstones(archive, stored, session, archive.marks(stored.id, session))
+        _leave_tombstones(archive, stored, session, archive.known_events(stored.id, session))
         _outdate_snapshots(archive, stored, session, 0)
         archive.drop_session(stored.id, session)
         announce(archive, Removal(stored.id, stored.scope, "erased", session))
@@ -123,7 +123,7 @@ def erase_session(archive: Archive, stored: StoredScope, session: str) -> None:
 def erase_scope(archive: Archive, stored: StoredScope) -> None:
     with archive.writing():
         for session in archive.sessions(stored.id):
-            _leave_tombstones(archive, stored, session.name, archive.marks(stored.id, session.name))
+            _leave_tombstones(archive, stored, session.name, archive.known_events(stored.id, session.name))
             # Each may still have keys in Redis.
             archive.add_removal(Removal(stored.id, stored.scope, "erased", session.name))
         archive.drop_scope(stored.id)

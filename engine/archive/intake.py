@@ -30,15 +30,15 @@ def tombstone(scope: Scope, session: str, id_hash: bytes, digest: bytes = b"") -
     return fingerprint(scope.tenant, scope.name, session, id_hash + digest)
 
 
-def judge(archive: Archive, scope: Scope, session: str, marks: list[tuple[str, bytes]]) -> list[Verdict]:
+def judge(archive: Archive, scope: Scope, session: str, ids: list[tuple[str, bytes]]) -> list[Verdict]:
     """For each id and digest, whether the archive would take it."""
-    return _judge_all(archive, {(scope, session): marks})[scope, session]
+    return _judge_all(archive, {(scope, session): ids})[scope, session]
 
 
 def _judge_all(archive: Archive, spans: Mapping[_Names, list[tuple[str, bytes]]]) -> dict[_Names, list[Verdict]]:
-    hashed = {names: [(fingerprint(id), digest) for id, digest in marks] for names, marks in spans.items()}
+    hashed = {names: [(fingerprint(id), digest) for id, digest in ids] for names, ids in spans.items()}
     places = {(scope, session): (archive.scope_id(scope), session) for scope, session in spans}
-    known = archive.marks_among({place: dict(hashed[names]) for names, place in places.items()})
+    known = archive.known_among({place: dict(hashed[names]) for names, place in places.items()})
     tombstones: set[bytes] = set()
     if archive.has_tombstones():
         tombstones = archive.tombstones_among(
@@ -48,9 +48,9 @@ def _judge_all(archive: Archive, spans: Mapping[_Names, list[tuple[str, bytes]]]
 
 
 def _verdicts(
-    scope: Scope, session: str, hashed: list[tuple[bytes, bytes]], marks: list[KnownEvent], tombstones: set[bytes]
+    scope: Scope, session: str, hashed: list[tuple[bytes, bytes]], archived: list[KnownEvent], tombstones: set[bytes]
 ) -> list[Verdict]:
-    known = {mark.hash: mark.digest for mark in marks}
+    known = {each.hash: each.digest for each in archived}
     verdicts: list[Verdict] = []
     for hash, digest in hashed:
         if hash in known:

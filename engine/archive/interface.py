@@ -174,13 +174,13 @@ class Archive(ABC):
 
     @abstractmethod
     def add(self, scope_id: int, session: str, records: list[Record], digests: list[bytes]) -> None:
-        """Append records that have their `seq`, and give them their positions. One with no digest has no mark."""
+        """Append records that have their `seq`, and give them their positions. Only those with a digest are known."""
 
     @abstractmethod
-    def marks(
+    def known_events(
         self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
     ) -> list[KnownEvent]:
-        """Those of the ids with these `hashes`, or all from position `start` on, in order."""
+        """The session's events whose ids have these `hashes`, or all from position `start` on, in order."""
 
     @abstractmethod
     def read(self, scope_id: int, session: str, start: int = 0, stop: int = NEVER) -> Iterator[Record]:
@@ -195,15 +195,15 @@ class Archive(ABC):
         """Give the events at these positions another id, kind and payload. Each keeps its times and its seq."""
 
     @abstractmethod
-    def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None: ...
+    def drop_known(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None: ...
 
     @abstractmethod
     def pack(self, scope_id: int, session: str) -> None:
-        """Store the marks of a session that is not expected to change more tightly. It is `packed` until it does."""
+        """Store an idle session's known events more tightly. It is `packed` until it changes."""
 
     @abstractmethod
     def drop_session(self, scope_id: int, session: str) -> None:
-        """With its events, marks, items and incidents."""
+        """With its events, their known ids, and its items and incidents."""
 
     @abstractmethod
     def drop_scope(self, scope_id: int) -> None: ...
@@ -283,19 +283,19 @@ class Archive(ABC):
     def item(self, shelf: Shelf, scope_id: int, key: str) -> Item | None:
         return self.get(shelf, scope_id, [key]).get(key)
 
-    def marks_among(
+    def known_among(
         self, wanted: Mapping[tuple[int, str], Collection[bytes]]
     ) -> dict[tuple[int, str], list[KnownEvent]]:
-        """`marks` for several sessions, each named with its scope's id. A remote archive asks for all at once."""
-        return {names: self.marks(*names, hashes) for names, hashes in wanted.items()}
+        """`known_events` for several sessions, each named with its scope's id. A remote archive asks for all at once."""
+        return {names: self.known_events(*names, hashes) for names, hashes in wanted.items()}
 
     def positions(self, scope_id: int, sources: Iterable[Source]) -> dict[Source, int]:
         """Of those that were archived and not erased."""
         by_session: dict[str, dict[bytes, Source]] = {}
         for source in sources:
             by_session.setdefault(source.session, {})[fingerprint(source.id)] = source
-        found = self.marks_among({(scope_id, session): wanted for session, wanted in by_session.items()})
-        return {by_session[session][m.hash]: m.position for (_, session), marks in found.items() for m in marks}
+        found = self.known_among({(scope_id, session): wanted for session, wanted in by_session.items()})
+        return {by_session[session][m.hash]: m.position for (_, session), known in found.items() for m in known}
 
     def at(self, scope_id: int, session: str, position: int) -> Record | None:
         return next(self.read(scope_id, session, position, position + 1), None)

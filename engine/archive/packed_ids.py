@@ -1,4 +1,4 @@
-"""The marks of a session that retention has finished with, as one item. A row each takes 2 to 10 times the room."""
+"""The known events of a session that retention is done with, as one item. A row each takes 2 to 10 times the room."""
 
 from itertools import accumulate, pairwise
 
@@ -8,10 +8,10 @@ from memfold.engine.archive.interface import KnownEvent
 _HASH_BYTES = 8
 
 
-def pack(marks: list[KnownEvent]) -> bytes:
+def pack(known: list[KnownEvent]) -> bytes:
     """Each one's hash and digest, the size of those, and its step in position. The last two compress to nothing."""
-    joined = [mark.hash + mark.digest for mark in marks]
-    steps = [later - earlier for earlier, later in pairwise([0, *(mark.position for mark in marks)])]
+    joined = [each.hash + each.digest for each in known]
+    steps = [later - earlier for earlier, later in pairwise([0, *(each.position for each in known)])]
     return codec.freeze((b"".join(joined), list(map(len, joined)), steps))
 
 

@@ -55,52 +55,52 @@ class SegmentedArchive(Archive):
 
     @abstractmethod
     def _delete_session(self, session: StoredSession) -> None:
-        """With its marks and items."""
+        """With its known events and items."""
 
     @abstractmethod
     def _grow(self, scope_id: int, head: int = 0, **counts: int) -> None:
         """Raise the scope's head, and add to its counts."""
 
     @abstractmethod
-    def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
+    def _add_known(self, session_id: int, known: list[tuple[bytes, int, bytes]]) -> None:
         """Each is a hash, a position and a digest."""
 
     @abstractmethod
-    def _marks(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
-        """`marks`, of a session that is not packed."""
+    def _known_events(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
+        """`known_events`, of a session that is not packed."""
 
     @abstractmethod
-    def _delete_marks(self, session_id: int, hashes: list[bytes]) -> None: ...
+    def _delete_known(self, session_id: int, hashes: list[bytes]) -> None: ...
 
-    def marks(
+    def known_events(
         self, scope_id: int, session: str, hashes: Collection[bytes] | None = None, start: int = 0
     ) -> list[KnownEvent]:
         with self._lock:
             if not (stored := self.session(scope_id, session)) or start >= stored.length:
                 return []
             if not stored.packed:
-                return self._marks(stored, hashes, start)
+                return self._known_events(stored, hashes, start)
             key, wanted = str(stored.id), None if hashes is None else set(hashes)
             found = packed_ids.unpack(self.get("packed_ids", scope_id, [key])[key].data)
-        return [mark for mark in found if mark.position >= start and (wanted is None or mark.hash in wanted)]
+        return [each for each in found if each.position >= start and (wanted is None or each.hash in wanted)]
 
-    def drop_marks(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:
+    def drop_known(self, scope_id: int, session: str, hashes: Iterable[bytes]) -> None:
         with self.writing():
             if (listed := list(hashes)) and (stored := self._to_change(scope_id, session)):
-                self._delete_marks(stored.id, listed)
+                self._delete_known(stored.id, listed)
 
     def pack(self, scope_id: int, session: str) -> None:
         with self.writing():
             if (stored := self.session(scope_id, session)) and not stored.packed:
-                marks = self._marks(stored, None, 0)
-                self._delete_marks(stored.id, [mark.hash for mark in marks])
-                self.put("packed_ids", scope_id, [Item(str(stored.id), packed_ids.pack(marks))])
+                known = self._known_events(stored, None, 0)
+                self._delete_known(stored.id, [each.hash for each in known])
+                self.put("packed_ids", scope_id, [Item(str(stored.id), packed_ids.pack(known))])
                 self._save_session(replace(stored, packed=1))
 
     def _to_change(self, scope_id: int, session: str) -> StoredSession | None:
         """The session, which is no longer packed."""
         if (stored := self.session(scope_id, session)) and stored.packed:
-            self._add_marks(stored.id, [(m.hash, m.position, m.digest) for m in self.marks(scope_id, session)])
+            self._add_known(stored.id, [(m.hash, m.position, m.digest) for m in self.known_events(scope_id, session)])
             self.delete("packed_ids", scope_id, [str(stored.id)])
             self._save_session(stored := replace(stored, packed=0))
         return stored
@@ -113,10 +113,10 @@ class SegmentedArchive(Archive):
             )
             for position, record in enumerate(records, old.length):
                 record.session, record.position = session, position
-            marks = [
+            known = [
                 (fingerprint(r.id), r.position, digest) for r, digest in zip(records, digests, strict=True) if digest
             ]
-            self._add_marks(old.id, marks)
+            self._add_known(old.id, known)
             self._loose[scope_id, session] = self._segments.append(old, records)
             if len(self._loose) > _WATCHED_SESSIONS:
                 del self._loose[next(iter(self._loose))]

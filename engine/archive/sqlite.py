@@ -169,17 +169,17 @@ class SqliteArchive(SegmentedArchive):
         sums = ", ".join(f"{name} = {name} + ?" for name in counts)
         self._db.run(f"UPDATE scopes SET head = max(head, ?), {sums} WHERE id = ?", (head, *counts.values(), scope_id))
 
-    def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
-        self._db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", [(session_id, *mark) for mark in marks])
+    def _add_known(self, session_id: int, known: list[tuple[bytes, int, bytes]]) -> None:
+        self._db.run_many("INSERT INTO ids VALUES (?, ?, ?, ?)", [(session_id, *each) for each in known])
 
-    def _marks(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
+    def _known_events(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
         sql = "SELECT hash, digest, position FROM ids WHERE session_id = ? AND position >= ?"
         if hashes is None:
             return [KnownEvent(*row) for row in self._rows(f"{sql} ORDER BY position", session.id, start)]
         found = [KnownEvent(*row) for row in self._among(f"{sql} AND hash IN", hashes, session.id, start)]
-        return sorted(found, key=lambda mark: mark.position)
+        return sorted(found, key=lambda each: each.position)
 
-    def _delete_marks(self, session_id: int, hashes: list[bytes]) -> None:
+    def _delete_known(self, session_id: int, hashes: list[bytes]) -> None:
         self._db.run_many("DELETE FROM ids WHERE session_id = ? AND hash = ?", [(session_id, hash) for hash in hashes])
 
     def drop_scope(self, scope_id: int) -> None:

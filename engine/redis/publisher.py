@@ -228,7 +228,7 @@ class Publisher:
                 payloads = [(record.position, codec.squeeze(record.payload)) for record in quoted]
                 system = encode((hot.instructions, payloads))
             if plan["restore"]:
-                known = archive.marks(scope_id, session, start=stored.length - settings.dedup_window)
+                known = archive.known_events(scope_id, session, start=stored.length - settings.dedup_window)
                 marks = b"".join(mark.hash + mark.digest for mark in known)
                 for record in archive.read(scope_id, session, hot.floor, stored.length):
                     entries += (b"%d" % record.logged, encode(self._entry(fold, record)))

@@ -126,7 +126,11 @@ def test_a_failed_write_leaves_nothing(archive, scope):
     with pytest.raises(ZeroDivisionError):
         fail()
     assert (archive.head, archive.scopes(), archive.note("note"), archive.last_removal()) == (1, [before], None, 0)
-    assert (archive.count("answers", scope), archive.has_tombstones(), len(archive.marks(scope, "s"))) == (0, False, 1)
+    assert (archive.count("answers", scope), archive.has_tombstones(), len(archive.known_events(scope, "s"))) == (
+        0,
+        False,
+        1,
+    )
     kept += add(archive, scope, "s", "c")
     assert list(archive.read(scope, "s")) == kept
 
@@ -179,15 +183,19 @@ def test_marks_and_finding_by_id(archive, scope):
     records = add(archive, scope, "s", [f"e{number}" for number in range(1200)])
     marks = [KnownEvent(fingerprint(record.id), record.id.encode(), record.position) for record in records]
     add(archive, scope, "s", [""], kind=TICK)
-    assert archive.marks(scope, "s") == archive.marks(scope, "s", [mark.hash for mark in reversed(marks)]) == marks
-    assert archive.marks(scope, "s", start=1198) == marks[1198:]
-    assert archive.marks(scope, "s", []) == archive.marks(scope, "absent") == []
+    assert (
+        archive.known_events(scope, "s")
+        == archive.known_events(scope, "s", [mark.hash for mark in reversed(marks)])
+        == marks
+    )
+    assert archive.known_events(scope, "s", start=1198) == marks[1198:]
+    assert archive.known_events(scope, "s", []) == archive.known_events(scope, "absent") == []
     sources = [Source("s", "e3"), Source("s", "absent"), Source("absent", "e3")]
     assert archive.positions(scope, sources) == {sources[0]: 3}
     assert [archive.find(scope, source) for source in sources] == [records[3], None, None]
     assert (archive.at(scope, "s", 7), archive.at(scope, "s", 5000)) == (records[7], None)
-    archive.drop_marks(scope, "s", [marks[3].hash])
-    assert archive.marks(scope, "s") == marks[:3] + marks[4:]
+    archive.drop_known(scope, "s", [marks[3].hash])
+    assert archive.known_events(scope, "s") == marks[:3] + marks[4:]
 
 
 @pytest.mark.parametrize("most", [1, 7, 1000])
@@ -283,7 +291,11 @@ def test_what_is_dropped_takes_all_of_its_own_and_nothing_else(archive, scope, o
         assert (archive.scope(other).sessions, archive.scope(other).events) == (1, 2)
         assert {record.session for record in archive.read_scope(other, 0, 10)[0]} == {"kept"}
     for (scope_id, session), kept in zip(places, (True, not whole_scope, False), strict=True):
-        found = [archive.session(scope_id, session), archive.marks(scope_id, session), archive.at(scope_id, session, 0)]
+        found = [
+            archive.session(scope_id, session),
+            archive.known_events(scope_id, session),
+            archive.at(scope_id, session, 0),
+        ]
         found += [archive.item(shelf, scope_id, session) for shelf in SHELVES]
         found.append(Incident(1, "gap", scope_id, session) in archive.incidents())
         assert set(map(bool, found)) == {kept}
@@ -355,19 +367,19 @@ def test_only_the_archive_has_sql_for_its_tables(tmp_path):
     assert found - {ROOT / "engine/archive/postgres", ROOT / "src/memfold/migrations"} == {ROOT / "engine/archive"}
 
 
-@pytest.mark.parametrize("change", ["add", "replace", "drop_marks", "drop_session"])
+@pytest.mark.parametrize("change", ["add", "replace", "drop_known", "drop_session"])
 def test_a_packed_session_has_the_same_marks_and_is_packed_until_it_changes(archive, scope, open_archive, change):
     add(archive, scope, "s", ["a", "long", "c"])
     add(archive, scope, "t", "a")
-    archive.drop_marks(scope, "s", [fingerprint("long")])
+    archive.drop_known(scope, "s", [fingerprint("long")])
     add(archive, scope, "s", ["later"])
-    before, wanted = archive.marks(scope, "s"), [fingerprint(id) for id in ("later", "a", "absent")]
+    before, wanted = archive.known_events(scope, "s"), [fingerprint(id) for id in ("later", "a", "absent")]
     archive.pack(scope, "s")
     archive.close()
     archive = open_archive()
     assert archive.session(scope, "s").packed and archive.count("packed_ids", scope) == 1
-    assert (archive.marks(scope, "s"), archive.marks(scope, "s", start=2)) == (before, before[1:])
-    among = archive.marks_among({(scope, "s"): wanted, (scope, "t"): wanted})
+    assert (archive.known_events(scope, "s"), archive.known_events(scope, "s", start=2)) == (before, before[1:])
+    among = archive.known_among({(scope, "s"): wanted, (scope, "t"): wanted})
     assert among == {(scope, "s"): [before[0], before[2]], (scope, "t"): before[:1]}
 
     if change == "add":
@@ -376,13 +388,13 @@ def test_a_packed_session_has_the_same_marks_and_is_packed_until_it_changes(arch
     elif change == "replace":
         archive.replace(scope, "s", {0: erased()})
         after = before
-    elif change == "drop_marks":
-        archive.drop_marks(scope, "s", [fingerprint("a")])
+    elif change == "drop_known":
+        archive.drop_known(scope, "s", [fingerprint("a")])
         after = before[1:]
     else:
         archive.drop_session(scope, "s")
         after = []
-    assert (archive.marks(scope, "s"), archive.count("packed_ids", scope)) == (after, 0)
+    assert (archive.known_events(scope, "s"), archive.count("packed_ids", scope)) == (after, 0)
     assert not any(session.packed for session in archive.sessions(scope))
 
 

@@ -262,7 +262,7 @@ def act(archive, rng):
         archive.put("published" if size == 5 else "answers", id, [Item(key, payloads[0], session, seq=size)])
     elif choice < 0.75:
         archive.delete("answers", id, [key])
-    elif choice < 0.87 and (marks := archive.marks(id, session)):
+    elif choice < 0.87 and (marks := archive.known_events(id, session)):
         erasure.erase_events(archive, archive.scope(id), session, marks[::2])
     elif choice < 0.93:
         SegmentedArchive.tidy(archive, thoroughly=True)  # SQLite's own would commit.

@@ -28,7 +28,10 @@ def everything(archive):
     found = [archive.identity, archive.head, archive.scopes(), archive.sessions(), archive.incidents()]
     found += [archive.removals(), archive.last_removal(), archive.has_tombstones(), archive.note("upgrading")]
     for session in archive.sessions():
-        found += [list(archive.read(session.scope_id, session.name)), archive.marks(session.scope_id, session.name)]
+        found += [
+            list(archive.read(session.scope_id, session.name)),
+            archive.known_events(session.scope_id, session.name),
+        ]
     return found + [archive.items(shelf, scope.id) for scope in archive.scopes() for shelf in SHELVES]
 
 

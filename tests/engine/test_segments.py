@@ -32,7 +32,7 @@ def test_a_session_reads_back_in_order(batches):
             expected += [(record.id, record.payload) for record in records]
             if erase:
                 stored = archive.scope(archive.scope_id(SCOPE))
-                erasure.erase_events(archive, stored, "s", archive.marks(stored.id, "s", [fingerprint(ids[0])]))
+                erasure.erase_events(archive, stored, "s", archive.known_events(stored.id, "s", [fingerprint(ids[0])]))
                 expected[-count] = None
         archive.tidy(thoroughly=True)
         found = archive.read(archive.scope_id(SCOPE), "s")

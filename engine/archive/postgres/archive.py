@@ -40,11 +40,11 @@ _SESSIONS_A_DELETE = 100
 """A scope goes in pieces, since the server is given only so long for each answer."""
 
 _NOTE = Bulk.insert("notes", ["name", "value"], replacing="name")
-_MARK = Bulk.insert("ids", ["session_id", "hash", "position", "digest"])
+_INSERT_KNOWN = Bulk.insert("ids", ["session_id", "hash", "position", "digest"])
 _BURY = Bulk.insert("tombstones", ["hash"], then="ON CONFLICT DO NOTHING")
 _REMOVAL = Bulk.insert("removals", ["id", "data"])
 _INCIDENT = Bulk.insert("incidents", ["id", *Incident.__struct_fields__])
-_GIVEN_MARKS = f"""
+_GIVEN_KNOWN = f"""
 SELECT session_id, hash, digest, position FROM (SELECT %s) own (number), {given(["session_id", "hash"])}, LATERAL (
     SELECT digest, position FROM memfold.ids
     WHERE shard = number AND session_id = given.session_id AND hash = given.hash LIMIT 1) found ORDER BY position"""
@@ -212,30 +212,32 @@ class PostgresArchive(SegmentedArchive):
         self._catalogue.delete_session(session)
         self._shelves.delete_session(session.scope_id, session.name)
 
-    def _add_marks(self, session_id: int, marks: list[tuple[bytes, int, bytes]]) -> None:
-        for mark in marks:
-            self._writer.later(_MARK, (session_id, mark[1]), (session_id, *mark))
+    def _add_known(self, session_id: int, known: list[tuple[bytes, int, bytes]]) -> None:
+        for each in known:
+            self._writer.later(_INSERT_KNOWN, (session_id, each[1]), (session_id, *each))
 
-    def _marks(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
+    def _known_events(self, session: StoredSession, hashes: Collection[bytes] | None, start: int) -> list[KnownEvent]:
         if hashes is not None:
-            (found,) = self.marks_among({(session.scope_id, session.name): hashes}).values()
-            return [mark for mark in found if mark.position >= start]
+            (found,) = self.known_among({(session.scope_id, session.name): hashes}).values()
+            return [each for each in found if each.position >= start]
         sql = "SELECT hash, digest, position FROM memfold.ids WHERE shard = %s AND session_id = %s AND position >= %s"
         return [KnownEvent(*row) for row in self._writer.read(f"{sql} ORDER BY position", session.id, start)]
 
-    def marks_among(self, wanted: Mapping[Names, Collection[bytes]]) -> dict[Names, list[KnownEvent]]:
+    def known_among(self, wanted: Mapping[Names, Collection[bytes]]) -> dict[Names, list[KnownEvent]]:
         found: dict[Names, list[KnownEvent]] = {names: [] for names in wanted}
         with self._lock:
             sessions = self._catalogue.named(wanted)
             self._tables.list_all(sessions.values())  # Whoever asks is about to read them, or to add to them.
-            found |= {names: self.marks(*names, wanted[names]) for names, each in sessions.items() if each.packed}
+            found |= {
+                names: self.known_events(*names, wanted[names]) for names, each in sessions.items() if each.packed
+            }
             names = {session.id: names for names, session in sessions.items() if not session.packed}
             if keys := [(id, hash) for id in names for hash in set(wanted[names[id]])]:
-                for id, *mark in self._writer.read(_GIVEN_MARKS, *arrays(keys)):
-                    found[names[id]].append(KnownEvent(*mark))
+                for id, *each in self._writer.read(_GIVEN_KNOWN, *arrays(keys)):
+                    found[names[id]].append(KnownEvent(*each))
         return found
 
-    def _delete_marks(self, session_id: int, hashes: list[bytes]) -> None:
+    def _delete_known(self, session_id: int, hashes: list[bytes]) -> None:
         sql = "DELETE FROM memfold.ids WHERE shard = %s AND session_id = %s AND hash = ANY (%b::bytea[])"
         self._writer.write(sql, session_id, hashes)
 

@@ -157,16 +157,16 @@ def _consequences(fold: Fold, going: list[Stored]) -> removal.Consequences:
     return removal.of_removing(fold, [row for row in going if not _has_a_reason(row)])
 
 
-def _marks(fold: Fold, target: _Target) -> list[KnownEvent]:
+def _known_events(fold: Fold, target: _Target) -> list[KnownEvent]:
     assert target.session is not None
     hashes = None if target.events is None else [fingerprint(id) for id in target.events]
-    return fold.archive.marks(fold.scope_id, target.session, hashes)
+    return fold.archive.known_events(fold.scope_id, target.session, hashes)
 
 
 def _plan(fold: Fold, target: _Target) -> Erasure:
     archive, session = fold.archive, target.session
     if session is None:
-        count = archive.scope(fold.scope_id).events + len(archive.marks(fold.scope_id, SCOPE_SESSION))
+        count = archive.scope(fold.scope_id).events + len(archive.known_events(fold.scope_id, SCOPE_SESSION))
         ids = [row.id for row in table.rows(fold, "1 LIMIT ?", MOST_NAMED)]
         return Erasure({"events": count, "facts": table.count(fold)}, [], [], [], ids)
     if target.events is None:
@@ -213,8 +213,8 @@ def _erase(request: Request, fold: Fold, target: _Target) -> None:
             return
         if session is None:
             return erasure.erase_scope(archive, stored)
-        marks, whole = _marks(fold, target), target.events is None
-        if not (marks or target.said or (whole and archive.session(stored.id, session))):
+        known, whole = _known_events(fold, target), target.events is None
+        if not (known or target.said or (whole and archive.session(stored.id, session))):
             return
         archive.update_scope(stored.id, erasures=stored.erasures + 1)
         forgotten = Forgotten(fold, target.said)
@@ -223,8 +223,8 @@ def _erase(request: Request, fold: Fold, target: _Target) -> None:
             shard.log(stored.scope, RETRY, None, fold.now)
         if whole:
             erasure.erase_session(archive, stored, session)
-        elif marks:
-            erasure.erase_events(archive, stored, session, marks)
+        elif known:
+            erasure.erase_events(archive, stored, session, known)
             erasure.erase_originals(archive, stored, session, target.events or ())
         _forget_statements(request, stored, target.tombstones, sorted(forgotten.ids))
         shard.log(stored.scope, TICK, None, fold.now)  # Timers that the fold sets again fire at once.

@@ -71,7 +71,7 @@ class _Session:
     def __init__(self, archive: Archive, scope_id: int, name: str, remains: _Remains) -> None:
         self._archive, self._scope_id, self._name, self._remains = archive, scope_id, name, remains
         self._placeholders = {each.position: each for each in archive.read(scope_id, name) if each.kind == ERASED}
-        self.dropped = self._placeholders.keys() & {mark.position for mark in archive.marks(scope_id, name)}
+        self.dropped = self._placeholders.keys() & {each.position for each in archive.known_events(scope_id, name)}
 
     def store(self) -> None:
         chunks = {chunk.span.stop - 1: chunk for chunk in self._chunks()}
