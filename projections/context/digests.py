@@ -27,7 +27,7 @@ def front_at(fold: Fold, session: str, base: Snapshot, seq: int = times.NEVER) -
     """A reader folds the session's work state from `base` on, so it needs to know all that has ended from there."""
     told, states = told_by_model(fold, session, seq), (base.state, work_state.progress_of(fold, session).state)
     ended = status.ended(fold, [*told, *(line for state in states for line in _as_lines(session, state))])
-    stated = facts.ended_between(fold, session, base.mark.position)
+    stated = facts.ended_between(fold, session, base.start.position)
     ended |= facts.ended(fold, {id for each in stated for id in (each.id, each.sentence)})
     return Front(summary=tuple(map(history.bare, told)), ended=tuple(sorted(ended.items())))
 
@@ -79,7 +79,7 @@ class Digests:
         floor, end = progress.timeline.floor, progress.timeline.end
         base = work_state.snapshot_at(fold, session, floor.position)
         return Hot(
-            floor=base.mark.position,
+            floor=base.start.position,
             size=end.size - floor.size,
             oldest=floor.logged,
             base=with_policy(fold, base),

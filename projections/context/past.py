@@ -21,7 +21,7 @@ def after(fold: Fold, target: Record) -> Past:
     later = archive.read(fold.scope_id, session, target.position + 1)
     last = [target, *takewhile(lambda record: record.kind == SHOWN, later)][-1]
     base = work_state.snapshot_at(fold, session, target.position + 1 - fold.policy.stream_events)
-    for record in archive.read(fold.scope_id, session, base.mark.position, last.position + 1):
+    for record in archive.read(fold.scope_id, session, base.start.position, last.position + 1):
         entry = entry_of(record, fold.policy)
         entries.append((record.logged, encode(entry)))
     quoted = filter(None, (archive.at(fold.scope_id, session, position) for position in base.instructions.positions))
@@ -31,7 +31,7 @@ def after(fold: Fold, target: Record) -> Past:
     fold.now, since = last.logged, (base.timeline and base.timeline.visit) or entries[0][0]
     front = digests.front_at(fold, session, base, following.seq if following else times.NEVER)
     timeline = copy.deepcopy(base.timeline or Timeline())
-    for event in fold.read(session, base.mark.position, last.position + 1):
+    for event in fold.read(session, base.start.position, last.position + 1):
         timeline.add(hot_form(event, fold.policy), fold.policy)
     front = replace(front, task=digests.task_at(fold, timeline.task, timeline.parent, timeline.visit))
     scope = digests.scope_at(fold, history.since(archive, fold.scope_id, since), last.logged)

@@ -45,14 +45,14 @@ class Window:
         self.form = form
         """The form of message that contexts have, or None for each as it was given."""
         before = base.timeline or Timeline()
-        self.timeline = replace(before, end=copy.copy(base.mark), marks=[])
-        self.timeline.begun |= not base.timeline and base.mark.position > 0
+        self.timeline = replace(before, end=copy.copy(base.start), blocks=[])
+        self.timeline.begun |= not base.timeline and base.start.position > 0
         self._recent = RecentSnapshots.unpack(recent)
-        if later := self._recent.newest(base.mark.position, start):
+        if later := self._recent.newest(base.start.position, start):
             base, self.timeline = later, (self._recent.newest(start, times.NEVER) or later).timeline or self.timeline
         self._unplaced = Unplaced(self.timeline.end.offset)
         """The slots that the timeline has already passed."""
-        self._start = base.mark.position
+        self._start = base.start.position
         """The position of the first slot."""
         self.slots: list[Slot] = []
         self.turns = Turns(self._partial, self.form)
@@ -208,7 +208,7 @@ class Window:
         reached, state = self._ahead
         usable = self._start <= reached <= position
         if nearer := self._recent.newest(reached if usable else self._start, position):
-            reached, state = nearer.mark.position, nearer.state
+            reached, state = nearer.start.position, nearer.state
         elif not usable:
             self._fold_trimmed()
             reached, state = self._start, codec.thaw(codec.freeze(self._base), WorkState)

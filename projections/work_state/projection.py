@@ -84,12 +84,12 @@ class WorkStates(Projection):
         timeline = progress.timeline
         if timeline.starts_block(hot, fold.policy) and timeline.end.position:
             snapshot = Snapshot(
-                timeline.next_mark(hot), progress.state, timeline=timeline, instructions=progress.instructions
+                timeline.next_block(hot), progress.state, timeline=timeline, instructions=progress.instructions
             )
-            row = (fold.scope_id, event.session, snapshot.mark.position, progress.fresh_from, codec.freeze(snapshot))
+            row = (fold.scope_id, event.session, snapshot.start.position, progress.fresh_from, codec.freeze(snapshot))
             fold.db.run("INSERT INTO work_snapshots VALUES (?, ?, ?, ?, ?)", row)
         if may_start_at(hot, timeline) and (recent := _recent(fold, event.session)).due(timeline.end.offset):
-            recent.add(Snapshot(timeline.next_mark(hot), progress.state, timeline=timeline), timeline.floor.position)
+            recent.add(Snapshot(timeline.next_block(hot), progress.state, timeline=timeline), timeline.floor.position)
         if hot.message.role == "system":
             _instruct(fold, event, progress)
         timeline.add(hot, fold.policy)
@@ -117,7 +117,7 @@ class WorkStates(Projection):
         fold.cache.clear()
 
     def _expire(self, fold: Fold, session: str, progress: Progress) -> None:
-        """The events stay as they are. Only the marks of the hot blocks are left, to find them by."""
+        """The events stay as they are. Only the starts of the hot blocks are left, to find them by."""
         progress.state = WorkState(delegated=progress.state.delegated)
         progress.fresh_from, progress.expires = progress.timeline.end.position, times.NEVER
         key, run = (fold.scope_id, session), fold.db.run
@@ -139,19 +139,19 @@ class WorkStates(Projection):
             return None
         snapshot, fresh_from = _checkpoint(fold, session, -1 if removal.positions is None else removal.start)
         sql = "DELETE FROM work_snapshots WHERE scope_id = ? AND session = ? AND position >= ?"
-        fold.db.run(sql, (fold.scope_id, session, snapshot.mark.position))
-        _drop_recent(fold, session, snapshot.mark.position)
-        todos.undo(fold, session, snapshot.mark.position)
-        tasks.undo(fold, session, snapshot.mark.position)
+        fold.db.run(sql, (fold.scope_id, session, snapshot.start.position))
+        _drop_recent(fold, session, snapshot.start.position)
+        todos.undo(fold, session, snapshot.start.position)
+        tasks.undo(fold, session, snapshot.start.position)
         fold.cancel_timer(session)
-        fold.emit(REWOUND, (session, snapshot.mark.position, snapshot.instructions))
+        fold.emit(REWOUND, (session, snapshot.start.position, snapshot.instructions))
         if snapshot.timeline:
             fold.replace(
                 self.name, session, Progress(snapshot.timeline, snapshot.state, snapshot.instructions, fresh_from)
             )
         else:
             fold.drop(self.name, session)
-        return snapshot.mark.position
+        return snapshot.start.position
 
     def to_keep(self, fold: Fold, stretch: Stretch) -> Kept | None:
         since = fold.now - int(tuning(fold.policy).lifetimes.decision * times.DAY)
@@ -176,7 +176,7 @@ def _state_after(fold: Fold, stretch: Stretch) -> WorkState | None:
     if progress.fresh_from >= stretch.stop:
         return None
     snapshot, fresh_from = _checkpoint(fold, stretch.session, stretch.stop)
-    state, start = snapshot.state, snapshot.mark.position
+    state, start = snapshot.state, snapshot.start.position
     if fresh_from < progress.fresh_from:
         state, start = WorkState(delegated=progress.state.delegated), progress.fresh_from
     for event in fold.read(stretch.session, start, stretch.stop):
@@ -223,7 +223,7 @@ def _checkpoint(fold: Fold, session: str, position: int) -> tuple[Snapshot, int]
         AND position >= fresh_from ORDER BY position DESC LIMIT 1"""
     for stored, fresh_from in fold.db.run(sql, (fold.scope_id, session, position)):
         # One at the very start of a fresh state is there only if the event after the pause still is.
-        if (snapshot := codec.thaw(stored, Snapshot)).mark.position > fresh_from or position > fresh_from:
+        if (snapshot := codec.thaw(stored, Snapshot)).start.position > fresh_from or position > fresh_from:
             return snapshot, fresh_from
     return Snapshot(), 0
 
@@ -247,7 +247,7 @@ def replaced_between(fold: Fold, session: str, start: int, stop: int) -> list[Ev
     """The system messages that the events between two positions replaced, less those that are in force again."""
     snapshot, gone = snapshot_at(fold, session, start), list[int]()
     timeline, held = copy.deepcopy(snapshot.timeline) or Timeline(), snapshot.instructions
-    for event in fold.read(session, snapshot.mark.position, stop):
+    for event in fold.read(session, snapshot.start.position, stop):
         if event.message.role == "system":
             before, held = held, held.after(event.data, event.position, event.checksum, event.size, timeline.arrival)
             gone += before.replaced_in(held) if event.position >= start else []

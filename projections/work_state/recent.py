@@ -55,12 +55,12 @@ class RecentSnapshots:
 
     def add(self, snapshot: Snapshot, floor: int) -> None:
         self._snapshots.append(msgspec.msgpack.encode(snapshot))
-        self._places.append((snapshot.mark.position, snapshot.mark.offset))
+        self._places.append((snapshot.start.position, snapshot.start.offset))
         for index in reversed(range(1, len(self._places) - 1)):
             (_, older), (_, newer) = self._places[index - 1], self._places[index + 1]
-            if (newer - older) * _THINNING <= snapshot.mark.offset - newer:
+            if (newer - older) * _THINNING <= snapshot.start.offset - newer:
                 del self._places[index], self._snapshots[index]
-        self.keep(floor + 1, snapshot.mark.position + 1)
+        self.keep(floor + 1, snapshot.start.position + 1)
 
     def keep(self, start: int, stop: int) -> None:
         """Drop the snapshots outside these positions."""

@@ -27,9 +27,9 @@ class BlockStart(Struct, array_like=True):
 
 
 class Snapshot(Struct, array_like=True):
-    """What stands in for the events before a mark."""
+    """What stands in for the events before `start`."""
 
-    mark: BlockStart = field(default_factory=BlockStart)
+    start: BlockStart = field(default_factory=BlockStart)
     state: WorkState = field(default_factory=WorkState)
     policy: Policy | None = None
     timeline: "Timeline | None" = None
@@ -40,7 +40,7 @@ class Timeline(Struct, array_like=True):
     """The stream is trimmed a block at a time, so the start of a context seldom moves."""
 
     end: BlockStart = field(default_factory=BlockStart)
-    marks: list[BlockStart] = []
+    blocks: list[BlockStart] = []
     last_role: str = ""
     logged: int | None = None
     visit: int | None = None
@@ -59,25 +59,25 @@ class Timeline(Struct, array_like=True):
 
     @property
     def floor(self) -> BlockStart:
-        return self.marks[0] if self.marks else self.end
+        return self.blocks[0] if self.blocks else self.end
 
     def starts_block(self, event: Event, policy: Policy) -> bool:
-        if not self.marks:
+        if not self.blocks:
             return True
-        end, last, role = self.end, self.marks[-1], event.message.role
+        end, last, role = self.end, self.blocks[-1], event.message.role
         full = max((end.position - last.position) / policy.stream_events, (end.size - last.size) / policy.stream_bytes)
         between_turns = role == "user" or (role != "tool" and self.last_role != "assistant")
         old = event.kind != SHOWN and event.logged - last.logged > policy.stream_max_age * SECOND / _BLOCKS
         return old or full >= (1 / _BLOCKS if between_turns else _LONGEST_BLOCK)
 
-    def next_mark(self, event: Event) -> BlockStart:
+    def next_block(self, event: Event) -> BlockStart:
         return BlockStart(self.end.position, self.end.size, self.end.offset, event.logged)
 
     def add(self, event: Event, policy: Policy) -> None:
         """Take the next event in its hot form. A record of what a context showed ages none of the turns it showed."""
         end, role, age = self.end, event.message.role, policy.stream_max_age * SECOND
         if self.starts_block(event, policy):
-            self.marks.append(self.next_mark(event))
+            self.blocks.append(self.next_block(event))
         if event.kind == SHOWN:
             self.shown += 1
         else:
@@ -91,14 +91,14 @@ class Timeline(Struct, array_like=True):
         end.position = event.position + 1
         end.size += (len(codec.pack(event.data)) if large else event.size) + len(event.id) + _ENTRY_OVERHEAD
         end.offset += weight(event, policy)
-        while len(self.marks) > 1 and (
-            end.position - self.marks[0].position > policy.stream_events
-            or end.size - self.marks[0].size > policy.stream_bytes
-            or (self.logged or 0) - self.marks[0].logged > age * (1 - 1 / _BLOCKS)
+        while len(self.blocks) > 1 and (
+            end.position - self.blocks[0].position > policy.stream_events
+            or end.size - self.blocks[0].size > policy.stream_bytes
+            or (self.logged or 0) - self.blocks[0].logged > age * (1 - 1 / _BLOCKS)
         ):
-            del self.marks[0]
+            del self.blocks[0]
         if event.kind == RETAINED:  # A reader cannot fold past it, since what it stands for is in the archive.
-            self.marks = []
+            self.blocks = []
 
 
 def weight(event: Event, policy: Policy) -> int:
