@@ -72,7 +72,7 @@ class _Pointer(Struct):
         return sum(packed[number].entry.size for number in self.numbers if number in packed)
 
 
-class Delivery:
+class Fetched:
     """Some pointers from the head of the feed, and their events."""
 
     def __init__(self, pointers: list[_Pointer], spans: list[Span]) -> None:
@@ -111,7 +111,7 @@ def receive(stream: str, group: str, seconds: float | None, after: str = ">") ->
     return [entry for entries in dict(reply or {}).values() for entry in entries]
 
 
-def fetch(keys: ShardKeys, waiting: Sequence[Any]) -> Op[Delivery]:
+def fetch(keys: ShardKeys, waiting: Sequence[Any]) -> Op[Fetched]:
     """The events of as many of the `waiting` pointers as make a batch."""
     parsed, spans = _parse(keys, waiting)
     names = [span.prefix + suffix for span in spans for suffix in ("", ":log", ":bodies")]
@@ -124,7 +124,7 @@ def fetch(keys: ShardKeys, waiting: Sequence[Any]) -> Op[Delivery]:
     for pointer in reversed(parsed[len(kept) :]):
         if pointer.span:
             pointer.span.last = pointer.numbers.start - 1
-    return Delivery(kept, [span for span in spans if span.last >= span.first])
+    return Fetched(kept, [span for span in spans if span.last >= span.first])
 
 
 def _parse(keys: ShardKeys, waiting: Sequence[Any]) -> tuple[list[_Pointer], list[Span]]:
@@ -186,12 +186,12 @@ def _expand(scope: Scope, session: str, packed: _Packed) -> Arrival | None:
     return Arrival(scope, Record(entry.id, entry.kind, payload, time, logged, session), entry.digest)
 
 
-def acknowledge(keys: ShardKeys, worker: str, group: str, delivery: Delivery, heads: tuple[int, int]) -> Op[object]:
-    """Mark a delivery as archived. `heads` are the archive's at the last call and now. Run it fenced."""
-    named = [span for span in delivery.spans if span.names]
+def acknowledge(keys: ShardKeys, worker: str, group: str, fetched: Fetched, heads: tuple[int, int]) -> Op[object]:
+    """Mark what was fetched as archived. `heads` are the archive's at the last call and now. Run it fenced."""
+    named = [span for span in fetched.spans if span.names]
     seen = [(id, logged.decode() if logged.isdigit() else "") for id, logged in (span.seen for span in named)]
     names = [keys.feed, keys.state, keys.newest, *(span.prefix + end for span in named for end in ("", ":log"))]
-    return script(lua.ACKNOWLEDGE, names, worker, *heads, group, json.dumps(seen), *delivery.ids_and_texts)
+    return script(lua.ACKNOWLEDGE, names, worker, *heads, group, json.dumps(seen), *fetched.ids_and_texts)
 
 
 def notify(keys: ShardKeys, head: int) -> Op[None]:

@@ -103,7 +103,7 @@ def _written(fold: Fold, row: attempts.Row) -> list[str]:
     if "*** " in row.arguments:
         events = fold.read(row.session, row.position, row.position + 1)
         calls = [call for event in events for call in event.message.calls if call.id == row.call] or calls
-    return [path for call in calls for path in notes.attempt(call, row.event).paths]
+    return [path for call in calls for path in notes.pending_call(call, row.event).paths]
 
 
 def _parts(path: str) -> tuple[str, ...]:

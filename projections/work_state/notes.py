@@ -89,7 +89,7 @@ class Note(Struct, array_like=True):
         return self if text is self.text else replace(self, text=text, quotes=named) if named else None
 
 
-class Attempt(Struct, array_like=True):
+class PendingCall(Struct, array_like=True):
     """A call that waits for its result."""
 
     label: str
@@ -150,7 +150,7 @@ def of_answer(reading: Reading, question: str) -> list[Note]:
     return [Note("decisions", text, _CHOICE, quotes=tuple(quotes.whole(text, part.id) for part in reading.sentences))]
 
 
-def _of_answers(call: Attempt, text: str) -> list[Note]:
+def _of_answers(call: PendingCall, text: str) -> list[Note]:
     """What the user chose, when the assistant asked through a tool."""
     question = call.label.partition("(")[2].partition("?")
     plain = [(f"{question[0]}?", text)] if question[1] and 0 < len(text) <= _LONGEST_FIELD else []
@@ -185,7 +185,7 @@ def of_assistant(reading: Reading, turn: str, calls: int) -> list[Note]:
     return notes[-4:]
 
 
-def attempt(call: Call, event: str) -> Attempt:
+def pending_call(call: Call, event: str) -> PendingCall:
     arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
     paths: list[str] = []
     if _WRITES.search(call.name):
@@ -202,7 +202,7 @@ def attempt(call: Call, event: str) -> Attempt:
     label = f"{call.name[:60]}({one_line(label, 110)})"
     changes = _changes(call.name, first)
     place = "" if paths or changes else _place(call.name, next(iter(arguments.values()), ""))
-    return Attempt(label, paths, changes, event, deletions.deleted_by(call), action, place)
+    return PendingCall(label, paths, changes, event, deletions.deleted_by(call), action, place)
 
 
 def _place(tool: str, argument: Any) -> str:
@@ -221,13 +221,13 @@ def _changes(tool: str, first: Any) -> bool:
     return not _CHANGES.isdisjoint(words) or (named and bool(first))
 
 
-def of_failure(call: Attempt, outcome: Outcome) -> Note:
+def of_failure(call: PendingCall, outcome: Outcome) -> Note:
     weight = _STUMBLE if outcome.kind == "stumble" else _FAILURE
     also = [call.event] if call.event else []
     return Note("failures", f"{call.label} failed: {outcome.error}", weight, call.key, also=also)
 
 
-def of_success(call: Attempt, result: Result) -> list[Note]:
+def of_success(call: PendingCall, result: Result) -> list[Note]:
     text = result.text.strip()
     if _ASKS_USER.match(call.label):
         return _of_answers(call, text)

@@ -18,7 +18,7 @@ from memfold.projections.reading.event import Reading
 from memfold.projections.reading.statement import statement_id
 from memfold.projections.text.prose import one_line, substantial
 from memfold.projections.work_state import deletions, exchanges, listings, notes, reviews
-from memfold.projections.work_state.notes import Attempt, Lookup, Note
+from memfold.projections.work_state.notes import Lookup, Note, PendingCall
 
 _KEPT = {"constraints": 16, "decisions": 8, "facts": 8, "failures": 5, "done": 6, "outputs": 12}
 _RECORDED = {
@@ -66,7 +66,7 @@ class WorkState(Struct, array_like=True):
     """Identifiers that were said or passed to a tool, each with its label, oldest first."""
     shown: dict[str, str] = {}
     """Identifiers that only tools have shown."""
-    pending: dict[str, list[Attempt]] = {}
+    pending: dict[str, list[PendingCall]] = {}
     worked: int | bool = 0
     """How many calls the latest request has taken. A state that retention kept may only say whether it took any."""
     latest: int | None = None
@@ -215,7 +215,7 @@ class WorkState(Struct, array_like=True):
             if calls.PLANNING_TOOL.search(call.name) and self._todo_call(event, call):
                 continue
             waiting = self.pending.setdefault(call.id[:100], [])
-            waiting[:] = [*waiting[-7:], attempt := notes.attempt(call, event.id)]
+            waiting[:] = [*waiting[-7:], attempt := notes.pending_call(call, event.id)]
             if not attempt.place:
                 self.lookups = []
             if len(self.pending) > _PENDING:
@@ -254,7 +254,7 @@ class WorkState(Struct, array_like=True):
         self.failing = {key: steps for key, steps in self.failing.items() if steps and key in standing}
         return found
 
-    def _mend(self, call: Attempt) -> set[str]:
+    def _mend(self, call: PendingCall) -> set[str]:
         """Drop the failures that this success puts right. Returns their keys."""
         self.failing = {key: calls.unproven(steps, call.action.steps) for key, steps in self.failing.items() if steps}
         mended = {call.key, *(key for key, steps in self.failing.items() if not steps)}

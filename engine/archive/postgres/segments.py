@@ -32,7 +32,7 @@ _SHARE = Bulk.insert(
 _first = attrgetter("first")
 
 
-class Placed(Segment, frozen=True):
+class SessionSegment(Segment, frozen=True):
     session_id: int
     first_seq: int
     last_seq: int
@@ -43,13 +43,13 @@ class _Tail(Struct):
     """Every segment of a scope that ends `after` a seq, with its session's name."""
 
     after: int
-    segments: dict[Placed, str] = {}
+    segments: dict[SessionSegment, str] = {}
 
 
 class PostgresSegments:
     def __init__(self, writer: Writer, catalogue: Catalogue, memory: int) -> None:
         self._writer, self._catalogue = writer, catalogue
-        self._lists = Recent[int, list[Placed]](memory // 4)
+        self._lists = Recent[int, list[SessionSegment]](memory // 4)
         self._tails = Recent[int, _Tail](memory // 8)
         self._data = Recent[int | tuple[int, bytes], bytes](memory // 2)
         """Of segments by their id, and of payloads by their scope and hash."""
@@ -60,32 +60,32 @@ class PostgresSegments:
         for remembered in (self._lists, self._tails, self._data, self._seen):
             remembered.clear()
 
-    def list_all(self, sessions: Collection[StoredSession]) -> dict[int, list[Placed]]:
+    def list_all(self, sessions: Collection[StoredSession]) -> dict[int, list[SessionSegment]]:
         """By the id of each session, in order."""
         known = {each.id: self._lists.get(each.id) if each.length else [] for each in sessions}
         lists = {id: listed or [] for id, listed in known.items()}
         if unknown := [id for id, listed in known.items() if listed is None]:
             sql = f"SELECT {_COLUMNS} FROM memfold.segments WHERE shard = %s AND session_id = ANY (%b::bigint[])"
-            for segment in sorted((Placed(*row) for row in self._writer.read(sql, unknown)), key=_first):
+            for segment in sorted((SessionSegment(*row) for row in self._writer.read(sql, unknown)), key=_first):
                 lists[segment.session_id].append(segment)
             for id in unknown:
                 self._remember(id, lists[id])
         return lists
 
-    def _remember(self, session_id: int, segments: list[Placed]) -> None:
+    def _remember(self, session_id: int, segments: list[SessionSegment]) -> None:
         self._lists.put(session_id, segments, len(segments) * _LISTED_BYTES)
 
-    def _list(self, session: StoredSession) -> list[Placed]:
+    def _list(self, session: StoredSession) -> list[SessionSegment]:
         return self._lists.get(session.id) or self.list_all([session])[session.id]
 
-    def smaller(self, session: StoredSession, size: int) -> list[Placed]:
+    def smaller(self, session: StoredSession, size: int) -> list[SessionSegment]:
         return [segment for segment in self._list(session) if segment.size < size]
 
-    def holding(self, session: StoredSession, position: int) -> Placed | None:
+    def holding(self, session: StoredSession, position: int) -> SessionSegment | None:
         segments = self._list(session)
         return segments[index - 1] if (index := bisect_right(segments, position, key=_first)) else None
 
-    def _from_tail(self, scope_id: int, after: int) -> list[tuple[str, Placed]] | None:
+    def _from_tail(self, scope_id: int, after: int) -> list[tuple[str, SessionSegment]] | None:
         if not (tail := self._tails.get(scope_id)) or after < tail.after:
             return None
         return [(name, segment) for segment, name in tail.segments.items() if segment.last_seq > after]
@@ -96,30 +96,30 @@ class PostgresSegments:
         lowest: int | None = self._writer.read(f"SELECT min(first_seq) {_LATER}", scope_id, after)[0][0]
         return lowest
 
-    def between(self, scope_id: int, after: int, upto: int) -> list[tuple[str, Placed]]:
+    def between(self, scope_id: int, after: int, upto: int) -> list[tuple[str, SessionSegment]]:
         if (later := self._from_tail(scope_id, after)) is not None:
             found = [(name, segment) for name, segment in later if segment.first_seq <= upto]
         else:
             name = "SELECT name FROM memfold.sessions WHERE (shard, scope_id, id) = (g.shard, g.scope_id, g.session_id)"
             rows = self._writer.read(f"SELECT ({name}), {_COLUMNS} {_LATER} AND first_seq <= %s", scope_id, after, upto)
-            found = [(text(name), Placed(*row)) for name, *row in rows]
+            found = [(text(name), SessionSegment(*row)) for name, *row in rows]
         self._read_ahead(segment for _, segment in found)
         return found
 
-    def _read_ahead(self, segments: Iterable[Placed]) -> None:
+    def _read_ahead(self, segments: Iterable[SessionSegment]) -> None:
         room = self._data.size // 2
         wanted = [each for each in segments if each.id not in self._data and (room := room - each.stored) > 0]
         if wanted:
             self._fetch(wanted)
 
-    def _fetch(self, segments: list[Placed]) -> list[bytes]:
+    def _fetch(self, segments: list[SessionSegment]) -> list[bytes]:
         keys = arrays((segment.session_id, segment.id) for segment in segments)
         found = self._writer.read(f"SELECT id, data FROM memfold.segments WHERE {_GIVEN}", *keys)
         if len(found) < len(segments):
             raise self._writer.outdated()
         return [self._data.put(id, data, len(data)) for id, data in found]
 
-    def load(self, segment: Placed) -> bytes:
+    def load(self, segment: SessionSegment) -> bytes:
         return self._data.get(segment.id) or self._fetch([segment])[0]
 
     def insert(self, session: StoredSession, first: int, rows: list[Row], size: int) -> None:
@@ -131,7 +131,7 @@ class PostgresSegments:
         counters.segment += 1
         placed = (counters.segment, first, size, session.id, rows[0][5], rows[-1][5], len(data))
         self._writer.later(_INSERT, counters.segment, (*placed, scope_id, len(rows), data), len(data))
-        self._data.put((segment := Placed(*placed)).id, data, len(data))
+        self._data.put((segment := SessionSegment(*placed)).id, data, len(data))
         if listed is not None:
             insort(listed, segment, key=_first)
             self._remember(session.id, listed)
@@ -142,7 +142,7 @@ class PostgresSegments:
         self._tails.put(scope_id, tail, len(tail.segments) * _LISTED_BYTES)
         self._catalogue.grow(scope_id, stored=len(data))
 
-    def delete(self, session: StoredSession, segments: list[Placed]) -> None:
+    def delete(self, session: StoredSession, segments: list[SessionSegment]) -> None:
         tail, going = self._tails.get(session.scope_id), set(segments)
         for segment in segments:
             if not self._writer.cancel(_INSERT, segment.id):

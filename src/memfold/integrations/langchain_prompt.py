@@ -23,7 +23,7 @@ class Request:
 
     def __init__(self, thread: Sequence[BaseMessage], sent: Sequence[BaseMessage]) -> None:
         self._thread = {str(message.id): message for message in thread}
-        pairs = dict(pairing.pairs(_said(thread), _said(sent)))
+        pairs = dict(pairing.pairs(_message_texts(thread), _message_texts(sent)))
         self._sent = [(pairs.get(index), message) for index, message in enumerate(sent)]
         self._versions = {id: message for id, message in self._sent if id}
 
@@ -126,5 +126,5 @@ def _sources(items: list[Item], logged: list[Logged]) -> list[Logged | None]:
     return found[::-1]
 
 
-def _said(messages: Sequence[BaseMessage]) -> list[pairing.Said]:
-    return [pairing.Said(str(message.id), message.type, message.text) for message in messages]
+def _message_texts(messages: Sequence[BaseMessage]) -> list[pairing.MessageText]:
+    return [pairing.MessageText(str(message.id), message.type, message.text) for message in messages]

@@ -8,13 +8,13 @@ _CANDIDATES = 3
 """How many messages with no known id are compared with one of the history's, to find its edited copy."""
 
 
-class Said(NamedTuple):
+class MessageText(NamedTuple):
     id: str
     role: str
     text: str
 
 
-def pairs(history: Sequence[Said], sent: Sequence[Said]) -> Iterator[tuple[int, str]]:
+def pairs(history: Sequence[MessageText], sent: Sequence[MessageText]) -> Iterator[tuple[int, str]]:
     """The index of each sent message that is one of the history's, and its id there. A copy may have lost the id."""
     ids, sent_ids = [each.id for each in history], [each.id for each in sent]
     if ids == sent_ids:

@@ -34,7 +34,7 @@ class Edits:
             return
         own = {step.id: step for message in history for step in steps_of(message)}
         given = [step for message in sent for step in steps_of(message)]
-        paired = dict(pairing.pairs(_said(own.values()), _said(given)))
+        paired = dict(pairing.pairs(_message_texts(own.values()), _message_texts(given)))
         place, end = self.first, max(paired, default=-1)
         for index, step in enumerate(given):
             if index not in paired:
@@ -62,5 +62,5 @@ def _parts(messages: list[ModelMessage]) -> list[Any]:
     return [part for message in messages for part in message.parts]
 
 
-def _said(found: Iterable[HistoryItem]) -> list[pairing.Said]:
-    return [pairing.Said(step.id, step.item["role"], str(step.as_given["content"])) for step in found]
+def _message_texts(found: Iterable[HistoryItem]) -> list[pairing.MessageText]:
+    return [pairing.MessageText(step.id, step.item["role"], str(step.as_given["content"])) for step in found]
