@@ -49,7 +49,7 @@ class Line(Struct, frozen=True, array_like=True):
 
     @property
     def named(self) -> tuple[Quote, ...]:
-        """Its quotes, or else itself as one."""
+        """The sentences that the line quotes. A line that quotes none counts as one quote of itself."""
         return self.quotes or (quotes.whole(self.text, statement_id(self.sources[0], self.text)),)
 
     def without(self, gone: Container[str]) -> "Line | None":

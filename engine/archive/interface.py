@@ -1,4 +1,4 @@
-"""What an archive stores, whichever database is behind it. `tests/test_archive.py` is its contract."""
+"""What an archive stores, whichever database is behind it. `tests/engine/test_archive.py` is its contract."""
 
 import builtins
 from abc import ABC, abstractmethod
@@ -286,11 +286,11 @@ class Archive(ABC):
     def known_among(
         self, wanted: Mapping[tuple[int, str], Collection[bytes]]
     ) -> dict[tuple[int, str], list[KnownEvent]]:
-        """`known_events` for several sessions, each named with its scope's id. A remote archive asks for all at once."""
+        """`known_events` for several sessions, each named with its scope's id. A remote archive asks only once."""
         return {names: self.known_events(*names, hashes) for names, hashes in wanted.items()}
 
     def positions(self, scope_id: int, sources: Iterable[Source]) -> dict[Source, int]:
-        """Of those that were archived and not erased."""
+        """The position in its session of each of these events that was archived and not erased."""
         by_session: dict[str, dict[bytes, Source]] = {}
         for source in sources:
             by_session.setdefault(source.session, {})[fingerprint(source.id)] = source

@@ -168,7 +168,7 @@ class Backlog:
         return scope_id in self._heads
 
     def keeps_up(self, scope_id: int) -> bool:
-        """Not while it is going through history, in which it asks for work that later events withdraw."""
+        """Whether the view is past the scope's history. Until then it asks for work that later events withdraw."""
         needed = min(self._reset_at.get(scope_id, self._opened_at), self._archive.scope(scope_id).head)
         return self.position(scope_id) >= needed
 

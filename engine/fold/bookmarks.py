@@ -40,7 +40,7 @@ def _all(stored: StoredScope) -> dict[str, Bookmark]:
 
 
 class Bookmarks:
-    """Those of one view. What other code or other settings left under its name does not count."""
+    """One view's bookmark in each scope. One that other code or other settings wrote counts as blank."""
 
     def __init__(self, archive: Archive, view: str, signature: bytes) -> None:
         self._archive, self._view, self._blank = archive, view, Bookmark(signature)

@@ -19,7 +19,10 @@ _ROWS_AT_ONCE = 64
 
 
 def possible(db: Database) -> bool:
-    """Not if copied rows could mean something else: ids that SQLite assigns may be taken, and triggers fire again."""
+    """Whether this view's rows can be copied out and back with the same meaning.
+
+    They cannot if SQLite assigns their ids, which may be taken by then, or if triggers would fire again.
+    """
     if db.triggers or db.value("SELECT 1 FROM pragma_table_list WHERE type = 'virtual'"):
         return False
     keys = ([column for column in db.table(table).columns if column.is_pk] for table in tables(db))

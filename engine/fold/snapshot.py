@@ -10,7 +10,7 @@ from memfold.engine.sqlite.database import Database
 
 
 def _owner(projection: Projection) -> str:
-    """Its rows are of no use to its next version."""
+    """The name that a projection's rows are kept under. It has the version, since the next one cannot use them."""
     return f"{projection.name} {projection.version}"
 
 

@@ -96,7 +96,10 @@ class View:
         self.backlog.start_from(dict(self.db.run(_POSITIONS)), self.bookmarks)
 
     def _usable(self, signature: list[object]) -> bool:
-        """Not if it is of other code or another archive, ahead of the archive, or has missed a removal."""
+        """Whether the view's file can be folded on from where it stands.
+
+        It cannot if it is of other code or another archive, is ahead of the archive, or has missed a removal.
+        """
         try:
             if self.db.get("signature") != signature:
                 return False

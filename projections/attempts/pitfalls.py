@@ -74,7 +74,7 @@ def standing(fold: Fold, level: str, value: str, first: int = 0) -> tuple[list[R
 
 
 def in_several_sessions(failures: Sequence[Row]) -> list[Row]:
-    """Those whose error was met in more than one."""
+    """The failures whose error was met in more than one session."""
     met = Counter(gist for gist, _ in {(_gist(row.error), row.session) for row in failures})
     return [row for row in failures if met[_gist(row.error)] > 1]
 
@@ -98,7 +98,7 @@ def evidence(fold: Fold, call: Action, level: str) -> list[Row]:
 
 
 def typical(fold: Fold, failures: Sequence[Row]) -> Pitfall:
-    """Of the first few that have a remedy, the one with the most usual that still works."""
+    """One failure to stand for them all: that with the commonest remedy that still works, or else the first."""
     tried = (Pitfall(row, remedies.remedy(fold, row)) for row in failures[:_MOST_SEARCHED])
     found = list(islice((each for each in tried if each.remedy), _MOST_COMPARED))
     usual = Counter(each.remedy.action.key for each in found if each.remedy)
@@ -130,7 +130,7 @@ def advice(fold: Fold, call: Action, error: str) -> Hit | None:
 
 
 def _hit(failure: Row, remedy: Row) -> Hit:
-    """Its text depends on these two calls alone, so a context that has shown it stays as it was."""
+    """A failure and its remedy as a hit. Nothing else decides its text, so a context that showed it stays the same."""
     found, reference = Pitfall(failure, remedy), f"{REFERENCE} {failure.seq} {failure.rank} {remedy.seq} {remedy.rank}"
     return Hit(found.text, REFERENCE, 0, found.sources, times.moment(failure.time), reference=reference)
 

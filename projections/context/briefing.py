@@ -169,7 +169,10 @@ def of_scope(
 
 
 def ids_in_line(fold: Fold, sections: list[Section], task: str | None, text: str) -> list[str]:
-    """Of the sentences of the line with that text. Not of those that make a fact, which is withdrawn by its own id."""
+    """The ids of the sentences in the briefing's line with that text, less those that make a fact.
+
+    A fact is withdrawn by its own id.
+    """
     shown = (line for block in (*added(fold, sections), *handover.blocks(fold, task)) for line in block.lines)
     ids = {quote.id for line in shown if line.text == text for quote in line.named}
     return sorted(id for id in ids if not makes_a_fact(fold, id))

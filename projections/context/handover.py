@@ -52,7 +52,10 @@ class _Task:
         return tasks.notes_of(self._fold, self.name, sections, logged, most, first)
 
     def _last_sitting(self) -> range:
-        """Its log times. There are none if nothing is open and the project's work has long since moved elsewhere."""
+        """The log times of the task's last stretch of work with no long pause.
+
+        The range is empty if nothing is open and the project's work has long since moved elsewhere.
+        """
         said = tasks.notes_of(self._fold, self.name, ("goal", "done"), self._logged, _MOST)
         if not said or any(each.note.key == "recorded" for each in said):
             return self._logged

@@ -9,7 +9,7 @@ UNKNOWN = "?"
 
 
 class Shown(Struct, frozen=True, omit_defaults=True):
-    """It holds numbers and hashes, and no text, so an erasure has nothing to take out of it.
+    """The record of one context. It holds numbers and hashes, and no text, so an erasure has nothing to take out of it.
 
     The front stood in for all before the position `cut`, and told what held at the log time `front`. A note before the
     turn at position `turn` told of the changes after `since`, up to `known`. Another had the `hits` of a `query`.

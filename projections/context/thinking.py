@@ -24,7 +24,7 @@ class Checked(Struct):
 
 
 def hashes(items: list[Item]) -> list[str]:
-    """Of each start of `items`, from the empty one to the whole."""
+    """A hash of each prefix of `items`, from the empty one to the whole."""
     running = blake2b(digest_size=_HASH_BYTES)
     found = [running.hexdigest()]
     for item in items:

@@ -1,7 +1,8 @@
 """Which statement ended which. Whether one ends another depends on those two alone, and the first that does counts.
 
-Labels only find the pairs that are worth asking about. A statement can be ended through its `labels`, each `until` the
-place at which it was, and ends others through its `reaches`.
+A place is a statement's position in the scope's order. Two indexes find the pairs that are worth comparing. `labels`
+has what a statement can be ended by: its id, subject, key and topics, each `until` the place at which that happened.
+`reaches` has the labels that a statement may end in earlier ones. The pairs that have an effect go in `endings`.
 """
 
 import heapq
@@ -46,7 +47,10 @@ _NEAR = "iif({spare} = 0, {d}, iif({spare} = 1, {d} & ({d} - 1), ({d} & ({d} - 1
 
 
 class Reach(NamedTuple):
-    """It counts from the place `at` on. `topics` has a bit for each, of which an earlier statement may lack `spare`."""
+    """A label whose earlier statements a statement may end, from the place `at` on.
+
+    For a topic, `topics` has a bit for each one that the earlier statement should have. It may lack `spare` of them.
+    """
 
     label: str
     at: bytes
@@ -59,7 +63,7 @@ def _bits(labels: Iterable[str]) -> int:
 
 
 class Ending(Struct, frozen=True):
-    """`at` is the place from which it counts."""
+    """The `effect` of the later statement `by` on an earlier one, which counts from the place `at`."""
 
     at: bytes
     by: Stored
@@ -67,7 +71,7 @@ class Ending(Struct, frozen=True):
 
 
 def _replaces(fold: Fold, old: Stored, new: Stored, label: str) -> bool:
-    """By a key, or by naming it."""
+    """Whether `new` replaces `old`, whose key it shares or which it names. `label` tells which."""
     was, now = old.statement, new.statement
     if now.origin == "hearsay" and was.origin != "hearsay" and was.kind != "artifact":
         return False
@@ -105,7 +109,7 @@ def _open_to_talk(statement: Statement) -> bool:
 
 
 def _labels(row: Stored) -> tuple[list[str], list[str]]:
-    """Those by which it can be replaced, and those by which words can change it."""
+    """A statement's labels: those by which a key or a name replaces it, and the topics by which words change it."""
     said = row.statement
     if not row.subject:
         return [], []
@@ -145,7 +149,10 @@ def _later(fold: Fold, labels: list[str], after: Stored, before: bytes) -> Itera
 
 
 def endings_of(fold: Fold, old: Stored, but: Container[bytes] = ()) -> list[Ending]:
-    """What first replaces it, and before that what casts doubt on it and first changes it. Not the places `but`."""
+    """The first statement that replaces `old`, and before that one, those that cast doubt on it or first change it.
+
+    The statements at the places `but` are passed over.
+    """
     firm, worded = _labels(old)
     found: list[Ending] = []
     for at, place, label in _later(fold, firm, old, OPEN):
@@ -191,7 +198,7 @@ def save_reaches(fold: Fold, row: Stored) -> set[Reach]:
 
 
 def reached_by(fold: Fold, new: Stored, reaches: set[Reach], but: Container[bytes]) -> set[bytes]:
-    """The places of the statements that still held at its place, and on which it has an effect. Not those `but`."""
+    """The places of the statements that still held when `new` came, and on which it has an effect, less `but`."""
     sql = f"""SELECT l.place FROM labels l CROSS JOIN statements s USING (scope_id, place)
         WHERE scope_id = ?1 AND label = ?2 AND until >= ?3 AND l.place < ?3
         AND {_NEAR.format(d="(?7 & ~topics)", spare="?8")} AND (s.text != ?4 OR s.subject IS NOT ?5 OR ?6)"""

@@ -76,7 +76,7 @@ def make(fold: Fold, subject: str, ended_by: bytes) -> Row | None:
 
 
 def _telling(fold: Fold, subject: str, ended_by: bytes) -> list[Stored]:
-    """Its statements in order. Of very many, the first, the weightiest and the latest say all that a fact shows."""
+    """A fact's statements in order. Of very many it takes the first, the weightiest and the latest: no others show."""
     found = statements.of_fact(fold, subject, ended_by, "place DESC", _MOST_SOURCES)
     if len(found) == _MOST_SOURCES:
         found[-1:] = statements.of_fact(fold, subject, ended_by, "place", 1)

@@ -122,7 +122,7 @@ class Facts(Projection):
 
 
 def _replace(fold: Fold, old: list[Stored], new: Iterable[Placed]) -> None:
-    """Those that are in both are left alone. One that was forgotten counts as never made."""
+    """Replace the `old` statements with the `new`. One in both is left alone, and a forgotten one is not added."""
     wanted = {
         each.place: each
         for each in new

@@ -15,7 +15,11 @@ _SPARE_DAYS = 7
 
 
 def to_keep(fold: Fold, row: Stored) -> Placed | None:
-    """It stays while its fact holds, or a summary may show it as ended. Then only that it ended others stays."""
+    """What retention keeps of a statement whose event it drops, if anything.
+
+    The whole statement stays while its fact holds, or while a summary may show it as ended. After that a bare ending
+    takes its place, so that the statements which it ended do not hold again.
+    """
     placed, said = row.placed, row.statement
     if placed.rejected:
         return None

@@ -46,6 +46,6 @@ def of_removing(fold: Fold, going: list[Stored]) -> Consequences:
 
 
 def ended_through(fold: Fold, row: Stored) -> list[Stored]:
-    """Its fact's other statements, if they may owe their ending to its key or to a verdict about it."""
+    """The statements of the same fact that may have ended only through `row`: by its key, or by a model's verdict."""
     where = "subject = ? AND ended_by = ? AND (own_wording != ? OR ? AND own_key IS NOT key)"
     return statements.select(fold, where, row.subject, row.ended_by, row.placed.wording, bool(row.placed.own_key))

@@ -7,17 +7,17 @@ from memfold.projections.facts.statements import OPEN, Placed, Stored
 
 
 class Update:
-    """It gathers what has changed, until `finish`."""
+    """Gathers the statements that came and went. `finish` then recomputes the endings and facts that they touch."""
 
     def __init__(self, fold: Fold) -> None:
         self._fold = fold
         self._wordings: set[str] = set()
         self._ids: set[str] = set()
-        """Of statements that came, went or got another subject. Those that name them reach others now."""
+        """The ids of statements that came, went or got another subject. Those that name them are looked at again."""
         self._reaching: set[bytes] = set()
-        """The places of statements that may end others than before."""
+        """The places of statements that may now end different ones."""
         self._endable: set[bytes] = set()
-        """The places of statements that others may end than before."""
+        """The places of statements that may now be ended by a different one."""
         self._changing: set[bytes] = set()
         """The places of statements whose words have another effect than before, which may make them facts."""
         self._facts: set[tuple[str | None, bytes]] = set()
@@ -47,7 +47,7 @@ class Update:
             self._fold.touched.update((SCOPE_SESSION, row.statement.line[0].session))
 
     def _moved(self, before: Stored) -> None:
-        """It has another subject now."""
+        """Note a statement that has got another subject."""
         self._wordings.update([before.wording] if before.wording else [])
         self._ids.add(before.statement.id)
         self._facts.add((before.subject, before.ended_by))
@@ -55,7 +55,7 @@ class Update:
         self._endable.add(before.place)
 
     def _show_again(self, row: Stored) -> None:
-        """Its session's digest says which of its statements have ended."""
+        """Have its session's digest published again, since that lists the session's ended statements."""
         self._fold.touched.update((SCOPE_SESSION, row.statement.source.session))
 
     def finish(self) -> set[str]:

@@ -98,7 +98,7 @@ def of_sentence(sentence: str) -> set[int]:
 
 
 def of_answer(question: str, answer: str) -> set[int]:
-    """Those of the answer, and what the question asks about beside how the answer starts."""
+    """The features of an answer, with the question's stems, and its topics paired with the answer's first words."""
     asked = [_hashes(word) for word in words(question)]
     start = [_hashes(word)[2] for word in words(answer)[:2]]
     topics = {name for _, _, name, known in asked if known}

@@ -28,7 +28,10 @@ _OVERSHOOT = 1.25
 
 
 class Open(Struct, array_like=True):
-    """Its day runs from `dawn` to `dusk`. `logged` and `seq` are its last event's, and so are the lists after them."""
+    """A chunk that still takes events. Its day runs from `dawn` to `dusk`.
+
+    `logged` and `seq` are its last event's. `todos` and `unresolved` are the session's as of that event.
+    """
 
     span: Span
     dawn: int

@@ -124,7 +124,7 @@ def _answers(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
 
 
 def _less_passed_over(units: list[Unit]) -> list[Unit]:
-    """Of a session with a whole exchange, less the halves: an earlier request alone, or the report on a fragment."""
+    """Where a session has a request with its report, drop its earlier lone requests and its lone final reports."""
     answered = {unit[0].sources[0].session: unit[0].time for unit in units if len(unit) > 1}
 
     def passed_over(line: Line) -> bool:

@@ -70,7 +70,10 @@ class ModelStatements:
         return [line for line in found if line not in void]
 
     def unended(self, written: list[Line]) -> list[Line]:
-        """Of the model's own lines. It may well reject a rule for the scope, and write it down for this task."""
+        """The `written` lines that the model has not ended.
+
+        A rejected one stays: the model may reject a rule for the scope, and still write it down for this task.
+        """
         ended = {each.line[1] for each in self.statements if each.line}
         return [line for line in written if dedup.exact(line.text) not in ended]
 
@@ -100,7 +103,7 @@ class ModelStatements:
         )
 
     def _ended_by(self, event: Numbered, numbers: Sequence[int]) -> list[int]:
-        """Those of them that this event can end, each with its twins."""
+        """The `numbers` of the shown items that this event can end, each with its twins."""
 
         def can_end(number: int) -> bool:
             old = self._shown[number]

@@ -83,7 +83,10 @@ def of_line(line: Line, part: Part = "session") -> Numbered:
 
 
 def of_events(fold: Fold, events: list[Event], span: Span, chunk_tokens: int) -> list[Numbered]:
-    """Those that say anything. A user may answer a call so late that the chunk has only its result."""
+    """A chunk's events as the model is shown them, less those with no text.
+
+    Earlier calls are read too, since a user may answer one so late that the chunk has only its result.
+    """
     earlier = fold.read(span.session, max(span.start - _CALLS_BACK, 0), span.start)
     calls, found = {call.id: call for event in earlier for call in event.message.calls}, []
     for event in events:
@@ -169,7 +172,7 @@ def can_repeat(text: str, kind: str, old: Numbered) -> bool:
 
 
 def repeated_ids(named: list[Numbered]) -> list[str]:
-    """Of those that a new statement repeats, each that can also be one with all before it."""
+    """The ids of the statements that a new one repeats. An item that disagrees with an earlier one is left out."""
     agreed: list[Numbered] = []
     for each in named:
         if all(can_repeat(each.text, each.kind, other) for other in agreed):

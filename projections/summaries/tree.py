@@ -105,7 +105,7 @@ def nodes(fold: Fold, where: str, *parameters: object) -> list[Node]:
 
 
 def story_before(fold: Fold, session: str, start: int = NEVER) -> Story:
-    """That of the last chunk before `start` which waits for nothing."""
+    """The session's story so far, from the last chunk before `start` that waits for nothing."""
     sql = f"SELECT story FROM summaries WHERE {OF_SESSION} AND start < ? AND story IS NOT NULL ORDER BY start DESC"
     stored = fold.db.value(f"{sql} LIMIT 1", fold.scope_id, session, start)
     return codec.thaw(stored, Story) if stored else Story()

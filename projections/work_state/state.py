@@ -109,7 +109,7 @@ class WorkState(Struct, array_like=True):
         return 0 if self.latest is None else self.latest
 
     def lookups_before(self, event: Event) -> list[Lookup]:
-        """Those that are near enough for it to speak of."""
+        """The lookups that are recent enough for `event` to be speaking of them."""
         return [each for each in self.lookups if event.position - each.position <= _LOOKUPS_WITHIN]
 
     def update(self, reading: Reading) -> list[Note]:

@@ -78,9 +78,9 @@ def _unlabelled(draft: Draft) -> Draft:
 
 
 def _still_erased(drafts: list[Draft], verdicts: list[str]) -> set[int]:
-    """Of a log that differs from its namesake, the places that must stay out since it may be an edited copy.
+    """The indexes of the erased `drafts` that stay out of a log which differs from the stored session of its name.
 
-    One that has only its system prompt in common with a session that is wholly erased is another log.
+    The log may be an edited copy. One that shares only its system prompt with a wholly erased session is another log.
     """
     erased = {index for index, verdict in enumerate(verdicts) if verdict == "erased"}
     gone = {"duplicate", "conflict"}.isdisjoint(verdicts)

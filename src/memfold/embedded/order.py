@@ -73,7 +73,7 @@ def _own_endpoint() -> str:
 
 
 def last_order(folder: Path) -> Order | None:
-    """That of the daemon which runs in the folder, or which last did."""
+    """The order of the daemon that runs in the folder, or that last did."""
     try:
         return msgspec.json.decode((folder / RUNNING).read_bytes(), type=Order)
     except (FileNotFoundError, msgspec.DecodeError):

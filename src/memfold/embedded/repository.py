@@ -13,7 +13,7 @@ _SERVER = re.compile(r"(?:[\w+]++://)?+(?:[^/]*@)?+(?P<host>[^/:]++)(?::\d++(?=/
 
 
 def checkout(folder: Path) -> str:
-    """Of this one copy, wherever it is moved: `git init` and `git clone` write this file, and nothing changes it."""
+    """A mark of this one copy, wherever it is moved. `git init` and `git clone` write `description` once, for good."""
     try:
         made = (_git_folder(folder) / "description").stat()
     except OSError:
@@ -24,7 +24,7 @@ def checkout(folder: Path) -> str:
 
 
 def origin(folder: Path) -> str:
-    """Of the server that it came from, the same over SSH and HTTPS, and whatever user or password the URL has."""
+    """A mark of the URL that it was cloned from: the same over SSH and HTTPS, and with any user or password."""
     url = _sources(folder)[1].lower()
     if not (server := _SERVER.match(url)):
         return ""

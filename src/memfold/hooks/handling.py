@@ -79,7 +79,7 @@ def handle(event: HookEvent, reply: Reply) -> None:
 
 
 def _masked(event: HookEvent, memory: Memory) -> HookEvent:
-    """Its words go to the worker through Redis, and so into Redis's files."""
+    """The event with its secrets masked. Its words go to the worker through Redis, and so into Redis's files."""
     mask, prompt = Operator(memory).masked, without(event.prompt, MASK, typed=True)
     return msgspec.structs.replace(
         event, prompt=mask(prompt), tool_input=mask(event.tool_input), error=mask(event.error)

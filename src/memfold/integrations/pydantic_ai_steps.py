@@ -161,7 +161,7 @@ def _gist(item: Item) -> str:
 
 
 def _made(item: Item, names: dict[str, str], replies: dict[str, ai.ModelMessage]) -> ai.ModelMessage:
-    """Of memfold's own notes, and of what it has shortened or masked."""
+    """A Pydantic AI message for an item with no original: memfold's own note, or what it has shortened or masked."""
     content = item.get("content") or ""
     given = [content] if isinstance(content, str) else [_content(block) for block in content]
     text = "\n".join(each for each in given if isinstance(each, str))

@@ -38,7 +38,10 @@ def _stems(texts: Iterable[str]) -> set[str]:
 
 
 class Echoes:
-    """Of some `ids` of a session, or with None all of it. Use it before they go."""
+    """What a model has repeated of the events with these `ids`, or with None of all the session's.
+
+    Use it before the events are erased.
+    """
 
     def __init__(self, fold: Fold, session: str, ids: list[str] | None) -> None:
         self._fold, self._archive, self._session = fold, fold.archive, session

@@ -153,7 +153,7 @@ def _going(fold: Fold, target: _Target) -> list[Stored]:
 
 
 def _consequences(fold: Fold, going: list[Stored]) -> removal.Consequences:
-    """Of a withdrawal only the reason goes."""
+    """What erasing these statements does to the facts. A withdrawal loses only its reason, so it is left out."""
     return removal.of_removing(fold, [row for row in going if not _has_a_reason(row)])
 
 
@@ -187,7 +187,7 @@ def _plan(fold: Fold, target: _Target) -> Erasure:
 
 
 def _first_events(fold: Fold, session: str) -> list[Source]:
-    """Those that were popped count too."""
+    """The session's first events that a user logged, popped ones included."""
     records = fold.archive.read(fold.scope_id, session)
     own = (record for record in records if record.kind == RETRACTED or not record.kind.startswith(INTERNAL))
     return [Source(session, record.id) for record in islice(own, MOST_NAMED)]

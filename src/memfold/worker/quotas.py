@@ -32,7 +32,7 @@ class Usage(Struct, array_like=True):
 
 
 def _facts_by_scope(shard: Shard, now: int) -> dict[int, tuple[str, int]]:
-    """Of those that have any, each with its tenant."""
+    """The tenant and the number of facts of each scope that has any."""
     unloaded = shard.main.backlog.unloaded()
     with shard.main.reading(0) as fold:
         fold.now = now

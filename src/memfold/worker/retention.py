@@ -113,7 +113,10 @@ def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Dro
 
 
 def _droppable(fold: Fold, name: str, cutoff: int) -> _Drop:
-    """Not the instructions in force, nor a chunk that is open or young, or that the model has yet to do."""
+    """What retention may drop of a session, of all that was logged by `cutoff`.
+
+    The instructions in force stay, and so does a chunk that is open or young, or that the model has yet to summarise.
+    """
     plan, instructions = _Drop(name), set(work_state.progress_of(fold, name).instructions.positions)
     staying = set[int]()
     waiting = {node.key for node in tree.nodes(fold, f"{tree.OF_SESSION} AND story IS NULL", name)}

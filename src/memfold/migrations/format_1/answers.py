@@ -28,7 +28,7 @@ class Answer(Struct):
 
     @property
     def newest(self) -> tuple[str, int]:
-        """That of a chunk cites one session, up to the chunk's end."""
+        """The last event that it cites. A chunk's answer cites one session, up to the chunk's end."""
         return max(self.cited)
 
 
