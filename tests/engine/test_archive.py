@@ -126,11 +126,8 @@ def test_a_failed_write_leaves_nothing(archive, scope):
     with pytest.raises(ZeroDivisionError):
         fail()
     assert (archive.head, archive.scopes(), archive.note("note"), archive.last_removal()) == (1, [before], None, 0)
-    assert (archive.count("answers", scope), archive.has_tombstones(), len(archive.known_events(scope, "s"))) == (
-        0,
-        False,
-        1,
-    )
+    assert (archive.count("answers", scope), archive.has_tombstones()) == (0, False)
+    assert len(archive.known_events(scope, "s")) == 1
     kept += add(archive, scope, "s", "c")
     assert list(archive.read(scope, "s")) == kept
 
@@ -181,21 +178,18 @@ def test_some_sessions_are_spread_over_the_scope(archive, scope):
 
 def test_marks_and_finding_by_id(archive, scope):
     records = add(archive, scope, "s", [f"e{number}" for number in range(1200)])
-    marks = [KnownEvent(fingerprint(record.id), record.id.encode(), record.position) for record in records]
+    known = [KnownEvent(fingerprint(record.id), record.id.encode(), record.position) for record in records]
     add(archive, scope, "s", [""], kind=TICK)
-    assert (
-        archive.known_events(scope, "s")
-        == archive.known_events(scope, "s", [mark.hash for mark in reversed(marks)])
-        == marks
-    )
-    assert archive.known_events(scope, "s", start=1198) == marks[1198:]
+    assert archive.known_events(scope, "s") == known
+    assert archive.known_events(scope, "s", [each.hash for each in reversed(known)]) == known
+    assert archive.known_events(scope, "s", start=1198) == known[1198:]
     assert archive.known_events(scope, "s", []) == archive.known_events(scope, "absent") == []
     sources = [Source("s", "e3"), Source("s", "absent"), Source("absent", "e3")]
     assert archive.positions(scope, sources) == {sources[0]: 3}
     assert [archive.find(scope, source) for source in sources] == [records[3], None, None]
     assert (archive.at(scope, "s", 7), archive.at(scope, "s", 5000)) == (records[7], None)
-    archive.drop_known(scope, "s", [marks[3].hash])
-    assert archive.known_events(scope, "s") == marks[:3] + marks[4:]
+    archive.drop_known(scope, "s", [known[3].hash])
+    assert archive.known_events(scope, "s") == known[:3] + known[4:]
 
 
 @pytest.mark.parametrize("most", [1, 7, 1000])
