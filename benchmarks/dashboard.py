@@ -53,7 +53,7 @@ def seconds(page, url):
     page.goto(url)
     settle(page)
     elapsed = time.perf_counter() - started
-    assert not page.locator(".problem, .empty").count(), page.locator("main").inner_text()
+    assert not page.locator("main :is(.problem, .empty)").count(), page.locator("main").inner_text()
     return elapsed
 
 

@@ -40,6 +40,14 @@ def _by_turn(write, events: list[dict]) -> dict:
     return {"append": statistics.median(times), "views": len(times) / sum(times)}
 
 
+def _questions(events: list[dict]) -> list[str]:
+    return [turn[0]["content"] for turn in _turns(events)][-_READS:]
+
+
+def _exchange(said: str) -> list[dict]:
+    return [{"role": "user", "content": said}, {"role": "assistant", "content": f"I have noted that: {said}"}]
+
+
 def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
@@ -73,6 +81,11 @@ def redis_session(events: list[dict], folder: Path, url: str) -> dict:
         await awaitable
         return time.perf_counter() - start
 
+    async def turn(session, asked: dict, reply: dict) -> None:
+        await session.add_items([asked])
+        await session.get_items(30)
+        await session.add_items([reply])
+
     async def run() -> dict:
         async with Redis.from_url(url) as client:
             single, batched = (RedisSession(name, redis_client=client) for name in ("single", "batched"))
@@ -81,10 +94,12 @@ def redis_session(events: list[dict], folder: Path, url: str) -> dict:
             batches = [await timed(batched.add_items(events[at : at + 100])) for at in range(0, len(events), 100)]
             reads = [await timed(single.get_items(30)) for _ in range(_READS)]
             assert await single.get_items() == events
+            turns = [await timed(turn(single, *_exchange(said))) for said in _questions(events)]
         return {
             "append": statistics.median(appends),
             "extend": len(events) / sum(batches),
             "context": statistics.median(reads),
+            "turn": statistics.median(turns),
             "bytes": stored,
         }
 
@@ -119,7 +134,11 @@ def langchain(events: list[dict], folder: Path, url: str) -> dict:
         agent = create_agent(model, tools, middleware=[middleware], checkpointer=saver)
         found = _by_turn(write, events)
         found["context"] = statistics.median(_timed(agent.get_state, thread) for _ in range(_READS))
-    return found | {"bytes": _size(folder)}
+    found["bytes"] = _size(folder)
+    with SqliteSaver.from_conn_string(str(folder / "checkpoints.db")) as saver:
+        agent = create_agent(model, tools, middleware=[middleware], checkpointer=saver)
+        found["turn"] = statistics.median(_timed(write, _exchange(said)) for said in _questions(events))
+    return found
 
 
 def mem0(events: list[dict], folder: Path, url: str) -> dict:
@@ -150,11 +169,18 @@ def mem0(events: list[dict], folder: Path, url: str) -> dict:
         }
     )
     found, own = _by_turn(lambda turn: memory.add(turn, user_id="u"), events), {"user_id": "u"}
-    questions = [turn[0]["content"] for turn in _turns(events)][-_READS:]
+    questions = _questions(events)
     assert memory.search(questions[0], filters=own)["results"]
     found["context"] = statistics.median(_timed(memory.search, question, filters=own) for question in questions)
+    found["bytes"] = _size(folder)
+
+    def turn(said: str) -> None:
+        memory.search(said, filters=own)
+        memory.add(_exchange(said), user_id="u")
+
+    found["turn"] = statistics.median(_timed(turn, said) for said in questions)
     memory.vector_store.client.close()
-    return found | {"bytes": _size(folder)}
+    return found
 
 
 if __name__ == "__main__":

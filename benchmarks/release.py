@@ -21,7 +21,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from corpus import Data, endless
-from rig import PATIENCE, running, timed, without_own_settings
+from rig import PATIENCE, running, take_turn, timed, without_own_settings
 
 from memfold import Memory
 
@@ -138,13 +138,6 @@ def client(real):
             warm += [timed(session.context, 4000) for _ in range(10)]
         yield "warm context p50, ms", p50(warm)
         yield "first context p50, ms", p50(first)
-
-
-def take_turn(session, said):
-    session.append({"role": "user", "content": said})
-    context = session.context(4000, query=said)
-    session.append({"role": "assistant", "content": f"I have noted that: {said}"})
-    return context
 
 
 def whole_turn(real):

@@ -28,6 +28,13 @@ def timed(action: Callable, *arguments) -> float:
     return time.perf_counter() - start
 
 
+def take_turn(session, said):
+    session.append({"role": "user", "content": said})
+    context = session.context(4000, query=said)
+    session.append({"role": "assistant", "content": f"I have noted that: {said}"})
+    return context
+
+
 def compact(message: dict) -> bytes:
     return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 

@@ -31,7 +31,7 @@ from tempfile import TemporaryDirectory
 
 from chart import draw, figure
 from corpus import Data, endless
-from rig import PATIENCE, compact, running, show, timed, without_own_settings
+from rig import PATIENCE, compact, running, show, take_turn, timed, without_own_settings
 
 from memfold import Memory, cli
 from memfold.embedded.server import find_server
@@ -49,6 +49,7 @@ CHARTED = {
         "Read the next prompt, after an append",
         "p50 ÷ raw XADD; lower is better. Only memfold's has a token ceiling",
     ),
+    "turn": ("A whole turn: log, read, log", "p50 ÷ raw XADD; lower is better. Only memfold and mem0 search"),
     "views": ("Store, summarise or index", "events a second ÷ single XADDs; higher is better"),
     "disk": ("Bytes stored", "÷ the messages' JSON; lower is better"),
 }
@@ -57,7 +58,10 @@ CHARTED = {
 class Bench:
     """Each name in ROWS is a method that prints one row of the table."""
 
-    ROWS = ("append", "extend", "views", "context", "first_context", "recall", "rebuild", "disk", "imports", "idle")
+    ROWS = (
+        *("append", "extend", "views", "context", "first_context", "turn"),
+        *("recall", "rebuild", "disk", "imports", "idle"),
+    )
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
@@ -88,7 +92,8 @@ class Bench:
                 if done.returncode:
                     sys.exit(f"{name} failed; see --help for the peers' environment\n{done.stderr[-2000:]}")
                 result = json.loads((rig.folder / "result.json").read_text())
-            units = {"append": rig.xadd, "context": rig.xadd, "extend": rig.xadd_rate, "views": rig.xadd_rate}
+            units = dict.fromkeys(("append", "context", "turn"), rig.xadd)
+            units |= dict.fromkeys(("extend", "views"), rig.xadd_rate)
             found[name] = {row: result[row] / unit for row, unit in units.items() if row in result}
             found[name]["disk"] = result["bytes"] / sum(len(compact(event)) for event in self.events)
         return found
@@ -159,6 +164,19 @@ class Bench:
         p50, p95 = statistics.median(seconds), statistics.quantiles(seconds, n=20)[-1]
         self.show("first context(4000) of a new client, p50 ÷ XADD", p50 / rig.xadd, "≤ 100", _times(p50, rig.xadd))
         self.show("  p95", p95 / rig.xadd, "", _times(p95, rig.xadd))
+
+    def turn(self) -> None:
+        """The user's message, a context that recalls for it, and the reply."""
+        asked = [event["content"] for event in self.events if event["role"] == "user"][-100:]
+        with running(self.events) as rig:
+            rig.load(self.batches(len(self.events)))
+            session, seconds = rig.memory.session("s0"), []
+            with rig.baseline():
+                for said in asked:
+                    time.sleep(0.05)
+                    seconds.append(timed(take_turn, session, said))
+        p50 = statistics.median(seconds)
+        self.show("a whole turn, p50 ÷ XADD", p50 / rig.xadd, "", _times(p50, rig.xadd), "turn")
 
     def recall(self) -> None:
         def until_found(word: str) -> None:

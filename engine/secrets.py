@@ -1,9 +1,10 @@
 """Masking of secrets and of private text, in a text or in an event."""
 
+import json
 import re
 from bisect import bisect
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -16,11 +17,12 @@ MASK = "[REDACTED]"
 _RULES = [(markers, re.compile(pattern)) for markers, pattern in secret_patterns.PATTERNS]
 _COMMAND_RULES = [(markers, re.compile(pattern)) for markers, pattern in secret_patterns.OF_COMMANDS]
 _QUOTED_OPTION = ('"-', "'-")
-_MARKERS = sorted({*_QUOTED_OPTION, *(marker for markers, _ in _RULES for marker in markers)})
-_PACKED_MARKERS = [marker.encode().decode("latin-1") for marker in _MARKERS]
-_ANY_MARKER = re.compile("|".join(map(re.escape, _MARKERS)))
-# Up to this length, as most values of a listing are, one search is faster than a look for each marker.
-_SHORT = 100
+_WORDS = {marker for markers, _ in _RULES for marker in markers}
+_ESCAPED_WORDS = {json.dumps(word)[1:-1] for word in _WORDS if not word.isascii()}
+_MARKERS = sorted({*_QUOTED_OPTION, *_WORDS, *_ESCAPED_WORDS})
+_ESCAPE = re.compile(r"(?i)(?<!\\)\\u((?!00[0-7]|d[89a-f])[0-9a-f]{4})")
+"""Of a character that is neither ASCII nor half of a pair, so that JSON means the same without it."""
+_PACKED_MARKERS = {marker.encode().decode("latin-1"): marker for marker in _MARKERS}
 _SECRET_FIELD = re.compile(rf"(?i:.{{0,40}}{secret_patterns.NAMES})")
 _PACKED_OPTION = re.compile(rb"(?s)-(?:(?<=[\xa2-\xbf].)|(?<=\xd9..))[A-Za-z-]")
 """A string that starts as an option does, by the bytes that MessagePack puts before one."""
@@ -72,19 +74,21 @@ class Masker:
         self._own = [re.compile(pattern) for pattern in patterns]
         self._enabled = enabled
 
-    def text(self, text: str, field: str = "") -> str:
+    def text(self, text: str, field: str = "", markers: Sequence[str] = _MARKERS) -> str:
+        """It is known to have no `markers` but these."""
         text = private_text.without(text, MASK)
         if not self._enabled:
             return text
         if field and _SECRET_FIELD.fullmatch(field) and len(text) >= 4 and not text.isdigit():
             return MASK
         lower = text.lower()
-        worth_a_look = len(lower) > _SHORT or _ANY_MARKER.search(lower)
-        if worth_a_look and (found := set(filter(lower.__contains__, _MARKERS))):
+        if found := set(filter(lower.__contains__, markers)):
+            if found & _ESCAPED_WORDS and (plain := _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)) != text:
+                text = text if (hidden := self.text(plain)) == plain else hidden
             if not found.isdisjoint(_QUOTED_OPTION):
                 text = _WRITTEN_LIST.sub(_hide_in_list, text)
-            for markers, pattern in _RULES:
-                if not found.isdisjoint(markers):
+            for needed, pattern in _RULES:
+                if not found.isdisjoint(needed):
                     text = pattern.sub(_hide, text)
         for pattern in self._own:
             text = pattern.sub(MASK, text)
@@ -94,12 +98,16 @@ class Masker:
         """`data` with its secrets masked. Its packed form shows quickly when there can be none."""
         if _PRIVATE.search(payload):
             data = without_private(data)
-        blind = self._own or codec.is_json(payload)  # JSON escapes what is not ASCII.
-        if self._enabled and (blind or _PACKED_OPTION.search(payload)):
-            return _map_text(data, self.text, relist=_in_arguments)
-        if self._enabled and any(map(payload.lower().decode("latin-1").__contains__, _PACKED_MARKERS)):
-            return _map_text(data, self.text)
-        return data
+        if not self._enabled:
+            return data
+        if codec.is_json(payload):  # It escapes what is not ASCII.
+            return _map_text(data, self.text, _in_arguments)
+        packed = payload.lower().decode("latin-1")
+        markers = [_PACKED_MARKERS[each] for each in filter(packed.__contains__, _PACKED_MARKERS)]
+        mask = partial(self.text, markers=markers)
+        if _PACKED_OPTION.search(payload):
+            return _map_text(data, mask, _in_arguments)
+        return _map_text(data, mask) if markers or self._own else data
 
 
 @lru_cache(maxsize=32)

@@ -103,6 +103,7 @@ class SegmentedArchive(Archive):
             self._add_known(stored.id, [(m.hash, m.position, m.digest) for m in self.known_events(scope_id, session)])
             self.delete("packed_ids", scope_id, [str(stored.id)])
             self._save_session(stored := replace(stored, packed=0))
+            self.update_scope(scope_id, checked=0)  # A new event may let an old one go, as it may an instruction.
         return stored
 
     def add(self, scope_id: int, session: str, records: list[Record], digests: list[bytes]) -> None:

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 _PATIENCE = 0.5
 """In seconds. A thread that takes longer, as with a huge event or a silent server, no longer keeps the others out."""
+_MOST_AHEAD = 8
+"""After so many urgent turns in a row, the thread that has waited longest has one."""
 
 
 class _Queue:
@@ -17,7 +19,7 @@ class _Queue:
         self._lock = threading.Lock()
         self._waiting: dict[threading.Event, Callable[[], bool]] = {}
         self._holder: threading.Event | None = None
-        self._since = 0.0
+        self._since, self._passed_over = 0.0, 0
 
     @contextmanager
     def turn(self, urgent: Callable[[], bool] = lambda: True) -> Iterator[None]:
@@ -36,8 +38,10 @@ class _Queue:
     def _pass_on(self, done: threading.Event | None) -> None:
         with self._lock:
             if self._holder is done or time.monotonic() - self._since > _PATIENCE:
-                order = [*(each for each, urgent in self._waiting.items() if urgent()), *self._waiting, None]
-                self._holder, self._since = order[0], time.monotonic()
+                urgent = [each for each, is_urgent in self._waiting.items() if is_urgent()]
+                self._passed_over = self._passed_over + 1 if urgent and self._passed_over < _MOST_AHEAD else 0
+                order = urgent if self._passed_over else self._waiting
+                self._holder, self._since = next(iter(order), None), time.monotonic()
                 if self._holder:
                     del self._waiting[self._holder]
                     self._holder.set()

@@ -27,7 +27,7 @@ class PackedDigests(Struct):
     front: bytes | None
     scope: bytes | None
     scope_expired: int | None
-    """Whether the scope's digest has left Redis, and a worker could bring it back."""
+    """Whether the scope's digest has left Redis. A worker can bring it back."""
     remembered: list[tuple[bytes, bytes]]
 
 
@@ -47,7 +47,7 @@ class Changes(Struct):
 class HotSession:
     def __init__(self, shard: keys.ShardKeys, scope: Scope, session: str) -> None:
         prefix = shard.session(scope, session)
-        names = (*keys.session_keys(prefix), shard.scope(scope), shard.owner, shard.state, shard.roster)
+        names = (*keys.session_keys(prefix), shard.scope(scope), shard.state, shard.roster)
         names += (keys.session_keys(shard.session(scope, SCOPE_SESSION))[1],)
         self._keys = [name.encode() for name in names]
         self._places = json.dumps([keys.roster_place(each) for each in (prefix, shard.scope(scope))]).encode()

@@ -262,9 +262,11 @@ class Publisher:
                 self.publish([scope_id] if self._is_stale(scope_id) else [])
 
     def _is_stale(self, scope_id: int) -> bool:
+        view = self._shard().main
+        folding = view.backlog.queued(scope_id)  # Asked first: a step commits, then marks, then leaves the queue.
         with self.lock:
             unsettled = SCOPE_SESSION in self._waiting.get(scope_id, ())
-            return unsettled or scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in self._shard().main.touched
+            return folding or unsettled or scope_id in self.stale_scopes or (scope_id, SCOPE_SESSION) in view.touched
 
     def _publish(self, parts: Iterable[_Part]) -> None:
         if call := list(parts):

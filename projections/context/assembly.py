@@ -48,7 +48,7 @@ class Context(Struct, frozen=True):
     lag: int
     parts: dict[str, int]
     incomplete: list[str] = []
-    """What it lacks because the worker did not answer in time: "recall", "task", or "also".
+    """What it lacks because the worker did not answer in time: "recall", "task", "briefing" or "also".
 
     Or "history", if it was made in an outage from what this process has. Or "instructions", if older ones of those
     among the turns had no room.

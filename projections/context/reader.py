@@ -66,6 +66,7 @@ class Reader:
         self._form: str | None = None
         self._window = Window(session, Snapshot(), policy, count)
         self._scope = ScopeDigest()
+        self._lacks: list[str] = []
         self._front: Front | None = None
         self._task: tuple[questions.TaskState, int, tuple[Block, ...] | None] | None = None
         """What was last asked about the session's task, after how many erasures, and the answer."""
@@ -114,7 +115,7 @@ class Reader:
             read[name] = (reader, other.ask)
         self._others = read
         self._keep_shared()
-        return len(read) == len(others)
+        return sum(not reader._lacks for reader, _ in read.values()) == len(others)
 
     def _keep_shared(self) -> None:
         shared = {name: reader._scope for name, (reader, _) in self._others.items()}
@@ -175,9 +176,8 @@ class Reader:
                 self._cursor.last_id = b""
             else:
                 self._budget = budget
-                return msgspec.structs.replace(context, incomplete=missing + context.incomplete), self._draft(
-                    made.shown
-                )
+                missing += self._lacks + context.incomplete
+                return msgspec.structs.replace(context, incomplete=missing), self._draft(made.shown)
 
     def context_unread(self, written: Sequence[Written], budget: int, also: Sequence[str], task: str | None) -> Context:
         """With no word from Redis: from what was last read, and what this process has `written` to the scope since."""
@@ -342,6 +342,8 @@ class Reader:
 
     def _refresh(self, ask: Asker, reach: int, restored: int = 0) -> Op[int]:
         changes = yield from self._hot.changes(self._cursor, reach)
+        if not restored:
+            self._lacks = []
         if changes is None or (not restored and changes.digests and changes.digests.scope_expired):
             try:
                 if restored == 3:
@@ -352,6 +354,7 @@ class Reader:
                     raise Unavailable(
                         f"session {self._session!r} has left Redis and is in the archive: {error}"
                     ) from None
+                self._lacks = ["briefing"]
             if changes is None:
                 self._cursor = Cursor()  # The session may have been erased.
             return (yield from self._refresh(ask, reach, restored + 1))
@@ -373,4 +376,6 @@ class Reader:
         for stream_id, logged, packed in changes.entries:
             self._window.add(packed, logged, stream_id)
         self._cursor = changes.cursor
+        if self._lacks:  # So that it is asked for again.
+            self._cursor.last_id = b""
         return changes.lag

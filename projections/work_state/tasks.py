@@ -1,5 +1,6 @@
 """What the sessions of a task have noted. A session with no task is its own, and a sub-agent's is its parent's."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
@@ -27,6 +28,7 @@ SCHEMA = """
 
 JOINED, CHANGES = "joined", "changes"
 """Sections beside those of the work state: a session's joining the task, and a user's changes of mind."""
+_RESULTS_AT_HAND = 12
 _DECODER = msgspec.msgpack.Decoder(Note)
 _LOOKED_THROUGH = 400
 """Notes, to find the latest tasks."""
@@ -45,6 +47,8 @@ def track(
 ) -> None:
     event = reading.event
     found = [note for note in noted if _outlasts_its_session(note, event, bool(timeline.parent))]
+    if event.message.results:
+        fold.cache.setdefault(Lookup, deque(maxlen=_RESULTS_AT_HAND)).append(event)
     if event.kind == TASK:
         found.append(Note(JOINED, "", 0.0))
     elif event.message.role == "assistant":
@@ -79,7 +83,7 @@ def _findings(fold: Fold, reading: Reading, lookups: list[Lookup]) -> Iterator[N
     results = [
         findings.Result(event.id, each.place, result.text, "/" in each.place and "://" not in each.place)
         for each in lookups
-        for event in fold.read(reading.event.session, each.position, each.position + 1)
+        for event in _event_at(fold, reading.event.session, each.position)
         for result in event.message.results
         if result.id[:100] == each.call
     ]
@@ -87,6 +91,12 @@ def _findings(fold: Fold, reading: Reading, lookups: list[Lookup]) -> Iterator[N
         if shown := findings.shown_by(sentence.text, results):
             named = (quotes.whole(sentence.text, sentence.id),)
             yield Note(FINDINGS, sentence.text, 0.0, shown.place, also=[shown.event], quotes=named)
+
+
+def _event_at(fold: Fold, session: str, position: int) -> list[Event]:
+    """Mostly it has just been folded, and need not be read and masked again."""
+    recent = [each for each in fold.cache.get(Lookup, ()) if each.position == position and each.session == session]
+    return recent or list(fold.read(session, position, position + 1))
 
 
 def add(fold: Fold, event: Event, timeline: Timeline, found: list[TaskNote]) -> None:

@@ -191,6 +191,13 @@ def test_a_secret_in_an_argument_list_is_masked_and_no_other_word(words, secret)
     assert json.loads(Masker().data(arguments, codec.pack(arguments))["arguments"]) == wanted
 
 
+@pytest.mark.parametrize("word", ["비밀번호", "密码", "パスワード"])
+def test_a_word_for_password_counts_though_json_spells_it_in_escapes(word):
+    given, harmless = ({"arguments": json.dumps({"note": note})} for note in (f"{word}: hunter22", word))
+    assert json.loads(Masker().data(given, codec.pack(given))["arguments"]) == {"note": f"{word}: {MASK}"}
+    assert Masker().data(harmless, codec.pack(harmless)) == harmless
+
+
 def test_a_script_in_an_argument_list_loses_only_its_secret():
     given = ["bash", "-lc", "mysql --password=swordfish shop && ls"]
     assert Masker().data(given, codec.pack(given))[2] == f"mysql --password={MASK} shop && ls"

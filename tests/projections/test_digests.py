@@ -1,10 +1,11 @@
 """A scope's digest is made again only when the fold says so, and the fold misses no change."""
 
+import threading
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import assistant, call, result, user
+from support import assistant, call, result, text_of, user
 
 from memfold.engine import codec, events
 from memfold.engine.archive.intake import Arrival
@@ -65,3 +66,43 @@ def test_habits_dead_ends_and_to_dos_are_published(tmp_path):
 def test_reading_files_leaves_the_digest_alone(tmp_path):
     steps = [each for n in range(9) for each in (call("c", "read_file", path=f"src/{n}.py"), result("c", f"x = {n}"))]
     assert remade(tmp_path, logged([user("Find where the parser is."), *steps])) == [True] + [False] * 18
+
+
+@pytest.fixture
+def key(memory):
+    """Of the digest of a scope that has a rule."""
+    memory.session("s").append(user("Never touch the audit tables. Find the parser."))
+    memory.sync()
+    return memory.worker.owned.keys.scope(Scope(memory.tenant, memory.scope))
+
+
+def test_a_digest_that_does_not_change_lasts_while_it_is_read(memory, client, key):
+    client.pexpire(key, 60_000)
+    memory.session("s").context()
+    assert client.ttl(key) > 3600
+
+
+def test_a_context_says_when_the_digest_has_expired_and_no_worker_brings_it_back(memory, client, key, start_worker):
+    memory.worker.stop()
+    client.delete(key)
+    assert memory.session("new").context().incomplete == ["briefing"]
+    start_worker()
+    context = memory.session("new").context()
+    assert "audit tables" in text_of(context) and context.incomplete == []
+
+
+def test_a_recalling_context_has_a_rule_that_is_committed_and_not_yet_marked(memory, key):
+    class Held(set):
+        def update(self, marks):
+            if marks:
+                committed.set()
+                go_on.wait(30)
+            super().update(marks)
+
+    committed, go_on = threading.Event(), threading.Event()
+    memory.worker.shard.main.touched = Held()
+    memory.session("s").append(user("Never deploy on Fridays."))
+    assert committed.wait(30)
+    context = memory.session("new").context(query="weather")
+    go_on.set()
+    assert "Never deploy on Fridays." in text_of(context)

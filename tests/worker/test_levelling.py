@@ -103,11 +103,11 @@ def test_a_packed_session_takes_no_event_twice_and_can_be_erased_from_and_go_on(
     verify(url)
 
 
-def test_retention_looks_at_an_idle_scope_ever_more_rarely_and_a_new_event_still_goes_in_time(memory, clock):
+def test_retention_looks_at_an_idle_scope_once_a_period_and_a_new_event_still_goes_in_time(memory, clock):
     send(memory.session("s"))
     memory.sync()
-    looks = [look(memory, clock, 10) for _ in range(200)]
-    assert looks[:3] == [0, 0, 1] and sum(looks) <= 20 and sum(looks[100:]) <= 2
+    looks = [look(memory, clock, 10) for _ in range(40)]
+    assert looks[:3] == [0, 0, 1] and 6 <= sum(looks[10:]) <= 10
 
     shard, scope = memory.worker.shard, memory._operations.scope
     shard.log(scope, "memfold.tick", None, clock())

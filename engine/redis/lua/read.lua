@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 -- Reads what a context needs, less what the caller already has, and renews the session's TTL.
--- KEYS: session, stream, ids, bodies, scope, owner, shard state, roster, the scope's own stream
+-- KEYS: session, stream, ids, bodies, scope, shard state, roster, the scope's own stream
 -- ARGV: the version, last stream id, its log time and the digest stamps that the caller has; then as JSON, for the
 --       session and for the scope: bucket and mark in the roster; then how many tokens
 --       before the newest recent base a caller that starts anew wants to start
 -- Returns nil if the session must be restored, and only the count of unarchived events if nothing is new.
-local session, stream, ids, bodies, scope, owner, state, roster, unfolded = unpack(KEYS)
+local session, stream, ids, bodies, scope, state, roster, unfolded = unpack(KEYS)
 local version, length, cold, last, archived, ttl, deadline, stamp = unpack(redis.call('HMGET', session,
   'version', 'length', 'cold', 'last', 'archived', 'ttl', 'deadline', 'stamp'))
 
@@ -60,7 +60,7 @@ local digests = false
 if whole or stamps ~= ARGV[4] then
   digests = redis.call('HMGET', session, 'floor', 'base', 'system', 'front')
   digests[5] = redis.call('HGET', scope, 'digest')
-  digests[6] = not scope_stamp and redis.call('EXISTS', owner) == 1 and was_seen(2)
+  digests[6] = not scope_stamp and was_seen(2)
   -- The scope's own stream is trimmed once its digest has those events. A digest has no more lines than this.
   local remembered = redis.call('XREVRANGE', unfolded, '+', '-', 'COUNT', 200)
   digests[7] = {}
@@ -71,9 +71,11 @@ if ttl and last == archived then
   local time = redis.call('TIME')
   local left = math.min(ttl, deadline - time[1] * 1000 - math.ceil(time[2] / 1000))
   if redis.call('PTTL', session) < left * 0.95 then
-    for _, key in ipairs({session, stream, ids, scope}) do redis.call('PEXPIRE', key, left) end
+    for _, key in ipairs({session, stream, ids}) do redis.call('PEXPIRE', key, left) end
   end
 end
+-- The worker renews a scope's digest only when it has changed.
+if ttl and scope_stamp and redis.call('PTTL', scope) < ttl * 0.95 then redis.call('PEXPIRE', scope, ttl) end
 local lag = version and last - archived or 0
 if #entries == 0 and not digests then return lag end
 return {lag, version or '', stamps, whole and 1 or 0, digests, entries, recent, start}

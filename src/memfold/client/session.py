@@ -193,7 +193,7 @@ class SessionOperations:
             return context
         if (yield from self._rejoin(*reader.membership)):
             context, shown = yield from reader.context(of.ask, budget, query, recall)
-        if "recall" in context.incomplete or not all_read:
+        if {"recall", "briefing"}.intersection(context.incomplete) or not all_read:
             yield from self._note_incomplete()
         yield from of.usage.add((yield from of.number()), of.scope, context.tokens, reader.history_tokens)
         if shown:
@@ -216,7 +216,7 @@ class SessionOperations:
     def _note_incomplete(self) -> Op[None]:
         scope = self.of.scope
         logger.warning(
-            "the worker did not answer, so a context of session %r in scope %r goes without recall;"
+            "the worker did not answer, so a context of session %r in scope %r goes without recall or rules;"
             " see `memfold status`",
             self.id,
             scope.name,

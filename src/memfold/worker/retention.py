@@ -91,19 +91,16 @@ def drop(worker: Worker, owned: OwnedShard, scope_id: int, now: int, period: int
             removals.drop_done(patience=0)
     history.drop_before(shard.archive, scope_id, min(now, times.now()) - period)
     with shard.archive.writing():
-        shard.archive.update_scope(scope_id, checked=now - period + _pause(shard.archive, scope_id, now, period))
+        shard.archive.update_scope(scope_id, checked=now - period + _pause(shard.archive, scope_id, period))
 
 
 def _sessions(archive: Archive, scope_id: int) -> list[StoredSession]:
     return [each for each in archive.sessions(scope_id) if each.name != SCOPE_SESSION]
 
 
-def _pause(archive: Archive, scope_id: int, now: int, period: int) -> int:
-    """Until the next look. With nothing left to drop it grows, and an event cuts it to a period from that event."""
-    if not all(each.packed for each in _sessions(archive, scope_id)):
-        return period // _PASSES
-    newest, _ = archive.read_scope(scope_id, archive.scope(scope_id).head - 1, 1)
-    return max([period, *((now - each.logged) // 2 for each in newest)])
+def _pause(archive: Archive, scope_id: int, period: int) -> int:
+    """Until the next look. With no event left to drop, only what was kept of them can expire."""
+    return period if all(each.packed for each in _sessions(archive, scope_id)) else period // _PASSES
 
 
 def _plan(shard: Shard, fold: Fold, session: StoredSession, cutoff: int) -> _Drop:
