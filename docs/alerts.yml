@@ -1,4 +1,4 @@
-# Example alert rules for Prometheus. metrics.md describes the metrics.
+# Example alert rules for Prometheus. operations.md describes the metrics.
 groups:
   - name: memfold
     rules:

@@ -17,7 +17,7 @@ from memfold.engine.redis import keys
 SHARDS = 4
 SCOPES = {keys.shard_of(Scope("default", f"scope-{n}"), SHARDS): f"scope-{n}" for n in range(40)}
 PASSWORD = "hunter2"
-# The least that docs/cluster.md asks for.
+# The least that docs/deploying.md asks for.
 RULES = ["~memfold:*", "+@all", "-@dangerous"]
 
 

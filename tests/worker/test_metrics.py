@@ -120,4 +120,4 @@ def test_the_alert_rules_and_the_manual_name_the_metrics_that_exist(open_memory)
         found = re.findall(r"memfold_\w+", (ROOT / "docs" / page).read_text())
         return {re.sub("_(total|bucket|count|sum)$", "", name) for name in found}
 
-    assert named("alerts.yml") < served == named("metrics.md")
+    assert named("alerts.yml") < served == named("operations.md")
