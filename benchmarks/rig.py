@@ -1,4 +1,7 @@
-"""A server and a `memfold worker` process with default settings, and the raw XADD that they are measured against."""
+"""A server and a `memfold worker` process with default settings, and the raw XADD that they are measured against.
+
+The variable WORKER_OPTIONS adds words to its command, such as "--processes 2".
+"""
 
 import json
 import os
@@ -89,6 +92,7 @@ class Rig:
         self._environment |= {f"MEMFOLD_{name.upper()}": str(value) for name, value in settings.items()}
         self._environment |= environment or {}
         words = [sys.executable, "-m", "memfold", "worker", "--store", self.url, "--data", self.folder / "data"]
+        words += os.environ.get("WORKER_OPTIONS", "").split()
         self._worker = subprocess.Popen(words, env=self._environment, stderr=subprocess.DEVNULL)
 
     def _stop_worker(self) -> None:

@@ -138,7 +138,8 @@ def _stretch(real: list[dict], start: int) -> list[dict]:
 
 def _at_rest(rig: Rig, events: int, seconds: float) -> None:
     time.sleep(10)
-    pid, disk = rig.worker_processes()[0].pid, rig.disk_bytes()
+    pid, files = rig.worker_processes()[0].pid, (rig.folder / "data").rglob("*")
+    disk = sum(path.stat().st_size for path in files if path.is_file())  # Samples keep the write-ahead logs in use.
     archives = sum(path.stat().st_size for path in rig.folder.glob("data/*/archive.db"))
     before = cpu_seconds(pid)
     time.sleep(10)

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
 
 from memfold.engine import codec, parking
-from memfold.engine.archive.interface import Removal
+from memfold.engine.archive.interface import Item, Removal
 from memfold.engine.events import SCOPE_SESSION, Record, Scope
 from memfold.engine.fold import one_at_a_time
 from memfold.engine.fold.projection import Fold, Section
@@ -24,7 +25,7 @@ from memfold.engine.times import NEVER
 
 _ARGUMENTS_A_CALL = 400
 """Redis serves nobody else while a script runs."""
-_SCOPES_A_CALL = 20
+SCOPES_A_CALL = 20
 """The archiver waits while their digests are made."""
 
 
@@ -46,8 +47,8 @@ class Hot(Struct, frozen=True):
 class Digests(Protocol):
     def session(self, fold: Fold, session: str) -> Hot: ...
 
-    def scope(self, fold: Fold, sections: list[Section], steady: Callable[[], bool]) -> bytes:
-        """It may write to the archive, in a transaction in which `steady` is still true."""
+    def scope(self, fold: Fold, sections: list[Section]) -> tuple[bytes, list[Item]]:
+        """The digest, and what is to go on the archive's shelf `published` before it goes to Redis."""
 
 
 class Settling(Struct):
@@ -71,6 +72,9 @@ class _Part(Struct, frozen=True):
     seq: int
     names: list[str]
     arguments: list[Any]
+    items: list[Item] = []
+    removal: int = 0
+    """The last that the view had dealt with."""
 
 
 def _calls(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
@@ -245,9 +249,18 @@ class Publisher:
     def publish(self, scope_ids: Iterable[int]) -> None:
         """Publish the digests of these scopes. One that is being folded again stays stale."""
         scope_ids = list(scope_ids)
-        for first in range(0, len(scope_ids), _SCOPES_A_CALL):
+        for first in range(0, len(scope_ids), SCOPES_A_CALL):
             with self.lock:
-                self._publish(self._parts(scope_ids[first : first + _SCOPES_A_CALL], self._scope_parts))
+                self._publish(self._parts(scope_ids[first : first + SCOPES_A_CALL], self._scope_parts))
+
+    def catch_up(self) -> None:
+        """Settle and publish all that the view has folded, for someone who waits."""
+        with one_at_a_time.turn():
+            self.settle()
+        stale = list(self.stale_scopes)
+        for first in range(0, len(stale), SCOPES_A_CALL):
+            with one_at_a_time.turn():
+                self.publish(self.stale_scopes.intersection(stale[first : first + SCOPES_A_CALL]))
 
     def published(self, scope_ids: set[int]) -> set[int]:
         """Those of which Redis has all that the view had folded before this call."""
@@ -270,17 +283,27 @@ class Publisher:
 
     def _publish(self, parts: Iterable[_Part]) -> None:
         if call := list(parts):
+            self._shelve([part for part in call if part.items])
             self._send(lua.PUBLISH, call)
             self.stale_scopes -= {part.scope_id for part in call}
 
+    def _shelve(self, parts: list[_Part]) -> None:
+        """In one commit. After a later removal a scope's items may quote what went, and it is published again."""
+        archive = self._shard().archive
+        with archive.writing() if parts else nullcontext():
+            for part in parts:
+                if all(each.scope_id != part.scope_id for each in archive.removals(part.removal).values()):
+                    archive.put("published", part.scope_id, part.items)
+
     def _scope_parts(self, fold: Fold) -> Iterator[_Part]:
         try:
-            digest = self._digests.scope(fold, self._shard().sections(fold), fold.steady)
+            digest, items = self._digests.scope(fold, self._shard().sections(fold))
         except Exception as error:
             self._park(error, "the scope's briefing and rules are left out of contexts", fold.scope, SCOPE_SESSION)
-            digest = b""
+            digest, items = b"", []
         prefix, ttl = self._keys.scope(fold.scope), int(self._settings.stream_ttl * 1000)
-        yield _Part(fold.scope_id, SCOPE_SESSION, fold.seq, [prefix], [digest, ttl, *keys.roster_place(prefix)])
+        arguments = [digest, ttl, *keys.roster_place(prefix)]
+        yield _Part(fold.scope_id, SCOPE_SESSION, fold.seq, [prefix], arguments, items, fold.db.get("removal"))
 
     def restore(self, scope: Scope, scope_id: int, session: str | None) -> None:
         """Write a scope's digest anew, and the keys of one of its sessions."""

@@ -11,9 +11,8 @@ from memfold.engine.fold.shard import Shard
 from memfold.engine.fold.view import View
 from memfold.engine.redis import feed
 from memfold.engine.redis.connection import command
+from memfold.engine.redis.publisher import SCOPES_A_CALL
 from memfold.engine.runtime.owned import BLOCK, QUIET, OwnedShard
-
-_SCOPES_A_TURN = 20
 
 
 class Consumer:
@@ -77,8 +76,8 @@ class Consumer:
         publisher.settle()
         if publisher.stale_scopes and time.monotonic() - self._published >= QUIET:
             due = list(publisher.stale_scopes)
-            publisher.publish(due[:_SCOPES_A_TURN])
-            if len(due) > _SCOPES_A_TURN and not publisher.stale_scopes.issuperset(due):
+            publisher.publish(due[:SCOPES_A_CALL])
+            if len(due) > SCOPES_A_CALL and not publisher.stale_scopes.issuperset(due):
                 return 0
             self._published = time.monotonic()
         return QUIET if publisher.stale_scopes or publisher.unsettled else BLOCK

@@ -1,11 +1,12 @@
 """What the worker publishes to Redis for contexts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from msgspec.structs import replace
 
 from memfold.engine import codec, times
+from memfold.engine.archive.interface import Item
 from memfold.engine.events import Source
 from memfold.engine.fold.projection import Fold, Section
 from memfold.engine.redis.publisher import Hot
@@ -90,6 +91,6 @@ class Digests:
             quoted=progress.instructions.positions,
         )
 
-    def scope(self, fold: Fold, sections: list[Section], steady: Callable[[], bool]) -> bytes:
-        published = history.update(fold, briefing.added(fold, sections) + handover.blocks(fold, None), steady)
-        return codec.freeze(scope_at(fold, published))
+    def scope(self, fold: Fold, sections: list[Section]) -> tuple[bytes, list[Item]]:
+        published, items = history.update(fold, briefing.added(fold, sections) + handover.blocks(fold, None))
+        return codec.freeze(scope_at(fold, published)), items

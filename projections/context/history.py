@@ -53,8 +53,8 @@ def for_readers(published: History) -> History:
     return History(tuple(msgspec.structs.replace(entry, line=bare(entry.line)) for entry in ordered), published.start)
 
 
-def update(fold: Fold, current: Sequence[Block], steady: Callable[[], bool]) -> History:
-    """Note what has come and gone. Times are those of Redis's log, so the worker's own clock has no say."""
+def update(fold: Fold, current: Sequence[Block]) -> tuple[History, list[Item]]:
+    """With what has come and gone, and the items that record that. Times are those of Redis's log, not the worker's."""
     archive, now = fold.archive, times.now()
     stored = archive.item("published", fold.scope_id, _STATE)
     state = codec.thaw(stored.data, _State) if stored else _State()
@@ -69,14 +69,12 @@ def update(fold: Fold, current: Sequence[Block], steady: Callable[[], bool]) -> 
         Published(place, line, line.logged if line.logged > state.newest else now) for place, line in wanted.values()
     ]
     if not changed and not new:
-        return History(tuple(entries), state.start)
+        return History(tuple(entries), state.start), []
     state.newest = max([state.newest, *(entry.line.logged for entry in new)])
     if len(ends := sorted(entry.until for entry in entries if entry.until < NEVER)) > _MOST_ENDED:
         state.start = ends[len(ends) // 2] + 1
-    with archive.writing():
-        if steady():  # Else it has what was just removed, and will be published again.
-            archive.put("published", fold.scope_id, [*map(_item, changed + new), Item(_STATE, codec.freeze(state))])
-    return History(tuple(entry for entry in entries + new if entry.until >= state.start), state.start)
+    items = [*map(_item, changed + new), Item(_STATE, codec.freeze(state))]
+    return History(tuple(entry for entry in entries + new if entry.until >= state.start), state.start), items
 
 
 def since(archive: Archive, scope_id: int, time: int) -> History:

@@ -182,7 +182,7 @@ def _hits(fold: Fold, query: Query) -> list[Hit]:
 
 def _present(fold: Fold, sections: list[Section], session: str | None, task: str | None) -> Past:
     """What a worker would now have published for the session."""
-    scope = codec.thaw(digests.Digests().scope(fold, sections, lambda: True), ScopeDigest)
+    scope = codec.thaw(digests.Digests().scope(fold, sections)[0], ScopeDigest)
     if session is None:
         front = Front(task=digests.task_at(fold, task, None, None))
         return Past(digests.with_policy(fold, Snapshot()), [], [], front, scope, (NEVER, NEVER))

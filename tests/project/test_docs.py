@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, run
+from support import ROOT
 from support.sweeps import quick_first
 
 import memfold

@@ -30,7 +30,8 @@ def remade(folder, records):
             shard.catch_up()
             with shard.main.reading(1) as fold:
                 fold.now = record.logged
-                before, digest = digest, Digests().scope(fold, shard.sections(fold), fold.steady)
+                before, (digest, items) = digest, Digests().scope(fold, shard.sections(fold))
+            shard.archive.put("published", 1, items)
             found.append((1, SCOPE_SESSION) in shard.main.touched)
             assert found[-1] or digest == before, record.open().data
             shard.main.touched.clear()

@@ -32,8 +32,7 @@ def sync(request: Request, question: questions.Sync) -> None:
         return None
 
     request.wait(blocker)
-    request.owned.publisher.settle()
-    request.owned.publisher.publish(list(request.owned.publisher.stale_scopes))
+    request.owned.publisher.catch_up()
 
 
 def restore(request: Request, question: questions.Restore) -> None:
