@@ -21,8 +21,7 @@ logger = structlog.get_logger()
 
 _SCHEMA = """
 CREATE TABLE _scopes (scope_id INTEGER PRIMARY KEY, position INTEGER, clock INTEGER);
-CREATE TABLE _policies (
-    scope_id INTEGER, seq INTEGER, policy BLOB, timezone TEXT, PRIMARY KEY (scope_id, seq)) WITHOUT ROWID;
+CREATE TABLE _policies (scope_id INTEGER, seq INTEGER, policy BLOB, timezone TEXT, UNIQUE (scope_id, seq));
 CREATE TABLE _replays (scope_id INTEGER, session TEXT, starts TEXT, UNIQUE (scope_id, session));
 CREATE TABLE _states (scope_id INTEGER, name TEXT, key TEXT, data BLOB, UNIQUE (scope_id, name, key));
 CREATE TABLE _timers (

@@ -20,7 +20,7 @@ from memfold.projections.work_state.timeline import Timeline
 SCHEMA = """
     CREATE TABLE task_notes (
         scope_id INTEGER, session TEXT, position INTEGER, rank INTEGER, task TEXT, parent TEXT, section TEXT,
-        time INTEGER, logged INTEGER, data BLOB, PRIMARY KEY (scope_id, session, position, rank)) WITHOUT ROWID;
+        time INTEGER, logged INTEGER, data BLOB, UNIQUE (scope_id, session, position, rank));
     CREATE INDEX notes_by_task ON task_notes (scope_id, task, section, time);
     CREATE INDEX notes_by_parent ON task_notes (scope_id, parent) WHERE parent NOT NULL;
     CREATE INDEX notes_by_time ON task_notes (scope_id, time) WHERE task NOT NULL
@@ -203,13 +203,15 @@ def notes_of(
     """The latest in those sections that were `logged` in that time, or the `first`. The oldest leads."""
     names, order = ", ".join(f"'{name}'" for name in sections), "" if first else " DESC"
     where = f"task = ?2 AND section IN ({names}) AND logged >= ?3 AND logged < ?4"
-    where += f" ORDER BY time{order}, logged{order}, position{order}, rank{order} LIMIT ?5"
+    where += f" ORDER BY time{order}, logged{order}, position{order}, rank{order}, session LIMIT ?5"
     found = _select(fold, where, task, logged.start, logged.stop, most, index="notes_by_task")
     return found if first else found[::-1]
 
 
 def of_subagents(fold: Fold, sessions: list[str], logged: range) -> list[TaskNote]:
-    where = f"parent = ?2 AND section != '{JOINED}' AND logged >= ?3 AND logged < ?4 ORDER BY time, position, rank"
+    where = (
+        f"parent = ?2 AND section != '{JOINED}' AND logged >= ?3 AND logged < ?4 ORDER BY time, position, rank, session"
+    )
     found = (_select(fold, where, each, logged.start, logged.stop, index="notes_by_parent") for each in sessions)
     return [each for of_one in found for each in of_one]
 
@@ -217,7 +219,7 @@ def of_subagents(fold: Fold, sessions: list[str], logged: range) -> list[TaskNot
 def latest(fold: Fold, logged: range) -> list[str]:
     """The names of the tasks that were last worked on, the latest first."""
     sql = f"""SELECT task FROM task_notes INDEXED BY notes_by_time WHERE scope_id = ? AND task NOT NULL
-        AND section != '{JOINED}' AND logged >= ? AND logged < ? ORDER BY time DESC, session LIMIT ?"""
+        AND section != '{JOINED}' AND logged >= ? AND logged < ? ORDER BY time DESC, session, position LIMIT ?"""
     found = fold.db.run(sql, (fold.scope_id, logged.start, logged.stop, _LOOKED_THROUGH))
     return list(dict.fromkeys(task for (task,) in found))
 
